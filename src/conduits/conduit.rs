@@ -1,0 +1,212 @@
+//! What core asks of a conduit: move tagged bytes between ranks and, where hardware helps, put and get.
+//!
+//! No method waits for a peer. Any thread may call any method at any time, the service thread among them, so no lock
+//! that `poll`, `try_send` or the internal class needs may be held while a user class is being delivered.
+
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use crate::base::address::Address;
+use crate::base::error::{Error, Result};
+
+/// The bytes that a message may need besides its payload: 16 arguments, and a long payload's address and length.
+pub(crate) const MAX_TRAILER: usize = 64 + 24;
+
+/// The kinds of traffic. Each has its own credits, so that a full one never holds up another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// User requests, taken only while the program polls.
+    Request,
+    /// User replies, likewise.
+    Reply,
+    /// The library's own operations, which the service thread takes if the program does not.
+    Internal,
+}
+
+impl Class {
+    pub const ALL: [Class; 3] = [Class::Request, Class::Reply, Class::Internal];
+}
+
+/// What a conduit can carry. It is the same on every rank.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// The most bytes in one message: at least 512 and [`MAX_TRAILER`].
+    pub max_message: usize,
+}
+
+/// A message to send. Its bytes are `body` followed by `trailer`.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing<'a> {
+    pub class: Class,
+    /// Opaque to the conduit.
+    pub tag: u16,
+    pub body: &'a [u8],
+    pub trailer: &'a [u8],
+}
+
+impl Outgoing<'_> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.body.len() + self.trailer.len()
+    }
+}
+
+/// A message that has arrived.
+#[derive(Clone, Copy)]
+pub(crate) struct Incoming<'a> {
+    pub source: usize,
+    pub tag: u16,
+    /// Starts on an 8-byte boundary.
+    pub bytes: &'a [u8],
+}
+
+/// What a look for work found. Of two findings, the greater counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Polled {
+    /// Nothing.
+    Idle,
+    /// There may be work, but another thread holds it. The caller must not sleep for long.
+    Contended,
+    /// Something happened that a waiting thread may care about.
+    Progress,
+}
+
+/// What the service thread sleeps on.
+#[derive(Default)]
+pub(crate) struct Sleep<'a> {
+    /// One of these becomes readable when `poll` has work.
+    pub descriptors: Vec<BorrowedFd<'a>>,
+    /// When a timer needs `poll`.
+    pub deadline: Option<Instant>,
+}
+
+/// A transport. An `Err` from a data operation or from `poll` fails the whole job, after which core calls `halt`.
+pub(crate) trait Conduit: Send + Sync {
+    fn limits(&self) -> Limits;
+
+    /// Copies and sends a message, or returns `false` with no effect if there is no room or no connection yet.
+    ///
+    /// Messages of one class to one peer arrive exactly once and in order. One may be held back to travel with later
+    /// ones, until the next `push` or `poll`, which the service thread makes within 2 ms if the program does not.
+    /// After `false`, the `poll` that finds room again reports progress.
+    fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool>;
+
+    /// Whether `try_send` would now take a message of `length` bytes. Like it, this starts a connection.
+    fn has_room(&self, peer: usize, class: Class, length: usize) -> Result<bool>;
+
+    /// Takes what has arrived from the network into queues, runs timers, and sends what is due.
+    fn poll(&self) -> Result<Polled>;
+
+    /// Hands `deliver` a bounded batch of one class's queued messages, and returns their credits.
+    ///
+    /// `deliver` never unwinds. It may send, poll, and receive other classes, and for a user class may take any time.
+    /// Only one thread at a time delivers a class; others get [`Polled::Contended`].
+    fn receive(&self, class: Class, deliver: &mut dyn FnMut(Incoming<'_>)) -> Polled;
+
+    /// Sends what was held back. Core calls it after delivering messages, and before it waits.
+    fn push(&self) -> Result<()>;
+
+    /// Arranges for the next arrival to wake the service thread. Core polls once more before it sleeps.
+    fn arm(&self) -> Result<Sleep<'_>>;
+
+    /// Whether every message sent so far is in its target's queues, where a `poll` and `receive` there will find it.
+    fn is_drained(&self) -> bool;
+
+    /// Takes bytes that the same conduit on `source` sent over the control tree. The service thread calls it.
+    fn handle_control(&self, _source: usize, _bytes: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stops for good. Once it returns, the conduit and its hardware no longer touch the buffer of any put or get.
+    fn halt(&self);
+
+    /// Counts of notable events, such as retransmits or dropped datagrams.
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+
+    /// Native put and get. Without them, core carries both in internal messages.
+    fn rdma(&self) -> Option<&dyn Rdma> {
+        None
+    }
+}
+
+/// Puts and gets. Those to one peer form a stream: they are numbered from 1 and complete in that order, so an event
+/// is only a peer and a number. Core has checked the remote bounds, and lengths are not 0.
+pub(crate) trait Transfers: Send + Sync {
+    /// Starts to put the first part of `source`, or returns `None` with no effect if there is no room.
+    ///
+    /// # Safety
+    /// `source` is readable for `length` bytes: during the call and, if [`Started::holds_buffer`], until the
+    /// operation completes or the conduit halts. It may lie in a segment, so only `base::copy` may read it.
+    unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, mode: Mode) -> Result<Option<Started>>;
+
+    /// Starts to get the first part of the range, or returns `None` with no effect if there is no room.
+    ///
+    /// # Safety
+    /// `target` is writable for `length` bytes until the operation completes or the conduit halts. It may lie in a
+    /// segment, so only `base::copy` may write it.
+    unsafe fn try_get(&self, from: Address, target: *mut u8, length: usize, mode: Mode) -> Result<Option<Started>>;
+
+    /// How far the stream to `peer` has come. The data of completed gets is visible to the caller.
+    fn stream(&self, peer: usize) -> Stream;
+
+    /// Makes sure that polling will see the stream complete up to `sequence`, though it was not [`Mode::awaited`].
+    /// Core calls it again after each poll until then.
+    fn hasten(&self, peer: usize, sequence: u64) -> Result<()>;
+
+    /// Every peer whose stream has operations outstanding, with the last number issued.
+    fn outstanding(&self) -> Vec<(usize, u64)>;
+}
+
+/// How the caller will treat a put or get.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mode {
+    /// It waits for completion at once, so the operation should not be held back.
+    pub awaited: bool,
+    /// It leaves a put's source alone until completion. If not, the source should be copied.
+    pub lends_source: bool,
+}
+
+/// A put or get that is under way.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Started {
+    /// How many bytes it covers: at least 1. Core starts the rest in further calls.
+    pub length: usize,
+    pub sequence: u64,
+    /// Whether the local buffer is in use until completion. Core waits for that if the source was not lent.
+    pub holds_buffer: bool,
+}
+
+/// The numbers of the last operation started, and of the last one complete, on a stream.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stream {
+    pub issued: u64,
+    pub completed: u64,
+}
+
+/// Native put and get, and the memory that they work on. A message sent after a put to the same peer is delivered
+/// only once the put's data is in place.
+pub(crate) trait Rdma: Transfers {
+    /// The largest segment that could still be registered, if there is a limit, and the error that explains it.
+    fn segment_limit(&self) -> Option<(u64, Error)>;
+
+    /// Opens this rank's part of a segment to its peers, and returns what they need to reach it. `length` may be 0.
+    /// If the attach fails on another rank, core calls `unregister(base)` and uses the index again.
+    ///
+    /// # Safety
+    /// The memory stays mapped until `unregister`, or until the conduit is dropped.
+    unsafe fn register_segment(&self, segment: u32, base: *mut u8, length: usize) -> Result<Vec<u8>>;
+
+    /// Takes what `register_segment` returned on each rank, before any put or get names the segment.
+    fn adopt_segment(&self, segment: u32, descriptions: &[Vec<u8>]) -> Result<()>;
+
+    /// Makes puts from and gets into this local memory zero-copy.
+    ///
+    /// # Safety
+    /// As for `register_segment`.
+    unsafe fn register_buffer(&self, base: *mut u8, length: usize) -> Result<()>;
+
+    /// Ends the registration at `base`. No operation on that memory is outstanding.
+    fn unregister(&self, base: *mut u8);
+}

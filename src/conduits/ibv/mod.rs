@@ -1,0 +1,1 @@
+//! The ibv conduit: RDMA over libibverbs.

@@ -1,0 +1,1 @@
+//! The udp conduit: reliable messages over datagrams.
