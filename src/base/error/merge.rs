@@ -38,7 +38,8 @@ pub(crate) fn name_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
         }
     }
     let noun = if matches!(runs[..], [(first, last)] if first == last) { "rank" } else { "ranks" };
-    let spell = |&(first, last): &(usize, usize)| if first == last { format!("{first}") } else { format!("{first}-{last}") };
+    let spell =
+        |&(first, last): &(usize, usize)| if first == last { format!("{first}") } else { format!("{first}-{last}") };
     format!("{noun} {}", shorten(&runs.iter().map(spell).collect::<Vec<_>>(), ","))
 }
 

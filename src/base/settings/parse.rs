@@ -52,9 +52,14 @@ mod tests {
 
     #[test]
     fn sizes_read_as_people_write_them() {
-        for (text, bytes) in
-            [("512M", 512 << 20), ("2GiB", 2 << 30), ("1.5 GB", 1_500_000_000), ("64k", 65536), ("4096", 4096), ("0", 0)]
-        {
+        for (text, bytes) in [
+            ("512M", 512 << 20),
+            ("2GiB", 2 << 30),
+            ("1.5 GB", 1_500_000_000),
+            ("64k", 65536),
+            ("4096", 4096),
+            ("0", 0),
+        ] {
             assert_eq!(size(text), Some(bytes), "{text}");
         }
     }

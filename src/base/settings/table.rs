@@ -7,19 +7,8 @@ use crate::base::diagnostics::Level;
 
 /// Every setting, in the order that people see them.
 pub(crate) fn all() -> impl Iterator<Item = &'static dyn Entry> {
-    const GENERAL: &[&dyn Entry] = &[
-        &CONDUIT,
-        &SEGMENT_SIZE,
-        &SHARED_MEMORY,
-        &CONFIG,
-        &LOG,
-        &STATS,
-        &RANK,
-        &SIZE,
-        &ROOT,
-        &JOB_KEY,
-        &JOIN_TIMEOUT,
-    ];
+    const GENERAL: &[&dyn Entry] =
+        &[&CONDUIT, &SEGMENT_SIZE, &SHARED_MEMORY, &CONFIG, &LOG, &STATS, &RANK, &SIZE, &ROOT, &JOB_KEY, &JOIN_TIMEOUT];
     GENERAL.iter().chain(ibv::ALL).chain(udp::ALL).copied()
 }
 

@@ -1,3 +1,37 @@
 //! The `farside` command.
 
-fn main() {}
+mod bench;
+mod doctor;
+mod info;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs, measures and checks PGAS jobs.
+#[derive(Parser)]
+#[command(name = "farside", version)]
+enum Command {
+    /// Start a program as a job of several ranks
+    Run(run::Arguments),
+    /// Measure put, get, active messages and barriers
+    Bench(bench::Arguments),
+    /// Check that this host's conduits work, and say why one does not
+    Doctor(doctor::Arguments),
+    /// Show the version, conduits, limits and settings
+    Info(info::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(arguments) => run::main(arguments),
+        Command::Bench(arguments) => bench::main(arguments),
+        Command::Doctor(arguments) => doctor::main(arguments),
+        Command::Info(arguments) => info::main(arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("{}", error.diagnosis());
+        ExitCode::FAILURE
+    })
+}

@@ -1,5 +1,8 @@
 //! What the `farside` command needs from inside the library. It is not part of the API, and changes without notice.
 
+pub mod ibv;
+pub mod udp;
+
 pub use crate::base::settings::parse::size as parse_size;
 pub use crate::base::settings::{About, Origin, Settings};
 use crate::{Error, ErrorCode};

@@ -1,0 +1,3 @@
+//! The ibv conduit beside its peers.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! farside beside its peers.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The udp conduit beside its peers.
+
+fn main() {}

@@ -1,0 +1,8 @@
+//! `farside info`.
+
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn main(_: Arguments) -> farside::Result<std::process::ExitCode> {
+    unimplemented!()
+}

@@ -1,0 +1,1 @@
+//! The ibv conduit, as `farside doctor` sees it.

@@ -1,0 +1,1 @@
+//! The udp conduit, as `farside doctor` and the fuzzers see it.
