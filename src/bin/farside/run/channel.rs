@@ -1,0 +1,128 @@
+//! What the launcher and a keeper say to each other, and how it crosses a byte stream.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use farside::Error;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+
+/// From the launcher to a keeper. A keeper whose channel closes kills its processes and exits.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// The first order, and only the first.
+    Start(Plan),
+    /// Signal every rank. A signal `from_terminal` has already reached a rank that reads that terminal.
+    Signal { signal: i32, from_terminal: bool },
+    /// Tell whoever joins more than `joins` times that `rank` will not come.
+    Gone { rank: usize, joins: u32, exit: Exit },
+    /// Every rank has ended: end what they left behind, deliver the output, add this line to it, and exit.
+    Finish(Option<String>),
+}
+
+/// From a keeper to the launcher. What a rank said always comes before its `Ended`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Rank(usize, Event),
+    /// No rank was started, and the keeper exits.
+    Refused(Error, u8),
+    /// The job cannot go on, and should end with this status.
+    Fault(Error, u8),
+    /// Nobody reads the job's standard output or error any more.
+    ReaderGone,
+    /// No process of the job is left, and all output is delivered.
+    Done,
+}
+
+/// Something that one rank did.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Joined,
+    Finalized,
+    Aborted(i32),
+    /// Init failed or the job broke, with this error number.
+    Failed(u32),
+    /// It closed its link with none of the three above.
+    Left,
+    Ended(Exit),
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(i32),
+}
+
+impl Exit {
+    /// The status as a shell gives it.
+    pub fn status(self) -> u8 {
+        match self {
+            Exit::Code(code) => code,
+            Exit::Signal(signal) => 128 + signal as u8,
+        }
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Exit::Code(code) => write!(f, "exited with status {code}"),
+            Exit::Signal(signal) => write!(f, "was killed by {}", super::signals::name(signal)),
+        }
+    }
+}
+
+/// One end of the stream. Each message has its length in front.
+pub struct Channel {
+    stream: UnixStream,
+    /// Keeps the messages of several threads apart.
+    sending: parking_lot::Mutex<()>,
+}
+
+impl Channel {
+    pub fn new(stream: UnixStream) -> Channel {
+        Channel { stream, sending: parking_lot::Mutex::new(()) }
+    }
+
+    /// Sends a message. If the other end has gone, [`receive`](Channel::receive) says so.
+    pub fn send(&self, message: &impl Serialize) {
+        let mut frame = postcard::to_extend(message, vec![0; 4]).expect("a vector takes any message");
+        let length = frame.len() as u32 - 4;
+        frame[..4].copy_from_slice(&length.to_le_bytes());
+        let _turn = self.sending.lock();
+        let _ = (&self.stream).write_all(&frame);
+    }
+
+    /// Waits for the next message. `None` means that the other end has gone.
+    pub fn receive<T: DeserializeOwned>(&self) -> Option<T> {
+        let mut length = [0; 4];
+        (&self.stream).read_exact(&mut length).ok()?;
+        let mut body = vec![0; u32::from_le_bytes(length) as usize];
+        (&self.stream).read_exact(&mut body).ok()?;
+        postcard::from_bytes(&body).ok()
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}
+
+/// Sleeps until one of `sources` can be read or `deadline` passes, and says which can.
+pub fn readable<const N: usize>(sources: [BorrowedFd<'_>; N], deadline: Option<Instant>) -> io::Result<[bool; N]> {
+    let mut polled = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, time_until(deadline).as_ref()))?;
+    Ok(polled.map(|source| !source.revents().is_empty()))
+}
+
+/// A deadline as `poll` and `epoll` take it.
+pub fn time_until(deadline: Option<Instant>) -> Option<Timespec> {
+    deadline?.saturating_duration_since(Instant::now()).try_into().ok()
+}

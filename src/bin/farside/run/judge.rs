@@ -1,0 +1,252 @@
+//! Decides when a job ends, what caused that, and its exit status. It does no I/O, and takes the time as an argument.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use farside::{Error, ErrorCode};
+use libc::{SIGKILL, SIGPIPE, SIGTERM};
+
+use super::channel::{Event, Exit, Order, Report};
+use super::signals::{self, Received};
+
+/// After a failure, how long the other ranks have to end by themselves before `SIGTERM`.
+const GRACE: Duration = Duration::from_millis(400);
+/// How long they then have before `SIGKILL`.
+const TERM_GRACE: Duration = Duration::from_millis(600);
+/// How long ranks have to act on a signal that asks the job to end.
+const SIGNAL_GRACE: Duration = Duration::from_secs(5);
+/// Signals closer together than this are one request: `timeout`, for one, sends each twice.
+const REPEAT: Duration = Duration::from_millis(200);
+/// How long a job that was asked to end waits for a reader to take its last output.
+const OUTPUT_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Judge {
+    ranks: Vec<Rank>,
+    running: usize,
+    cause: Option<Cause>,
+    /// The fewest joins of any rank that has ended well. A later init cannot be completed.
+    last_init: u32,
+    /// The first signal that asked the job to end.
+    interrupt: Option<(i32, Instant)>,
+    reader_gone: bool,
+    /// We have begun to end the ranks, so how they end says nothing about the cause.
+    forced: bool,
+    terminate_at: Option<Instant>,
+    kill_at: Option<Instant>,
+    give_up_at: Option<Instant>,
+    given_up: bool,
+    /// A fault that the keeper cannot print, since it came before the job's output began or after it was closed.
+    unsaid: Option<String>,
+    orders: VecDeque<Order>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Rank {
+    joins: u32,
+    stage: Stage,
+    /// How it ended, unless we ended it.
+    exit: Option<Exit>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    /// Before init, or after finalize.
+    #[default]
+    Outside,
+    Joined,
+    /// The library gave it an error with this number, and has printed the diagnosis.
+    Failed(u32),
+}
+
+enum Cause {
+    /// This rank ended badly, or left the job and has yet to end.
+    Rank(usize),
+    Abort(usize, i32),
+    Fault(Error, u8),
+    /// Ranks outlasted this signal.
+    Signal(i32),
+}
+
+impl Judge {
+    pub fn new(ranks: usize) -> Judge {
+        Judge {
+            ranks: vec![Rank::default(); ranks],
+            running: ranks,
+            cause: None,
+            last_init: u32::MAX,
+            interrupt: None,
+            reader_gone: false,
+            forced: false,
+            terminate_at: None,
+            kill_at: None,
+            give_up_at: None,
+            given_up: false,
+            unsaid: None,
+            orders: VecDeque::new(),
+        }
+    }
+
+    pub fn handle_report(&mut self, report: Report, now: Instant) {
+        match report {
+            Report::Rank(rank, event) if self.running > 0 => self.handle_event(rank, event, now),
+            Report::Fault(error, status) => {
+                if self.running == 0 && self.cause.is_none() {
+                    self.unsaid = Some(error.diagnosis());
+                }
+                self.blame(Cause::Fault(error, status), now);
+            }
+            Report::Refused(error, status) => {
+                self.unsaid = Some(error.diagnosis());
+                self.cause = Some(Cause::Fault(error, status));
+            }
+            Report::ReaderGone => self.reader_gone = true,
+            Report::Rank(..) | Report::Done => {}
+        }
+    }
+
+    fn handle_event(&mut self, rank: usize, event: Event, now: Instant) {
+        let state = &mut self.ranks[rank];
+        match event {
+            Event::Joined => (state.stage, state.joins) = (Stage::Joined, state.joins + 1),
+            Event::Finalized => state.stage = Stage::Outside,
+            Event::Failed(number) => state.stage = Stage::Failed(number),
+            Event::Aborted(code) => self.blame(Cause::Abort(rank, code), now),
+            Event::Left => self.blame(Cause::Rank(rank), now),
+            Event::Ended(exit) => self.handle_exit(rank, exit, now),
+        }
+    }
+
+    fn handle_exit(&mut self, rank: usize, exit: Exit, now: Instant) {
+        let state = &mut self.ranks[rank];
+        state.exit = (!self.forced).then_some(exit);
+        if exit != Exit::Code(0) || state.stage != Stage::Outside {
+            self.blame(Cause::Rank(rank), now);
+        } else if state.joins < self.last_init {
+            self.last_init = state.joins;
+            self.orders.push_back(Order::Gone { rank, joins: state.joins, exit });
+        }
+        self.running -= 1;
+        if self.running == 0 {
+            (self.terminate_at, self.kill_at) = (None, None);
+            self.give_up_at = self.interrupt.map(|_| now + OUTPUT_GRACE);
+            self.orders.push_back(Order::Finish(self.last_line()));
+        }
+    }
+
+    /// Keeps the first real cause, and starts to end the job.
+    fn blame(&mut self, cause: Cause, now: Instant) {
+        let replaces = match (&self.cause, &cause) {
+            (None, _) => true,
+            _ if self.forced => false,
+            // The library ends the other ranks of an aborted job, and one of them may be heard first.
+            (Some(Cause::Rank(first)), Cause::Abort(_, code)) if self.may_have_been_aborted(*first, *code) => true,
+            (Some(first), _) => self.is_consequence(first) && !self.is_consequence(&cause),
+        };
+        if self.cause.is_none() && self.running > 0 {
+            self.terminate_at = Some(now + GRACE);
+        }
+        if replaces {
+            self.cause = Some(cause);
+        }
+    }
+
+    fn is_consequence(&self, cause: &Cause) -> bool {
+        let (Cause::Rank(rank) | Cause::Abort(rank, _)) = *cause else { return false };
+        self.ranks[rank].stage == Stage::Failed(ErrorCode::PeerLost.number())
+    }
+
+    fn may_have_been_aborted(&self, rank: usize, code: i32) -> bool {
+        let Rank { stage, exit, .. } = self.ranks[rank];
+        stage == Stage::Joined && exit == Some(Exit::Code(abort_status(code)))
+    }
+
+    pub fn handle_signal(&mut self, &Received { signal, from_terminal }: &Received, now: Instant) {
+        if !signals::ENDING.contains(&signal) {
+            return self.orders.push_back(Order::Signal { signal, from_terminal });
+        }
+        match self.interrupt {
+            _ if self.running == 0 => _ = self.give_up_at.get_or_insert(now + OUTPUT_GRACE),
+            Some((_, first)) if now < first + REPEAT => {}
+            Some(_) => self.kill_at = Some(now),
+            None => {
+                self.orders.push_back(Order::Signal { signal, from_terminal });
+                self.kill_at.get_or_insert(now + SIGNAL_GRACE);
+            }
+        }
+        self.interrupt.get_or_insert((signal, now));
+    }
+
+    /// When [`handle_time`](Judge::handle_time) next has something to do.
+    pub fn deadline(&self) -> Option<Instant> {
+        [self.terminate_at, self.kill_at, self.give_up_at].into_iter().flatten().min()
+    }
+
+    pub fn handle_time(&mut self, now: Instant) {
+        let due = |deadline: &mut Option<Instant>| deadline.take_if(|at| *at <= now).is_some();
+        if due(&mut self.terminate_at) {
+            self.kill_at = self.kill_at.into_iter().chain([now + TERM_GRACE]).min();
+            self.force(SIGTERM);
+        }
+        if due(&mut self.kill_at) {
+            self.force(SIGKILL);
+        }
+        self.given_up |= due(&mut self.give_up_at);
+        if self.given_up || self.forced {
+            self.cause = self.cause.take().or(self.interrupt.map(|(signal, _)| Cause::Signal(signal)));
+        }
+    }
+
+    fn force(&mut self, signal: i32) {
+        self.forced = true;
+        self.orders.push_back(Order::Signal { signal, from_terminal: false });
+    }
+
+    pub fn poll_order(&mut self) -> Option<Order> {
+        self.orders.pop_front()
+    }
+
+    /// Whether to stop waiting for the job's output to be read.
+    pub fn has_given_up(&self) -> bool {
+        self.given_up
+    }
+
+    /// What the launcher still has to print itself.
+    pub fn unsaid(&self) -> Option<&str> {
+        self.unsaid.as_deref()
+    }
+
+    pub fn status(&self) -> u8 {
+        match self.cause {
+            None => 0,
+            Some(Cause::Rank(rank)) => self.ranks[rank].exit.map_or(1, Exit::status).max(1),
+            Some(Cause::Abort(_, code)) => abort_status(code),
+            Some(Cause::Fault(_, status)) => status,
+            Some(Cause::Signal(signal)) => Exit::Signal(signal).status(),
+        }
+    }
+
+    fn last_line(&self) -> Option<String> {
+        let ended_by = |signal| format!("the job was ended by {}", signals::name(signal));
+        let text = match *self.cause.as_ref()? {
+            Cause::Fault(ref error, _) => return Some(error.diagnosis()),
+            Cause::Signal(signal) => ended_by(signal),
+            Cause::Abort(rank, code) => format!("rank {rank} aborted the job with code {code}"),
+            Cause::Rank(rank) => match (self.ranks[rank].exit, self.ranks[rank].stage) {
+                // As quiet as any other command before `| head`.
+                (Some(Exit::Signal(SIGPIPE)), _) if self.reader_gone => return None,
+                (Some(Exit::Signal(signal)), _) if self.interrupt.is_some_and(|(ours, _)| ours == signal) => {
+                    ended_by(signal)
+                }
+                (None, _) => format!("rank {rank} left the job without finalizing"),
+                (Some(exit @ Exit::Code(0)), _) => format!("rank {rank} {exit} without finalizing"),
+                (Some(exit), _) => format!("rank {rank} {exit}"),
+            },
+        };
+        Some(format!("farside: {text}"))
+    }
+}
+
+/// An exit status has 8 bits, and a code such as 256 must not pass for success.
+fn abort_status(code: i32) -> u8 {
+    (code as u8).max(u8::from(code != 0))
+}

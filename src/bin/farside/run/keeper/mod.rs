@@ -1,0 +1,222 @@
+//! The parent of one host's ranks. It starts, signals and reaps them, and leaves every decision to the launcher.
+
+mod backlog;
+mod lines;
+mod links;
+mod output;
+mod spawn;
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use farside::{Error, ErrorCode, Result, tools};
+use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+
+use super::binding::Topology;
+use super::channel::{Channel, Event, Exit, Order, Report, readable};
+use super::signals::{self, Signals};
+use super::{Plan, family, launcher, system};
+use links::Links;
+use output::Output;
+use spawn::{Placement, Program};
+
+/// How long processes that the ranks left behind, such as a `tee`, have to end by themselves.
+const LINGER: Duration = Duration::from_millis(250);
+
+/// Keeps the job of the launcher at the other end of `descriptor`.
+pub fn main(descriptor: RawFd) -> Result<ExitCode> {
+    // SAFETY: `fcntl` takes any number, and fails if it is not an open descriptor.
+    if descriptor < 3 || unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) } != 0 {
+        return Err(tools::error(ErrorCode::BadArgument, "--keeper is for the launcher's own use", None));
+    }
+    // SAFETY: the descriptor is open, and inherited, so nothing else in this process owns it.
+    let channel = Arc::new(Channel::new(unsafe { UnixStream::from_raw_fd(descriptor) }));
+    // Not "farside", so that whoever kills the launcher by name leaves this process to clean up.
+    let _ = rustix::thread::set_name(c"rank-keeper");
+    // Signals for the job come through the launcher. With `SIGTTOU` blocked, a background group may write to a terminal.
+    signals::set_mask(&signals::set(&[signals::passed_on(), vec![libc::SIGTTOU, libc::SIGXFSZ]].concat()));
+    let Some(Order::Start(plan)) = channel.receive() else { return Ok(ExitCode::SUCCESS) };
+
+    match Keeper::new(plan, &channel) {
+        Ok(keeper) => {
+            let outcome = keeper.run();
+            family::kill_all(&[]);
+            outcome.map_err(|cause| system("watch the ranks", cause))?;
+        }
+        Err(Refusal(error, status)) => channel.send(&Report::Refused(error, status)),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Why ranks cannot be started, and the status that says so.
+struct Refusal(Error, u8);
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Refusal {
+        Refusal(error, 1)
+    }
+}
+
+struct Keeper {
+    channel: Arc<Channel>,
+    links: Arc<Links>,
+    output: Output,
+    child_signals: Signals,
+    program: Program,
+    shares: Option<Vec<Vec<usize>>>,
+    /// The process group in which rank 0 can read the terminal, if that is its input.
+    terminal_group: Option<Pid>,
+    unstarted: std::ops::Range<usize>,
+    /// The rank of each child that has not been reaped.
+    running: HashMap<Pid, usize>,
+}
+
+impl Keeper {
+    fn new(mut plan: Plan, channel: &Arc<Channel>) -> Result<Keeper, Refusal> {
+        family::adopt_orphans().map_err(|cause| system("become a subreaper", cause))?;
+        let child_signals = Signals::take(&[libc::SIGCHLD]).map_err(|cause| system("take signals", cause))?;
+        let open_files = raise_file_limit(&plan)?;
+        let shares = Topology::allowed()?.divide(plan.ranks, plan.binding)?;
+        let name = format!("farside-launcher-{}", launcher::random_text()?);
+        let links = Links::listen(&name, plan.ranks, channel).map_err(|cause| system("listen for ranks", cause))?;
+        let links = Arc::new(links);
+        plan.environment.push(("FARSIDE_LAUNCHER".into(), format!("@{name}").into()));
+        let launcher_group = process::getpgid(process::getppid()).ok();
+        Ok(Keeper {
+            program: Program::find(&plan, open_files)?,
+            output: Output::start(&plan, channel, &links).map_err(|cause| system("carry the ranks' output", cause))?,
+            channel: channel.clone(),
+            links,
+            child_signals,
+            shares,
+            terminal_group: launcher_group.filter(|_| io::stdin().is_terminal()),
+            unstarted: 0..plan.ranks,
+            running: HashMap::new(),
+        })
+    }
+
+    /// Starts one rank at each turn, so that a large job can be ended while it is still starting.
+    fn run(mut self) -> io::Result<()> {
+        loop {
+            let deadline = self.unstarted.next().map(|rank| {
+                self.start(rank);
+                Instant::now()
+            });
+            let sources = [self.channel.as_fd(), self.links.as_fd(), self.child_signals.as_fd()];
+            let [ordered, spoken, exited] = readable(sources, deadline)?;
+            if spoken {
+                self.links.drain();
+            }
+            if exited {
+                self.reap();
+            }
+            if ordered {
+                match self.channel.receive() {
+                    Some(Order::Signal { signal, from_terminal }) => self.signal(signal, from_terminal),
+                    Some(Order::Gone { rank, joins, exit }) => self.links.announce_gone(rank, joins, exit),
+                    Some(Order::Finish(line)) => return self.finish(line),
+                    Some(Order::Start(_)) | None => return self.abandon(),
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, rank: usize) {
+        let started = self.output.open(rank).map_err(|cause| system("make a pipe", cause).into()).and_then(|output| {
+            let cpus = self.shares.as_ref().map(|shares| shares[rank].as_slice());
+            let group = self.terminal_group.filter(|_| rank == 0);
+            self.program.spawn(Placement { rank, cpus, group, output })
+        });
+        match started {
+            Ok(child) => _ = self.running.insert(child, rank),
+            Err(Refusal(error, status)) => {
+                self.channel.send(&Report::Fault(error, status));
+                self.unstarted.start = rank;
+                self.cancel_unstarted(Exit::Code(status));
+            }
+        }
+    }
+
+    fn cancel_unstarted(&mut self, exit: Exit) {
+        self.unstarted.by_ref().for_each(|rank| self.channel.send(&Report::Rank(rank, Event::Ended(exit))));
+    }
+
+    fn reap(&mut self) {
+        while self.child_signals.next().is_some() {}
+        while let Ok(Some((child, status))) = process::wait(WaitOptions::NOHANG) {
+            let Some(rank) = self.running.remove(&child) else { continue };
+            let code = Exit::Code(status.exit_status().unwrap_or(1) as u8);
+            self.links.drain();
+            self.channel
+                .send(&Report::Rank(rank, Event::Ended(status.terminating_signal().map_or(code, Exit::Signal))));
+        }
+    }
+
+    fn signal(&mut self, signal: i32, from_terminal: bool) {
+        let ending = signal == libc::SIGKILL || signals::ENDING.contains(&signal);
+        for (&child, &rank) in &self.running {
+            if !(from_terminal && rank == 0 && self.terminal_group.is_some()) {
+                family::signal(child, signal);
+            }
+            if ending {
+                // A stopped process would not act on the signal.
+                family::signal(child, libc::SIGCONT);
+            }
+        }
+        if ending {
+            self.cancel_unstarted(Exit::Signal(signal));
+        }
+    }
+
+    /// Every rank has ended. Waits for the reader of their output for as long as the launcher does.
+    fn finish(mut self, last_line: Option<String>) -> io::Result<()> {
+        let deadline = Instant::now() + LINGER;
+        while family::has_children() && readable([self.child_signals.as_fd()], Some(deadline))? == [true] {
+            self.reap();
+            if Instant::now() > deadline {
+                break;
+            }
+        }
+        family::kill_all(&[]);
+        let delivered = self.output.close(last_line);
+        if wait_unless_closed(delivered.as_fd(), &self.channel)? {
+            self.channel.send(&Report::Done);
+        }
+        Ok(())
+    }
+
+    /// The launcher has gone. Kills the ranks at once, and gives their last output a moment to be read.
+    fn abandon(self) -> io::Result<()> {
+        self.running.keys().for_each(|&child| family::signal(child, libc::SIGKILL));
+        family::kill_all(&[]);
+        readable([self.output.close(None).as_fd()], Some(Instant::now() + LINGER)).map(drop)
+    }
+}
+
+/// Waits until `source` can be read, and says whether that came before the launcher closed its channel.
+fn wait_unless_closed(source: BorrowedFd<'_>, channel: &Channel) -> io::Result<bool> {
+    loop {
+        let [ready, ordered] = readable([source, channel.as_fd()], None)?;
+        if ready || (ordered && channel.receive::<Order>().is_none()) {
+            return Ok(ready);
+        }
+    }
+}
+
+/// Makes room for each rank's pipes and link, and returns the limit that the ranks should have.
+fn raise_file_limit(plan: &Plan) -> Result<Rlimit> {
+    let limit = process::getrlimit(Resource::Nofile);
+    let needed = plan.ranks as u64 * if plan.inherit_output { 1 } else { 3 } + 32;
+    if let Some(most) = limit.maximum.filter(|&most| most < needed) {
+        let summary = format!("{} ranks need {needed} open files, and the hard limit is {most}", plan.ranks);
+        return Err(tools::error(ErrorCode::System, summary, Some("raise the limit that `ulimit -Hn` shows")));
+    }
+    let raised = Rlimit { current: limit.maximum, ..limit };
+    process::setrlimit(Resource::Nofile, raised).map_err(|cause| system("raise the limit on open files", cause))?;
+    Ok(limit)
+}

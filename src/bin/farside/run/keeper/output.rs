@@ -1,0 +1,254 @@
+//! Carries the ranks' standard output and error to ours.
+//!
+//! Each destination has a thread that blocks when its reader is slow. That slows the ranks, as a plain pipe would, but
+//! never the handling of signals and failures.
+
+use std::io::{self, BufWriter, IsTerminal, PipeReader, PipeWriter, Write};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::stdio::{stderr, stdout};
+
+use super::lines::{EchoTest, HOLD, Lines};
+use super::links::Links;
+use crate::run::channel::{Channel, Report, time_until};
+use crate::run::{Plan, system};
+
+/// How long the start of a line is held before it counts as a prompt.
+const PROMPT_DELAY: Duration = Duration::from_millis(100);
+/// On a terminal, how long an unfinished line may keep others waiting.
+const FLOOR_LIMIT: Duration = Duration::from_secs(1);
+const DOORBELL: u64 = u64::MAX;
+
+pub struct Output {
+    /// For standard output, then for standard error. If both are one file, one pump serves it.
+    pumps: Vec<PumpHandle>,
+    /// Reaches its end when every pump has finished.
+    finished: PipeReader,
+    links: Arc<Links>,
+    label: bool,
+    inherit: bool,
+}
+
+struct PumpHandle {
+    requests: Sender<Request>,
+    doorbell: Arc<OwnedFd>,
+}
+
+enum Request {
+    Add(OwnedFd, String, Option<EchoTest>),
+    /// Deliver what the pipes hold, then this line, and stop.
+    Close(Option<String>),
+}
+
+impl Output {
+    pub fn start(plan: &Plan, channel: &Arc<Channel>, links: &Arc<Links>) -> io::Result<Output> {
+        let identity = |file| rustix::fs::fstat(file).map(|status| (status.st_dev, status.st_ino));
+        let sinks = if identity(stdout())? == identity(stderr())? { vec![stdout()] } else { vec![stdout(), stderr()] };
+        let (finished, running) = io::pipe()?;
+        let pumps = sinks.into_iter().map(|sink| Pump::start(sink, plan.ranks, channel.clone(), running.try_clone()?));
+        let pumps = pumps.collect::<io::Result<_>>()?;
+        Ok(Output { pumps, finished, links: links.clone(), label: plan.label, inherit: plan.inherit_output })
+    }
+
+    /// The standard output and error of a new rank, unless it is to have ours.
+    pub fn open(&self, rank: usize) -> io::Result<Option<[OwnedFd; 2]>> {
+        if self.inherit {
+            return Ok(None);
+        }
+        let links = self.links.clone();
+        let is_echo: EchoTest = Box::new(move |text, whole| links.is_failure_of(rank, text, whole));
+        let open = |pump: &PumpHandle, is_echo| -> io::Result<OwnedFd> {
+            let (reader, writer) = io::pipe()?;
+            rustix::io::ioctl_fionbio(&reader, true)?;
+            let label = if self.label { format!("[{rank}] ") } else { String::new() };
+            pump.send(Request::Add(reader.into(), label, is_echo));
+            Ok(writer.into())
+        };
+        Ok(Some([open(&self.pumps[0], None)?, open(&self.pumps[self.pumps.len() - 1], Some(is_echo))?]))
+    }
+
+    /// Adds `last_line` to standard error. The result becomes readable when all output has been delivered.
+    pub fn close(self, mut last_line: Option<String>) -> PipeReader {
+        self.pumps.iter().rev().for_each(|pump| pump.send(Request::Close(last_line.take())));
+        self.finished
+    }
+}
+
+impl PumpHandle {
+    /// A pump that has lost its reader drops the request, and with it the pipe.
+    fn send(&self, request: Request) {
+        let _ = self.requests.send(request);
+        let _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
+    }
+}
+
+/// Moves lines from many pipes to one destination.
+struct Pump {
+    requests: Receiver<Request>,
+    doorbell: Arc<OwnedFd>,
+    epoll: OwnedFd,
+    /// Numbered as the sources of `lines` are.
+    pipes: Vec<Option<OwnedFd>>,
+    lines: Lines<BufWriter<Sink>>,
+    buffer: Vec<u8>,
+    is_terminal: bool,
+    shows_prompts: bool,
+    /// The source whose unfinished line will be shown, and when.
+    prompt: Option<(usize, Instant)>,
+    interrupt_at: Option<Instant>,
+}
+
+impl Pump {
+    fn start(
+        sink: BorrowedFd<'static>,
+        ranks: usize,
+        channel: Arc<Channel>,
+        running: PipeWriter,
+    ) -> io::Result<PumpHandle> {
+        let (sender, requests) = mpsc::channel();
+        let doorbell = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&epoll, &doorbell, EventData::new_u64(DOORBELL), EventFlags::IN)?;
+        let mut pump = Pump {
+            requests,
+            doorbell: doorbell.clone(),
+            epoll,
+            pipes: vec![],
+            lines: Lines::new(BufWriter::with_capacity(HOLD, Sink(sink))),
+            buffer: vec![0; HOLD],
+            is_terminal: sink.is_terminal(),
+            shows_prompts: sink.is_terminal() || ranks == 1,
+            prompt: None,
+            interrupt_at: None,
+        };
+        std::thread::Builder::new().name("output".into()).spawn(move || {
+            match pump.run() {
+                Ok(()) => {}
+                Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => channel.send(&Report::ReaderGone),
+                Err(cause) => channel.send(&Report::Fault(system("write the job's output", cause), 1)),
+            }
+            // With the pipes closed, a rank that writes again gets the `SIGPIPE` that it would get without us.
+            drop((pump, running));
+        })?;
+        Ok(PumpHandle { requests: sender, doorbell })
+    }
+
+    fn run(&mut self) -> io::Result<()> {
+        let mut events = Vec::with_capacity(256);
+        loop {
+            let timeout = time_until(self.prompt.map(|(_, at)| at).into_iter().chain(self.interrupt_at).min());
+            events.clear();
+            let wait = || epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref());
+            rustix::io::retry_on_intr(wait)?;
+            for event in &events {
+                match event.data.u64() {
+                    DOORBELL if self.serve_requests()? => return Ok(()),
+                    DOORBELL => {}
+                    source => {
+                        self.favour_floor()?;
+                        self.read(source as usize)?;
+                    }
+                }
+            }
+            self.keep_time(Instant::now())?;
+            self.lines.flush()?;
+        }
+    }
+
+    /// Says whether the pump is done.
+    fn serve_requests(&mut self) -> io::Result<bool> {
+        let _ = rustix::io::read(&self.doorbell, &mut [0; 8]);
+        while let Ok(request) = self.requests.try_recv() {
+            match request {
+                Request::Add(pipe, label, is_echo) => {
+                    let source = self.lines.add(label, is_echo);
+                    epoll::add(&self.epoll, &pipe, EventData::new_u64(source as u64), EventFlags::IN)?;
+                    self.pipes.push(Some(pipe));
+                }
+                Request::Close(last_line) => return self.close(last_line).map(|()| true),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Reads ahead in a long line, so that less of the other ranks' output has to be stored.
+    fn favour_floor(&mut self) -> io::Result<()> {
+        for _ in 0..16 {
+            match self.lines.floor() {
+                Some(floor) if self.read(floor)? => {}
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads once, and says whether that brought any bytes.
+    fn read(&mut self, source: usize) -> io::Result<bool> {
+        let Some(pipe) = &self.pipes[source] else { return Ok(false) };
+        match rustix::io::read(pipe, &mut self.buffer) {
+            Err(Errno::AGAIN) => Ok(false),
+            Ok(0) | Err(_) => self.end(source).map(|()| false),
+            Ok(count) => self.lines.push(source, &self.buffer[..count]).map(|()| true),
+        }
+    }
+
+    fn end(&mut self, source: usize) -> io::Result<()> {
+        let Some(pipe) = self.pipes[source].take() else { return Ok(()) };
+        // Closing is not enough while a rank that is being started has a copy of the descriptor.
+        epoll::delete(&self.epoll, pipe)?;
+        self.lines.push(source, &[])
+    }
+
+    fn keep_time(&mut self, now: Instant) -> io::Result<()> {
+        if self.interrupt_at.take_if(|at| *at <= now).is_some() {
+            self.lines.interrupt()?;
+        }
+        let contended = self.is_terminal && self.lines.is_contended();
+        self.interrupt_at = contended.then(|| self.interrupt_at.unwrap_or(now + FLOOR_LIMIT));
+        if let Some((source, _)) = self.prompt.take_if(|&mut (source, at)| at <= now || !self.lines.holds(source)) {
+            self.lines.show(source)?;
+        }
+        if self.shows_prompts && self.prompt.is_none() && self.lines.floor().is_none() {
+            let source = (0..self.pipes.len()).find(|&source| self.lines.holds(source));
+            self.prompt = source.map(|source| (source, now + PROMPT_DELAY));
+        }
+        Ok(())
+    }
+
+    /// Does not wait for a pipe's end, which a process outside the job may have been handed.
+    fn close(&mut self, last_line: Option<String>) -> io::Result<()> {
+        for source in 0..self.pipes.len() {
+            while self.read(source)? {}
+            self.end(source)?;
+        }
+        if let Some(line) = last_line {
+            let source = self.lines.add(String::new(), None);
+            self.lines.push(source, format!("{line}\n").as_bytes())?;
+        }
+        self.lines.flush()
+    }
+}
+
+/// A descriptor that blocks, even if another process that shares it has made it non-blocking.
+struct Sink(BorrowedFd<'static>);
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match rustix::io::write(self.0, bytes) {
+                Err(Errno::AGAIN) => _ = rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None),
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
