@@ -1,0 +1,115 @@
+//! Builds and runs the programs that probes measure, on chosen CPUs and within a time limit.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::rows::{Failure, Outcome};
+
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// Where and how a probe's programs run. The default is any CPU, with this process's environment.
+#[derive(Clone, Default)]
+pub struct Place {
+    /// Empty for any.
+    pub cpus: Vec<usize>,
+    wrapper: Vec<String>,
+    environment: Vec<(String, String)>,
+}
+
+impl Place {
+    /// The first allowed CPU and the next one on another core. Each of two ranks then takes one.
+    pub fn pinned() -> Place {
+        let allowed = sched_getaffinity(None).expect("a process can read its own affinity");
+        let allowed: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+        let core = |cpu| fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")).ok();
+        let second = allowed.iter().find(|&&cpu| core(cpu) != core(allowed[0])).or(allowed.get(1));
+        Place { cpus: [allowed[0]].into_iter().chain(second.copied()).collect(), ..Place::default() }
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Place {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Runs programs through another, such as `ip netns exec NAME`.
+    pub fn wrapped(self, wrapper: &[&str]) -> Place {
+        Place { wrapper: wrapper.iter().map(|&word| word.into()).collect(), ..self }
+    }
+
+    /// The two CPUs of a measurement that spins on both.
+    pub fn pair(&self) -> Outcome<[usize; 2]> {
+        self.cpus.as_slice().try_into().map_err(|_| Failure::Absent("it needs two CPUs".into()))
+    }
+
+    /// A command that runs `program` here, or `Absent` if that is not installed.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Outcome<Command> {
+        let program = find(Path::new(&program))?;
+        let mut words = self.wrapper.iter().map(OsStr::new).chain([program.as_os_str()]);
+        let mut command = Command::new(words.next().expect("the program is a word"));
+        command.args(words).envs(self.environment.iter().cloned());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if !self.cpus.is_empty() {
+            let mut cpus = CpuSet::new();
+            self.cpus.iter().for_each(|&cpu| cpus.set(cpu));
+            // SAFETY: the closure makes one system call and allocates nothing.
+            unsafe { command.pre_exec(move || Ok(sched_setaffinity(None, &cpus)?)) };
+        }
+        Ok(command)
+    }
+}
+
+fn find(program: &Path) -> Outcome<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut candidates = std::env::split_paths(&path).map(|directory| directory.join(program));
+    candidates.find(|file| file.is_file()).ok_or(Failure::Absent(format!("{} is not installed", program.display())))
+}
+
+/// Runs a command from [`Place::command`] and returns its standard output.
+pub fn output(command: &mut Command) -> Outcome<String> {
+    let name = command.get_program().to_string_lossy().into_owned();
+    match command.spawn() {
+        Ok(child) => finish(&name, child),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Err(Failure::Absent(format!("{name} is not installed"))),
+        Err(cause) => Err(Failure::Broken(format!("cannot start {name}: {cause}"))),
+    }
+}
+
+fn finish(name: &str, child: Child) -> Outcome<String> {
+    let pid = Pid::from_child(&child);
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || sender.send(child.wait_with_output()));
+    let Ok(output) = receiver.recv_timeout(TIME_LIMIT) else {
+        // A launcher ends its ranks on this signal.
+        let _ = kill_process(pid, Signal::TERM);
+        return Err(Failure::Broken(format!("{name} did not end within {TIME_LIMIT:?}")));
+    };
+    let output = output?;
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    match output.status.success() {
+        true => Ok(stdout),
+        false => Err(Failure::Broken(format!("{name} ended with {}\n{stdout}{stderr}", output.status))),
+    }
+}
+
+/// Builds `source`, a C file under `benches/`, unless the program is newer than this benchmark and its sources.
+pub fn compile(compiler: &str, source: &str) -> Outcome<PathBuf> {
+    let benches = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches");
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(source.trim_end_matches(".c").replace('/', "-"));
+    let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+    let inputs = [benches.join(source), benches.join("common/timing.h"), std::env::current_exe()?];
+    if inputs.iter().any(|input| modified(input) >= modified(&program)) {
+        let mut command = Place::default().command(compiler)?;
+        command.args(["-O2", "-Wall", "-Wextra", "-Werror", "-I"]).arg(benches.join("common"));
+        output(command.arg(&inputs[0]).arg("-o").arg(&program))?;
+    }
+    Ok(program)
+}
