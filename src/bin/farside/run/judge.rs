@@ -250,3 +250,91 @@ impl Judge {
 fn abort_status(code: i32) -> u8 {
     (code as u8).max(u8::from(code != 0))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PEER_LOST: Event = Event::Failed(ErrorCode::PeerLost as u32);
+
+    /// A job whose ranks have all joined, and then done `events`.
+    fn after(ranks: usize, events: impl IntoIterator<Item = (usize, Event)>, now: Instant) -> Judge {
+        let mut judge = Judge::new(ranks);
+        for (rank, event) in (0..ranks).map(|rank| (rank, Event::Joined)).chain(events) {
+            judge.handle_report(Report::Rank(rank, event), now);
+        }
+        judge
+    }
+
+    fn exited(code: u8) -> Event {
+        Event::Ended(Exit::Code(code))
+    }
+
+    fn verdict(judge: &Judge) -> (u8, String) {
+        (judge.status(), judge.last_line().unwrap_or_default())
+    }
+
+    /// Runs the clock out, and lists each signal sent with its time.
+    fn signals_sent(judge: &mut Judge, start: Instant) -> Vec<(i32, Duration)> {
+        let mut sent = vec![];
+        let mut next = Some(start);
+        while let Some(now) = next {
+            judge.handle_time(now);
+            while let Some(Order::Signal { signal, .. }) = judge.poll_order() {
+                sent.push((signal, now - start));
+            }
+            next = judge.deadline();
+        }
+        sent
+    }
+
+    #[test]
+    fn a_lost_peer_is_the_cause_even_if_it_is_heard_of_last() {
+        let events = [(0, PEER_LOST), (0, exited(1)), (1, Event::Left), (1, Event::Ended(Exit::Signal(libc::SIGSEGV)))];
+        assert_eq!(verdict(&after(2, events, Instant::now())), (139, "farside: rank 1 was killed by SIGSEGV".into()));
+    }
+
+    #[test]
+    fn an_abort_outranks_the_exits_that_it_caused_but_no_earlier_failure() {
+        let job = |first| [(0, Event::Left), (0, exited(first)), (1, Event::Aborted(5)), (1, exited(5))];
+        assert_eq!(
+            verdict(&after(2, job(5), Instant::now())),
+            (5, "farside: rank 1 aborted the job with code 5".into())
+        );
+        assert_eq!(verdict(&after(2, job(3), Instant::now())), (3, "farside: rank 0 exited with status 3".into()));
+    }
+
+    #[test]
+    fn only_abort_code_0_is_success() {
+        assert_eq!([0, 3, 256, -1].map(abort_status), [0, 3, 1, 255]);
+    }
+
+    #[test]
+    fn a_failed_job_is_killed_within_a_second() {
+        let start = Instant::now();
+        let mut judge = after(2, [(1, exited(3))], start);
+        assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, GRACE), (SIGKILL, Duration::from_secs(1))]);
+    }
+
+    #[test]
+    fn our_own_signal_is_not_blamed_on_a_rank_that_left() {
+        let start = Instant::now();
+        let mut judge = after(1, [(0, Event::Left)], start);
+        judge.handle_time(start + GRACE);
+        judge.handle_report(Report::Rank(0, Event::Ended(Exit::Signal(SIGTERM))), start + GRACE);
+        assert_eq!(verdict(&judge), (1, "farside: rank 0 left the job without finalizing".into()));
+    }
+
+    #[test]
+    fn ranks_have_a_while_to_handle_a_signal_unless_it_is_repeated() {
+        let start = Instant::now();
+        for (gap, killed) in [(REPEAT / 2, SIGNAL_GRACE), (REPEAT * 2, REPEAT * 2)] {
+            let mut judge = after(1, [], start);
+            for at in [start, start + gap] {
+                judge.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, at);
+            }
+            assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, Duration::ZERO), (SIGKILL, killed)]);
+            assert_eq!(verdict(&judge), (143, "farside: the job was ended by SIGTERM".into()));
+        }
+    }
+}

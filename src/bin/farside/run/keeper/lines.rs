@@ -171,3 +171,49 @@ impl Source {
         text.strip_suffix(b"\n").map_or_else(|| is_echo(text, false), |text| is_echo(text, true))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_interleaving_of_pieces_gives_each_source_its_lines_back() {
+        for seed in 0..20 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut lines = Lines::new(vec![]);
+            let texts = ["a", "b", "c", "d"].map(|letter| {
+                lines.add(format!("{letter}:"), None);
+                let length = |_| random.choice([0, 1, 80, HOLD - 1, HOLD, HOLD + 1, 3 * HOLD]).unwrap();
+                (0..12).map(length).map(|length| letter.repeat(length) + "\n").collect::<String>() + letter
+            });
+            let mut unsent: Vec<(usize, &[u8])> = texts.iter().map(String::as_bytes).enumerate().collect();
+            while !unsent.is_empty() {
+                let index = random.usize(..unsent.len());
+                let (source, rest) = &mut unsent[index];
+                let (source, piece) = (*source, rest.split_off(..random.usize(1..=HOLD).min(rest.len())).unwrap());
+                lines.push(source, piece).unwrap();
+                if piece.is_empty() {
+                    unsent.remove(index);
+                } else if random.u8(..8) == 0 {
+                    lines.show(source).unwrap();
+                }
+            }
+            let merged = String::from_utf8(lines.sink).unwrap();
+            assert_eq!(merged.lines().count(), 4 * 13, "seed {seed}");
+            for (text, label) in texts.iter().zip(["a:", "b:", "c:", "d:"]) {
+                assert!(merged.lines().filter_map(|line| line.strip_prefix(label)).eq(text.lines()), "seed {seed}");
+            }
+        }
+    }
+
+    #[test]
+    fn only_an_error_that_the_job_has_printed_is_dropped() {
+        let mut lines = Lines::new(vec![]);
+        lines
+            .add(String::new(), Some(Box::new(|text, whole| text == b"KNOWN" || !whole && b"KNOWN".starts_with(text))));
+        for piece in ["Error: KN", "OWN\nError: other\nsaw Error: KNOWN\nError: KN", ""] {
+            lines.push(0, piece.as_bytes()).unwrap();
+        }
+        assert_eq!(lines.sink, b"Error: other\nsaw Error: KNOWN\n");
+    }
+}
