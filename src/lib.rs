@@ -1,13 +1,38 @@
-//! A PGAS runtime: one-sided put and get, active messages and barriers.
+//! A PGAS runtime: each rank of a job has a segment of one global address space, which any rank can put to and get
+//! from without its owner's help. It also has active messages and barriers. One binary runs over shared memory, RDMA or
+//! UDP, chosen when it starts.
+//!
+//! ```
+//! fn main() -> farside::Result<()> {
+//!     let job = farside::init()?;
+//!     let inbox = job.alloc::<u64>(1)?;
+//!     let next = (job.rank() + 1) % job.size();
+//!     job.put(inbox.on(next), &[job.rank() as u64])?;
+//!     job.barrier()?;
+//!     println!("{} heard from {}", job.rank(), job.load(inbox.on(job.rank()).at(0))?);
+//!     job.finalize()
+//! }
+//! ```
+//!
+//! Start it with `farside run -n 4 PROGRAM`. Everything happens through [`Job`]. Each call is *one-sided*, which any
+//! thread may make at any time, or *collective*, which every rank makes in the same order.
 
-#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
-compile_error!("farside runs on 64-bit Linux only");
-
+mod am;
 mod base;
+mod bootstrap;
 mod conduits;
+mod core;
+pub mod testing;
 #[cfg(any(feature = "cli", fuzzing))]
 #[doc(hidden)]
 pub mod tools;
 
-pub use base::diagnostics::Level;
-pub use base::error::{Error, ErrorClass, ErrorCode, Result};
+pub use self::am::{Draft, Handler, HandlerGuard, MAX_ARGS, Message, Token};
+pub use self::base::diagnostics::Level;
+pub use self::base::error::{Error, ErrorClass, ErrorCode, Result};
+pub use self::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
+pub use self::conduits::routes::Path;
+pub use self::core::{
+    Buffer, Builder, Event, Group, Implicit, Job, PendingBarrier, Scope, Segment, SegmentSize, Tally, Traffic,
+    Transfer, init,
+};

@@ -1,6 +1,14 @@
 //! The bottom layer: errors, settings, segment memory and waiting.
 
 pub(crate) mod address;
+pub(crate) mod copy;
 pub(crate) mod diagnostics;
 pub(crate) mod error;
+pub(crate) mod machine;
+pub(crate) mod memory;
+pub(crate) mod pointer;
+pub(crate) mod segments;
 pub(crate) mod settings;
+pub(crate) mod status;
+pub(crate) mod sync;
+pub(crate) mod wait;

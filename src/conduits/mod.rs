@@ -1,5 +1,11 @@
 //! The transports, the trait that they share, and the route to each peer.
 
+pub(crate) mod activity;
 pub(crate) mod conduit;
 pub(crate) mod ibv;
+pub(crate) mod routes;
+pub(crate) mod setup;
+pub(crate) mod smp;
 pub(crate) mod udp;
+
+pub(crate) use setup::Setup;

@@ -1,1 +1,5 @@
 //! The udp conduit: reliable messages over datagrams.
+
+pub(crate) fn open(_: &super::Setup<'_>) -> crate::Result<Box<dyn super::conduit::Conduit>> {
+    Err(crate::Error::new(crate::ErrorCode::ConduitUnusable, "this build has no udp conduit"))
+}

@@ -1,0 +1,82 @@
+//! What the calling thread may do now: it may be inside a handler, building a payload, or deferring handlers.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+
+use crate::base::error::{Error, ErrorCode, Result};
+
+pub(super) const IN_HANDLER: u64 = 1;
+pub(super) const DRAFTING: u64 = 1 << 16;
+const GUARDED: u64 = 1 << 32;
+
+thread_local! {
+    /// A count of each of the three above.
+    static CONTEXT: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Holds one count of the thread's context.
+pub(super) struct Entered<const KIND: u64>(PhantomData<*const ()>);
+
+impl<const KIND: u64> Entered<KIND> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        CONTEXT.set(CONTEXT.get() + KIND);
+        Entered(PhantomData)
+    }
+}
+
+impl<const KIND: u64> Drop for Entered<KIND> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        CONTEXT.set(CONTEXT.get().saturating_sub(KIND));
+    }
+}
+
+/// While it lives, no call on this thread runs a handler. See [`Job::defer_handlers`](crate::Job::defer_handlers).
+#[must_use = "handlers are deferred only while the guard lives"]
+pub struct HandlerGuard<'job> {
+    _entered: Entered<GUARDED>,
+    job: PhantomData<&'job ()>,
+}
+
+impl HandlerGuard<'_> {
+    pub(crate) fn new() -> Self {
+        HandlerGuard { _entered: Entered::new(), job: PhantomData }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn may_run_handlers() -> bool {
+    CONTEXT.get() == 0
+}
+
+/// Refuses a call that sends a request or waits for another rank's program.
+#[inline(always)]
+pub(crate) fn require_outside_handlers(call: &'static str) -> Result<()> {
+    if CONTEXT.get().is_multiple_of(GUARDED) { Ok(()) } else { Err(refuse(call)) }
+}
+
+/// Refuses a call that could wait for ever unless this thread runs handlers.
+#[inline(always)]
+pub(crate) fn require_polling(call: &'static str) -> Result<()> {
+    if may_run_handlers() { Ok(()) } else { Err(refuse(call)) }
+}
+
+/// Undoes guards that were leaked, so that they do not outlive their job.
+pub(crate) fn forget_guards() {
+    CONTEXT.set(CONTEXT.get() % GUARDED);
+}
+
+#[cold]
+fn refuse(call: &str) -> Error {
+    let (when, fix) = match CONTEXT.get() {
+        context if !context.is_multiple_of(DRAFTING) => {
+            ("inside a handler", "note the work in the handler and do it outside")
+        }
+        context if !context.is_multiple_of(GUARDED) => {
+            ("while a payload is being built in place", "send or drop the draft first")
+        }
+        _ => ("while handlers are deferred", "drop the guard first, or use a call that does not wait"),
+    };
+    Error::new(ErrorCode::InHandler, format!("`{call}` may not be called {when}")).fix(fix)
+}

@@ -1,0 +1,85 @@
+//! Running the handler that a message names. Nothing that a message or a handler does unwinds into the conduit.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::context::{Entered, IN_HANDLER};
+use super::frame::{Destination, Kind, MAX_ARGS, Tag};
+use super::handlers::{Handler, Handlers};
+use super::send::Engine;
+use super::token::{Message, Token};
+use crate::base::address::Address;
+use crate::base::copy;
+use crate::base::error::{Error, ErrorCode};
+use crate::base::pointer::GlobalSlice;
+use crate::conduits::conduit::{Class, Incoming};
+
+#[inline(always)]
+pub(crate) fn dispatch(engine: &impl Engine, handlers: &Handlers, class: Class, incoming: Incoming<'_>) {
+    let tag = Tag(incoming.tag);
+    let token = Token { engine, source: incoming.source as u32, class };
+    if tag.kind() == Kind::Plain
+        && let Some((payload, args)) = split_args(incoming.bytes, tag)
+        && let Ok(args) = bytemuck::try_cast_slice(args)
+    {
+        return run(handlers, tag.handler(), token, Message { args, payload, landed: None });
+    }
+    if unpack_and_run(handlers, tag, token, incoming.bytes).is_none() {
+        engine.discard();
+    }
+}
+
+#[inline(always)]
+fn split_args(bytes: &[u8], tag: Tag) -> Option<(&[u8], &[u8])> {
+    bytes.split_at_checked(bytes.len().checked_sub(4 * tag.args()).filter(|_| tag.args() <= MAX_ARGS)?)
+}
+
+/// For long messages, and arguments that the payload has left unaligned. `None` if the message is malformed.
+#[inline(never)]
+fn unpack_and_run(handlers: &Handlers, tag: Tag, token: Token<'_>, bytes: &[u8]) -> Option<()> {
+    let (bytes, destination) = match tag.kind() {
+        Kind::Void => return Some(()),
+        Kind::Plain => (bytes, None),
+        Kind::Landed | Kind::Packed => {
+            let (bytes, destination) = bytes.split_last_chunk::<{ size_of::<Destination>() }>()?;
+            (bytes, Some(bytemuck::pod_read_unaligned::<Destination>(destination)))
+        }
+    };
+    let (mut payload, unaligned) = split_args(bytes, tag)?;
+    let args = &mut [0; MAX_ARGS][..tag.args()];
+    bytemuck::cast_slice_mut(args).copy_from_slice(unaligned);
+    let mut landed = None;
+    if let Some(Destination { segment, offset, length }) = destination {
+        let (segment, length) = (segment.try_into().ok()?, length as usize);
+        let target = token.engine.segments().own(segment, offset, length)?;
+        if tag.kind() == Kind::Packed {
+            // SAFETY: `own` has checked `length` bytes at `target`.
+            unsafe { copy::write(target, payload.get(..length)?) };
+        }
+        landed = Some(GlobalSlice::new(Address { rank: token.rank(), segment, offset }, length));
+        payload = &payload[..0];
+    }
+    run(handlers, tag.handler(), token, Message { args, payload, landed: landed.as_ref() });
+    Some(())
+}
+
+#[inline(always)]
+fn run(handlers: &Handlers, handler: Handler, token: Token<'_>, message: Message<'_>) {
+    let engine = token.engine;
+    let _inside = Entered::<IN_HANDLER>::new();
+    let Some(function) = handlers.get(handler) else { return engine.bounce(token.source(), handler) };
+    match catch_unwind(AssertUnwindSafe(|| function(token, message))) {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => engine.defer(error),
+        Err(panic) => engine.defer(panicked(handler, panic)),
+    }
+}
+
+#[cold]
+fn panicked(handler: Handler, panic: Box<dyn Any + Send>) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+    Error::new(
+        ErrorCode::HandlerPanicked,
+        format!("handler {} panicked: {}", handler.index(), text.unwrap_or("no message")),
+    )
+}

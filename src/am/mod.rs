@@ -1,0 +1,19 @@
+//! Active messages: the handler table, requests, replies and tokens.
+
+mod context;
+mod dispatch;
+mod draft;
+mod frame;
+mod handlers;
+mod send;
+mod token;
+
+pub use context::HandlerGuard;
+pub(crate) use context::{forget_guards, may_run_handlers, require_outside_handlers, require_polling};
+pub(crate) use dispatch::dispatch;
+pub use draft::Draft;
+pub use frame::MAX_ARGS;
+pub use handlers::Handler;
+pub(crate) use handlers::Handlers;
+pub(crate) use send::{Engine, Patience, Sender};
+pub use token::{Message, Token};

@@ -1,0 +1,128 @@
+//! Sending requests and replies, and what that needs from the layer above.
+
+use super::frame::{Destination, Kind, Tag, check_sizes};
+use super::handlers::Handler;
+use crate::base::error::{Error, Result};
+use crate::base::pointer::GlobalSlice;
+use crate::base::segments::{SegmentTable, no_such_rank};
+use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing};
+use crate::conduits::routes::Routes;
+
+/// The job, as messages use it. Core owns waiting, put and get, and supplies them through this.
+pub(crate) trait Engine {
+    fn rank(&self) -> usize;
+    fn size(&self) -> usize;
+    fn routes(&self) -> &Routes;
+    fn segments(&self) -> &SegmentTable;
+    /// Sends a user message, or returns `false` if there is no room.
+    fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool>;
+    /// Counts a user message that did not go through `try_send`.
+    fn count_message(&self, peer: usize, length: usize);
+    /// Polls until there may be room. A reply that waits runs no request handler.
+    fn await_room(&self, peer: usize, class: Class, length: usize) -> Result<()>;
+    /// Polls once without running a handler, so that a sender who is refused learns of new room.
+    fn refresh(&self) -> Result<()>;
+    /// Puts so that a message sent afterwards finds the data in place.
+    fn put_ahead(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
+    fn put_bytes(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
+    fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()>;
+    /// Tells `source` that its message named a handler that this rank lacks.
+    fn bounce(&self, source: usize, handler: Handler);
+    /// Keeps an error for the program's next poll.
+    fn defer(&self, error: Error);
+    /// Counts a message that makes no sense.
+    fn discard(&self);
+}
+
+/// What a send does when there is no room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    Wait,
+    Refuse,
+}
+
+/// One class of message to one peer.
+pub(crate) struct Sender<'a, E: Engine + ?Sized> {
+    pub engine: &'a E,
+    pub peer: usize,
+    pub class: Class,
+    pub patience: Patience,
+}
+
+impl<E: Engine + ?Sized> Sender<'_, E> {
+    /// Sends a short or medium message, and says whether it went.
+    #[inline(always)]
+    pub fn send(&self, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
+        self.check(args.len(), payload.len())?;
+        let tag = Tag::new(handler, args, Kind::Plain).0;
+        self.transmit(Outgoing { class: self.class, tag, body: payload, trailer: bytemuck::cast_slice(args) })
+    }
+
+    /// Sends a long message to the owner of `to`, who is the peer.
+    pub fn send_long(&self, handler: Handler, args: &[u32], payload: &[u8], to: GlobalSlice<u8>) -> Result<bool> {
+        self.check(args.len(), 0)?;
+        let mapped = self.engine.segments().resolve(to, payload.len())?.is_some();
+        let address = to.start.address();
+        let destination =
+            Destination { segment: address.segment.into(), offset: address.offset, length: payload.len() as u64 };
+        let mut trailer = [0; MAX_TRAILER];
+        let (front, back) = trailer.split_at_mut(size_of_val(args));
+        front.copy_from_slice(bytemuck::cast_slice(args));
+        back[..size_of::<Destination>()].copy_from_slice(bytemuck::bytes_of(&destination));
+        let trailer = &trailer[..size_of_val(args) + size_of::<Destination>()];
+
+        // Where a put would itself be a message, a payload that fits travels with its own.
+        let native = self.engine.routes().conduit_to(self.peer).rdma().is_some();
+        let (kind, body) = if !mapped && !native && payload.len() <= self.max_medium() {
+            (Kind::Packed, payload)
+        } else if self.patience == Patience::Refuse && !self.has_room(trailer.len())? {
+            return Ok(false);
+        } else {
+            self.engine.put_ahead(to, payload)?;
+            (Kind::Landed, &[][..])
+        };
+        self.transmit(Outgoing { class: self.class, tag: Tag::new(handler, args, kind).0, body, trailer })
+    }
+
+    #[inline(always)]
+    pub fn max_medium(&self) -> usize {
+        self.engine.routes().max_message - MAX_TRAILER
+    }
+
+    #[inline(always)]
+    pub(super) fn check(&self, args: usize, payload: usize) -> Result<()> {
+        if self.peer >= self.engine.size() {
+            return Err(no_such_rank(self.peer, self.engine.size()));
+        }
+        check_sizes(args, payload, self.max_medium())
+    }
+
+    #[inline(always)]
+    pub(super) fn transmit(&self, message: Outgoing<'_>) -> Result<bool> {
+        if self.engine.try_send(self.peer, message)? { Ok(true) } else { self.transmit_later(message) }
+    }
+
+    #[inline(never)]
+    fn transmit_later(&self, message: Outgoing<'_>) -> Result<bool> {
+        while self.has_room(message.len())? {
+            if self.engine.try_send(self.peer, message)? {
+                return Ok(true);
+            }
+            if self.patience == Patience::Refuse {
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    /// Waits for room if this sender is patient. Another thread may still take it first.
+    pub(super) fn has_room(&self, length: usize) -> Result<bool> {
+        match self.patience {
+            Patience::Wait => self.engine.await_room(self.peer, self.class, length).map(|()| true),
+            Patience::Refuse => {
+                self.engine.refresh()?;
+                self.engine.routes().conduit_to(self.peer).has_room(self.peer, self.class, length)
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Every read and write of segment memory.
+//!
+//! A peer or a NIC may write a segment at any moment. A racing `ptr::copy` is undefined behaviour, and so is a racing
+//! volatile access. Here each access is inline assembly, or a call whose target the compiler cannot see. It must then
+//! assume that they could be relaxed atomic accesses, byte by byte, which is how the hardware behaves. A race gives a
+//! mixture of old and new bytes, and any mixture is a valid `Pod` value.
+//!
+//! Each copy ends in a fence, which is no instruction on x86-64. It keeps one thread's blocking puts and gets in
+//! order on weaker machines, so that data followed by a flag works.
+
+use std::arch::asm;
+use std::sync::atomic::{Ordering, fence};
+
+/// Copies private bytes into a segment.
+///
+/// # Safety
+/// `to` is writable for `from.len()` bytes.
+#[inline(always)]
+pub(crate) unsafe fn write(to: *mut u8, from: &[u8]) {
+    // SAFETY: each arm writes exactly `from.len()` bytes.
+    unsafe {
+        if let Ok(bytes) = from.try_into() {
+            word::store64(to, u64::from_ne_bytes(bytes));
+        } else if let Ok(bytes) = from.try_into() {
+            word::store32(to, u32::from_ne_bytes(bytes));
+        } else {
+            opaque_move(to, from.as_ptr(), from.len());
+        }
+    }
+    fence(Ordering::Release);
+}
+
+/// Copies from a segment into private bytes.
+///
+/// # Safety
+/// `from` is readable for `to.len()` bytes.
+#[inline(always)]
+pub(crate) unsafe fn read(to: &mut [u8], from: *const u8) {
+    // SAFETY: each arm reads exactly `to.len()` bytes.
+    unsafe {
+        match to.len() {
+            8 => to.copy_from_slice(&word::load64(from).to_ne_bytes()),
+            4 => to.copy_from_slice(&word::load32(from).to_ne_bytes()),
+            length => opaque_move(to.as_mut_ptr(), from, length),
+        }
+    }
+    fence(Ordering::Acquire);
+}
+
+/// Copies between ranges that may overlap, and may both lie in segments.
+///
+/// # Safety
+/// `from` is readable and `to` is writable for `length` bytes.
+#[inline(always)]
+pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, length: usize) {
+    // SAFETY: each arm moves exactly `length` bytes.
+    unsafe {
+        match length {
+            8 => word::store64(to, word::load64(from)),
+            4 => word::store32(to, word::load32(from)),
+            _ => opaque_move(to, from, length),
+        }
+    }
+    fence(Ordering::AcqRel);
+}
+
+/// Sets bytes of a segment to zero.
+///
+/// # Safety
+/// `to` is writable for `length` bytes.
+pub(crate) unsafe fn zero(to: *mut u8, length: usize) {
+    // SAFETY: the caller's promise is `memset`'s requirement.
+    unsafe { hide(libc::memset as unsafe extern "C" fn(_, _, _) -> _)(to.cast(), 0, length) };
+    fence(Ordering::Release);
+}
+
+#[inline(always)]
+unsafe fn opaque_move(to: *mut u8, from: *const u8, length: usize) {
+    // SAFETY: the callers' promises are `memmove`'s requirements.
+    unsafe { hide(libc::memmove as unsafe extern "C" fn(_, _, _) -> _)(to.cast(), from.cast(), length) };
+}
+
+/// The same function, which the compiler can no longer recognise.
+#[inline(always)]
+fn hide<A, B, C, R>(mut function: unsafe extern "C" fn(A, B, C) -> R) -> unsafe extern "C" fn(A, B, C) -> R {
+    // SAFETY: the template is only a comment, so the register keeps its value.
+    unsafe { asm!("/* {0} */", inout(reg) function, options(pure, nomem, nostack, preserves_flags)) };
+    function
+}
+
+/// Single loads and stores at any alignment. An aligned one is never torn.
+mod word {
+    macro_rules! accessors {
+        ($load:ident, $store:ident, $word:ty, x86_64: $x86:literal, aarch64: $arm:literal) => {
+            #[inline(always)]
+            pub unsafe fn $load(from: *const u8) -> $word {
+                let value: $word;
+                // SAFETY: the caller vouches for one word at `from`.
+                unsafe {
+                    #[cfg(target_arch = "x86_64")]
+                    std::arch::asm!(concat!("mov {0:", $x86, "}, [{1}]"), lateout(reg) value, in(reg) from, options(nostack, preserves_flags));
+                    #[cfg(target_arch = "aarch64")]
+                    std::arch::asm!(concat!("ldr {0:", $arm, "}, [{1}]"), lateout(reg) value, in(reg) from, options(nostack, preserves_flags));
+                    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+                    {
+                        let mut bytes = [0; size_of::<$word>()];
+                        super::opaque_move(bytes.as_mut_ptr(), from, bytes.len());
+                        value = <$word>::from_ne_bytes(bytes);
+                    }
+                }
+                value
+            }
+
+            #[inline(always)]
+            pub unsafe fn $store(to: *mut u8, value: $word) {
+                // SAFETY: the caller vouches for one word at `to`.
+                unsafe {
+                    #[cfg(target_arch = "x86_64")]
+                    std::arch::asm!(concat!("mov [{1}], {0:", $x86, "}"), in(reg) value, in(reg) to, options(nostack, preserves_flags));
+                    #[cfg(target_arch = "aarch64")]
+                    std::arch::asm!(concat!("str {0:", $arm, "}, [{1}]"), in(reg) value, in(reg) to, options(nostack, preserves_flags));
+                    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+                    super::opaque_move(to, value.to_ne_bytes().as_ptr(), size_of::<$word>());
+                }
+            }
+        };
+    }
+
+    accessors!(load64, store64, u64, x86_64: "r", aarch64: "x");
+    accessors!(load32, store32, u32, x86_64: "e", aarch64: "w");
+}

@@ -1,0 +1,148 @@
+//! The segment table: each rank's segment lengths, and their local addresses where they are mapped here.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use crate::base::address::Address;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::memory::Mapping;
+use crate::base::pointer::{GlobalPtr, GlobalSlice, POISON};
+
+pub(crate) const MAX_SEGMENTS: usize = 64;
+
+pub(crate) struct SegmentTable {
+    rank: usize,
+    windows: Windows,
+    /// Filled from the front, and never emptied.
+    segments: [OnceLock<Segment>; MAX_SEGMENTS],
+}
+
+/// One segment index, across all ranks.
+pub(crate) struct Segment {
+    pub spans: Box<[Span]>,
+    /// Keeps the spans mapped, unless they are the program's own memory.
+    pub _mapping: Option<Mapping>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    pub length: u64,
+    pub base: Option<NonNull<u8>>,
+}
+
+// SAFETY: the memory behind a span is only ever touched through `base::copy`, which any thread may do.
+unsafe impl Send for Span {}
+// SAFETY: as above.
+unsafe impl Sync for Span {}
+
+/// The fast path's view of segment 0. A length of 0 sends a rank's accesses to the slow path.
+#[derive(Clone)]
+pub(crate) struct Windows(Arc<[Window]>);
+
+struct Window {
+    /// Set once, after `base`.
+    length: AtomicU64,
+    base: AtomicPtr<u8>,
+}
+
+impl Windows {
+    /// The local address of `length` bytes at `pointer`, if they are in bounds and on the fast path.
+    #[inline(always)]
+    pub fn locate<T>(&self, pointer: GlobalPtr<T>, length: usize) -> Option<*mut u8> {
+        let window = self.0.get(pointer.place as usize)?;
+        let end = pointer.offset.checked_add(length as u64)?;
+        (end <= window.length.load(Ordering::Acquire))
+            .then(|| window.base.load(Ordering::Relaxed).wrapping_add(pointer.offset as usize))
+    }
+}
+
+impl SegmentTable {
+    pub fn new(rank: usize, size: usize) -> SegmentTable {
+        let closed = |_| Window { length: AtomicU64::new(0), base: AtomicPtr::new(NonNull::dangling().as_ptr()) };
+        SegmentTable {
+            rank,
+            windows: Windows((0..size).map(closed).collect()),
+            segments: [const { OnceLock::new() }; _],
+        }
+    }
+
+    pub fn windows(&self) -> Windows {
+        self.windows.clone()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().map_while(OnceLock::get)
+    }
+
+    /// Adds the next segment. Only one thread at a time does so, and only while there is room.
+    pub fn push(&self, segment: Segment) {
+        self.segments[self.iter().count()].get_or_init(|| segment);
+    }
+
+    /// Puts the mapped spans of segment 0 on the fast path.
+    pub fn open_windows(&self) {
+        let spans = self.iter().take(1).flat_map(|segment| &segment.spans);
+        for (window, span) in self.windows.0.iter().zip(spans) {
+            if let Some(base) = span.base {
+                window.base.store(base.as_ptr(), Ordering::Relaxed);
+                window.length.store(span.length, Ordering::Release);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn span(&self, rank: usize, segment: u32) -> Option<Span> {
+        self.segments.get(segment as usize)?.get()?.spans.get(rank).copied()
+    }
+
+    /// Checks that `count` elements fit in `slice` and in its segment, and gives their local address if they have one.
+    #[inline]
+    pub fn resolve<T>(&self, slice: GlobalSlice<T>, count: usize) -> Result<Option<*mut u8>> {
+        let (address, length) = (slice.start.address(), count.saturating_mul(size_of::<T>()));
+        match self.span(address.rank, address.segment) {
+            Some(span) if count <= slice.len() && span.holds(address.offset, length) => Ok(span.at(address.offset)),
+            _ => Err(self.refuse(address, length, count, slice.len())),
+        }
+    }
+
+    /// The address of a range of this rank's own segment, if it is in bounds.
+    #[inline]
+    pub fn own(&self, segment: u32, offset: u64, length: usize) -> Option<*mut u8> {
+        self.span(self.rank, segment).filter(|span| span.holds(offset, length))?.at(offset)
+    }
+
+    #[cold]
+    fn refuse(&self, address: Address, length: usize, count: usize, room: usize) -> Error {
+        let Address { rank, segment, offset } = address;
+        let out_of_bounds = |summary: String| Error::new(ErrorCode::OutOfBounds, summary);
+        match self.span(rank, segment) {
+            _ if rank >= self.windows.0.len() => no_such_rank(rank, self.windows.0.len()),
+            None => Error::new(ErrorCode::NotAttached, format!("segment {segment} has not been attached"))
+                .fix("call `Job::attach` first"),
+            _ if offset == POISON => out_of_bounds(format!("a pointer to rank {rank} was indexed outside its slice")),
+            _ if count > room => out_of_bounds(format!("{count} elements do not fit a slice of {room} on rank {rank}")),
+            Some(span) => out_of_bounds(format!(
+                "{length} bytes at offset {offset} leave rank {rank}'s segment {segment}, of {} bytes",
+                span.length
+            )),
+        }
+    }
+}
+
+impl Span {
+    #[inline]
+    fn holds(self, offset: u64, length: usize) -> bool {
+        offset.checked_add(length as u64).is_some_and(|end| end <= self.length)
+    }
+
+    #[inline]
+    fn at(self, offset: u64) -> Option<*mut u8> {
+        self.base.map(|base| base.as_ptr().wrapping_add(offset as usize))
+    }
+}
+
+#[cold]
+pub(crate) fn no_such_rank(rank: usize, size: usize) -> Error {
+    Error::new(ErrorCode::NoSuchRank, format!("there is no rank {rank} in a job of {size}"))
+}

@@ -1,0 +1,111 @@
+//! When a wait that has found nothing should stop spinning, and when it should stop yielding.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::base::machine::Machine;
+
+/// What an embedder runs in place of `sched_yield`.
+pub(crate) type YieldHook = Arc<dyn Fn() + Send + Sync>;
+
+/// The ranks on a host, against the CPUs that they really have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Crowding {
+    /// Each has a CPU, so spinning harms nobody.
+    Roomy,
+    /// They take turns, so the awaited rank may need this very CPU.
+    Crowded,
+    /// Each has a CPU but a cgroup rations their time, which yielding burns as fast as spinning.
+    Rationed,
+}
+
+impl Crowding {
+    /// How it is for `mine`, which is one of `host`.
+    pub fn assess(mine: &Machine, host: &[&Machine]) -> Crowding {
+        let cpus = |machine: &Machine| machine.cpus.iter().map(|word| word.count_ones()).sum::<u32>().max(1);
+        // Each rank spreads a load of one evenly over its mask. This is the load that lands on ours.
+        let load: f64 = host
+            .iter()
+            .map(|other| {
+                let shared: u32 = mine.cpus.iter().zip(&other.cpus).map(|(a, b)| (a & b).count_ones()).sum();
+                f64::from(shared) / f64::from(cpus(other))
+            })
+            .sum();
+        let sharers = host.iter().filter(|other| other.cpu_quota == mine.cpu_quota).count() as u64;
+        if load > f64::from(cpus(mine)) + 1e-6 {
+            Crowding::Crowded
+        } else if mine.cpu_quota.is_some_and(|quota| quota.amount < 1000 * sharers) {
+            Crowding::Rationed
+        } else {
+            Crowding::Roomy
+        }
+    }
+
+    /// Looks to spin for; then the fewest yields, and the least time that they last.
+    fn patience(self) -> (u32, u32, Duration) {
+        match self {
+            Crowding::Roomy => (500, 1, Duration::from_micros(500)),
+            Crowding::Crowded => (0, 16, Duration::from_micros(50)),
+            Crowding::Rationed => (500, 1, Duration::from_micros(10)),
+        }
+    }
+}
+
+/// One wait's count of fruitless looks.
+pub(crate) struct Backoff {
+    crowding: Crowding,
+    spins_left: u32,
+    yields: u32,
+    yielding_since: Option<Instant>,
+}
+
+impl Backoff {
+    #[inline]
+    pub fn new(crowding: Crowding) -> Backoff {
+        Backoff { crowding, spins_left: crowding.patience().0, yields: 0, yielding_since: None }
+    }
+
+    /// Spins or yields once, or returns `false` when it is time to sleep.
+    #[inline]
+    pub fn snooze(&mut self, hook: Option<&YieldHook>) -> bool {
+        if self.spins_left > 0 {
+            self.spins_left -= 1;
+            return true;
+        }
+        self.yield_once(hook)
+    }
+
+    fn yield_once(&mut self, hook: Option<&YieldHook>) -> bool {
+        let (_, fewest, least) = self.crowding.patience();
+        let patient = self.yields < fewest || self.yielding_since.get_or_insert_with(Instant::now).elapsed() < least;
+        self.yields = self.yields.saturating_add(1);
+        match hook {
+            Some(hook) => hook(),
+            None if patient => std::thread::yield_now(),
+            None => {}
+        }
+        patient
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::machine::CgroupLimit;
+
+    fn assess(masks: &[u64], quota: Option<u64>) -> Crowding {
+        let cpu_quota = quota.map(|amount| CgroupLimit { amount, cgroup: 1 });
+        let host: Vec<_> =
+            masks.iter().map(|&mask| Machine { cpus: vec![mask], cpu_quota, ..Machine::probe() }).collect();
+        Crowding::assess(&host[0], &host.iter().collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn crowding_follows_masks_and_the_quota() {
+        assert_eq!(assess(&[0b01, 0b10], None), Crowding::Roomy);
+        assert_eq!(assess(&[0b111; 3], Some(3000)), Crowding::Roomy);
+        assert_eq!(assess(&[0b11; 3], None), Crowding::Crowded);
+        assert_eq!(assess(&[0b01, 0b01, 0b1110], None), Crowding::Crowded);
+        assert_eq!(assess(&[0b01, 0b10], Some(1500)), Crowding::Rationed);
+    }
+}

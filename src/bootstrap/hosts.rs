@@ -1,0 +1,44 @@
+//! Which ranks share a host.
+
+use std::collections::HashMap;
+
+use crate::base::machine::Machine;
+
+/// The job's hosts, numbered in the order of their lowest ranks.
+pub(crate) struct Hosts {
+    /// By rank.
+    indices: Vec<u32>,
+    /// By host: its name, and its ranks in order.
+    hosts: Vec<(String, Vec<usize>)>,
+}
+
+impl Hosts {
+    pub fn new<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> Hosts {
+        let (mut indices, mut hosts, mut known) = (Vec::new(), Vec::new(), HashMap::new());
+        for (rank, machine) in machines.into_iter().enumerate() {
+            let index = *known.entry(&machine.identity).or_insert_with(|| {
+                hosts.push((machine.name.clone(), Vec::new()));
+                hosts.len() - 1
+            });
+            hosts[index].1.push(rank);
+            indices.push(index as u32);
+        }
+        Hosts { indices, hosts }
+    }
+
+    pub fn count(&self) -> usize {
+        self.hosts.len()
+    }
+
+    pub fn index_of(&self, rank: usize) -> usize {
+        self.indices[rank] as usize
+    }
+
+    pub fn name_of(&self, rank: usize) -> &str {
+        &self.hosts[self.index_of(rank)].0
+    }
+
+    pub fn ranks_on(&self, host: usize) -> &[usize] {
+        &self.hosts[host].1
+    }
+}

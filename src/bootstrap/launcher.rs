@@ -1,0 +1,62 @@
+//! A rank's connection to `farside run`: lines of text that tell the launcher how the rank ended, and the rank that
+//! another will never arrive.
+
+use std::io::{self, Read};
+
+use socket2::{Domain, Socket, Type};
+
+use super::link::{Watch, abstract_address};
+use crate::base::error::{Error, ErrorCode, Result};
+
+pub(super) struct Launcher {
+    socket: Socket,
+    input: Vec<u8>,
+}
+
+impl Launcher {
+    /// Connects, if a launcher started this process.
+    pub fn join(rank: usize, watch: &Watch) -> Result<Option<Launcher>> {
+        let Some(name) = std::env::var("FARSIDE_LAUNCHER").ok().filter(|name| !name.is_empty()) else {
+            return Ok(None);
+        };
+        let connect = || {
+            let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+            let address = abstract_address(name.trim_start_matches('@'))?;
+            while let Err(cause) = socket.connect(&address) {
+                if cause.kind() != io::ErrorKind::Interrupted {
+                    return Err(cause);
+                }
+            }
+            socket.set_nonblocking(true)?;
+            watch.add(&socket)?;
+            Ok(Launcher { socket, input: Vec::new() })
+        };
+        let launcher = connect().map_err(|cause| {
+            Error::new(ErrorCode::LauncherLost, format!("rank {rank} cannot reach `farside run`: {cause}"))
+                .fix("keep ranks in the launcher's network namespace, or unset FARSIDE_LAUNCHER")
+        })?;
+        launcher.tell(&format!("join {rank}"));
+        Ok(Some(launcher))
+    }
+
+    /// A rank sends two short lines in all, so the socket always has room.
+    pub fn tell(&self, line: &str) {
+        let _ = self.socket.send_with_flags(format!("{line}\n").as_bytes(), libc::MSG_NOSIGNAL);
+    }
+
+    /// The error for a rank that ended without joining, if the launcher has named one. Ends the process if the launcher
+    /// has gone: nobody is left to read its output or to stop it.
+    pub fn missing_rank(&mut self) -> Option<Error> {
+        match (&self.socket).read_to_end(&mut self.input) {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+            // SAFETY: `_exit` has no requirements.
+            _ => unsafe { libc::_exit(128 + libc::SIGHUP) },
+        }
+        let (line, _) = std::str::from_utf8(&self.input).ok()?.split_once('\n')?;
+        let (rank, how) = line.strip_prefix("gone ")?.split_once(' ')?;
+        Some(
+            Error::new(ErrorCode::RankMissing, format!("rank {rank} {how} before it joined the job"))
+                .fix("every rank must call init"),
+        )
+    }
+}

@@ -1,0 +1,152 @@
+//! A stream socket that carries length-prefixed frames and never blocks, and the watch that sleeps on many of them.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{Timespec, epoll};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use socket2::{SockAddr, Socket, TcpKeepalive, Type};
+
+use crate::base::error::{Error, Result};
+use crate::base::wait::await_readable;
+
+/// The longest frame from a process that has not proved the job key.
+const STRANGER_FRAME: usize = 4096;
+
+pub(super) struct Link {
+    socket: Socket,
+    input: Vec<u8>,
+    output: VecDeque<u8>,
+    longest_frame: usize,
+    ended: bool,
+}
+
+impl Link {
+    pub fn new(socket: Socket, watch: &Watch) -> io::Result<Link> {
+        socket.set_nonblocking(true)?;
+        if !socket.local_addr()?.is_unix() {
+            socket.set_tcp_nodelay(true)?;
+            // A host that vanishes closes nothing. This notices it within two minutes.
+            let pause = Duration::from_secs(15);
+            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(pause).with_interval(pause).with_retries(6))?;
+        }
+        watch.add(&socket)?;
+        Ok(Link { socket, input: Vec::new(), output: VecDeque::new(), longest_frame: STRANGER_FRAME, ended: false })
+    }
+
+    pub fn connect(address: &SockAddr, timeout: Duration, watch: &Watch) -> io::Result<Link> {
+        let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+        socket.connect_timeout(address, timeout)?;
+        // Dialling a free local port can connect a socket to itself, and would keep the listener from that port.
+        if !address.is_unix() && socket.local_addr()? == socket.peer_addr()? {
+            socket.set_linger(Some(Duration::ZERO))?;
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        Link::new(socket, watch)
+    }
+
+    pub fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    /// Lifts the limit on frames, once the other end has proved the job key.
+    pub fn trust(&mut self) {
+        self.longest_frame = u32::MAX as usize;
+    }
+
+    pub fn send(&mut self, frame: &impl Serialize) {
+        let bytes = encode(frame);
+        self.output.extend((bytes.len() as u32).to_le_bytes());
+        self.output.extend(bytes);
+        self.flush();
+    }
+
+    /// Writes what the socket takes, and says whether that was everything. A broken link shows in `receive`.
+    pub fn flush(&mut self) -> bool {
+        while !self.output.is_empty() {
+            match self.socket.send_with_flags(self.output.as_slices().0, libc::MSG_NOSIGNAL) {
+                Ok(sent) => drop(self.output.drain(..sent)),
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return false,
+                Err(_) => self.output.clear(),
+            }
+        }
+        true
+    }
+
+    /// The next frame if it has all arrived. After the last frame, an error once the other end has gone.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        self.flush();
+        loop {
+            if let Some((header, rest)) = self.input.split_first_chunk() {
+                let length = u32::from_le_bytes(*header) as usize;
+                if length > self.longest_frame {
+                    return Err(io::ErrorKind::InvalidData.into());
+                }
+                if let Some(body) = rest.get(..length) {
+                    let frame = postcard::from_bytes(body).map_err(|_| io::ErrorKind::InvalidData)?;
+                    self.input.drain(..4 + length);
+                    self.input.shrink_to(STRANGER_FRAME.max(self.input.len()));
+                    return Ok(Some(frame));
+                }
+            }
+            if self.ended {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            let mut chunk = [0; 16384];
+            match (&self.socket).read(&mut chunk) {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                Ok(0) | Err(_) => self.ended = true,
+                Ok(read) => self.input.extend(&chunk[..read]),
+            }
+        }
+    }
+
+    /// Sends what is left and ends the stream, even if a forked child still holds the socket.
+    pub fn close(mut self, deadline: Instant) {
+        while !self.flush() && Instant::now() < deadline {
+            std::thread::sleep(crate::base::wait::NAP);
+        }
+        let _ = self.socket.shutdown(std::net::Shutdown::Write);
+        // Closing with input unread would reset the connection, and the other end could lose our last frame.
+        while (&self.socket).read(&mut [0; 4096]).is_ok_and(|read| read > 0) && Instant::now() < deadline {}
+    }
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("our types always serialize")
+}
+
+/// The address of the abstract Unix socket `name`, which leaves nothing behind in any file system.
+pub(super) fn abstract_address(name: &str) -> io::Result<SockAddr> {
+    SockAddr::unix(format!("\0{name}"))
+}
+
+/// Becomes readable when any socket added to it changes. Whoever clears it must then read each until it would block.
+pub(super) struct Watch(OwnedFd);
+
+impl Watch {
+    pub fn new() -> Result<Watch> {
+        epoll::create(epoll::CreateFlags::CLOEXEC).map(Watch).map_err(|cause| Error::system("create an epoll", cause))
+    }
+
+    pub fn add(&self, socket: impl AsFd) -> io::Result<()> {
+        let changes = epoll::EventFlags::IN | epoll::EventFlags::OUT | epoll::EventFlags::ET;
+        Ok(epoll::add(&self.0, socket, epoll::EventData::new_u64(0), changes)?)
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    pub fn sleep(&self, timeout: Option<Duration>) {
+        await_readable(&[self.descriptor()], timeout);
+    }
+
+    pub fn clear(&self) {
+        let mut events = [std::mem::MaybeUninit::uninit(); 64];
+        while epoll::wait(&self.0, &mut events, Some(&Timespec::default())).is_ok_and(|(_, spare)| spare.is_empty()) {}
+    }
+}

@@ -1,0 +1,145 @@
+//! The ranks that share memory, and how they come to: the lowest makes a memfd and hands it to the others over an
+//! abstract Unix socket, checked by user id and job key.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+
+use super::control::Control;
+use super::key::{Proof, random_name};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::memory::{self, Mapping};
+
+/// The socket on which a rank would hand out memory. Each opens one before it knows whether it leads.
+pub(crate) struct Handout {
+    pub name: String,
+    listener: UnixListener,
+}
+
+impl Handout {
+    pub fn open() -> Result<Handout> {
+        let name = random_name()?;
+        let listener = SocketAddr::from_abstract_name(&name)
+            .and_then(|address| UnixListener::bind_addr(&address))
+            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
+            .map_err(|cause| Error::system("open a Unix socket", cause))?;
+        Ok(Handout { name, listener })
+    }
+}
+
+/// A host's ranks or, with shared memory off, one rank alone.
+pub(crate) struct Neighbourhood {
+    /// In order. The first is the leader.
+    pub ranks: Vec<usize>,
+    /// This rank's place in `ranks`.
+    pub index: usize,
+    /// The leader's socket.
+    pub name: String,
+    /// On the leader.
+    listener: Option<UnixListener>,
+}
+
+impl Neighbourhood {
+    pub fn new(rank: usize, ranks: Vec<usize>, mine: Handout, leaders_name: String) -> Neighbourhood {
+        let index = ranks.partition_point(|&other| other < rank);
+        let listener = (index == 0 && ranks.len() > 1).then_some(mine.listener);
+        Neighbourhood { ranks, index, name: leaders_name, listener }
+    }
+
+    /// Collective over the job: maps `length` bytes of zeroed memory, the same in the whole neighbourhood.
+    pub fn share(&self, control: &Control, label: &str, length: usize) -> Result<Mapping> {
+        let length = memory::whole_pages(length.max(1));
+        let file = if self.index == 0 { memory::create(label, length).map(Some) } else { self.fetch(control) };
+        let mapping = file.as_ref().map_err(Error::clone).and_then(|file| {
+            // A neighbour without a file leaves it to the leader to say why.
+            file.as_ref().map(|file| Mapping::new(file, length)).transpose()
+        });
+        let outcome = mapping.as_ref().map(Option::is_some).map_err(Error::clone);
+        let mapped = match &self.listener {
+            Some(listener) => {
+                let (file, mut callers) = (file.ok().flatten(), Vec::new());
+                let outcome =
+                    control.agree_while(outcome, &mut || self.hand_out(listener, &mut callers, control, file.as_ref()));
+                if outcome.as_ref().is_err_and(|error| error.code() == ErrorCode::PeerLost) {
+                    // Neighbours that are still waiting for the file must not wait for ever.
+                    let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
+                    while listener.accept().is_ok() {}
+                }
+                outcome?
+            }
+            None => control.agree(outcome)?,
+        };
+        match (mapping?, mapped.iter().position(|&mapped| !mapped)) {
+            (Some(mapping), None) => Ok(mapping),
+            (_, rank) => Err(Error::new(
+                ErrorCode::System,
+                format!("rank {} did not get its host's shared memory", rank.unwrap_or(control.rank())),
+            )),
+        }
+    }
+
+    fn hand_out(
+        &self,
+        listener: &UnixListener,
+        callers: &mut Vec<UnixStream>,
+        control: &Control,
+        file: Option<&OwnedFd>,
+    ) {
+        // Each caller is answered before the next is accepted, so that a large host needs few descriptors.
+        let waiting = std::mem::take(callers).into_iter();
+        for mut caller in waiting.chain(listener.incoming().map_while(io::Result::ok).filter(is_same_user)) {
+            let mut proof = Proof::default();
+            match caller.set_nonblocking(true).and_then(|()| caller.read(&mut proof)) {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => callers.push(caller),
+                Ok(_) if control.key().verify("neighbour", self.name.as_bytes(), &proof) => send_file(&caller, file),
+                _ => {}
+            }
+        }
+    }
+
+    fn fetch(&self, control: &Control) -> Result<Option<OwnedFd>> {
+        let connect = || UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.name)?);
+        let mut stream = match connect() {
+            Ok(stream) => stream,
+            Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
+            Err(cause) => return Err(Error::system("reach the host's first rank", cause)),
+        };
+        if !is_same_user(&stream) {
+            return Err(Error::new(ErrorCode::ConduitUnusable, "the host's first rank belongs to another user")
+                .fix("run every rank as one user, or set FARSIDE_SHARED_MEMORY=off"));
+        }
+        let asked = stream.write_all(&control.key().prove("neighbour", self.name.as_bytes()));
+        Ok(asked.ok().and_then(|()| receive_file(&stream)))
+    }
+}
+
+fn is_same_user(stream: &UnixStream) -> bool {
+    rustix::net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+}
+
+fn send_file(stream: &UnixStream, file: Option<&OwnedFd>) {
+    let files: Vec<_> = file.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(&files));
+    let _ = rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL);
+}
+
+fn receive_file(stream: &UnixStream) -> Option<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+    rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
+    })
+    .ok()?;
+    ancillary.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    })
+}

@@ -1,0 +1,186 @@
+//! The control tree's protocol, without I/O: all-gather, messages between ranks, and news of the job's end.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::Error;
+
+/// The most children of one node.
+pub(super) const FAN_OUT: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Frame {
+    /// Upwards: each rank's part, from a whole subtree.
+    Gather(Vec<(usize, Vec<u8>)>),
+    /// Downwards: every part, by rank.
+    Gathered(Vec<Vec<u8>>),
+    Routed {
+        from: usize,
+        to: usize,
+        bytes: Vec<u8>,
+    },
+    Failed(Error),
+    Abort {
+        code: i32,
+    },
+}
+
+/// One rank's node. Neighbours are named by their ranks.
+#[derive(Default)]
+pub(super) struct Tree {
+    rank: usize,
+    parent: Option<usize>,
+    children: Vec<usize>,
+    /// How many children it has once all have joined.
+    family: usize,
+    /// The child that leads to each rank below, learnt from gathers.
+    routes: HashMap<usize, usize>,
+    parts: Vec<(usize, Vec<u8>)>,
+    /// The children, and this rank itself, whose parts are in.
+    heard: usize,
+    /// Frames to send, each with its neighbour.
+    pub transmits: VecDeque<(usize, Frame)>,
+    /// The outcome of the gather, until it is taken.
+    pub gathered: Option<Vec<Vec<u8>>>,
+    /// Messages for this rank, each with its source.
+    pub messages: VecDeque<(usize, Vec<u8>)>,
+    /// The first failure heard of.
+    pub failure: Option<Error>,
+    /// The first abort heard of.
+    pub abort: Option<i32>,
+}
+
+impl Tree {
+    /// Positions number the nodes breadth first, from 0 at the root.
+    pub fn new(rank: usize, size: usize, position: usize, parent: Option<usize>) -> Tree {
+        let family = size.saturating_sub(position * FAN_OUT + 1).min(FAN_OUT);
+        Tree { rank, parent, family, ..Tree::default() }
+    }
+
+    pub fn parent_position(position: usize) -> usize {
+        (position - 1) / FAN_OUT
+    }
+
+    pub fn awaits_children(&self) -> bool {
+        self.children.len() < self.family
+    }
+
+    pub fn adopt(&mut self, child: usize) {
+        self.children.push(child);
+        self.transmits.extend(self.failure.clone().map(|failure| (child, Frame::Failed(failure))));
+    }
+
+    /// Takes a frame from a neighbour, or from this rank itself.
+    pub fn handle(&mut self, from: usize, frame: Frame) {
+        match frame {
+            Frame::Gather(parts) => self.collect(from, parts),
+            Frame::Gathered(ref parts) => {
+                self.gathered = Some(parts.clone());
+                self.flood(from, frame);
+            }
+            Frame::Routed { from, to, bytes } if to == self.rank => self.messages.push_back((from, bytes)),
+            Frame::Routed { to, .. } => {
+                let next = self.routes.get(&to).copied().or(self.parent).filter(|&next| next != from);
+                self.transmits.extend(next.map(|next| (next, frame)));
+            }
+            Frame::Failed(ref error) if self.failure.is_none() => {
+                self.failure = Some(error.clone());
+                self.flood(from, frame);
+            }
+            Frame::Abort { code } if self.abort.is_none() => {
+                self.abort = Some(code);
+                self.flood(from, frame);
+            }
+            Frame::Failed(_) | Frame::Abort { .. } => {}
+        }
+    }
+
+    /// A child starts the next gather only after this one's outcome, so gathers need no numbers.
+    fn collect(&mut self, from: usize, parts: Vec<(usize, Vec<u8>)>) {
+        self.routes.extend(parts.iter().map(|&(rank, _)| (rank, from)));
+        self.parts.extend(parts);
+        self.heard += 1;
+        if self.heard <= self.family {
+            return;
+        }
+        self.heard = 0;
+        let mut parts = std::mem::take(&mut self.parts);
+        match self.parent {
+            Some(parent) => self.transmits.push_back((parent, Frame::Gather(parts))),
+            None => {
+                parts.sort_unstable_by_key(|&(rank, _)| rank);
+                self.handle(self.rank, Frame::Gathered(parts.into_iter().map(|(_, part)| part).collect()));
+            }
+        }
+    }
+
+    fn flood(&mut self, from: usize, frame: Frame) {
+        let neighbours = self.parent.iter().chain(&self.children).filter(|&&neighbour| neighbour != from);
+        self.transmits.extend(neighbours.map(|&neighbour| (neighbour, frame.clone())));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::error::ErrorCode;
+
+    /// A tree whose ranks arrived in a seeded order, after one gather.
+    fn gathered(size: usize) -> (Vec<Tree>, usize) {
+        let mut order: Vec<usize> = (0..size).collect();
+        fastrand::Rng::with_seed(size as u64).shuffle(&mut order[1..]);
+        let mut nodes: Vec<Tree> = (0..size).map(|_| Tree::default()).collect();
+        for (position, &rank) in order.iter().enumerate() {
+            let parent = (position > 0).then(|| order[Tree::parent_position(position)]);
+            nodes[rank] = Tree::new(rank, size, position, parent);
+            parent.into_iter().for_each(|parent| nodes[parent].adopt(rank));
+        }
+        for &rank in &order {
+            nodes[rank].handle(rank, Frame::Gather(vec![(rank, rank.to_le_bytes().to_vec())]));
+        }
+        let rounds = settle(&mut nodes);
+        (nodes, rounds)
+    }
+
+    fn settle(nodes: &mut [Tree]) -> usize {
+        (0..)
+            .take_while(|_| {
+                let sent = nodes.iter_mut().flat_map(|node| {
+                    let from = node.rank;
+                    node.transmits.drain(..).map(move |(to, frame)| (from, to, frame))
+                });
+                sent.collect::<Vec<_>>().into_iter().map(|(from, to, frame)| nodes[to].handle(from, frame)).count() > 0
+            })
+            .count()
+    }
+
+    #[test]
+    fn a_gather_reaches_every_rank_in_logarithmic_rounds() {
+        for (size, depth) in [(1, 0), (2, 1), (17, 1), (18, 2), (1000, 3)] {
+            let (nodes, rounds) = gathered(size);
+            let expected: Vec<_> = (0..size).map(|rank| rank.to_le_bytes().to_vec()).collect();
+            assert!(nodes.iter().all(|node| node.gathered.as_ref() == Some(&expected) && !node.awaits_children()));
+            assert_eq!(rounds, 2 * depth);
+        }
+    }
+
+    #[test]
+    fn a_message_reaches_its_rank_alone() {
+        let (mut nodes, _) = gathered(300);
+        for from in 0..300 {
+            nodes[from].handle(from, Frame::Routed { from, to: (from + 7) % 300, bytes: vec![1] });
+        }
+        settle(&mut nodes);
+        assert!(nodes.iter().all(|node| node.messages == [((node.rank + 293) % 300, vec![1])]));
+    }
+
+    #[test]
+    fn a_failure_reaches_everyone() {
+        let (mut nodes, _) = gathered(300);
+        let error = Error::new(ErrorCode::PeerLost, "gone");
+        nodes[123].handle(123, Frame::Failed(error.clone()));
+        settle(&mut nodes);
+        assert!(nodes.iter().all(|node| node.failure.as_ref() == Some(&error)));
+    }
+}

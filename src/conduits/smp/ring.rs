@@ -1,0 +1,234 @@
+//! A bounded queue of messages in shared memory, for many senders and one receiver at a time.
+//!
+//! A message takes one cache-line slot, whose header word publishes it, so a short one costs the receiver a single
+//! miss. A longer one also takes lines from a second ring. One compare-swap claims both, and no lock is held while a
+//! sender fills them. Zeroed memory is an empty ring.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crossbeam_utils::CachePadded;
+
+use crate::base::sync::{AtomicBool, AtomicU64, Plain};
+use crate::conduits::conduit::MAX_TRAILER;
+
+const LINE: usize = 64;
+/// The most bytes that fit beside the header.
+const INLINE: usize = LINE - 8;
+pub(super) const MAX_MESSAGE: usize = if cfg!(loom) { 2 * LINE } else { 8192 + MAX_TRAILER };
+const SLOTS: u32 = if cfg!(loom) { 2 } else { 1024 };
+const LINES: u32 = if cfg!(loom) { 2 } else { 2048 };
+/// A message that starts near the end runs on into spare lines, so that its bytes are contiguous.
+const ALL_LINES: usize = LINES as usize + MAX_MESSAGE.div_ceil(LINE);
+/// The most messages delivered before their room is given back.
+const BATCH: u32 = 128;
+/// How many slots ahead a sender asks for the cache line.
+const PREFETCH: u32 = 8;
+
+#[repr(C)]
+pub(super) struct Ring {
+    senders: CachePadded<Senders>,
+    /// The [`Cursor`] of the first message not yet delivered. Only the holder of `receiving` writes it.
+    head: CachePadded<AtomicU64>,
+    receiving: CachePadded<AtomicBool>,
+    slots: [Slot; SLOTS as usize],
+    lines: UnsafeCell<[[u8; LINE]; ALL_LINES]>,
+    line_accesses: [Plain; ALL_LINES],
+}
+
+// SAFETY: a slot and its lines belong to the sender that claimed them until it stores the header, and then to the
+// receiver until it stores the head.
+unsafe impl Sync for Ring {}
+
+#[derive(Default)]
+struct Senders {
+    /// The cursor of the next claim.
+    tail: AtomicU64,
+    /// Some earlier value of `head`, so that senders leave the receiver's line alone until the ring looks full.
+    known_head: AtomicU64,
+}
+
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Slot {
+    header: AtomicU64,
+    bytes: UnsafeCell<[u64; INLINE / 8]>,
+    accesses: Plain,
+}
+
+/// Counts of slots and of lines, which wrap around.
+#[derive(Clone, Copy)]
+struct Cursor {
+    slot: u32,
+    line: u32,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn unpack(word: u64) -> Cursor {
+        Cursor { slot: word as u32, line: (word >> 32) as u32 }
+    }
+
+    #[inline(always)]
+    fn pack(self) -> u64 {
+        u64::from(self.line) << 32 | u64::from(self.slot)
+    }
+
+    #[inline(always)]
+    fn after(self, lines: u8) -> Cursor {
+        Cursor { slot: self.slot.wrapping_add(1), line: self.line.wrapping_add(lines.into()) }
+    }
+
+    #[inline(always)]
+    fn is_within_a_lap_of(self, head: u64) -> bool {
+        let head = Cursor::unpack(head);
+        self.slot.wrapping_sub(head.slot) <= SLOTS && self.line.wrapping_sub(head.line) <= LINES
+    }
+
+    /// The low byte of a header that is published on this lap. It is not 0 on the first.
+    #[inline(always)]
+    fn stamp(self) -> u8 {
+        (self.slot / SLOTS + 1) as u8
+    }
+}
+
+/// What a header says of its message, above the stamp and the number of lines.
+#[derive(Clone, Copy)]
+pub(super) struct Label {
+    pub length: u16,
+    pub source: u16,
+    pub tag: u16,
+}
+
+/// Room for one message. Nothing behind it is delivered until it is published.
+pub(super) struct Claim<'a> {
+    slot: &'a Slot,
+    pub bytes: &'a mut [u8],
+    stamp: u8,
+    lines: u8,
+}
+
+impl Claim<'_> {
+    #[inline(always)]
+    pub fn publish(self, Label { length, source, tag }: Label) {
+        let label = u64::from(length) << 16 | u64::from(source) << 32 | u64::from(tag) << 48;
+        self.slot.header.store(label | u64::from(self.lines) << 8 | u64::from(self.stamp), Release);
+    }
+}
+
+impl Ring {
+    /// Claims room for `length` bytes, at most [`MAX_MESSAGE`], unless the ring is full.
+    #[inline(always)]
+    pub fn claim(&self, length: usize) -> Option<Claim<'_>> {
+        assert!(length <= MAX_MESSAGE);
+        let lines = lines_for(length);
+        let tail = loop {
+            let tail = self.tail_with_room(lines)?;
+            if self.senders.tail.compare_exchange(tail.pack(), tail.after(lines).pack(), AcqRel, Relaxed).is_ok() {
+                break tail;
+            }
+        };
+        // The next compare-swap waits for this message's stores, so their line had better be ours by then.
+        prefetch_for_writing(self.slot(tail.slot.wrapping_add(PREFETCH)));
+        // SAFETY: the claim gives this thread the slot and the lines, which hold at least `length` bytes.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(self.bytes(tail, lines, Plain::write), length) };
+        Some(Claim { slot: self.slot(tail.slot), bytes, stamp: tail.stamp(), lines })
+    }
+
+    pub fn has_room(&self, length: usize) -> bool {
+        self.tail_with_room(lines_for(length)).is_some()
+    }
+
+    #[inline(always)]
+    fn tail_with_room(&self, lines: u8) -> Option<Cursor> {
+        let tail = Cursor::unpack(self.senders.tail.load(Acquire));
+        match tail.after(lines).is_within_a_lap_of(self.senders.known_head.load(Acquire)) {
+            true => Some(tail),
+            false => self.look_at_head(lines),
+        }
+    }
+
+    fn look_at_head(&self, lines: u8) -> Option<Cursor> {
+        // The head comes first, so the tail cannot be behind it.
+        let head = self.head.load(Acquire);
+        let tail = Cursor::unpack(self.senders.tail.load(Acquire));
+        if !tail.after(lines).is_within_a_lap_of(head) {
+            return None;
+        }
+        self.senders.known_head.store(head, Release);
+        Some(tail)
+    }
+
+    /// Whether there may be a message. It takes no lock and writes nothing.
+    #[inline(always)]
+    pub fn has_mail(&self) -> bool {
+        let head = Cursor::unpack(self.head.load(Relaxed));
+        self.slot(head.slot).header.load(Relaxed) as u8 == head.stamp()
+    }
+
+    /// Delivers a batch of messages in order, or returns `false` if another thread is doing so.
+    #[inline(always)]
+    pub fn drain(&self, mut deliver: impl FnMut(Label, &[u8])) -> bool {
+        if self.receiving.swap(true, Acquire) {
+            return false;
+        }
+        let mut head = Cursor::unpack(self.head.load(Relaxed));
+        let first_line = head.line;
+        for _ in 0..BATCH {
+            let header = self.slot(head.slot).header.load(Acquire);
+            if header as u8 != head.stamp() || head.line.wrapping_sub(first_line) > LINES / 4 {
+                break;
+            }
+            let lines = (header >> 8) as u8;
+            let label =
+                Label { length: (header >> 16) as u16, source: (header >> 32) as u16, tag: (header >> 48) as u16 };
+            let length = usize::from(label.length).min(if lines == 0 { INLINE } else { MAX_MESSAGE });
+            // SAFETY: the header published these bytes, and no sender claims them again before the head moves.
+            deliver(label, unsafe { std::slice::from_raw_parts(self.bytes(head, lines, Plain::read), length) });
+            head = head.after(lines);
+        }
+        self.head.store(head.pack(), Release);
+        self.receiving.store(false, Release);
+        true
+    }
+
+    #[inline(always)]
+    fn slot(&self, count: u32) -> &Slot {
+        &self.slots[(count % SLOTS) as usize]
+    }
+
+    #[inline(always)]
+    fn bytes(&self, at: Cursor, lines: u8, access: impl Fn(&Plain)) -> *mut u8 {
+        if lines == 0 {
+            access(&self.slot(at.slot).accesses);
+            return self.slot(at.slot).bytes.get().cast();
+        }
+        let first = (at.line % LINES) as usize;
+        self.line_accesses.iter().skip(first).take(lines.into()).for_each(access);
+        self.lines.get().cast::<u8>().wrapping_add(first * LINE)
+    }
+}
+
+#[inline(always)]
+fn lines_for(length: usize) -> u8 {
+    if length <= INLINE { 0 } else { length.div_ceil(LINE) as u8 }
+}
+
+#[inline(always)]
+#[allow(unused_variables, reason = "other machines have no hint")]
+fn prefetch_for_writing(slot: &Slot) {
+    // SAFETY: a prefetch changes no memory and cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{0}]", in(reg) slot, options(readonly, nostack, preserves_flags));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) slot, options(readonly, nostack, preserves_flags));
+    }
+}
+
+#[cfg(test)]
+#[path = "ring_tests.rs"]
+mod tests;

@@ -1,0 +1,108 @@
+//! The ring against a queue as a model and, under `--cfg loom`, in every interleaving.
+
+use super::*;
+
+fn empty() -> Box<Ring> {
+    Box::new(Ring {
+        senders: Default::default(),
+        head: Default::default(),
+        receiving: Default::default(),
+        slots: std::array::from_fn(|_| Slot::default()),
+        lines: UnsafeCell::new([[0; LINE]; ALL_LINES]),
+        line_accesses: std::array::from_fn(|_| Plain::default()),
+    })
+}
+
+fn try_send(ring: &Ring, tag: u16, length: usize) -> bool {
+    let fill = |claim: Claim<'_>| {
+        claim.bytes.fill(tag as u8);
+        claim.publish(Label { length: length as u16, source: 0, tag });
+    };
+    ring.claim(length).map(fill).is_some()
+}
+
+fn take(ring: &Ring, into: &mut Vec<(u16, usize)>) {
+    ring.drain(|label, bytes| {
+        assert!(bytes.iter().all(|&byte| byte == label.tag as u8));
+        into.push((label.tag, bytes.len()));
+    });
+}
+
+#[cfg(not(loom))]
+#[test]
+fn messages_arrive_whole_and_in_order_as_the_counters_wrap() {
+    let (ring, mut random) = (empty(), fastrand::Rng::with_seed(1));
+    let start = Cursor { slot: 0u32.wrapping_sub(3 * SLOTS), line: u32::MAX - 5000 }.pack();
+    [&ring.senders.tail, &ring.senders.known_head, &ring.head].iter().for_each(|word| word.store(start, Relaxed));
+    let (mut sent, mut received, mut refusals) = (Vec::new(), Vec::new(), 0);
+    for tag in 0..20_000 {
+        let length = if tag % 4000 < 3000 { random.usize(..=INLINE) } else { random.usize(..=MAX_MESSAGE) };
+        while !try_send(&ring, tag, length) {
+            assert!(!ring.has_room(length));
+            refusals += 1;
+            take(&ring, &mut received);
+        }
+        sent.push((tag, length));
+    }
+    while ring.has_mail() {
+        take(&ring, &mut received);
+    }
+    assert!(refusals > 100);
+    assert_eq!(sent, received);
+}
+
+#[cfg(loom)]
+mod models {
+    use std::sync::Arc;
+
+    use loom::thread;
+
+    use super::*;
+
+    fn check(model: impl Fn(Arc<Ring>) + Send + Sync + 'static) {
+        let mut builder = loom::model::Builder::new();
+        builder.preemption_bound = Some(3);
+        builder.check(move || model(empty().into()));
+    }
+
+    fn send_all(ring: &Ring, messages: &[(u16, usize)]) -> Vec<(u16, usize)> {
+        messages.iter().copied().filter(|&(tag, length)| try_send(ring, tag, length)).collect()
+    }
+
+    #[test]
+    fn two_senders_reuse_slots_and_lines_without_a_race() {
+        check(|ring| {
+            let senders = [[(1, 8), (2, 100)], [(3, 64), (4, 0)]].map(|messages| {
+                let ring = ring.clone();
+                thread::spawn(move || send_all(&ring, &messages))
+            });
+            let mut received = Vec::new();
+            take(&ring, &mut received);
+            let sent = senders.map(|sender| sender.join().unwrap());
+            (0..2).for_each(|_| take(&ring, &mut received));
+            assert_eq!(received.len(), sent[0].len() + sent[1].len());
+            for sent in sent {
+                assert_eq!(received.iter().copied().filter(|message| sent.contains(message)).collect::<Vec<_>>(), sent);
+            }
+        });
+    }
+
+    #[test]
+    fn two_receivers_take_each_message_once() {
+        check(|ring| {
+            let receivers = [(); 2].map(|()| {
+                let ring = ring.clone();
+                thread::spawn(move || {
+                    let mut received = Vec::new();
+                    take(&ring, &mut received);
+                    received
+                })
+            });
+            let sent = send_all(&ring, &[(1, 8), (2, 64), (3, 8)]);
+            let mut received = receivers.map(|receiver| receiver.join().unwrap()).concat();
+            (0..2).for_each(|_| take(&ring, &mut received));
+            received.sort_unstable();
+            assert_eq!(received, sent);
+        });
+    }
+}

@@ -1,0 +1,194 @@
+//! Events: the completion of puts and gets, and waiting for it.
+
+use super::job::Job;
+use super::progress::{Reason, Serve};
+use super::runtime::Runtime;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::conduits::conduit::{Stream, Transfers};
+
+const SEQUENCE_BITS: u32 = 38;
+const SEQUENCE_MASK: u64 = (1 << SEQUENCE_BITS) - 1;
+const NATIVE: u64 = 1 << SEQUENCE_BITS;
+const PENDING: u64 = NATIVE << 1;
+const PEER_SHIFT: u32 = SEQUENCE_BITS + 2;
+
+/// The completion of a put or get. It is one word that owns nothing: copy it, hand it to another thread, or drop it.
+///
+/// ```
+/// let job = farside::init()?;
+/// let numbers = job.alloc::<u32>(2)?.on(0);
+/// let events = [job.start_put(numbers.at(0), &[1])?, job.start_put(numbers.at(1), &[2])?];
+/// job.wait_all(&events)?;
+/// # job.finalize()
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Event(u64);
+
+impl Event {
+    /// An event that has already happened, as every transfer with a mapped peer has.
+    pub const COMPLETE: Event = Event(0);
+
+    /// Operation `sequence` of the stream to `peer`: the conduit's if `native`, else the fallback's.
+    #[inline]
+    pub(super) fn new(peer: usize, native: bool, sequence: u64) -> Event {
+        Event((peer as u64) << PEER_SHIFT | PENDING | if native { NATIVE } else { 0 } | sequence & SEQUENCE_MASK)
+    }
+
+    #[inline]
+    pub(super) fn is_native(self) -> bool {
+        self.0 & NATIVE != 0
+    }
+
+    /// Equal for the events of one stream.
+    #[inline]
+    pub(super) fn stream(self) -> u64 {
+        self.0 >> SEQUENCE_BITS
+    }
+
+    /// Of two events in one stream, the one whose completion implies the other's.
+    #[inline]
+    pub(super) fn later(self, other: Event) -> Event {
+        if other.0.wrapping_sub(self.0) & SEQUENCE_MASK <= SEQUENCE_MASK / 2 { other } else { self }
+    }
+
+    #[inline]
+    fn peer(self) -> usize {
+        (self.0 >> PEER_SHIFT) as usize
+    }
+
+    /// The operation's whole number, if it is outstanding. An event so old that its bits have come round again waits
+    /// for a later operation, which is harmless.
+    #[inline]
+    fn outstanding_in(self, Stream { issued, completed }: Stream) -> Option<u64> {
+        let ahead = self.0.wrapping_sub(completed + 1) & SEQUENCE_MASK;
+        (ahead < issued.saturating_sub(completed)).then(|| completed + 1 + ahead)
+    }
+}
+
+impl Runtime {
+    /// Whether the event has happened. If not, polling will bring it about.
+    pub fn has_happened(&self, event: Event) -> Result<bool> {
+        let peer = event.peer();
+        // An event of another job may name a stream that this one lacks.
+        let transfers: &dyn Transfers = match self.routes.rdma() {
+            _ if event == Event::COMPLETE || peer >= self.size => return Ok(true),
+            _ if !event.is_native() => return Ok(event.outstanding_in(self.fallback.stream(peer)).is_none()),
+            Some(rdma) if !self.routes.smp.reaches(peer) => rdma,
+            _ => return Ok(true),
+        };
+        let Some(sequence) = event.outstanding_in(transfers.stream(peer)) else { return Ok(true) };
+        self.fatal(transfers.hasten(peer, sequence)).map(|()| false)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn await_event(&self, event: Event) -> Result<()> {
+        if event == Event::COMPLETE { Ok(()) } else { self.await_events(&[event]) }
+    }
+
+    #[track_caller]
+    pub fn await_events(&self, events: &[Event]) -> Result<()> {
+        // Hastening all of them first lets their round trips overlap.
+        if events.len() > 1 {
+            events.iter().try_for_each(|&event| self.has_happened(event).map(drop))?;
+        }
+        for &event in events {
+            self.wait(Reason::Transfer(event.peer()), Serve::Internal, || Ok(self.has_happened(event)?.then_some(())))?;
+        }
+        Ok(())
+    }
+
+    /// Polls once, and runs `look`, which says whether it found what it wanted. If not, a failed job is an error.
+    pub fn glance(&self, mut look: impl FnMut() -> Result<bool>) -> Result<bool> {
+        if look()? {
+            return Ok(true);
+        }
+        self.fatal(self.routes.push())?;
+        self.poll(Serve::Internal)?;
+        if look()? { Ok(true) } else { self.require_alive().map(|()| false) }
+    }
+
+    #[track_caller]
+    pub fn flush(&self) -> Result<()> {
+        let native = self.routes.rdma().map(|rdma| rdma.outstanding()).unwrap_or_default();
+        let native = native.into_iter().map(|(peer, sequence)| Event::new(peer, true, sequence));
+        let relayed = self.fallback.outstanding().into_iter().map(|(peer, sequence)| Event::new(peer, false, sequence));
+        self.await_events(&native.chain(relayed).collect::<Vec<_>>())
+    }
+
+    fn happened_among(&self, events: &[Event]) -> Result<Vec<usize>> {
+        let happened = |(index, &event)| self.has_happened(event).map(|happened| happened.then_some(index)).transpose();
+        events.iter().enumerate().filter_map(happened).collect()
+    }
+}
+
+/// Completion. All of these are one-sided, and none runs a handler.
+impl Job {
+    /// Whether `event` has happened, without waiting.
+    #[inline]
+    pub fn test(&self, event: Event) -> Result<bool> {
+        if event == Event::COMPLETE { Ok(true) } else { self.test_all(&[event]) }
+    }
+
+    /// Waits for `event`.
+    #[inline]
+    #[track_caller]
+    pub fn wait(&self, event: Event) -> Result<()> {
+        self.runtime.await_event(event)
+    }
+
+    /// Whether all the events have happened, without waiting.
+    pub fn test_all(&self, events: &[Event]) -> Result<bool> {
+        self.runtime.glance(|| events.iter().try_fold(true, |all, &event| Ok(self.runtime.has_happened(event)? && all)))
+    }
+
+    /// Waits for all the events.
+    #[track_caller]
+    pub fn wait_all(&self, events: &[Event]) -> Result<()> {
+        self.runtime.await_events(events)
+    }
+
+    /// The indices of the events that have happened, without waiting.
+    pub fn test_some(&self, events: &[Event]) -> Result<Vec<usize>> {
+        let mut happened = Vec::new();
+        let outcome = self.runtime.glance(|| {
+            happened = self.runtime.happened_among(events)?;
+            Ok(happened.len() == events.len())
+        });
+        outcome.map(|_| happened)
+    }
+
+    /// Waits until at least one of the events has happened, and returns the indices of all that have.
+    #[track_caller]
+    pub fn wait_some(&self, events: &[Event]) -> Result<Vec<usize>> {
+        if events.is_empty() {
+            return Err(Error::new(ErrorCode::BadArgument, "`wait_some` needs at least one event"));
+        }
+        self.runtime.wait(Reason::Events, Serve::Internal, || {
+            Ok(Some(self.runtime.happened_among(events)?).filter(|happened| !happened.is_empty()))
+        })
+    }
+
+    /// Waits for every put and get that any thread of this rank started before the call.
+    #[track_caller]
+    pub fn flush(&self) -> Result<()> {
+        self.runtime.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_is_outstanding_only_inside_its_window_even_across_a_wrap() {
+        let stream = Stream { completed: SEQUENCE_MASK - 1, issued: SEQUENCE_MASK + 2 };
+        for sequence in SEQUENCE_MASK - 3..SEQUENCE_MASK + 5 {
+            let expected = (stream.completed < sequence && sequence <= stream.issued).then_some(sequence);
+            assert_eq!(Event::new(9, true, sequence).outstanding_in(stream), expected);
+        }
+        let (early, late) = (Event::new(9, true, SEQUENCE_MASK), Event::new(9, true, SEQUENCE_MASK + 1));
+        assert_eq!((early.later(late), late.later(early)), (late, late));
+    }
+}

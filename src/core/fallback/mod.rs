@@ -1,0 +1,73 @@
+//! Put and get over internal messages, for memory that is neither mapped here nor in reach of a conduit's own.
+//!
+//! Internal messages between two ranks keep their order, so nothing on the wire is numbered. The target applies each
+//! piece of a put and owes a `DONE` for it; for a get it owes the `DATA`. It pays in order, and counts `DONE`s together.
+//! An origin has at most [`WINDOW`] operations outstanding with a peer, which bounds what the peer can owe.
+
+mod origin;
+mod target;
+
+use std::collections::VecDeque;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytemuck::{Pod, Zeroable};
+use parking_lot::Mutex;
+
+const WINDOW: u64 = 8192;
+/// The most data in one message.
+const PIECE: usize = 8192;
+
+pub(super) struct Fallback {
+    /// By rank, made at first use.
+    origins: Box<[OnceLock<Box<origin::Origin>>]>,
+    /// The ranks that have one.
+    active: Mutex<Vec<usize>>,
+    halted: AtomicBool,
+    /// What this rank owes, to each rank that it owes anything.
+    debts: Mutex<Vec<(usize, VecDeque<target::Answer>)>>,
+    in_debt: AtomicBool,
+}
+
+/// A place in the receiver's segments.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Place {
+    segment: u32,
+    offset: u64,
+}
+
+/// A `GET` message.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Range {
+    place: Place,
+    length: u64,
+}
+
+impl Fallback {
+    pub fn new(size: usize) -> Fallback {
+        let (active, halted, debts, in_debt) = Default::default();
+        Fallback { origins: (0..size).map(|_| OnceLock::new()).collect(), active, halted, debts, in_debt }
+    }
+
+    #[inline(always)]
+    pub fn owes_answers(&self) -> bool {
+        self.in_debt.load(Ordering::Relaxed)
+    }
+}
+
+/// Runs `send` on a private copy of at most [`PIECE`] bytes, since no reference may point into a segment.
+///
+/// # Safety
+/// `source` is readable for `length` bytes.
+#[inline]
+unsafe fn with_copy<T>(source: *const u8, length: usize, send: impl FnOnce(&[u8]) -> T) -> T {
+    let mut piece = [std::mem::MaybeUninit::<u8>::uninit(); PIECE];
+    let piece = piece[..length].as_mut_ptr().cast();
+    // SAFETY: the copy initialises the `length` bytes that the slice covers.
+    send(unsafe {
+        crate::base::copy::copy(piece, source, length);
+        std::slice::from_raw_parts(piece, length)
+    })
+}

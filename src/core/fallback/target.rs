@@ -1,0 +1,89 @@
+//! The side whose memory is read or written. It checks every range again, and never waits.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Fallback, PIECE, Place, Range, WINDOW, with_copy};
+use crate::base::copy;
+use crate::base::error::Result;
+use crate::base::segments::SegmentTable;
+use crate::conduits::conduit::{Class, Outgoing, Polled};
+use crate::conduits::routes::Routes;
+use crate::core::internal::tag;
+
+pub(super) enum Answer {
+    /// This many pieces have been put.
+    Done(u64),
+    /// The rest of a get: a checked range of a segment.
+    Data(*const u8, usize),
+}
+
+// SAFETY: segments stay mapped while the job lives, and any thread may read them.
+unsafe impl Send for Answer {}
+
+impl Fallback {
+    pub fn handle_put(&self, segments: &SegmentTable, source: usize, bytes: &[u8]) -> Option<()> {
+        let (data, place) = bytes.split_last_chunk::<{ size_of::<Place>() }>()?;
+        let Place { segment, offset } = bytemuck::pod_read_unaligned(place);
+        // SAFETY: `own` has checked the range.
+        unsafe { copy::write(segments.own(segment, offset, data.len())?, data) };
+        self.owe(source, Answer::Done(1))
+    }
+
+    pub fn handle_get(&self, segments: &SegmentTable, source: usize, bytes: &[u8]) -> Option<()> {
+        let Range { place, length } = bytemuck::try_pod_read_unaligned(bytes).ok()?;
+        self.owe(source, Answer::Data(segments.own(place.segment, place.offset, length as usize)?, length as usize))
+    }
+
+    fn owe(&self, peer: usize, answer: Answer) -> Option<()> {
+        let mut debts = self.debts.lock();
+        let index = debts.iter().rposition(|&(creditor, _)| creditor == peer).unwrap_or_else(|| {
+            debts.push((peer, VecDeque::new()));
+            debts.len() - 1
+        });
+        let answers = &mut debts[index].1;
+        let has_room = answers.len() < WINDOW as usize;
+        match (answers.back_mut(), answer) {
+            (Some(Answer::Done(earlier)), Answer::Done(count)) => *earlier += count,
+            (_, answer) if has_room => answers.push_back(answer),
+            _ => return None,
+        }
+        self.in_debt.store(true, Relaxed);
+        Some(())
+    }
+
+    /// Sends what is owed, as far as there is room.
+    pub fn answer(&self, routes: &Routes) -> Result<Polled> {
+        let (mut debts, mut polled) = (self.debts.lock(), Polled::Idle);
+        for (peer, answers) in debts.iter_mut() {
+            while let Some(answer) = answers.front_mut() {
+                let Some(is_paid) = pay(routes, *peer, answer)? else { break };
+                polled = Polled::Progress;
+                if is_paid {
+                    answers.pop_front();
+                }
+            }
+        }
+        debts.retain(|(_, answers)| !answers.is_empty());
+        self.in_debt.store(!debts.is_empty(), Relaxed);
+        Ok(polled)
+    }
+}
+
+/// Sends one message if there is room, and says whether that was the whole answer.
+fn pay(routes: &Routes, peer: usize, answer: &mut Answer) -> Result<Option<bool>> {
+    let send =
+        |tag: u16, body: &[u8]| routes.try_send(peer, Outgoing { class: Class::Internal, tag, body, trailer: &[] });
+    match answer {
+        Answer::Done(count) => Ok(send(tag::DONE, &count.to_ne_bytes())?.then_some(true)),
+        Answer::Data(source, remaining) => {
+            let length = PIECE.min(routes.max_message).min(*remaining);
+            // SAFETY: the range was checked when the get arrived.
+            if !unsafe { with_copy(*source, length, |body| send(tag::DATA, body)) }? {
+                return Ok(None);
+            }
+            (*source, *remaining) = (source.wrapping_add(length), *remaining - length);
+            Ok(Some(*remaining == 0))
+        }
+    }
+}

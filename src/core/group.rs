@@ -1,0 +1,109 @@
+//! Groups of events: the program's own, and the implicit ones that each thread has.
+
+use std::cell::RefCell;
+
+use super::event::Event;
+use super::job::Job;
+use crate::base::error::Result;
+
+/// Any number of events, in memory that grows only with the number of peers.
+///
+/// ```
+/// let job = farside::init()?;
+/// let numbers = job.alloc::<usize>(100)?.on(0);
+/// let mut group = farside::Group::new();
+/// for index in 0..100 {
+///     group.add(job.start_put(numbers.at(index), &[index])?);
+/// }
+/// job.wait_all(group.events())?;
+/// # job.finalize()
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    /// The latest event of each stream, sorted by stream.
+    events: Vec<Event>,
+}
+
+impl Group {
+    /// An empty group.
+    pub const fn new() -> Group {
+        Group { events: Vec::new() }
+    }
+
+    /// Adds an event.
+    #[inline]
+    pub fn add(&mut self, event: Event) {
+        if event == Event::COMPLETE {
+            return;
+        }
+        match self.events.binary_search_by_key(&event.stream(), |known| known.stream()) {
+            Ok(index) => self.events[index] = self.events[index].later(event),
+            Err(index) => self.events.insert(index, event),
+        }
+    }
+
+    /// A few events that have all happened once all that were added have.
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    /// Forgets every event.
+    pub fn clear(&mut self) {
+        self.events.clear();
+    }
+}
+
+/// The implicit groups that each thread has, for code that keeps no events of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Implicit {
+    /// For puts that have reached their targets.
+    Puts,
+    /// For gets that have arrived.
+    Gets,
+    /// For sources that may be used again.
+    SourceReuse,
+}
+
+thread_local! {
+    /// One group of each kind for each job, by its serial number, that this thread has events of.
+    static IMPLICIT: RefCell<Vec<(u64, [Group; 3])>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Implicit groups. All of these are one-sided, and concern the calling thread alone.
+impl Job {
+    /// Adds an event to one of this thread's groups.
+    #[inline]
+    pub fn track(&self, kind: Implicit, event: Event) {
+        if event != Event::COMPLETE {
+            self.with_implicit(kind, |group| group.add(event));
+        }
+    }
+
+    /// Whether everything in one of this thread's groups has happened, without waiting.
+    pub fn test_implicit(&self, kind: Implicit) -> Result<bool> {
+        let events = self.with_implicit(kind, |group| group.events.clone());
+        let happened = self.test_all(&events)?;
+        if happened {
+            self.with_implicit(kind, Group::clear);
+        }
+        Ok(happened)
+    }
+
+    /// Waits for everything in one of this thread's groups.
+    #[track_caller]
+    pub fn wait_implicit(&self, kind: Implicit) -> Result<()> {
+        self.wait_all(self.with_implicit(kind, std::mem::take).events())
+    }
+
+    fn with_implicit<T>(&self, kind: Implicit, act: impl FnOnce(&mut Group) -> T) -> T {
+        IMPLICIT.with_borrow_mut(|jobs| {
+            let index = jobs.iter().position(|&(serial, _)| serial == self.serial).unwrap_or_else(|| {
+                jobs.retain(|(_, groups)| groups.iter().any(|group| !group.events.is_empty()));
+                jobs.push((self.serial, Default::default()));
+                jobs.len() - 1
+            });
+            act(&mut jobs[index].1[kind as usize])
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! The handle to a job, and the ways that it ends.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use super::barrier::{Ballot, Call};
+use super::progress::{Reason, Serve};
+use super::runtime::Runtime;
+use super::service::{self, Worker};
+use crate::am;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::segments::{Windows, no_such_rank};
+use crate::conduits::conduit::Polled;
+use crate::conduits::routes::Path;
+
+/// This rank's part in a job. Share it between threads by reference: any thread may make any one-sided call at any
+/// time. Every rank makes the same collective calls in the same order, from one thread at a time.
+///
+/// End it with [`finalize`](Job::finalize). If it is only dropped, the other ranks get `PEER_LOST`.
+pub struct Job {
+    pub(super) windows: Windows,
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) handler_thread: Mutex<Option<Worker>>,
+    service_thread: Option<Worker>,
+    process: u32,
+    /// Differs between the jobs of one process.
+    pub(super) serial: u64,
+}
+
+impl Job {
+    pub(super) fn new(runtime: Runtime) -> Result<Job> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let runtime = Arc::new(runtime);
+        let mut job = Job {
+            windows: runtime.segments.windows(),
+            runtime: runtime.clone(),
+            handler_thread: Mutex::new(None),
+            service_thread: None,
+            process: std::process::id(),
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+        };
+        runtime.control.hand_over();
+        let spawned = Worker::spawn("farside-service", move |stop| runtime.serve(stop));
+        job.service_thread = Some(job.runtime.fatal(spawned)?);
+        Ok(job)
+    }
+
+    /// This rank's number, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.runtime.rank
+    }
+
+    /// The number of ranks.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.runtime.size
+    }
+
+    /// The job's conduit. Ranks on one host share memory under any of them.
+    pub fn conduit(&self) -> Path {
+        self.runtime.routes.path
+    }
+
+    /// The way that data really travels to `rank`.
+    pub fn path_to(&self, rank: usize) -> Result<Path> {
+        if rank >= self.size() {
+            return Err(no_such_rank(rank, self.size()));
+        }
+        Ok(if self.runtime.routes.smp.reaches(rank) { Path::Smp } else { self.conduit() })
+    }
+
+    /// Collective: completes every put and get, runs the handlers of all messages still on their way, and frees
+    /// everything. The process may then start another job.
+    ///
+    /// It also returns an error of an earlier message that no call has reported yet.
+    #[track_caller]
+    pub fn finalize(self) -> Result<()> {
+        if self.is_forked() {
+            return Err(Error::new(ErrorCode::Forked, "a forked child cannot finalize its parent's job"));
+        }
+        am::forget_guards();
+        am::require_polling("finalize")?;
+        self.stop_handler_thread();
+        let runtime = &*self.runtime;
+        let mut turn = runtime.take_turn(Call::Finalize)?;
+        // The first round brings in all requests, the second their replies, and the third news of dropped replies.
+        for _ in 0..3 {
+            runtime.flush()?;
+            runtime.drain()?;
+            turn.vote(Ballot::new(Call::Finalize, [0; 2]), Serve::Everything)?;
+            runtime.wait(Reason::Drain, Serve::Everything, || {
+                Ok((runtime.poll(Serve::Everything)? == Polled::Idle).then_some(()))
+            })?;
+        }
+        self.leave()?;
+        runtime.take_deferred()
+    }
+
+    /// Collective: the last step, after which a rank that goes is not missed.
+    pub(super) fn leave(&self) -> Result<()> {
+        self.runtime.flush()?;
+        self.runtime.drain()?;
+        self.runtime.routes.activity.while_asleep(|| self.runtime.control.leave())
+    }
+
+    /// One-sided: ends every rank with exit status `code`, after flushing its output. In a forked child, it ends only
+    /// that child.
+    pub fn abort(&self, code: i32) -> ! {
+        if !self.is_forked() {
+            service::flush_output();
+            self.runtime.control.abort(code);
+        }
+        service::exit(code)
+    }
+
+    pub(super) fn is_forked(&self) -> bool {
+        std::process::id() != self.process
+    }
+
+    fn stop_handler_thread(&self) {
+        if let Some(thread) = self.handler_thread.lock().take() {
+            thread.stop(|| self.runtime.routes.smp.wake_threads());
+        }
+    }
+}
+
+impl Runtime {
+    /// Waits until every message sent has reached its target's queues.
+    #[track_caller]
+    fn drain(&self) -> Result<()> {
+        self.wait(Reason::Drain, Serve::permitted(), || {
+            Ok((!self.owes_messages() && self.routes.conduits().all(|conduit| conduit.is_drained())).then_some(()))
+        })
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if self.is_forked() {
+            // The threads and the connections are the parent's.
+            return std::mem::forget((
+                self.runtime.clone(),
+                self.service_thread.take(),
+                self.handler_thread.get_mut().take(),
+            ));
+        }
+        if let Some(thread) = self.service_thread.take() {
+            thread.stop(|| self.runtime.routes.activity.wake_service());
+        }
+        self.runtime.control.close();
+        // The handler thread may be waiting for a peer, and must give up.
+        self.runtime.shut_down();
+        self.stop_handler_thread();
+    }
+}
+
+impl std::fmt::Debug for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Job {{ rank {} of {} on {} }}", self.rank(), self.size(), self.conduit())
+    }
+}

@@ -1,0 +1,200 @@
+//! Non-blocking transfers that use local memory after the call returns. None relies on a handle's `Drop` for safety:
+//! they borrow inside a scope, own their buffer, or go from segment to segment.
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::event::Event;
+use super::group::Group;
+use super::job::Job;
+use super::rma::{LENT, Launched, Local};
+use crate::base::error::Result;
+use crate::base::pointer::GlobalSlice;
+
+/// The most that a copy between two unmapped ranks holds here at a time.
+const RELAY_BYTES: usize = 1 << 20;
+
+/// Starts transfers that borrow local memory until the scope ends. See [`Job::scope`].
+pub struct Scope<'job, 'data> {
+    job: &'job Job,
+    started: RefCell<Group>,
+    /// Invariant, so that nothing shorter-lived than the scope can be lent.
+    data: PhantomData<&'data mut &'data ()>,
+}
+
+/// A transfer that owns its buffer and hands it back. Dropping it waits until the buffer is free.
+#[must_use = "the buffer comes back from `wait`"]
+pub struct Transfer<'job, T> {
+    job: &'job Job,
+    buffer: Vec<T>,
+    launched: Launched,
+}
+
+/// Non-blocking transfers. All are one-sided.
+impl Job {
+    /// Runs `work`, and then waits for every transfer that it started in the scope, even if it fails or panics.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let numbers = job.alloc::<u8>(8)?.on(0);
+    /// let (ones, mut rest) = ([1; 4], [9; 4]);
+    /// job.scope(|scope| {
+    ///     scope.put(numbers.slice(..4), &ones)?;
+    ///     scope.get(numbers.slice(4..), &mut rest)
+    /// })?;
+    /// assert_eq!(rest, [0; 4]);
+    /// # job.finalize()
+    /// ```
+    ///
+    /// A buffer that would not outlive the scope does not compile:
+    ///
+    /// ```compile_fail,E0597
+    /// # let job = farside::init()?;
+    /// # let numbers = job.alloc::<u8>(8)?.on(0);
+    /// job.scope(|scope| {
+    ///     let mut short_lived = [0; 8];
+    ///     scope.get(numbers, &mut short_lived)
+    /// })?;
+    /// # job.finalize()
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn scope<'data, R>(&self, work: impl FnOnce(&Scope<'_, 'data>) -> Result<R>) -> Result<R> {
+        let scope = Scope { job: self, started: RefCell::default(), data: PhantomData };
+        let outcome = work(&scope);
+        let drained = self.wait_all(scope.started.take().events());
+        outcome.and_then(|value| drained.map(|()| value))
+    }
+
+    /// Starts to put all of `values`, without copying them where the conduit can.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let numbers = job.alloc::<u8>(3)?.on(0);
+    /// let (mut buffer, arrival) = job.start_put_owned(numbers, vec![1, 2, 3])?.release()?;
+    /// buffer.fill(0);
+    /// job.wait(arrival)?;
+    /// assert_eq!(job.start_get(numbers, buffer)?.wait()?, [1, 2, 3]);
+    /// # job.finalize()
+    /// ```
+    #[track_caller]
+    pub fn start_put_owned<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: Vec<T>) -> Result<Transfer<'_, T>> {
+        // SAFETY: the transfer keeps the vector until its release, or leaks it.
+        let launched =
+            unsafe { self.runtime.launch(to.into(), Local::Source(values.as_ptr().cast()), values.len(), LENT) }?;
+        Ok(Transfer { job: self, buffer: values, launched })
+    }
+
+    /// Starts to fill all of `buffer` from the start of `from`.
+    #[track_caller]
+    pub fn start_get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, mut buffer: Vec<T>) -> Result<Transfer<'_, T>> {
+        // SAFETY: as in `start_put_owned`.
+        let launched =
+            unsafe { self.runtime.launch(from.into(), Local::Target(buffer.as_mut_ptr().cast()), buffer.len(), LENT) }?;
+        Ok(Transfer { job: self, buffer, launched })
+    }
+
+    /// Starts to copy all of `from` to the start of `to`. They may be on any ranks; if neither is mapped here, the
+    /// data passes through this rank and most of it has done so by the time the call returns.
+    #[track_caller]
+    pub fn start_copy<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, from: impl Into<GlobalSlice<T>>) -> Result<Event> {
+        let (to, from, runtime) = (to.into(), from.into(), &*self.runtime);
+        let (remote, local) =
+            match (runtime.segments.resolve(to, from.len())?, runtime.segments.resolve(from, from.len())?) {
+                (_, Some(source)) => (to, Local::Source(source)),
+                (Some(target), None) => (from, Local::Target(target)),
+                (None, None) => return self.relay(to.cast(), from.cast()),
+            };
+        // SAFETY: the local end is a checked range of a segment, which stays mapped until the conduits have halted.
+        Ok(unsafe { runtime.launch(remote, local, from.len(), LENT) }?.done)
+    }
+
+    #[track_caller]
+    fn relay(&self, to: GlobalSlice<u8>, from: GlobalSlice<u8>) -> Result<Event> {
+        let (mut buffer, mut done) = (vec![0; from.len().min(RELAY_BYTES)], Event::COMPLETE);
+        let pieces = from.len().div_ceil(RELAY_BYTES);
+        for piece in 0..pieces {
+            // The two ranges may overlap, so a copy upwards starts at the top.
+            let skip = RELAY_BYTES * if to.offset() > from.offset() { pieces - 1 - piece } else { piece };
+            let buffer = &mut buffer[..RELAY_BYTES.min(from.len() - skip)];
+            self.get(from.slice(skip..), buffer)?;
+            done = self.start_put(to.slice(skip..), buffer)?;
+        }
+        Ok(done)
+    }
+}
+
+impl<'data> Scope<'_, 'data> {
+    /// One-sided: starts a put, without copying `values` where the conduit can.
+    #[inline(always)]
+    #[track_caller]
+    pub fn put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &'data [T]) -> Result<()> {
+        let to = to.into();
+        if self.job.put_mapped(to, values) {
+            Ok(())
+        } else {
+            self.start(to, Local::Source(values.as_ptr().cast()), values.len())
+        }
+    }
+
+    /// One-sided: starts a get.
+    #[inline(always)]
+    #[track_caller]
+    pub fn get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, values: &'data mut [T]) -> Result<()> {
+        let from = from.into();
+        if self.job.get_mapped(from, values) {
+            Ok(())
+        } else {
+            self.start(from, Local::Target(values.as_mut_ptr().cast()), values.len())
+        }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn start<T>(&self, remote: GlobalSlice<T>, local: Local, count: usize) -> Result<()> {
+        // SAFETY: the memory is borrowed for longer than the scope, whose end waits. The program never owns the scope,
+        // so it cannot leak it.
+        let launched = unsafe { self.job.runtime.launch(remote, local, count, LENT) }?;
+        self.started.borrow_mut().add(launched.done);
+        Ok(())
+    }
+}
+
+impl Drop for Scope<'_, '_> {
+    /// For unwinding. If the wait fails, the conduits have halted, which frees the memory as well.
+    fn drop(&mut self) {
+        let _ = self.job.wait_all(self.started.get_mut().events());
+    }
+}
+
+impl<T> Transfer<'_, T> {
+    /// The event of the data's arrival.
+    pub fn event(&self) -> Event {
+        self.launched.done
+    }
+
+    /// One-sided: waits until the data has arrived, and hands the buffer back.
+    #[track_caller]
+    pub fn wait(self) -> Result<Vec<T>> {
+        self.job.wait(self.launched.done)?;
+        Ok(self.release()?.0)
+    }
+
+    /// One-sided: waits only until the buffer is free, which for a put may be before the data has arrived. It hands
+    /// back the buffer, and the event of that arrival.
+    #[track_caller]
+    pub fn release(mut self) -> Result<(Vec<T>, Event)> {
+        self.job.wait(self.launched.released)?;
+        self.launched.released = Event::COMPLETE;
+        Ok((std::mem::take(&mut self.buffer), self.launched.done))
+    }
+}
+
+impl<T> Drop for Transfer<'_, T> {
+    fn drop(&mut self) {
+        // If the wait fails, the conduits have halted, which frees the buffer as well.
+        let _ = self.job.wait(self.launched.released);
+    }
+}

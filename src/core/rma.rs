@@ -1,0 +1,224 @@
+//! Put and get: the inlined copy to a mapped peer, and the way to the conduit for any other.
+
+use bytemuck::Pod;
+
+use super::event::Event;
+use super::job::Job;
+use super::progress::{Reason, Serve};
+use super::runtime::Runtime;
+use crate::base::address::Address;
+use crate::base::copy;
+use crate::base::error::Result;
+use crate::base::pointer::{GlobalPtr, GlobalSlice};
+use crate::conduits::conduit::{Class, Mode, Started};
+
+/// The caller waits at once, and so leaves its buffer alone.
+const BLOCKING: Mode = Mode { awaited: true, lends_source: true };
+pub(super) const LENT: Mode = Mode { awaited: false, lends_source: true };
+const COPIED: Mode = Mode { awaited: false, lends_source: false };
+
+/// The local end of a transfer.
+#[derive(Clone, Copy)]
+pub(super) enum Local {
+    Source(*const u8),
+    Target(*mut u8),
+}
+
+/// A transfer under way.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Launched {
+    /// The local buffer is free.
+    pub released: Event,
+    /// The data has arrived.
+    pub done: Event,
+}
+
+/// Blocking put and get. All are one-sided, and complete while the target computes. Lengths may be 0, nothing need be
+/// aligned, and local memory may be anywhere.
+///
+/// A transfer that races with another on the same bytes may see a mixture of both, and nothing worse. An aligned
+/// value of 4 or 8 bytes is never torn on one host.
+impl Job {
+    /// Writes `values` at the start of `to`, and returns once they are there.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let numbers = job.alloc::<f64>(3)?.on(0);
+    /// job.put(numbers, &[1.0, 2.0, 3.0])?;
+    /// let mut last_two = [0.0; 2];
+    /// job.get(numbers.slice(1..), &mut last_two)?;
+    /// assert_eq!(last_two, [2.0, 3.0]);
+    /// # job.finalize()
+    /// ```
+    #[inline(always)]
+    #[track_caller]
+    pub fn put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<()> {
+        let to = to.into();
+        if self.put_mapped(to, values) { Ok(()) } else { self.runtime.put(to, values) }
+    }
+
+    /// Fills `values` from the start of `from`.
+    #[inline(always)]
+    #[track_caller]
+    pub fn get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, values: &mut [T]) -> Result<()> {
+        let from = from.into();
+        if self.get_mapped(from, values) { Ok(()) } else { self.runtime.get(from, values) }
+    }
+
+    /// Puts one value.
+    #[inline(always)]
+    #[track_caller]
+    pub fn store<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
+        if self.put_mapped(to.into(), &[value]) { Ok(()) } else { self.runtime.store(to, value) }
+    }
+
+    /// Gets one value.
+    #[inline(always)]
+    #[track_caller]
+    pub fn load<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
+        let mut value = [T::zeroed()];
+        if self.get_mapped(from.into(), &mut value) { Ok(value[0]) } else { self.runtime.load(from) }
+    }
+
+    /// Starts a put. `values` has been copied by the time it returns; the event says when they have arrived.
+    ///
+    /// Transfers that are under way together may take effect in any order.
+    #[inline(always)]
+    #[track_caller]
+    pub fn start_put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<Event> {
+        let to = to.into();
+        if self.put_mapped(to, values) { Ok(Event::COMPLETE) } else { self.runtime.start_put(to, values) }
+    }
+
+    /// The address here of memory that this process has mapped: its own, or that of a rank on its host.
+    ///
+    /// It is valid until the job ends. Making a reference from it is sound only if it is aligned, and while no rank
+    /// puts into that memory or, for `&mut`, gets from it; barriers are the usual way to know.
+    pub fn local_address<T: Pod>(&self, slice: GlobalSlice<T>) -> Result<Option<*mut [T]>> {
+        let address = self.runtime.segments.resolve(slice, slice.len())?;
+        Ok(address.map(|address| std::ptr::slice_from_raw_parts_mut(address.cast(), slice.len())))
+    }
+
+    #[inline(always)]
+    pub(super) fn put_mapped<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> bool {
+        let target = self.windows.locate(to.start, size_of_val(values)).filter(|_| values.len() <= to.len());
+        // SAFETY: `locate` has checked the range against a segment that is mapped while the job lives.
+        target.map(|target| unsafe { copy::write(target, bytemuck::cast_slice(values)) }).is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn get_mapped<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> bool {
+        let source = self.windows.locate(from.start, size_of_val(values)).filter(|_| values.len() <= from.len());
+        // SAFETY: as in `put_mapped`.
+        source.map(|source| unsafe { copy::read(bytemuck::cast_slice_mut(values), source) }).is_some()
+    }
+}
+
+impl Runtime {
+    #[inline(never)]
+    #[cold]
+    #[track_caller]
+    pub fn put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> Result<()> {
+        // SAFETY: `values` outlives the wait, which ends only on completion or once the conduits have halted.
+        self.await_event(
+            unsafe { self.launch(to, Local::Source(values.as_ptr().cast()), values.len(), BLOCKING) }?.done,
+        )
+    }
+
+    #[inline(never)]
+    #[cold]
+    #[track_caller]
+    pub fn get<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> Result<()> {
+        let target = Local::Target(values.as_mut_ptr().cast());
+        // SAFETY: as in `put`.
+        self.await_event(unsafe { self.launch(from, target, values.len(), BLOCKING) }?.done)
+    }
+
+    /// By value, so that the fast path need not keep anything in memory.
+    #[inline(never)]
+    #[cold]
+    #[track_caller]
+    fn store<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
+        self.put(to.into(), &[value])
+    }
+
+    #[inline(never)]
+    #[cold]
+    #[track_caller]
+    fn load<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
+        let mut value = [T::zeroed()];
+        self.get(from.into(), &mut value).map(|()| value[0])
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    pub fn start_put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> Result<Event> {
+        // SAFETY: `values` outlives the wait for its release.
+        let launched = unsafe { self.launch(to, Local::Source(values.as_ptr().cast()), values.len(), COPIED) }?;
+        self.await_event(launched.released).map(|()| launched.done)
+    }
+
+    /// Checks and starts a transfer of `count` elements. After an error, nothing touches the local memory.
+    ///
+    /// # Safety
+    /// The local memory holds `count` elements, and stays valid and unused until `released` or a failed wait.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn launch<T>(&self, remote: GlobalSlice<T>, local: Local, count: usize, mode: Mode) -> Result<Launched> {
+        let (mapped, length) = (self.segments.resolve(remote, count)?, count.saturating_mul(size_of::<T>()));
+        let Some(mapped) = mapped else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.launch_unmapped(remote.start.address(), local, length, mode) };
+        };
+        self.counters.count_mapped(length);
+        // SAFETY: `resolve` has checked one end, and the caller vouches for the other.
+        unsafe {
+            match local {
+                Local::Source(source) => copy::copy(mapped, source, length),
+                Local::Target(target) => copy::copy(target, mapped, length),
+            }
+        }
+        Ok(Launched::default())
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn launch_unmapped(&self, remote: Address, local: Local, length: usize, mode: Mode) -> Result<Launched> {
+        self.require_alive()?;
+        let rdma = self.routes.network_to(remote.rank).and_then(|network| network.rdma());
+        self.counters.count_unmapped(rdma.is_some(), length);
+        let try_from = |skip: usize| {
+            let (at, rest) = (remote.advance(skip), length - skip);
+            // SAFETY: the caller's promise covers the rest of the buffer.
+            let started = unsafe {
+                match (local, rdma) {
+                    (Local::Source(source), Some(rdma)) => rdma.try_put(at, source.add(skip), rest, mode),
+                    (Local::Target(target), Some(rdma)) => rdma.try_get(at, target.add(skip), rest, mode),
+                    (Local::Source(source), None) => self.fallback.try_put(&self.routes, at, source.add(skip), rest),
+                    (Local::Target(target), None) => self.fallback.try_get(&self.routes, at, target.add(skip), rest),
+                }
+            };
+            self.routes.activity.note_traffic();
+            self.fatal(started)
+        };
+        let (mut launched, mut skip) = (Launched::default(), 0);
+        while skip < length {
+            let started = match try_from(skip)? {
+                Some(started) => started,
+                None => self.start_when_room(remote.rank, &mut || try_from(skip))?,
+            };
+            launched.done = Event::new(remote.rank, rdma.is_some(), started.sequence);
+            if started.holds_buffer {
+                launched.released = launched.done;
+            }
+            skip += started.length;
+        }
+        Ok(launched)
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn start_when_room(&self, peer: usize, start: &mut dyn FnMut() -> Result<Option<Started>>) -> Result<Started> {
+        self.wait(Reason::Room(peer, Class::Internal), Serve::Internal, || self.require_alive().and_then(|()| start()))
+    }
+}

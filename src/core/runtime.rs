@@ -1,0 +1,130 @@
+//! A rank's state, which the program's threads share with the service thread, and how that state fails.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::barrier::Barrier;
+use super::fallback::Fallback;
+use super::heap::Heap;
+use super::internal::Outbox;
+use super::sizing::Budget;
+use super::traffic::Counters;
+use crate::am::Handlers;
+use crate::base::diagnostics::Diagnostics;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::segments::SegmentTable;
+use crate::base::settings::Settings;
+use crate::base::status::StatusPage;
+use crate::base::wait::{Crowding, YieldHook};
+use crate::bootstrap::{Control, Neighbourhood};
+use crate::conduits::routes::Routes;
+
+/// Errors beyond this many, waiting for the program to poll, are counted and not kept.
+const MOST_DEFERRED: usize = 16;
+
+pub(super) struct Runtime {
+    pub rank: usize,
+    pub size: usize,
+    /// Dropped before `segments`, which a conduit may have registered.
+    pub routes: Routes,
+    pub fallback: Fallback,
+    pub segments: Arc<SegmentTable>,
+    pub barrier: Barrier,
+    pub handlers: Handlers,
+    pub outbox: Outbox,
+    pub faults: Faults,
+    pub heap: Mutex<Heap>,
+    pub counters: Counters,
+    pub budgets: Vec<Budget>,
+    pub crowding: Crowding,
+    pub yield_hook: Option<YieldHook>,
+    pub status: StatusPage,
+    pub neighbourhood: Neighbourhood,
+    pub control: Arc<Control>,
+    pub settings: Settings,
+    pub diagnostics: Diagnostics,
+}
+
+#[derive(Default)]
+pub(super) struct Faults {
+    /// The job's first failure. Once it is set, no transfer touches a local buffer.
+    failure: OnceLock<Error>,
+    /// Errors of single messages, which arise where nobody can be handed them.
+    deferred: Mutex<VecDeque<Error>>,
+    has_deferred: AtomicBool,
+}
+
+impl Runtime {
+    /// Fails the job for good, here and on every other rank, and returns its first failure.
+    #[cold]
+    pub fn fail(&self, error: Error) -> Error {
+        let mut first = false;
+        let failure = self.faults.failure.get_or_init(|| {
+            first = true;
+            let failure = self.control.fail(error);
+            self.halt();
+            failure
+        });
+        if first {
+            self.control.report(failure);
+            self.routes.smp.wake_threads();
+        }
+        failure.clone()
+    }
+
+    /// Ends every transfer and every wait, on this rank alone.
+    pub fn shut_down(&self) {
+        self.faults.failure.get_or_init(|| {
+            self.halt();
+            Error::new(ErrorCode::PeerLost, "the job has ended")
+        });
+        self.routes.smp.wake_threads();
+    }
+
+    /// Stops every transfer. Afterwards, nothing touches a buffer that the program lent.
+    fn halt(&self) {
+        self.routes.conduits().for_each(|conduit| conduit.halt());
+        self.fallback.halt();
+    }
+
+    /// Fails the job if a conduit has.
+    #[inline(always)]
+    pub fn fatal<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|error| self.fail(error))
+    }
+
+    #[inline(always)]
+    pub fn require_alive(&self) -> Result<()> {
+        match self.faults.failure.get() {
+            None => Ok(()),
+            Some(failure) => Err(failure.clone()),
+        }
+    }
+
+    pub fn defer_error(&self, error: Error) {
+        let mut deferred = self.faults.deferred.lock();
+        if deferred.len() < MOST_DEFERRED {
+            deferred.push_back(error);
+        } else {
+            self.counters.count_lost_error();
+        }
+        self.faults.has_deferred.store(true, Ordering::Relaxed);
+    }
+
+    /// Hands over the oldest deferred error.
+    #[inline(always)]
+    pub fn take_deferred(&self) -> Result<()> {
+        if self.faults.has_deferred.load(Ordering::Relaxed) { self.pop_deferred() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn pop_deferred(&self) -> Result<()> {
+        let mut deferred = self.faults.deferred.lock();
+        let oldest = deferred.pop_front();
+        self.faults.has_deferred.store(!deferred.is_empty(), Ordering::Relaxed);
+        oldest.map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,124 @@
+//! Counts of what a rank has sent, by the path that carried it.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::job::Job;
+
+/// A count of operations and of their bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tally {
+    /// Calls, however many pieces each took.
+    pub operations: u64,
+    /// The data, and a message's arguments.
+    pub bytes: u64,
+}
+
+/// What this rank has started so far. The tallies stay 0 unless `FARSIDE_STATS` is on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Puts and gets that were copies in shared memory.
+    pub mapped: Tally,
+    /// Puts and gets that the network conduit made itself.
+    pub native: Tally,
+    /// Puts and gets that travelled in the library's own messages.
+    pub relayed: Tally,
+    /// Requests and replies through shared memory.
+    pub near_messages: Tally,
+    /// Requests and replies over the network.
+    pub far_messages: Tally,
+    /// Rarer events by name, such as retransmits. They are always counted, and the names depend on the conduit.
+    pub events: Vec<(&'static str, u64)>,
+}
+
+#[derive(Default)]
+struct Counter {
+    operations: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Counter {
+    #[cold]
+    fn add(&self, length: usize) {
+        self.operations.fetch_add(1, Relaxed);
+        self.bytes.fetch_add(length as u64, Relaxed);
+    }
+
+    fn read(&self) -> Tally {
+        Tally { operations: self.operations.load(Relaxed), bytes: self.bytes.load(Relaxed) }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Counters {
+    pub enabled: bool,
+    mapped: Counter,
+    native: Counter,
+    relayed: Counter,
+    near_messages: Counter,
+    far_messages: Counter,
+    discards: AtomicU64,
+    lost_errors: AtomicU64,
+}
+
+impl Counters {
+    pub fn new(enabled: bool) -> Counters {
+        Counters { enabled, ..Counters::default() }
+    }
+
+    #[inline(always)]
+    pub fn count_mapped(&self, length: usize) {
+        if self.enabled {
+            self.mapped.add(length);
+        }
+    }
+
+    #[inline(always)]
+    pub fn count_unmapped(&self, native: bool, length: usize) {
+        if self.enabled {
+            if native { &self.native } else { &self.relayed }.add(length);
+        }
+    }
+
+    #[cold]
+    pub fn count_message(&self, near: bool, length: usize) {
+        if near { &self.near_messages } else { &self.far_messages }.add(length);
+    }
+
+    pub fn count_discard(&self) {
+        self.discards.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_lost_error(&self) {
+        self.lost_errors.fetch_add(1, Relaxed);
+    }
+}
+
+impl Job {
+    /// One-sided: this rank's traffic so far.
+    ///
+    /// ```
+    /// let job = farside::Builder::new().set("FARSIDE_STATS", "on").init()?;
+    /// job.store(job.alloc::<u64>(1)?.on(0).at(0), 1)?;
+    /// assert_eq!(job.traffic().mapped.bytes, 8);
+    /// # job.finalize()
+    /// ```
+    pub fn traffic(&self) -> Traffic {
+        let counters = &self.runtime.counters;
+        let mut events = vec![
+            ("malformed messages", counters.discards.load(Relaxed)),
+            ("errors not kept", counters.lost_errors.load(Relaxed)),
+        ];
+        events.extend(self.runtime.routes.conduits().flat_map(|conduit| conduit.counters()));
+        Traffic {
+            mapped: counters.mapped.read(),
+            native: counters.native.read(),
+            relayed: counters.relayed.read(),
+            near_messages: counters.near_messages.read(),
+            far_messages: counters.far_messages.read(),
+            events,
+        }
+    }
+}

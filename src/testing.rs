@@ -1,0 +1,215 @@
+//! Runs the body of a `#[test]` on several real processes.
+//!
+//! ```no_run
+//! #[test]
+//! fn ranks_meet() {
+//!     farside::testing::run(4, |job| {
+//!         assert_eq!(job.size(), 4);
+//!         job.barrier()
+//!     });
+//! }
+//! ```
+//!
+//! Each rank is the test binary again, running only this test from its start, so what comes before the call must be
+//! harmless to repeat. A test may make several calls, from its own thread. If a rank panics, returns an error, dies or
+//! takes too long, the test fails with that rank's message.
+//!
+//! To spread each job over hosts, run the binary on all of them at once with `--test-threads=1` and
+//! `FARSIDE_TEST_HOSTS=INDEX/COUNT@HOST:PORT`. Each starts its block of the ranks. Rank 0 listens on `HOST`, at ports
+//! that count up from `PORT`. The job key is then no secret, so keep to a network of your own.
+#![allow(clippy::test_attr_in_doctest, reason = "the example shows how to write a test")]
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::ops::Range;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::base::memory;
+use crate::bootstrap::random_name;
+use crate::{Builder, ErrorCode, Job, Result};
+
+/// Which of its test's calls a rank was started for.
+const CALL: &str = "FARSIDE_TEST_CALL";
+/// The last line of a rank that passed. Without it, a status of 0 means that the rank never ran the body.
+const PASSED: &str = "farside-test: rank passed";
+/// The status of a rank that only lost a peer, and so is not the cause.
+const BYSTANDER: i32 = 102;
+
+/// Runs `body` on `ranks` processes, between init and finalize.
+#[track_caller]
+pub fn run(ranks: usize, body: impl FnOnce(&Job) -> Result<()>) {
+    Test::new(ranks).run(body);
+}
+
+/// A job to test in, with settings of its own.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Test {
+    ranks: usize,
+    environment: Vec<(String, String)>,
+    timeout: Duration,
+}
+
+impl Test {
+    /// A job of `ranks` processes, which has five minutes.
+    pub fn new(ranks: usize) -> Test {
+        Test { ranks, environment: Vec::new(), timeout: Duration::from_secs(300) }
+    }
+
+    /// Sets an environment variable, such as a `FARSIDE_*` setting, on every rank.
+    pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Test {
+        self.environment.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// How long the job may take.
+    pub fn timeout(self, timeout: Duration) -> Test {
+        Test { timeout, ..self }
+    }
+
+    /// Runs `body` on every rank, between init and finalize.
+    #[track_caller]
+    pub fn run(self, body: impl FnOnce(&Job) -> Result<()>) {
+        self.run_unjoined(|_| {
+            let job = Builder::new().init()?;
+            body(&job)?;
+            job.finalize()
+        });
+    }
+
+    /// Runs `body` on every rank with its number, and leaves init and finalize to it.
+    #[track_caller]
+    pub fn run_unjoined(self, body: impl FnOnce(usize) -> Result<()>) {
+        thread_local!(static CALLS: Cell<usize> = const { Cell::new(0) });
+        let call = CALLS.replace(CALLS.get() + 1);
+        let number = |name: &str| std::env::var(name).ok()?.parse::<usize>().ok();
+        match number(CALL).zip(number("FARSIDE_RANK")) {
+            Some((wanted, rank)) if wanted == call => be_rank(|| body(rank)),
+            Some(_) => {}
+            None => {
+                if let Err(failure) = self.start(call).and_then(|ranks| self.watch(ranks)) {
+                    panic!("{failure}");
+                }
+            }
+        }
+    }
+
+    fn start(&self, call: usize) -> Result<Vec<Rank>, String> {
+        let thread = std::thread::current();
+        let name = thread.name().filter(|&name| name != "main").ok_or("call this from the thread of a #[test]")?;
+        let (ranks, root, key) = self.placement()?;
+        let start = |rank: usize| {
+            let output = File::from(memory::create("farside-test-output", 0).map_err(std::io::Error::other)?);
+            rustix::fs::fcntl_setfl(&output, rustix::fs::OFlags::APPEND)?;
+            let mut command = Command::new(std::env::current_exe()?);
+            command.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
+            command.envs(self.environment.iter().cloned()).env(CALL, call.to_string()).env_remove("FARSIDE_LAUNCHER");
+            command.env("FARSIDE_RANK", rank.to_string()).env("FARSIDE_SIZE", self.ranks.to_string());
+            command.env("FARSIDE_ROOT", &root).env("FARSIDE_JOB_KEY", &key);
+            command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+            // SAFETY: the closure makes one system call, which is safe between fork and exec.
+            unsafe {
+                command.pre_exec(|| {
+                    Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?)
+                })
+            };
+            Ok(Rank { rank, process: command.spawn()?, output })
+        };
+        ranks.map(start).collect::<std::io::Result<_>>().map_err(|cause| format!("cannot start a rank: {cause}"))
+    }
+
+    /// The ranks to start here, the root address and the job key.
+    fn placement(&self) -> Result<(Range<usize>, String, String), String> {
+        static JOBS: AtomicU16 = AtomicU16::new(0);
+        if self.ranks == 0 {
+            return Err("a job needs at least one rank".into());
+        }
+        let Ok(hosts) = std::env::var("FARSIDE_TEST_HOSTS") else {
+            let name = || random_name().map_err(|error| error.to_string());
+            return Ok((0..self.ranks, format!("@{}", name()?), name()?));
+        };
+        let parse = || {
+            let ((index, count), (host, port)) =
+                hosts.split_once('@').and_then(|(a, b)| a.split_once('/').zip(b.rsplit_once(':')))?;
+            let (index, count) = (index.parse::<usize>().ok()?, count.parse::<usize>().ok()?);
+            let port = port.parse::<u16>().ok()?.checked_add(JOBS.fetch_add(1, Ordering::Relaxed))?;
+            let edge = |index: usize| (index * self.ranks).div_ceil(count);
+            (index < count).then(|| (edge(index)..edge(index + 1), format!("{host}:{port}"), format!("test-{port}")))
+        };
+        parse().ok_or_else(|| format!("FARSIDE_TEST_HOSTS accepts INDEX/COUNT@HOST:PORT, not {hosts:?}"))
+    }
+
+    fn watch(&self, mut running: Vec<Rank>) -> Result<(), String> {
+        let (started, mut failures, mut first_failure) = (Instant::now(), Vec::new(), None);
+        // After a failure, the other ranks get a moment in which the real cause can show itself.
+        let patience = Duration::from_secs(2);
+        while !running.is_empty()
+            && started.elapsed() < self.timeout
+            && first_failure.is_none_or(|at: Instant| at.elapsed() < patience)
+        {
+            std::thread::sleep(Duration::from_millis(2));
+            running.retain_mut(|rank| {
+                let Ok(Some(status)) = rank.process.try_wait() else { return true };
+                let output = rank.output();
+                if status.success() && output.contains(PASSED) {
+                    print!("{}", output.replace(&format!("{PASSED}\n"), ""));
+                } else {
+                    first_failure.get_or_insert_with(Instant::now);
+                    failures.push((
+                        status.code() == Some(BYSTANDER),
+                        format!("rank {} failed ({status}):\n{output}", rank.rank),
+                    ));
+                }
+                false
+            });
+        }
+        if failures.iter().any(|&(is_bystander, _)| !is_bystander) {
+            failures.retain(|&(is_bystander, _)| !is_bystander);
+        } else {
+            let stuck = |rank: &mut Rank| format!("rank {1} did not finish in time:\n{0}", rank.output(), rank.rank);
+            failures.extend(running.iter_mut().map(|rank| (false, stuck(rank))));
+        }
+        let report: Vec<String> = failures.into_iter().map(|(_, text)| text).collect();
+        if report.is_empty() { Ok(()) } else { Err(report.join("\n")) }
+    }
+}
+
+struct Rank {
+    rank: usize,
+    process: Child,
+    output: File,
+}
+
+impl Rank {
+    fn output(&mut self) -> String {
+        let mut bytes = Vec::new();
+        let _ = self.output.rewind().and_then(|()| self.output.read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).replacen("\nrunning 1 test\n", "", 1)
+    }
+}
+
+impl Drop for Rank {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn be_rank(body: impl FnOnce() -> Result<()>) -> ! {
+    let status = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)) {
+        Ok(Ok(())) => {
+            println!("{PASSED}");
+            0
+        }
+        Ok(Err(error)) => {
+            eprintln!("{}", error.diagnosis());
+            if error.code() == ErrorCode::PeerLost { BYSTANDER } else { 1 }
+        }
+        Err(_) => 101,
+    };
+    std::process::exit(status)
+}
