@@ -1,0 +1,86 @@
+//! Barriers, and ranks that disagree about a collective call.
+
+use std::time::Duration;
+
+use crate::*;
+
+#[test]
+fn nobody_passes_before_everybody_has_arrived() {
+    for ranks in [1, 2, 5, 11] {
+        everywhere(ranks, |job| {
+            let arrivals = job.alloc::<usize>(1)?;
+            for round in 1..=40 {
+                if round % 10 == 0 && job.rank() == round / 10 % ranks {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+                job.store(arrivals.on(job.rank()).at(0), round)?;
+                if round % 3 == 0 { job.barrier_named(round as u64) } else { job.barrier() }?;
+                assert!(job.load(arrivals.on((job.rank() + round) % ranks).at(0))? >= round);
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn others_pass_a_split_barrier_while_ranks_that_arrived_compute() {
+    everywhere(4, |job| {
+        let flag = job.alloc::<u64>(1)?;
+        if job.rank() == 3 {
+            job.wait_until(|| job.load(flag.on(3).at(0)) == Ok(1))?;
+            job.barrier()?;
+            return (0..3).try_for_each(|rank| job.store(flag.on(rank).at(0), 1));
+        }
+        let mut pending = job.start_barrier(Some(9))?;
+        if job.rank() == 0 {
+            assert!(!pending.test()?);
+            assert_eq!(code(job.barrier()), ErrorCode::CollectiveInProgress);
+            job.store(flag.on(3).at(0), 1)?;
+        }
+        // A load from this rank's own segment does not poll.
+        while job.load(flag.on(job.rank()).at(0))? == 0 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        pending.wait()
+    });
+}
+
+#[test]
+fn differing_names_fail_on_every_rank_and_anonymous_matches_any() {
+    everywhere(4, |job| {
+        let name = |names: [Option<u64>; 4]| job.start_barrier(names[job.rank()])?.wait();
+        name([Some(u64::MAX), None, Some(u64::MAX), None])?;
+        name([None, None, None, Some(0)])?;
+        let error = name([Some(1), None, None, Some(2)]).unwrap_err();
+        assert_eq!(error.to_string(), "BARRIER_MISMATCH: rank 0 named the barrier 1 and rank 3 named it 2");
+        job.barrier()?;
+        job.barrier_named(2)
+    });
+}
+
+#[test]
+fn a_dropped_split_barrier_is_passed_by_the_next_collective() {
+    everywhere(2, |job| {
+        let pending = job.start_barrier(Some(1))?;
+        if job.rank() == 0 {
+            drop(pending)
+        } else {
+            pending.wait()?
+        }
+        job.barrier_named(2)
+    });
+}
+
+#[test]
+fn ranks_in_different_collectives_all_get_an_error() {
+    everywhere(4, |job| {
+        let error = if job.rank() == 2 { job.alloc::<u8>(1).map(drop) } else { job.barrier() }.unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "COLLECTIVE_MISMATCH: rank 2 is in `alloc` of 1 bytes aligned to 1 while rank 0 is in `barrier`"
+        );
+        assert_eq!(code(job.alloc::<u8>(1 + job.rank() / 3)), ErrorCode::CollectiveMismatch);
+        assert_eq!(job.alloc::<u8>(1)?.on(0).offset(), 0);
+        Ok(())
+    });
+}
