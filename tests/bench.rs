@@ -1,0 +1,240 @@
+//! `farside bench` as a user runs it: its formats, paths, plot and errors. Nothing here depends on how fast it is.
+
+#![cfg(feature = "cli")]
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
+const UNITS: [(&str, &str); 10] = [
+    ("put-latency", "ns"),
+    ("get-latency", "ns"),
+    ("put-rate", "op/s"),
+    ("get-rate", "op/s"),
+    ("put-bandwidth", "B/s"),
+    ("get-bandwidth", "B/s"),
+    ("put-bibandwidth", "B/s"),
+    ("am-latency", "ns"),
+    ("am-rate", "op/s"),
+    ("barrier", "ns"),
+];
+
+/// `farside` with these words, and none of the caller's settings.
+fn farside(words: &str) -> Command {
+    let mut command = Command::new(FARSIDE);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("FARSIDE_")) {
+        command.env_remove(name);
+    }
+    command.args(words.split_whitespace()).stdin(Stdio::null());
+    command
+}
+
+fn bench(words: &str) -> Command {
+    farside(&format!("bench --seconds 0.002 {words}"))
+}
+
+/// The benchmarks as ranks of `farside run`.
+fn launched(run_words: &str, bench_words: &str) -> Command {
+    let mut command = farside(&format!("run {run_words}"));
+    command.arg(FARSIDE).args(bench(bench_words).get_args());
+    command
+}
+
+fn succeeds(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    assert!(status.success() && stderr.is_empty(), "{status}: {}", String::from_utf8_lossy(&stderr));
+    String::from_utf8(stdout).unwrap()
+}
+
+/// Checks that the command fails before any result, and gives `reason` exactly once.
+fn fails(command: &mut Command, reason: &str) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let stderr = String::from_utf8(stderr).unwrap();
+    assert!(matches!(status.code(), Some(1 | 2)) && stdout.is_empty(), "{command:?}: {status}: {stderr}");
+    assert_eq!(stderr.matches(reason).count(), 1, "{command:?}: {stderr}");
+    stderr
+}
+
+fn points(command: &mut Command) -> Vec<Value> {
+    succeeds(command.args(["--format", "json"])).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The named fields of every point, as words.
+fn listing(points: &[Value], fields: &[&str]) -> Vec<String> {
+    let words =
+        |point: &Value| fields.iter().map(|field| point[field].to_string().replace('"', "")).collect::<Vec<_>>();
+    points.iter().map(|point| words(point).join(" ")).collect()
+}
+
+#[test]
+fn by_default_every_benchmark_sweeps_its_sizes_on_two_ranks() {
+    let points = points(&mut bench(""));
+    let sweeps: Vec<_> = points.chunk_by(|one, next| one["bench"] == next["bench"]).collect();
+    assert_eq!(sweeps.len(), UNITS.len());
+    for (sweep, (name, unit)) in sweeps.into_iter().zip(UNITS) {
+        assert_eq!(sweep.len() > 1, name != "barrier");
+        assert!(sweep.is_sorted_by_key(|point| point["bytes"].as_u64().unwrap()));
+        for (point, line) in sweep.iter().zip(listing(sweep, &["bench", "conduit", "ranks", "unit"])) {
+            assert_eq!(line, format!("{name} smp 2 {unit}"));
+            let [value, p99, samples, batch] =
+                ["value", "p99", "samples", "batch"].map(|name| point[name].as_f64().unwrap());
+            assert!(value > 0.0 && samples >= 5.0 && batch >= 1.0, "{point}");
+            assert!(if unit == "ns" { p99 >= value } else { p99 <= value }, "{point}");
+        }
+    }
+}
+
+#[test]
+fn names_and_sizes_run_in_the_order_given_and_once_each() {
+    let points = points(&mut bench("get-rate barrier put-latency get-rate --sizes 64KiB,8,65536"));
+    let expected = ["get-rate 65536", "get-rate 8", "barrier 0", "put-latency 65536", "put-latency 8"];
+    assert_eq!(listing(&points, &["bench", "bytes"]), expected);
+}
+
+#[test]
+fn empty_odd_and_long_payloads_pass_their_checks_with_ranks_standing_by() {
+    let points = points(&mut bench("-n 3 --sizes 0,1,1001,300001"));
+    assert_eq!(listing(&points, &["ranks"]), ["3"; 9 * 4 + 1]);
+}
+
+#[test]
+fn csv_has_one_heading_and_a_line_per_point() {
+    let text = succeeds(&mut bench("am-rate put-bandwidth --sizes 1k --format csv"));
+    let lines: Vec<Vec<_>> = text.lines().map(|line| line.split(',').collect()).collect();
+    assert_eq!(lines[0], ["bench", "conduit", "ranks", "bytes", "value", "unit", "p99", "samples", "batch"]);
+    assert_eq!(lines.len(), 3);
+    for (line, (name, unit)) in lines[1..].iter().zip([("am-rate", "op/s"), ("put-bandwidth", "B/s")]) {
+        assert_eq!((line.len(), &line[..4], line[5]), (9, &[name, "smp", "2", "1024"][..], unit));
+        assert!(line[4].parse::<f64>().unwrap() > 0.0);
+    }
+}
+
+#[test]
+fn the_table_names_the_path_and_explains_its_batches() {
+    let text = succeeds(&mut bench("put-bandwidth --sizes 8,64KiB"));
+    assert!(text.contains("mean of a batch") && text.contains("put-bandwidth over smp, 2 ranks"), "{text}");
+    let rows: Vec<Vec<_>> = text.lines().rev().take(3).map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(rows[2], ["size", "median", "p99", "samples", "batch"]);
+    assert_eq!((&rows[1][..2], &rows[0][..2]), (&["8", "B"][..], &["64", "KiB"][..]));
+    assert!(rows[0][3].ends_with("B/s"), "{text}");
+}
+
+#[test]
+fn under_a_launcher_it_joins_the_job() {
+    let points = points(&mut launched("-n 3", "barrier am-latency --sizes 8"));
+    assert_eq!(listing(&points, &["bench", "ranks"]), ["barrier 3", "am-latency 3"]);
+}
+
+#[test]
+fn udp_carries_every_benchmark_even_on_one_host() {
+    let points = points(&mut bench("--conduit udp --sizes 8,100001"));
+    assert_eq!(listing(&points, &["conduit"]), ["udp"; 9 * 2 + 1]);
+}
+
+#[test]
+fn the_path_reported_is_the_one_that_the_data_took() {
+    let points = points(bench("put-latency barrier --conduit udp --sizes 8").env("FARSIDE_SHARED_MEMORY", "on"));
+    assert_eq!(listing(&points, &["conduit"]), ["smp"; 2]);
+}
+
+#[test]
+fn the_plot_has_a_panel_per_unit_and_names_each_line() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("plot.svg");
+    for (words, present, absent) in [
+        (
+            "put-latency barrier get-bandwidth --sizes 0,8,4KiB",
+            &["put-latency", "barrier", "Bandwidth", "4 KiB"][..],
+            "Rate",
+        ),
+        ("barrier", &["Latency over smp, 2 ranks"], "Bandwidth"),
+        ("put-bandwidth --sizes 0", &["put-bandwidth", "0 B"], "Latency"),
+    ] {
+        succeeds(bench(words).arg("--plot").arg(&path));
+        let svg = fs::read_to_string(&path).unwrap();
+        assert!(svg.starts_with("<svg") && svg.trim_end().ends_with("</svg>"));
+        assert!(present.iter().all(|text| svg.contains(text)) && !svg.contains(absent), "{words}: {svg}");
+    }
+}
+
+#[test]
+fn a_plot_that_cannot_be_written_fails_before_any_benchmark() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("missing/plot.svg");
+    fails(bench("").arg("--plot").arg(&path), "SYSTEM: cannot write the plot to");
+    fails(launched("-n 2", "").arg("--plot").arg(&path), "SYSTEM: cannot write the plot to");
+}
+
+#[test]
+fn bad_arguments_say_what_is_accepted() {
+    for (words, reason) in [
+        ("put-latncy", "a similar value exists: 'put-latency'"),
+        ("nothing", "put-bibandwidth, am-latency"),
+        ("--sizes 8,lots", "expected a size such as 8, 64KiB"),
+        ("--sizes -8", "expected a size"),
+        ("--sizes 8,", "expected a size"),
+        ("--sizes 5000TiB", "no host has that much memory"),
+        ("-n 1", "from 2 to"),
+        ("-n many", "from 2 to"),
+        ("--seconds 0", "from 0.001 to 3600"),
+        ("--seconds nan", "from 0.001 to 3600"),
+        ("--conduit tcp", "auto, smp, udp, ibv"),
+        ("--format xml", "table, csv, json"),
+        ("--plot plot.png", "must end in .svg"),
+    ] {
+        fails(&mut bench(words), reason);
+    }
+}
+
+#[test]
+fn a_job_of_the_wrong_size_is_refused() {
+    fails(&mut launched("-n 1", ""), "BAD_ARGUMENT: a benchmark needs at least 2 ranks");
+    fails(&mut launched("-n 3", "-n 2"), "BAD_ARGUMENT: -n asks for 2 ranks, and this job has 3");
+}
+
+#[test]
+fn sizes_that_do_not_fit_name_the_limit() {
+    let stderr = fails(bench("put-latency --sizes 8MiB").env("FARSIDE_SEGMENT_SIZE", "1MiB"), "error SEGMENT_FULL");
+    assert!(stderr.contains("FARSIDE_SEGMENT_SIZE"), "{stderr}");
+    fails(&mut bench("put-latency --sizes 15TiB"), "error SEGMENT_TOO_LARGE");
+}
+
+#[test]
+fn a_reader_that_leaves_ends_the_run_quietly() {
+    // The results of all these sizes cannot fit in the pipe, so some are written after the reader has left.
+    let sizes: Vec<_> = (1..=2000).map(|bytes| bytes.to_string()).collect();
+    let mut command = bench(&format!("--format json --sizes {}", sizes.join(",")));
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let Output { status, stderr, .. } = child.wait_with_output().unwrap();
+    assert!(status.success() && stderr.is_empty(), "{status}: {}", String::from_utf8_lossy(&stderr));
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    fails(bench("barrier").stdout(File::create("/dev/full").unwrap()), "SYSTEM: cannot write to standard output");
+}
+
+#[test]
+fn a_terminal_shows_progress_beside_clean_results() {
+    let mut screen = File::options().read(true).write(true).open("/dev/ptmx").unwrap();
+    // SAFETY: both calls take a descriptor that is open, and the second returns a new one, which nothing else owns.
+    let terminal = unsafe {
+        assert_eq!(libc::unlockpt(screen.as_raw_fd()), 0);
+        let terminal =
+            libc::ioctl(screen.as_raw_fd(), libc::TIOCGPTPEER, libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC);
+        assert!(terminal >= 0);
+        File::from_raw_fd(terminal)
+    };
+    let points = points(bench("put-rate --sizes 8,16").env("TERM", "xterm").stderr(terminal));
+    assert_eq!(listing(&points, &["bytes"]), ["8", "16"]);
+    let mut shown = vec![];
+    // A terminal with no writer left ends in an error, after its data.
+    screen.read_to_end(&mut shown).unwrap_err();
+    let shown = String::from_utf8_lossy(&shown);
+    assert!(shown.contains("] 0/2 put-rate 8 B") && shown.contains("] 1/2 put-rate 16 B"), "{shown:?}");
+}
