@@ -14,7 +14,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::rows::{Failure, Outcome};
 
-const TIME_LIMIT: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(45);
 
 /// Where and how a probe's programs run. The default is any CPU, with this process's environment.
 #[derive(Clone, Default)]
@@ -88,8 +88,11 @@ fn finish(name: &str, child: Child) -> Outcome<String> {
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || sender.send(child.wait_with_output()));
     let Ok(output) = receiver.recv_timeout(TIME_LIMIT) else {
-        // A launcher ends its ranks on this signal.
+        // A launcher ends its ranks on the first signal, unless it is the one that is stuck.
         let _ = kill_process(pid, Signal::TERM);
+        if receiver.recv_timeout(Duration::from_secs(5)).is_err() {
+            let _ = kill_process(pid, Signal::KILL);
+        }
         return Err(Failure::Broken(format!("{name} did not end within {TIME_LIMIT:?}")));
     };
     let output = output?;
