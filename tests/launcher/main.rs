@@ -5,6 +5,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod ending;
+mod library;
 mod output;
 mod starting;
 mod terminal;

@@ -45,8 +45,8 @@ pub enum Event {
     Joined,
     Finalized,
     Aborted(i32),
-    /// Init failed or the job broke, with this error number.
-    Failed(u32),
+    /// Init failed or the job broke, with this error number and text.
+    Failed(u32, String),
     /// It closed its link with none of the three above.
     Left,
     Ended(Exit),

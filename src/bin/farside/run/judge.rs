@@ -40,10 +40,12 @@ pub struct Judge {
     orders: VecDeque<Order>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Rank {
     joins: u32,
     stage: Stage,
+    /// The latest error that ended its init or its job.
+    error: String,
     /// How it ended, unless we ended it.
     exit: Option<Exit>,
 }
@@ -54,8 +56,10 @@ enum Stage {
     #[default]
     Outside,
     Joined,
-    /// The library gave it an error with this number, and has printed the diagnosis.
-    Failed(u32),
+    /// The library gave it an error. Rank 0 prints the diagnosis, if it gets that far.
+    Failed,
+    /// The library gave it `PEER_LOST`, and leaves it to us to say why.
+    LostPeer,
 }
 
 enum Cause {
@@ -109,7 +113,10 @@ impl Judge {
         match event {
             Event::Joined => (state.stage, state.joins) = (Stage::Joined, state.joins + 1),
             Event::Finalized => state.stage = Stage::Outside,
-            Event::Failed(number) => state.stage = Stage::Failed(number),
+            Event::Failed(number, text) => {
+                state.stage = if number == ErrorCode::PeerLost.number() { Stage::LostPeer } else { Stage::Failed };
+                state.error = text;
+            }
             Event::Aborted(code) => self.blame(Cause::Abort(rank, code), now),
             Event::Left => self.blame(Cause::Rank(rank), now),
             Event::Ended(exit) => self.handle_exit(rank, exit, now),
@@ -152,7 +159,7 @@ impl Judge {
 
     fn is_consequence(&self, cause: &Cause) -> bool {
         let (Cause::Rank(rank) | Cause::Abort(rank, _)) = *cause else { return false };
-        self.ranks[rank].stage == Stage::Failed(ErrorCode::PeerLost.number())
+        self.ranks[rank].stage == Stage::LostPeer
     }
 
     fn may_have_been_aborted(&self, rank: usize, code: i32) -> bool {
@@ -237,6 +244,12 @@ impl Judge {
                 (Some(Exit::Signal(signal)), _) if self.interrupt.is_some_and(|(ours, _)| ours == signal) => {
                     ended_by(signal)
                 }
+                (Some(Exit::Code(_)), Stage::Failed) if self.ranks[0].stage == Stage::Failed => {
+                    format!("the job failed with status {}", self.status())
+                }
+                (Some(exit), Stage::Failed | Stage::LostPeer) => {
+                    format!("rank {rank} {exit} after {}", self.ranks[rank].error)
+                }
                 (None, _) => format!("rank {rank} left the job without finalizing"),
                 (Some(exit @ Exit::Code(0)), _) => format!("rank {rank} {exit} without finalizing"),
                 (Some(exit), _) => format!("rank {rank} {exit}"),
@@ -255,7 +268,9 @@ fn abort_status(code: i32) -> u8 {
 mod tests {
     use super::*;
 
-    const PEER_LOST: Event = Event::Failed(ErrorCode::PeerLost as u32);
+    fn peer_lost() -> Event {
+        Event::Failed(ErrorCode::PeerLost.number(), "PEER_LOST: rank 1 is gone".into())
+    }
 
     /// A job whose ranks have all joined, and then done `events`.
     fn after(ranks: usize, events: impl IntoIterator<Item = (usize, Event)>, now: Instant) -> Judge {
@@ -290,8 +305,15 @@ mod tests {
 
     #[test]
     fn a_lost_peer_is_the_cause_even_if_it_is_heard_of_last() {
-        let events = [(0, PEER_LOST), (0, exited(1)), (1, Event::Left), (1, Event::Ended(Exit::Signal(libc::SIGSEGV)))];
+        let events =
+            [(0, peer_lost()), (0, exited(1)), (1, Event::Left), (1, Event::Ended(Exit::Signal(libc::SIGSEGV)))];
         assert_eq!(verdict(&after(2, events, Instant::now())), (139, "farside: rank 1 was killed by SIGSEGV".into()));
+    }
+
+    #[test]
+    fn a_lost_peer_is_explained_if_nothing_else_went_wrong() {
+        let judge = after(2, [(0, peer_lost()), (1, peer_lost()), (0, exited(1)), (1, exited(1))], Instant::now());
+        assert_eq!(verdict(&judge), (1, "farside: rank 0 exited with status 1 after PEER_LOST: rank 1 is gone".into()));
     }
 
     #[test]

@@ -151,8 +151,9 @@ impl Links {
             (Some(rank), Some("finalized"), _) => (rank, Event::Finalized),
             (Some(rank), Some("abort"), Some(code)) => (rank, Event::Aborted(code)),
             (Some(rank), Some("failed"), Some(number)) => {
-                state.failures.insert(rank, words.next().unwrap_or_default().to_owned());
-                (rank, Event::Failed(number as u32))
+                let text = words.next().unwrap_or_default();
+                state.failures.insert(rank, text.into());
+                (rank, Event::Failed(number as u32, text.into()))
             }
             _ => return,
         };

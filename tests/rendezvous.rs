@@ -1,0 +1,192 @@
+//! Forming a job without a launcher, by `FARSIDE_ROOT` on the loopback address.
+
+#![cfg(feature = "cli")]
+
+mod common;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+use std::process::Stdio;
+
+use common::{Outcome, Running, command, eventually, program, read_until, start};
+use socket2::{Domain, Socket, Type};
+
+/// Checks that a put reaches the next rank, and keeps the job open until standard input ends.
+fn ring() -> farside::Result<()> {
+    let job = farside::init()?;
+    let inbox = job.alloc::<usize>(1)?;
+    job.store(inbox.on((job.rank() + 1) % job.size()).at(0), job.rank())?;
+    job.barrier()?;
+    assert_eq!((job.load(inbox.on(job.rank()).at(0))? + 1) % job.size(), job.rank());
+    println!("joined as {} of {}", job.rank(), job.size());
+    std::io::read_to_string(std::io::stdin()).unwrap();
+    job.finalize()
+}
+
+/// A job of [`ring`] processes that the test starts one by one.
+struct Job {
+    program: Vec<OsString>,
+    size: usize,
+    root: SocketAddr,
+    /// Bound but not listening: rank 0 can have the port, and nothing else is given it.
+    _reservation: Socket,
+}
+
+impl Job {
+    fn new(size: usize) -> Job {
+        let program = program(ring);
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        Job { program, size, root: socket.local_addr().unwrap().as_socket().unwrap(), _reservation: socket }
+    }
+
+    fn start(&self, rank: usize, changes: &[(&str, &str)]) -> Running {
+        let mut command = command(&self.program[0]);
+        command.args(&self.program[1..]).stdin(Stdio::piped());
+        command.env("FARSIDE_RANK", rank.to_string()).env("FARSIDE_SIZE", self.size.to_string());
+        command.env("FARSIDE_ROOT", self.root.to_string()).env("FARSIDE_JOB_KEY", "sesame");
+        start(command.envs(changes.iter().copied()))
+    }
+
+    /// Connects to rank 0 as a stranger, as soon as it listens.
+    fn connect(&self) -> TcpStream {
+        let mut stream = None;
+        eventually("rank 0 listens", || {
+            stream = TcpStream::connect(self.root).ok();
+            stream.is_some()
+        });
+        stream.unwrap()
+    }
+}
+
+fn finish(ranks: impl IntoIterator<Item = Running>) -> Vec<Outcome> {
+    let mut ranks: Vec<Running> = ranks.into_iter().collect();
+    ranks.iter_mut().for_each(|rank| drop(rank.child.stdin.take()));
+    ranks.into_iter().map(Running::finish).collect()
+}
+
+fn await_joined(ranks: &mut [Running]) {
+    ranks.iter_mut().for_each(|rank| drop(read_until(rank.child.stdout.as_mut().unwrap(), "joined")));
+}
+
+#[track_caller]
+fn assert_formed(outcomes: &[Outcome]) {
+    for (rank, outcome) in outcomes.iter().enumerate() {
+        assert!(outcome.expect(0, "").stdout.contains(&format!("as {rank} of {}", outcomes.len())), "{outcome:?}");
+    }
+}
+
+/// Every rank's init returned an error with this code and text.
+#[track_caller]
+fn assert_failed(outcomes: &[Outcome], code: &str, text: &str) {
+    for outcome in outcomes {
+        let last_line = outcome.stderr.lines().last().unwrap_or_default();
+        assert!(last_line.starts_with(&format!("Error: {code}: ")) && last_line.contains(text), "{outcomes:#?}");
+    }
+}
+
+#[test]
+fn ranks_may_start_in_any_order() {
+    let job = Job::new(20);
+    let ranks: Vec<Running> = (0..20).rev().map(|rank| job.start(rank, &[])).collect();
+    assert_formed(&finish(ranks.into_iter().rev()));
+}
+
+#[test]
+fn a_wrong_job_key_is_refused_and_the_job_still_forms() {
+    let job = Job::new(2);
+    let root = job.start(0, &[]);
+    assert_failed(&finish([job.start(1, &[("FARSIDE_JOB_KEY", "barley")])]), "WRONG_JOB_KEY", "");
+    assert_formed(&finish([root, job.start(1, &[])]));
+}
+
+#[test]
+fn a_rank_claimed_twice_fails_everyone() {
+    let job = Job::new(3);
+    assert_failed(&finish([0, 1, 1].map(|rank| job.start(rank, &[]))), "RANK_TAKEN", "rank 1");
+}
+
+#[test]
+fn rank_0_claimed_twice_fails_both() {
+    let job = Job::new(2);
+    let first = job.start(0, &[]);
+    job.connect();
+    assert_failed(&finish([first, job.start(0, &[])]), "RANK_TAKEN", "rank 0");
+}
+
+#[test]
+fn a_rank_that_never_arrives_is_named() {
+    let job = Job::new(4);
+    let ranks = [job.start(1, &[]), job.start(3, &[]), job.start(0, &[("FARSIDE_JOIN_TIMEOUT", "3")])];
+    assert_failed(&finish(ranks), "RANK_MISSING", "rank 2 ");
+}
+
+#[test]
+fn a_root_that_never_arrives_is_named() {
+    let job = Job::new(2);
+    let outcomes = finish([job.start(1, &[("FARSIDE_JOIN_TIMEOUT", "0.2")])]);
+    assert_failed(&outcomes, "ROOT_UNREACHABLE", &job.root.to_string());
+}
+
+#[test]
+fn ranks_that_disagree_on_the_size_both_fail() {
+    let job = Job::new(2);
+    let ranks = [job.start(0, &[]), job.start(1, &[("FARSIDE_SIZE", "3")])];
+    assert_failed(&finish(ranks), "BAD_SETTING", "FARSIDE_SIZE");
+}
+
+#[test]
+fn a_rank_without_its_whole_place_is_never_a_job_of_one() {
+    let job = Job::new(2);
+    for name in ["FARSIDE_RANK", "FARSIDE_SIZE", "FARSIDE_ROOT", "FARSIDE_JOB_KEY"] {
+        assert_failed(&finish([job.start(1, &[(name, "")])]), "BAD_SETTING", name);
+    }
+    assert_failed(&finish([job.start(2, &[])]), "BAD_SETTING", "FARSIDE_RANK");
+}
+
+#[test]
+fn a_bad_setting_on_one_rank_fails_every_rank_with_one_diagnosis() {
+    let job = Job::new(3);
+    let ranks = [job.start(0, &[]), job.start(1, &[]), job.start(2, &[("FARSIDE_SEGMENT_SIZE", "lots")])];
+    let outcomes = finish(ranks);
+    assert_failed(&outcomes, "BAD_SETTING", "on rank 2");
+    assert_eq!(outcomes.iter().map(|outcome| outcome.stderr.matches("farside: error").count()).sum::<usize>(), 1);
+}
+
+#[test]
+fn strangers_who_are_silent_or_send_rubbish_do_not_stop_the_job() {
+    let job = Job::new(3);
+    let root = job.start(0, &[]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(20_000).collect();
+    let _strangers = [&b""[..], b"\x01", b"GET / HTTP/1.1\r\n\r\n", &[0; 100], &[0xff; 100], &noise].map(|rubbish| {
+        let mut stream = job.connect();
+        // Rank 0 may hang up before all of it is written.
+        let _ = stream.write_all(rubbish);
+        stream
+    });
+    assert_formed(&finish([root, job.start(1, &[]), job.start(2, &[])]));
+}
+
+#[test]
+fn a_killed_rank_is_an_error_on_the_others() {
+    let job = Job::new(3);
+    let mut ranks = Vec::from([0, 1, 2].map(|rank| job.start(rank, &[])));
+    await_joined(&mut ranks);
+    drop(ranks.remove(1));
+    assert_failed(&finish(ranks), "PEER_LOST", "rank 1");
+}
+
+#[test]
+fn shared_memory_has_no_name_in_dev_shm() {
+    let job = Job::new(2);
+    let mut ranks = [0, 1].map(|rank| job.start(rank, &[]));
+    await_joined(&mut ranks);
+    for rank in &ranks {
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", rank.child.id())).unwrap();
+        assert!(maps.contains("/memfd:") && !maps.contains("/dev/shm"), "{maps}");
+    }
+    assert_formed(&finish(ranks));
+}
