@@ -1,0 +1,124 @@
+//! An open device: its attributes, its ports' tables and its events.
+
+use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Failure, Handle, Library, Outcome, abi, created, never_block, status};
+
+pub struct Device {
+    pub library: Arc<Library>,
+    pub attributes: abi::DeviceAttr,
+    pub(super) context: Handle<abi::Context>,
+}
+
+/// An asynchronous event, already acknowledged.
+pub struct Event {
+    pub kind: u32,
+    /// The queue pair's or port's number, for the kinds that farside acts on.
+    pub subject: u32,
+}
+
+impl Device {
+    pub(super) fn adopt(library: Arc<Library>, context: Handle<abi::Context>) -> Outcome<Arc<Device>> {
+        let mut device = Device { library, attributes: abi::DeviceAttr::default(), context };
+        // SAFETY: the context is open and the attributes are writable.
+        let result = unsafe { (device.library.ibv_query_device)(device.context.0, &mut device.attributes) };
+        status("ibv_query_device", result)?;
+        never_block(device.events())?;
+        Ok(Arc::new(device))
+    }
+
+    /// One of the calls that the header makes through the context.
+    pub(super) fn call<T>(&self, name: &'static str, pick: impl FnOnce(&abi::Context) -> Option<T>) -> Outcome<T> {
+        // SAFETY: the context is open. It is copied, because the library may be changing the mutex in it.
+        let context = unsafe { self.context.0.read_volatile() };
+        pick(&context).ok_or(Failure { call: name, errno: libc::EOPNOTSUPP })
+    }
+
+    pub fn port(&self, port: u8) -> Outcome<abi::PortAttr> {
+        // The second element is room for a library that fills a longer structure.
+        let mut attributes = [abi::PortAttr::default(); 2];
+        // SAFETY: the context is open and the attributes are writable.
+        let result = unsafe { (self.library.ibv_query_port)(self.context.0, port, attributes.as_mut_ptr()) };
+        status("ibv_query_port", result).map(|()| attributes[0])
+    }
+
+    /// An entry of the GID table, unless it is a hole, and whether it is RoCE v2 if the library can tell.
+    pub fn gid(&self, port: u8, index: u8) -> Option<([u8; 16], Option<bool>)> {
+        let mut entry = abi::GidEntry::default();
+        let (context, newer) = (self.context.0, self.library._ibv_query_gid_ex);
+        // SAFETY: the context is open and the entry is writable.
+        let result = unsafe {
+            match newer {
+                Some(query) => query(context, port.into(), index.into(), &mut entry, 0, size_of::<abi::GidEntry>()),
+                None => (self.library.ibv_query_gid)(context, port, index.into(), &mut entry.gid),
+            }
+        };
+        let version_2 = newer.map(|_| entry.gid_type == abi::IBV_GID_TYPE_ROCE_V2);
+        (result == 0 && entry.gid != [0, 0]).then(|| (bytemuck::cast(entry.gid), version_2))
+    }
+
+    pub fn partition_key(&self, port: u8, index: u16) -> Outcome<u16> {
+        let mut key = 0;
+        // SAFETY: the context is open and the key is writable.
+        let result = unsafe { (self.library.ibv_query_pkey)(self.context.0, port, index.into(), &mut key) };
+        status("ibv_query_pkey", result).map(|()| u16::from_be(key))
+    }
+
+    /// Readable when `next_event` has something.
+    pub fn events(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open as long as the context is.
+        unsafe { BorrowedFd::borrow_raw((*self.context.0).async_fd) }
+    }
+
+    pub fn next_event(&self) -> Outcome<Option<Event>> {
+        let mut event = abi::AsyncEvent::default();
+        // SAFETY: the context is open and the event is writable.
+        match status("ibv_get_async_event", unsafe { (self.library.ibv_get_async_event)(self.context.0, &mut event) }) {
+            Err(Failure { errno: libc::EAGAIN | libc::EINTR, .. }) => return Ok(None),
+            other => other?,
+        }
+        let subject = match event.event_type {
+            // SAFETY: these events name a queue pair, which cannot be destroyed until they are acknowledged.
+            abi::IBV_EVENT_QP_FATAL | abi::IBV_EVENT_QP_REQ_ERR | abi::IBV_EVENT_QP_ACCESS_ERR => unsafe {
+                (*(event.element as *const abi::Qp)).qp_num
+            },
+            _ => bytemuck::cast::<usize, [u32; 2]>(event.element)[0],
+        };
+        // SAFETY: the event came from the library, and is acknowledged once.
+        unsafe { (self.library.ibv_ack_async_event)(&mut event) };
+        Ok(Some(Event { kind: event.event_type, subject }))
+    }
+
+    /// Opens and closes an XRC domain.
+    pub fn try_xrc(&self) -> Outcome<()> {
+        let unsupported = Failure { call: "ibv_open_xrcd", errno: libc::EOPNOTSUPP };
+        let before = std::mem::offset_of!(abi::ExtendedContext, context);
+        let comp_mask = abi::IBV_XRCD_INIT_ATTR_FD | abi::IBV_XRCD_INIT_ATTR_OFLAGS;
+        let mut request = abi::XrcdInitAttr { comp_mask, fd: -1, oflags: libc::O_CREAT };
+        // SAFETY: the marker says that a size precedes the context, and the size that these calls do.
+        unsafe {
+            let extended = self.context.0.wrapping_byte_sub(before).cast::<abi::ExtendedContext>();
+            if (*self.context.0).abi_compat != usize::MAX || (*extended).sz < size_of::<abi::ExtendedContext>() {
+                return Err(unsupported);
+            }
+            let (open, close) = (*extended).open_xrcd.zip((*extended).close_xrcd).ok_or(unsupported)?;
+            status("ibv_close_xrcd", close(created("ibv_open_xrcd", open(self.context.0, &mut request))?.0))
+        }
+    }
+
+    /// The file of the user-space driver.
+    pub fn provider(&self) -> Option<PathBuf> {
+        let post_send = self.call("ibv_post_send", |context| context.post_send).ok()?;
+        super::library::file_of(post_send as *const c_void)
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: every object on the device holds a reference to it, so none is left.
+        unsafe { (self.library.ibv_close_device)(self.context.0) };
+    }
+}

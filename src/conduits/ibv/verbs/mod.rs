@@ -1,0 +1,72 @@
+//! libibverbs, loaded at run time, behind owning types. A child keeps its parents alive, so teardown is in order.
+
+pub(super) mod abi;
+#[cfg(test)]
+mod abi_tests;
+mod device;
+mod library;
+mod memory;
+mod queues;
+
+use std::{fmt, io};
+
+pub(super) use device::{Device, Event};
+pub(super) use library::{Library, Listed};
+pub(super) use memory::{Pages, ProtectionDomain, Region};
+pub(super) use queues::{Channel, CompletionQueue, QueuePair, Shape, SharedQueue};
+
+/// A verbs call that failed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Failure {
+    pub call: &'static str,
+    pub errno: i32,
+}
+
+pub(super) type Outcome<T> = Result<T, Failure>;
+
+impl Failure {
+    #[cold]
+    fn last(call: &'static str) -> Failure {
+        Failure { call, errno: io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO) }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.call, io::Error::from_raw_os_error(self.errno))
+    }
+}
+
+/// Reads a status: 0, an error number of either sign, or -1 with the number in `errno`.
+#[inline]
+fn status(call: &'static str, status: i32) -> Outcome<()> {
+    match status {
+        0 => Ok(()),
+        -1 => Err(Failure::last(call)),
+        _ => Err(Failure { call, errno: status.saturating_abs() }),
+    }
+}
+
+fn created<T>(call: &'static str, object: *mut T) -> Outcome<Handle<T>> {
+    if object.is_null() { Err(Failure::last(call)) } else { Ok(Handle(object)) }
+}
+
+/// A verbs object, which is never null.
+struct Handle<T>(*mut T);
+
+// SAFETY: libibverbs lets any thread use any object at any time.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// The text in a fixed C array, which need not end in a null.
+pub(super) fn text(characters: &[std::ffi::c_char]) -> String {
+    let bytes: &[u8] = bytemuck::cast_slice(characters);
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+/// Makes reading an event descriptor fail, and not wait, when it has no event.
+fn never_block(descriptor: std::os::fd::BorrowedFd<'_>) -> Outcome<()> {
+    rustix::fs::fcntl_setfl(descriptor, rustix::fs::OFlags::NONBLOCK)
+        .map_err(|errno| Failure { call: "fcntl", errno: errno.raw_os_error() })
+}
