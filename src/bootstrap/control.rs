@@ -220,11 +220,12 @@ impl Control {
         // A launcher knows better why a rank is gone, and says so itself.
         let launcher_knows = state.launcher.is_some() && error.code() == ErrorCode::PeerLost;
         let speaks = state.speaks && !launcher_knows;
-        state.launcher.iter().for_each(|launcher| launcher.tell(&failure_line(error)));
         drop(state);
         if speaks {
             self.diagnostics.error(error);
         }
+        // The launcher may end this rank as soon as it has been told.
+        self.state.lock().launcher.iter().for_each(|launcher| launcher.tell(&failure_line(error)));
     }
 
     /// Closes every socket. Unless the last gather is over, the other ranks take that for a loss.
