@@ -1,0 +1,307 @@
+//! Turns messages, puts and gets into the frames of a flow, and applies the frames that arrive in order.
+
+use std::collections::VecDeque;
+
+use super::outbound::Outbound;
+use super::pool::Pool;
+use super::wire::{self, Frame, Frames, Reject, Sequence};
+use super::{MAX_MESSAGE, Memory, Shared, inbox};
+use crate::base::copy::copy;
+use crate::conduits::conduit::{Class, Outgoing, Stream};
+
+/// The most gets outstanding to one peer, which bounds the queue that the peer keeps.
+const MAX_GETS: usize = 8192;
+/// The longest get; core asks for the rest.
+const MAX_GET_LENGTH: usize = 1 << 30;
+/// Data up to this length is never divided between datagrams, and longer data only between aligned words.
+const UNDIVIDED: usize = 64;
+
+/// The accounts with a peer, which last while it is idle.
+#[derive(Clone, Copy, Default)]
+pub struct Ledger {
+    /// The number of the last put or get started.
+    pub issued: u64,
+    /// By class: the credit that messages sent have used, and the peer has not returned.
+    spent: [u32; 3],
+    /// The same for messages received.
+    charged: [u32; 3],
+    /// The part of `charged` whose messages have been delivered.
+    owed: [u32; 3],
+}
+
+/// A get of ours that waits for data.
+struct Get {
+    target: *mut u8,
+    remaining: usize,
+    operation: u64,
+}
+
+// SAFETY: the caller of `get` lends the target to whichever thread completes the operation.
+unsafe impl Send for Get {}
+
+/// What remains to be sent of a peer's get.
+struct Wanted {
+    segment: u32,
+    offset: u64,
+    remaining: u32,
+}
+
+pub struct Operations {
+    pub ledger: Ledger,
+    gets: VecDeque<Get>,
+    /// The sum of `remaining` over `gets`.
+    awaited: usize,
+    wanted: VecDeque<Wanted>,
+    /// The datagram after the last one that carries data for a get.
+    served_end: Option<Sequence>,
+    /// The leading parts of a message.
+    partial: Vec<u8>,
+}
+
+impl Operations {
+    pub fn new(ledger: Ledger) -> Operations {
+        let (gets, wanted) = (VecDeque::new(), VecDeque::new());
+        Operations { ledger, gets, awaited: 0, wanted, served_end: None, partial: Vec::new() }
+    }
+
+    pub fn awaits_data(&self) -> bool {
+        !self.gets.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.gets.is_empty() && self.wanted.is_empty() && self.partial.is_empty()
+    }
+
+    pub fn stream(&self, outbound: &Outbound) -> Stream {
+        let before_gets = self.gets.front().map_or(u64::MAX, |get| get.operation - 1);
+        Stream { issued: self.ledger.issued, completed: outbound.acknowledged.min(before_gets) }
+    }
+
+    #[inline]
+    pub fn has_credit(&self, class: Class, length: usize, credit: u32) -> bool {
+        self.ledger.spent[class as usize] + inbox::cost(length) <= credit
+    }
+
+    #[inline]
+    pub fn send(&mut self, message: Outgoing<'_>, outbound: &mut Outbound, pool: &mut Pool) {
+        let Outgoing { class, tag, mut body, mut trailer } = message;
+        let total = message.len();
+        self.ledger.spent[class as usize] += inbox::cost(total);
+        loop {
+            let remaining = body.len() + trailer.len();
+            let (datagram, room) = outbound.open(wire::MESSAGE_HEAD + remaining.min(UNDIVIDED), pool);
+            let length = remaining.min(room - wire::MESSAGE_HEAD);
+            let of_body = length.min(body.len());
+            datagram.bytes.extend_from_slice(&wire::message_head(class, tag, total, length));
+            datagram.bytes.extend_from_slice(&body[..of_body]);
+            datagram.bytes.extend_from_slice(&trailer[..length - of_body]);
+            if length == remaining {
+                return;
+            }
+            (body, trailer) = (&body[of_body..], &trailer[length - of_body..]);
+        }
+    }
+
+    /// Copies the first part of a put into at most `datagrams` datagrams, and returns its length.
+    ///
+    /// # Safety
+    /// `source` is readable for `length` bytes.
+    #[inline]
+    pub unsafe fn put(
+        &mut self,
+        (segment, offset): (u32, u64),
+        (source, length): (*const u8, usize),
+        datagrams: usize,
+        outbound: &mut Outbound,
+        pool: &mut Pool,
+    ) -> usize {
+        self.ledger.issued += 1;
+        let mut done = 0;
+        for count in 1.. {
+            let (at, remaining) = (offset + done as u64, length - done);
+            let (datagram, room) = outbound.open(wire::PUT_HEAD + remaining.min(UNDIVIDED), pool);
+            let part = part(at, remaining, room - wire::PUT_HEAD);
+            datagram.bytes.extend_from_slice(&wire::put_head(segment, at, part));
+            // SAFETY: `done + part <= length`.
+            unsafe { append(&mut datagram.bytes, source.add(done), part) };
+            done += part;
+            if done == length || count == datagrams {
+                (datagram.operation, datagram.urgent) = (self.ledger.issued, true);
+                break;
+            }
+        }
+        done
+    }
+
+    pub fn may_get(&self) -> bool {
+        self.gets.len() < MAX_GETS
+    }
+
+    /// Asks for the first part of a range, and returns its length.
+    ///
+    /// # Safety
+    /// `target` is writable for `length` bytes until the get completes or `self` is dropped.
+    #[inline]
+    pub unsafe fn get(
+        &mut self,
+        (segment, offset): (u32, u64),
+        (target, length): (*mut u8, usize),
+        outbound: &mut Outbound,
+        pool: &mut Pool,
+    ) -> usize {
+        let length = length.min(MAX_GET_LENGTH);
+        self.ledger.issued += 1;
+        self.gets.push_back(Get { target, remaining: length, operation: self.ledger.issued });
+        self.awaited += length;
+        let (datagram, _) = outbound.open(wire::GET_FRAME, pool);
+        datagram.bytes.extend_from_slice(&wire::get_frame(segment, offset, length as u32));
+        datagram.operation = self.ledger.issued;
+        length
+    }
+
+    /// Messages that cost `amount` have been delivered.
+    pub fn release(&mut self, class: Class, amount: u32, outbound: &mut Outbound, shared: &mut Shared) {
+        let owed = &mut self.ledger.owed[class as usize];
+        *owed += amount;
+        if *owed >= shared.credit / 4 {
+            let (datagram, _) = outbound.open(wire::CREDIT_FRAME, &mut shared.outgoing);
+            datagram.bytes.extend_from_slice(&wire::credit_frame(class, *owed));
+            self.ledger.charged[class as usize] -= std::mem::take(owed);
+        }
+    }
+
+    /// Queues a train of data for the peer's gets, once the last such train has left. So neither they nor this
+    /// rank's own operations can starve the other. Returns whether it queued any.
+    #[inline]
+    pub fn serve(&mut self, outbound: &mut Outbound, shared: &mut Shared, memory: &impl Memory) -> bool {
+        self.served_end = self.served_end.filter(|end| end.since(outbound.sent_end()) > 0);
+        if self.wanted.is_empty() || self.served_end.is_some() {
+            return false;
+        }
+        let Some(datagrams) = shared.allowance(outbound) else { return false };
+        let end = outbound.queued_end().plus(datagrams);
+        while let Some(wanted) = self.wanted.front_mut() {
+            let remaining = wanted.remaining as usize;
+            let (datagram, room) = outbound.open(wire::DATA_HEAD + remaining.min(UNDIVIDED), &mut shared.outgoing);
+            let part = part(wanted.offset, remaining, room - wire::DATA_HEAD);
+            let Some(source) = memory.locate(wanted.segment, wanted.offset, part) else {
+                // The segment was withdrawn after the get had been checked.
+                shared.counters.count(Reject::OutOfBounds);
+                self.wanted.pop_front();
+                continue;
+            };
+            datagram.bytes.extend_from_slice(&wire::data_head(part));
+            // SAFETY: `Memory` vouches for the range.
+            unsafe { append(&mut datagram.bytes, source, part) };
+            (wanted.offset, wanted.remaining) = (wanted.offset + part as u64, wanted.remaining - part as u32);
+            if wanted.remaining == 0 {
+                self.wanted.pop_front();
+            }
+            if room - part < 2 * UNDIVIDED && outbound.queued_end().since(end) >= 0 {
+                break;
+            }
+        }
+        self.served_end = Some(outbound.queued_end());
+        true
+    }
+
+    /// Whether every frame of the next datagram can be applied, so that a bad datagram has no effect at all.
+    pub fn check(&self, frames: &[u8], credit: u32, memory: &impl Memory) -> Result<(), Reject> {
+        let Ledger { mut spent, mut charged, .. } = self.ledger;
+        let (mut partial, mut awaited, mut wanted) = (self.partial.len(), self.awaited, self.wanted.len());
+        let inside = |segment, offset, length| memory.locate(segment, offset, length).ok_or(Reject::OutOfBounds);
+        let mut frames = Frames(frames);
+        while let Some(frame) = frames.read()? {
+            let valid = match frame {
+                Frame::Message { class, total, bytes, .. } => {
+                    let total = usize::from(total);
+                    partial += bytes.len();
+                    if partial == total {
+                        charged[class as usize] += inbox::cost(std::mem::take(&mut partial));
+                    }
+                    partial <= total && total <= MAX_MESSAGE && charged[class as usize] <= credit
+                }
+                Frame::Put { segment, offset, bytes } => inside(segment, offset, bytes.len()).map(|_| true)?,
+                Frame::Get { segment, offset, length } => {
+                    inside(segment, offset, length as usize)?;
+                    wanted += 1;
+                    wanted <= MAX_GETS && length > 0
+                }
+                Frame::Data { bytes } => awaited.checked_sub(bytes.len()).map(|rest| awaited = rest).is_some(),
+                Frame::Credit { class, amount } => {
+                    spent[class as usize].checked_sub(amount).map(|rest| spent[class as usize] = rest).is_some()
+                }
+            };
+            if !valid {
+                return Err(Reject::Malformed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies frames that have passed `check`.
+    pub fn apply(&mut self, source: usize, frames: &[u8], shared: &mut Shared, memory: &impl Memory) {
+        let mut frames = Frames(frames);
+        while let Ok(Some(frame)) = frames.read() {
+            match frame {
+                Frame::Message { class, tag, total, bytes } => {
+                    let divided = bytes.len() < total.into();
+                    if divided {
+                        self.partial.extend_from_slice(bytes);
+                    }
+                    let whole = if divided { &self.partial[..] } else { bytes };
+                    if whole.len() == usize::from(total) {
+                        shared.inboxes[class as usize].push(source, tag, whole);
+                        self.ledger.charged[class as usize] += inbox::cost(whole.len());
+                        self.partial.clear();
+                    }
+                }
+                Frame::Put { segment, offset, bytes } => {
+                    if let Some(target) = memory.locate(segment, offset, bytes.len()) {
+                        // SAFETY: `Memory` vouches for the range.
+                        unsafe { copy(target, bytes.as_ptr(), bytes.len()) };
+                    }
+                }
+                Frame::Get { segment, offset, length } => {
+                    self.wanted.push_back(Wanted { segment, offset, remaining: length });
+                }
+                Frame::Data { bytes } => self.fill_gets(bytes),
+                Frame::Credit { class, amount } => self.ledger.spent[class as usize] -= amount,
+            }
+        }
+    }
+
+    #[inline]
+    fn fill_gets(&mut self, mut bytes: &[u8]) {
+        while let Some(get) = self.gets.front_mut().filter(|_| !bytes.is_empty()) {
+            let length = get.remaining.min(bytes.len());
+            // SAFETY: the target is lent for `remaining` more bytes, since the get is not complete.
+            unsafe { copy(get.target, bytes.as_ptr(), length) };
+            (get.target, get.remaining) = (get.target.wrapping_add(length), get.remaining - length);
+            (self.awaited, bytes) = (self.awaited - length, &bytes[length..]);
+            if get.remaining == 0 {
+                self.gets.pop_front();
+            }
+        }
+    }
+}
+
+/// How much of the `remaining` bytes at `offset` goes into `room`: all, or up to a word boundary so that none is torn.
+#[inline]
+fn part(offset: u64, remaining: usize, room: usize) -> usize {
+    if remaining <= room { remaining } else { room - (offset as usize + room) % 8 }
+}
+
+/// Adds `length` bytes that may lie in a segment to `bytes`.
+///
+/// # Safety
+/// `source` is readable for `length` bytes.
+#[inline]
+unsafe fn append(bytes: &mut Vec<u8>, source: *const u8, length: usize) {
+    let room = &mut bytes.spare_capacity_mut()[..length];
+    // SAFETY: `room` has `length` bytes, which the copy initializes.
+    unsafe {
+        copy(room.as_mut_ptr().cast(), source, length);
+        bytes.set_len(bytes.len() + length);
+    }
+}

@@ -1,0 +1,220 @@
+//! The bytes of a datagram: a fixed header, then frames, a bitmap of acknowledgements, or padding.
+//!
+//! Numbers are in the host's byte order, like the data that puts carry.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::conduits::conduit::Class;
+
+pub const HEADER: usize = size_of::<Header>();
+/// The bytes before the data of each kind of frame.
+pub const MESSAGE_HEAD: usize = 7;
+pub const PUT_HEAD: usize = 15;
+pub const DATA_HEAD: usize = 3;
+/// The whole length of the frames that have no data.
+pub const GET_FRAME: usize = 17;
+pub const CREDIT_FRAME: usize = 6;
+
+/// A number that counts up and wraps around. Two are compared only by their distance.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Sequence(pub u32);
+
+impl Sequence {
+    pub fn plus(self, count: usize) -> Sequence {
+        Sequence(self.0.wrapping_add(count as u32))
+    }
+
+    /// How far this lies after `earlier`; negative if it lies before.
+    pub fn since(self, earlier: Sequence) -> isize {
+        self.0.wrapping_sub(earlier.0) as i32 as isize
+    }
+}
+
+/// The start of every datagram.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// The job's token plus the rank that the datagram is for.
+    pub token: u64,
+    pub source: u32,
+    /// Of `DATA`: its place in the stream, which a retransmission keeps.
+    pub sequence: Sequence,
+    /// The first sequence number that the source has not yet applied.
+    pub ack: Sequence,
+    /// Counts transmissions, so that a retransmission can be told from its original.
+    pub serial: Sequence,
+    /// The latest serial that the source has seen.
+    pub echo: Sequence,
+    /// How much the source's socket can hold for this peer, in the units of `congestion::cost`.
+    pub window: u32,
+    /// Of the whole datagram. It reveals truncation, and divides the trains that GRO hands over.
+    pub length: u16,
+    /// Of `DATA`: where the body belongs among the `total` bytes of frames. They are cut up only if the path shrinks.
+    pub offset: u16,
+    /// Of `ACK`: the length of a `PROBE` that arrived, or 0.
+    pub total: u16,
+    pub kind: u8,
+    pub flags: u8,
+}
+
+impl Header {
+    /// The body is frames.
+    pub const DATA: u8 = 1;
+    /// Bit `i` of the body says that datagram `ack + 1 + i` is held.
+    pub const ACK: u8 = 2;
+    /// The body is padding, to try whether the path carries this length.
+    pub const PROBE: u8 = 3;
+
+    /// The source wants an acknowledgement without delay.
+    pub const ANSWER: u8 = 1;
+    /// The source holds datagrams beyond `ack` that this datagram does not list.
+    pub const GAPS: u8 = 2;
+
+    pub fn write(&self, datagram: &mut [u8]) {
+        datagram[..HEADER].copy_from_slice(bytemuck::bytes_of(self));
+    }
+}
+
+/// Why a datagram was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reject {
+    /// It lacks the token.
+    Stray,
+    /// It is truncated, or says something that no rank would.
+    Malformed,
+    /// It names memory outside the segments.
+    OutOfBounds,
+}
+
+/// Splits the first datagram off `train`, into its header, its body and whatever follows.
+pub fn split(train: &[u8], token: u64) -> Result<(Header, &[u8], &[u8]), Reject> {
+    if train.first_chunk().map(|bytes| u64::from_ne_bytes(*bytes)) != Some(token) {
+        return Err(Reject::Stray);
+    }
+    let header: Header = bytemuck::pod_read_unaligned(train.get(..HEADER).ok_or(Reject::Malformed)?);
+    let (datagram, rest) = train.split_at_checked(header.length.into()).ok_or(Reject::Malformed)?;
+    Ok((header, datagram.get(HEADER..).ok_or(Reject::Malformed)?, rest))
+}
+
+/// One operation, or a part of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame<'a> {
+    /// The next part of a message of `total` bytes.
+    Message {
+        class: Class,
+        tag: u16,
+        total: u16,
+        bytes: &'a [u8],
+    },
+    Put {
+        segment: u32,
+        offset: u64,
+        bytes: &'a [u8],
+    },
+    Get {
+        segment: u32,
+        offset: u64,
+        length: u32,
+    },
+    /// The next bytes of the gets that are outstanding, which are answered in order.
+    Data {
+        bytes: &'a [u8],
+    },
+    /// Messages that cost `amount` have been delivered.
+    Credit {
+        class: Class,
+        amount: u32,
+    },
+}
+
+/// Nothing follows but padding.
+const END: u8 = 0;
+/// The first of three, one for each class.
+const MESSAGE: u8 = 1;
+const PUT: u8 = 4;
+const GET: u8 = 5;
+const DATA: u8 = 6;
+const CREDIT: u8 = 7;
+
+/// Reads the frames of a body.
+pub struct Frames<'a>(pub &'a [u8]);
+
+impl<'a> Frames<'a> {
+    /// The next frame, or `None` at the end.
+    #[inline(always)]
+    pub fn read(&mut self) -> Result<Option<Frame<'a>>, Reject> {
+        match self.take() {
+            None | Some([END]) => Ok(None),
+            Some([kind]) => self.frame(kind).map(Some).ok_or(Reject::Malformed),
+        }
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, kind: u8) -> Option<Frame<'a>> {
+        Some(match kind {
+            MESSAGE..PUT => {
+                let class = Class::ALL[usize::from(kind - MESSAGE)];
+                Frame::Message { class, tag: self.number()?, total: self.number()?, bytes: self.bytes()? }
+            }
+            PUT => Frame::Put { segment: self.number()?, offset: self.number()?, bytes: self.bytes()? },
+            GET => Frame::Get { segment: self.number()?, offset: self.number()?, length: self.number()? },
+            DATA => Frame::Data { bytes: self.bytes()? },
+            CREDIT => {
+                Frame::Credit { class: *Class::ALL.get(usize::from(self.number::<u8>()?))?, amount: self.number()? }
+            }
+            _ => return None,
+        })
+    }
+
+    #[inline(always)]
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.0.split_off(..N)?.try_into().ok()
+    }
+
+    #[inline(always)]
+    fn number<T: Pod>(&mut self) -> Option<T> {
+        self.0.split_off(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self) -> Option<&'a [u8]> {
+        let length: u16 = self.number()?;
+        self.0.split_off(..usize::from(length))
+    }
+}
+
+#[inline(always)]
+pub fn message_head(class: Class, tag: u16, total: usize, length: usize) -> [u8; MESSAGE_HEAD] {
+    let (total, length) = (total as u16, length as u16);
+    join(MESSAGE + class as u8, [&tag.to_ne_bytes(), &total.to_ne_bytes(), &length.to_ne_bytes()])
+}
+
+#[inline(always)]
+pub fn put_head(segment: u32, offset: u64, length: usize) -> [u8; PUT_HEAD] {
+    join(PUT, [&segment.to_ne_bytes(), &offset.to_ne_bytes(), &(length as u16).to_ne_bytes()])
+}
+
+#[inline(always)]
+pub fn get_frame(segment: u32, offset: u64, length: u32) -> [u8; GET_FRAME] {
+    join(GET, [&segment.to_ne_bytes(), &offset.to_ne_bytes(), &length.to_ne_bytes()])
+}
+
+#[inline(always)]
+pub fn data_head(length: usize) -> [u8; DATA_HEAD] {
+    join(DATA, [&(length as u16).to_ne_bytes()])
+}
+
+pub fn credit_frame(class: Class, amount: u32) -> [u8; CREDIT_FRAME] {
+    join(CREDIT, [&[class as u8], &amount.to_ne_bytes()])
+}
+
+#[inline(always)]
+fn join<const N: usize, const FIELDS: usize>(kind: u8, fields: [&[u8]; FIELDS]) -> [u8; N] {
+    let (mut bytes, mut at) = ([kind; N], 1);
+    for field in fields {
+        bytes[at..at + field.len()].copy_from_slice(field);
+        at += field.len();
+    }
+    bytes
+}
