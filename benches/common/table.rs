@@ -22,9 +22,12 @@ pub fn print(title: &str, rows: &[Row]) {
     }
     println!("\nspread: half the distance between the quartiles. ratio: our median over theirs.");
     println!("by round: the least and greatest ratio within one round.");
+    let mut explained = std::collections::HashSet::new();
     for row in rows {
         for (Probe { label, samples, .. }, _) in &row.probes {
-            if let Err(Failure::Absent(why) | Failure::Broken(why)) = samples {
+            if let Err(Failure::Absent(why) | Failure::Broken(why)) = samples
+                && explained.insert(why)
+            {
                 println!("{}, {label}: {why}", row.name);
             }
         }

@@ -1,7 +1,7 @@
 //! Counts the instructions of 8-byte blocking operations with callgrind.
 //!
-//! Each operation runs in a loop that reads the job, the address and the value afresh from memory, so the compiler
-//! knows none of them and can lift nothing out. The same loop without an operation is counted too, and subtracted.
+//! Each operation runs in a loop that reads the job and the address afresh from memory and hides the value, so the
+//! compiler knows none of them and can lift nothing out. A loop that only brings them into registers is subtracted.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use farside::{GlobalPtr, GlobalSlice, Job, Result};
 
-use crate::common::{Failure, Outcome, Place, Probe, number, output};
+use crate::common::{Failure, Outcome, Place, Probe, output};
 
 pub const OPERATIONS: [&str; 4] = ["put", "get", "store", "load"];
 const LOOPS: [&str; 6] = ["put", "get", "store", "load", "slice_alone", "pointer_alone"];
@@ -38,18 +38,17 @@ fn count() -> Outcome<HashMap<&'static str, f64>> {
     let stem = format!("{}/rank", directory.path().display());
     let mut valgrind = ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes"].map(String::from).to_vec();
     valgrind.push(format!("--callgrind-out-file={stem}%q{{FARSIDE_RANK}}"));
-    for name in LOOPS {
-        valgrind.extend(["--toggle-collect", "--dump-after"].map(|option| format!("{option}=counted_{name}")));
-    }
+    valgrind.push("--compress-strings=no".into());
     output(&mut crate::own_job(2, &valgrind, "instructions")?)?;
-    // Dumps are numbered from 1, in the order in which rank 0 ran the loops.
-    let per_turn = |(name, dump): (&'static str, usize)| {
-        let text = fs::read_to_string(format!("{stem}0.{dump}")).unwrap_or_default();
-        let total = text.split_once(&format!("=counted_{name}\n")).and_then(|(_, rest)| rest.split_once("\ntotals:"));
-        let (_, total) = total.ok_or_else(|| Failure::Broken(format!("callgrind did not count counted_{name}")))?;
-        Ok((name, number(total)? / TURNS as f64))
+    let profile = fs::read_to_string(format!("{stem}0"))?;
+    // A call is three lines: the function, how often it was called, and a position with the inclusive cost.
+    let per_turn = |name: &'static str| {
+        let cost = profile.split_once(&format!("\ncfn=counted_{name}\n")).and_then(|(_, call)| call.lines().nth(1));
+        let cost = cost.and_then(|line| line.split(' ').nth(1)?.parse::<u64>().ok()).filter(|&cost| cost >= TURNS);
+        let cost = cost.ok_or_else(|| Failure::Broken(format!("callgrind did not count counted_{name}")))?;
+        Ok((name, cost as f64 / TURNS as f64))
     };
-    LOOPS.into_iter().zip(1..).map(per_turn).collect()
+    LOOPS.into_iter().map(per_turn).collect()
 }
 
 /// What a rank does under callgrind.
@@ -89,28 +88,32 @@ counted! {
     };
     counted_store: GlobalPtr<u64> = |job, pointer, value| job.store(pointer, value).map(|()| value);
     counted_load: GlobalPtr<u64> = |job, pointer, _| job.load(pointer);
-    counted_slice_alone: GlobalSlice<u64> = |_, _, value| Ok(value);
-    counted_pointer_alone: GlobalPtr<u64> = |_, _, value| Ok(value);
+    counted_slice_alone: GlobalSlice<u64> = |job, slice, value| {
+        _ = [(&raw const *job) as u64, slice.rank() as u64, slice.offset(), slice.len() as u64].map(hidden);
+        Ok(value)
+    };
+    counted_pointer_alone: GlobalPtr<u64> = |job, pointer, value| {
+        _ = [(&raw const *job) as u64, pointer.rank() as u64, pointer.offset()].map(hidden);
+        Ok(value)
+    };
 }
 
 #[inline(always)]
 fn repeat<P: Copy>(job: &Job, place: P, value: u64, operate: impl Fn(&Job, P, u64) -> Result<u64>) -> Result<u64> {
-    let mut state = (job, place, value, TURNS);
-    let state = black_box(&mut state);
-    while fresh(&state.3) > 0 {
-        let value = operate(fresh(&state.0), fresh(&state.1), fresh(&state.2))?;
-        // SAFETY: a reference is valid to write through.
-        unsafe { (&raw mut state.2).write_volatile(value) };
-        state.3 -= 1;
-        // Any memory may have changed, the segment table included.
-        black_box(());
+    let mut operands = (job, place);
+    let (operands, mut value, mut turns) = (black_box(&mut operands), value, TURNS);
+    while turns > 0 {
+        value = hidden(operate(operands.0, operands.1, value)?);
+        // A count that the compiler cannot follow keeps it from unrolling one loop and not another.
+        turns = hidden(turns) - 1;
     }
-    Ok(state.2)
+    Ok(value)
 }
 
-/// A read that the compiler has to make even if the value is not used.
+/// Puts `value` in a register, and makes the compiler forget it and all memory. Unlike `black_box`, it costs nothing.
 #[inline(always)]
-fn fresh<T: Copy>(value: &T) -> T {
-    // SAFETY: a reference is valid to read through.
-    unsafe { std::ptr::read_volatile(value) }
+fn hidden(mut value: u64) -> u64 {
+    // SAFETY: the assembly is empty.
+    unsafe { std::arch::asm!("/* {0} */", inout(reg) value, options(nostack, preserves_flags)) };
+    value
 }

@@ -17,7 +17,7 @@ pub fn put_latency(rig: &mut Rig<'_>, bytes: usize) -> Measured {
     run_puts(rig, Scatter::single(bytes), |rig| {
         let local = &rig.buffer[..bytes];
         rig.pace.measure(Batching::Latency, Ok, |count| {
-            (0..count).try_for_each(|_| job.put(*black_box(&remote), black_box(local)))
+            repeat(count, (remote, local), |(remote, local)| job.put(*remote, local))
         })
     })
 }
@@ -27,7 +27,7 @@ pub fn get_latency(rig: &mut Rig<'_>, bytes: usize) -> Measured {
     run_gets(rig, Scatter::single(bytes), |rig| {
         let local = &mut rig.buffer[..bytes];
         rig.pace.measure(Batching::Latency, Ok, |count| {
-            (0..count).try_for_each(|_| job.get(*black_box(&remote), black_box(&mut *local)))
+            repeat(count, (remote, &mut *local), |(remote, local)| job.get(*remote, local))
         })
     })
 }
@@ -68,7 +68,7 @@ pub fn get_bandwidth(rig: &mut Rig<'_>, bytes: usize) -> Measured {
     let (job, remote, own) = (rig.job, rig.data(rig.target, bytes), rig.data(0, bytes));
     run_copies(rig, Scatter::single(bytes), |rig| {
         rig.pace.measure(Batching::Stream, Ok, |count| {
-            (0..count).try_for_each(|_| job.start_copy(*black_box(&own), *black_box(&remote)).map(drop))?;
+            repeat(count, (own, remote), |(own, remote)| job.start_copy(*own, *remote).map(drop))?;
             job.flush()
         })
     })
@@ -88,7 +88,20 @@ pub fn put_bibandwidth(rig: &mut Rig<'_>, bytes: usize) -> Measured {
 
 fn stream_puts(rig: &Rig<'_>, rank: usize, bytes: usize, count: u64) -> Result<()> {
     let (remote, local) = (rig.data(rank, bytes), &rig.buffer[..bytes]);
-    rig.job.scope(|scope| (0..count).try_for_each(|_| scope.put(*black_box(&remote), black_box(local))))
+    rig.job.scope(|scope| repeat(count, (remote, local), |(remote, local)| scope.put(*remote, local)))
+}
+
+/// Calls `operate` with operands that the compiler has to read afresh each time.
+///
+/// Passing them through `black_box` on every turn would store them too, which costs as much as a small put.
+#[inline(always)]
+fn repeat<T>(count: u64, mut operands: T, mut operate: impl FnMut(&mut T) -> Result<()>) -> Result<()> {
+    let operands = black_box(&mut operands);
+    for _ in 0..count {
+        operate(operands)?;
+        black_box(());
+    }
+    Ok(())
 }
 
 /// Runs a benchmark that moves `places` from rank 0's buffer to the target's segment.
