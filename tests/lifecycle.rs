@@ -252,3 +252,87 @@ fn the_test_helper_fails_if_a_rank_exits_early() {
 fn the_test_helper_ends_a_job_that_hangs() {
     Test::new(2).timeout(Duration::from_millis(500)).run(|job| job.wait_until(|| false));
 }
+
+#[test]
+fn a_panic_in_the_yield_hook_stops_transfers_before_it_unwinds() {
+    static ARMED: AtomicBool = AtomicBool::new(false);
+    Test::new(2).run_unjoined(|rank| {
+        let job = recording().0.yield_hook(|| assert!(!ARMED.swap(false, SeqCst))).init()?;
+        let (pid, far) = (pid_of(&job, 1)?, job.segment::<u8>(job.attach_memory(vec![1; 64].leak())?, 1)?);
+        if rank == 0 {
+            // SAFETY: `kill` has no requirements, and the process is this job's rank 1.
+            let signal = |signal| assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
+            signal(libc::SIGSTOP);
+            let tasks = entries(&format!("/proc/{pid}/task"));
+            eventually(|| tasks.iter().all(|task| field(task.join("status"), "State").starts_with('T')));
+            ARMED.store(true, SeqCst);
+            let mut buffer = [0; 64];
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job.get(far, &mut buffer)));
+            signal(libc::SIGCONT);
+            std::thread::sleep(Duration::from_millis(200));
+            assert!(outcome.is_err() && *std::hint::black_box(&buffer) == [0; 64]);
+        }
+        assert_eq!(job.wait_until(|| false).unwrap_err().code(), ErrorCode::HandlerPanicked);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_lost_peer_ends_a_wait_though_the_waiter_holds_standard_error() {
+    Test::new(2).run_unjoined(|rank| {
+        let job = farside::init()?;
+        if rank == 1 {
+            std::thread::sleep(Duration::from_millis(100));
+            return Ok(());
+        }
+        let _held = std::io::stderr().lock();
+        assert_eq!(job.finalize().unwrap_err().code(), ErrorCode::PeerLost);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_forked_child_does_not_hold_its_ranks_links() {
+    testing::run(2, |job| {
+        let sockets = |pid: i32| {
+            let targets = entries(&format!("/proc/{pid}/fd")).into_iter().filter_map(|path| fs::read_link(path).ok());
+            targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+        };
+        // SAFETY: the child only sleeps until it is killed.
+        let child = unsafe { libc::fork() };
+        if child == 0 {
+            std::thread::sleep(Duration::from_secs(100));
+            std::process::abort();
+        }
+        eventually(|| sockets(child) + 1 == sockets(std::process::id() as i32));
+        // SAFETY: the process is our child.
+        assert_eq!(
+            unsafe { (libc::kill(child, libc::SIGKILL), libc::waitpid(child, std::ptr::null_mut(), 0)) },
+            (0, child)
+        );
+        job.barrier()
+    });
+}
+
+#[test]
+fn too_few_descriptors_on_one_rank_never_hang_init() {
+    for spare in 3..12 {
+        Test::new(2).run_unjoined(|rank| {
+            if rank == 0 {
+                let most = (entries("/proc/self/fd").len() - 1 + spare) as u64;
+                // SAFETY: the limit is a valid structure.
+                assert_eq!(
+                    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: most, rlim_max: most }) },
+                    0
+                );
+            }
+            match farside::init() {
+                Ok(job) => job.finalize(),
+                Err(error) => {
+                    assert!(error.code() == ErrorCode::System && error.diagnosis().contains("ulimit -n"), "{error}");
+                    Ok(())
+                }
+            }
+        });
+    }
+}

@@ -62,6 +62,16 @@ pub(crate) fn require_polling(call: &'static str) -> Result<()> {
     if may_run_handlers() { Ok(()) } else { Err(refuse(call)) }
 }
 
+/// Refuses a reply under a guard, since one that waits for room has to run handlers.
+#[inline(always)]
+pub(super) fn require_unguarded() -> Result<()> {
+    if CONTEXT.get() < GUARDED {
+        Ok(())
+    } else {
+        Err(Error::new(ErrorCode::InHandler, "a handler may not reply while it defers handlers"))
+    }
+}
+
 /// Undoes guards that were leaked, so that they do not outlive their job.
 pub(crate) fn forget_guards() {
     CONTEXT.set(CONTEXT.get() % GUARDED);

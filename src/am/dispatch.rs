@@ -17,7 +17,7 @@ use crate::conduits::conduit::{Class, Incoming};
 #[inline(always)]
 pub(crate) fn dispatch(engine: &impl Engine, handlers: &Handlers, class: Class, incoming: Incoming<'_>) {
     let tag = Tag(incoming.tag);
-    let token = Token { engine, source: incoming.source as u32, class };
+    let token = Token { engine, routes: engine.routes(), source: incoming.source as u32, class };
     if tag.kind() == Kind::Plain
         && let Some((payload, args)) = split_args(incoming.bytes, tag)
         && let Ok(args) = bytemuck::try_cast_slice(args)
@@ -77,9 +77,11 @@ fn run(handlers: &Handlers, handler: Handler, token: Token<'_>, message: Message
 
 #[cold]
 fn panicked(handler: Handler, panic: Box<dyn Any + Send>) -> Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-    Error::new(
-        ErrorCode::HandlerPanicked,
-        format!("handler {} panicked: {}", handler.index(), text.unwrap_or("no message")),
-    )
+    let text = panic
+        .downcast::<String>()
+        .map(|text| *text)
+        .or_else(|panic| panic.downcast::<&str>().map(|text| text.to_string()));
+    // Dropping a payload of any other type could panic again.
+    let text = text.map_err(std::mem::forget).unwrap_or_else(|()| "no message".into());
+    Error::new(ErrorCode::HandlerPanicked, format!("handler {} panicked: {text}", handler.index()))
 }

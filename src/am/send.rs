@@ -1,6 +1,6 @@
 //! Sending requests and replies, and what that needs from the layer above.
 
-use super::frame::{Destination, Kind, Tag, check_sizes};
+use super::frame::{Destination, Kind, MAX_ARGS, Tag, check_sizes};
 use super::handlers::Handler;
 use crate::base::error::{Error, Result};
 use crate::base::pointer::GlobalSlice;
@@ -50,12 +50,31 @@ pub(crate) struct Sender<'a, E: Engine + ?Sized> {
 }
 
 impl<E: Engine + ?Sized> Sender<'_, E> {
-    /// Sends a short or medium message, and says whether it went.
+    /// Sends a short or medium message, and says whether it went. `routes` is the engine's, given so that a message
+    /// to a neighbour with room takes no virtual call.
     #[inline(always)]
-    pub fn send(&self, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
+    pub fn send(self, routes: &Routes, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
+        let is_plain = args.len() <= MAX_ARGS && payload.len() + MAX_TRAILER <= routes.max_message && !routes.counting;
+        if is_plain && routes.smp.send(self.peer, self.plain(handler, args, payload)) {
+            return Ok(true);
+        }
+        self.send_checked(handler, args, payload)
+    }
+
+    #[inline(never)]
+    fn send_checked(self, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
         self.check(args.len(), payload.len())?;
-        let tag = Tag::new(handler, args, Kind::Plain).0;
-        self.transmit(Outgoing { class: self.class, tag, body: payload, trailer: bytemuck::cast_slice(args) })
+        self.transmit(self.plain(handler, args, payload))
+    }
+
+    #[inline(always)]
+    fn plain<'m>(&self, handler: Handler, args: &'m [u32], body: &'m [u8]) -> Outgoing<'m> {
+        Outgoing {
+            class: self.class,
+            tag: Tag::new(handler, args, Kind::Plain).0,
+            body,
+            trailer: bytemuck::cast_slice(args),
+        }
     }
 
     /// Sends a long message to the owner of `to`, who is the peer.

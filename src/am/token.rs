@@ -4,12 +4,14 @@ use std::ops::RangeInclusive;
 
 use bytemuck::Pod;
 
+use super::context::require_unguarded;
 use super::draft::Draft;
 use super::handlers::Handler;
 use super::send::{Engine, Patience, Sender};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::Class;
+use crate::conduits::routes::Routes;
 
 /// The contents of an active message.
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +52,7 @@ impl<'a> Message<'a> {
 /// ```
 pub struct Token<'a> {
     pub(super) engine: &'a dyn Engine,
+    pub(super) routes: &'a Routes,
     pub(super) source: u32,
     pub(super) class: Class,
 }
@@ -85,7 +88,8 @@ impl<'a> Token<'a> {
     /// One-sided: sends a short or medium reply. While it waits for room, it runs reply handlers only.
     #[inline]
     pub fn reply(self, handler: Handler, args: &[u32], payload: &[u8]) -> Result<()> {
-        self.sender()?.send(handler, args, payload).map(drop)
+        let routes = self.routes;
+        self.sender()?.send(routes, handler, args, payload).map(drop)
     }
 
     /// One-sided: sends a long reply, whose payload lands at `to` in the requester's segment.
@@ -107,6 +111,7 @@ impl<'a> Token<'a> {
         if !self.is_request() {
             return Err(Error::new(ErrorCode::InHandler, "a reply's handler may not reply"));
         }
+        require_unguarded()?;
         Ok(Sender { engine: self.engine, peer: self.source(), class: Class::Reply, patience: Patience::Wait })
     }
 }

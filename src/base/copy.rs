@@ -5,8 +5,9 @@
 //! assume that they could be relaxed atomic accesses, byte by byte, which is how the hardware behaves. A race gives a
 //! mixture of old and new bytes, and any mixture is a valid `Pod` value.
 //!
-//! Each copy ends in a fence, which is no instruction on x86-64. It keeps one thread's blocking puts and gets in
-//! order on weaker machines, so that data followed by a flag works.
+//! A write starts with a release fence and a read ends with an acquire fence; neither is an instruction on x86-64. So on
+//! weaker machines too, whoever sees a flag also sees the data written before it. A get may still overtake an earlier
+//! put to another address, unless a flush or a barrier stands between them.
 
 use std::arch::asm;
 use std::sync::atomic::{Ordering, fence};
@@ -17,6 +18,7 @@ use std::sync::atomic::{Ordering, fence};
 /// `to` is writable for `from.len()` bytes.
 #[inline(always)]
 pub(crate) unsafe fn write(to: *mut u8, from: &[u8]) {
+    fence(Ordering::Release);
     // SAFETY: each arm writes exactly `from.len()` bytes.
     unsafe {
         if let Ok(bytes) = from.try_into() {
@@ -27,7 +29,6 @@ pub(crate) unsafe fn write(to: *mut u8, from: &[u8]) {
             opaque_move(to, from.as_ptr(), from.len());
         }
     }
-    fence(Ordering::Release);
 }
 
 /// Copies from a segment into private bytes.
@@ -53,6 +54,7 @@ pub(crate) unsafe fn read(to: &mut [u8], from: *const u8) {
 /// `from` is readable and `to` is writable for `length` bytes.
 #[inline(always)]
 pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, length: usize) {
+    fence(Ordering::Release);
     // SAFETY: each arm moves exactly `length` bytes.
     unsafe {
         match length {
@@ -61,7 +63,7 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, length: usize) {
             _ => opaque_move(to, from, length),
         }
     }
-    fence(Ordering::AcqRel);
+    fence(Ordering::Acquire);
 }
 
 /// Sets bytes of a segment to zero.
@@ -71,7 +73,6 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, length: usize) {
 pub(crate) unsafe fn zero(to: *mut u8, length: usize) {
     // SAFETY: the caller's promise is `memset`'s requirement.
     unsafe { hide(libc::memset as unsafe extern "C" fn(_, _, _) -> _)(to.cast(), 0, length) };
-    fence(Ordering::Release);
 }
 
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! Where the library's own messages go: standard error, or the sink that an embedder supplies.
 
 use std::fmt;
-use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crate::base::error::Error;
@@ -52,9 +52,16 @@ impl Diagnostics {
             return;
         }
         match &self.sink {
-            Some(sink) => sink(level, &text.to_string()),
-            // One write, so that the lines stay together. A closed standard error is not our failure.
-            None => drop(std::io::stderr().write_all(format!("{text}\n").as_bytes())),
+            // The thread may be the service thread, which has to survive.
+            Some(sink) => drop(catch_unwind(AssertUnwindSafe(|| sink(level, &text.to_string())))),
+            None => write_to_stderr(format!("{text}\n").as_bytes()),
         }
+    }
+}
+
+/// One write, so that the lines stay together, and without Rust's lock, which a waiting thread may hold.
+fn write_to_stderr(mut bytes: &[u8]) {
+    while let Ok(written @ 1..) = rustix::io::retry_on_intr(|| rustix::io::write(rustix::stdio::stderr(), bytes)) {
+        bytes = &bytes[written..];
     }
 }

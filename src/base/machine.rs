@@ -1,10 +1,13 @@
 //! What this process may use of its host: CPUs and memory, after affinity and cgroups.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Error, Result};
 
 /// One process's view of its host.
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,23 +32,26 @@ pub(crate) struct CgroupLimit {
 }
 
 impl Machine {
-    pub fn probe() -> Machine {
+    pub fn probe() -> Result<Machine> {
         let name = host_name();
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| name.clone());
+        let boot = match fs::read_to_string("/proc/sys/kernel/random/boot_id") {
+            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => name.clone(),
+            boot => boot.map_err(|cause| Error::system("read the boot id", cause))?,
+        };
         let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |metadata| metadata.ino());
         let system = rustix::system::sysinfo();
         let cgroups = Cgroups {
             root: "/sys/fs/cgroup".into(),
             memberships: fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
         };
-        Machine {
+        Ok(Machine {
             identity: format!("{}/{namespace}", boot.trim()),
             name,
             cpus: affinity(),
             cpu_quota: cgroups.cpu_quota(),
             memory: system.totalram * u64::from(system.mem_unit),
             memory_limit: cgroups.memory_limit(),
-        }
+        })
     }
 }
 

@@ -18,7 +18,7 @@ use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result, merge};
 use crate::base::machine::host_name;
 use crate::base::settings::Settings;
-use crate::base::wait::NAP;
+use crate::base::wait::{NAP, await_readable};
 
 /// How long a rank that is giving up still tries to tell others why.
 const LINGER: Duration = Duration::from_secs(1);
@@ -62,7 +62,7 @@ pub(crate) enum Notice {
 }
 
 impl Control {
-    /// Joins the job that `settings` describe. It returns once this rank has its place, not once all have.
+    /// Joins the job that `settings` describe. It returns once this rank and its children have their places.
     pub fn join(settings: &Settings, diagnostics: &Diagnostics) -> Result<Control> {
         let print = |error: &Error| diagnostics.error(error);
         let identity = Identity::from_settings(settings).inspect_err(print)?;
@@ -94,6 +94,7 @@ impl Control {
         let (host, diagnostics) = (host_name(), diagnostics.clone());
         let control = Control { identity, host, diagnostics, watch, state: Mutex::new(state), served: Condvar::new() };
         control.await_arrivals(deadline);
+        control.await_children();
         Ok(control)
     }
 
@@ -112,6 +113,41 @@ impl Control {
             };
             drop(state);
             self.watch.sleep(Some(left));
+        }
+    }
+
+    /// Bounds the wait for a child that rank 0 has seated, but that died on its way here or cannot connect.
+    fn await_children(&self) {
+        // Rank 0 started earlier, and knows better who is missing.
+        let deadline = Instant::now() + self.identity.patience + LINGER;
+        loop {
+            let mut state = self.state.lock();
+            if !state.tree.awaits_children() || state.tree.failure.is_some() {
+                return;
+            }
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                let summary = format!("a rank that rank 0 admitted never reached rank {} ({})", self.rank(), self.host);
+                let fix = "look for a rank that died, or a firewall that blocks TCP between the hosts";
+                return state.handle(self.rank(), Frame::Failed(Error::new(ErrorCode::RankMissing, summary).fix(fix)));
+            };
+            drop(state);
+            self.watch.sleep(Some(left));
+            self.serve();
+        }
+    }
+
+    /// Waits until `socket` is readable or the job fails, and keeps the tree served meanwhile.
+    pub(super) fn await_socket(&self, socket: BorrowedFd<'_>) -> Result<()> {
+        loop {
+            let state = self.state.lock();
+            state.tree.failure.clone().map_or(Ok(()), Err)?;
+            let watched = if state.has_service_thread { vec![socket] } else { vec![socket, self.descriptor()] };
+            drop(state);
+            match await_readable(&watched, Some(100 * NAP))[..] {
+                [true, ..] => return Ok(()),
+                [_, true] => self.serve(),
+                _ => {}
+            }
         }
     }
 

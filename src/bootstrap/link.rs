@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 
+use super::fork::ParentOnly;
 use crate::base::error::{Error, Result};
 use crate::base::wait::await_readable;
 
@@ -17,6 +18,8 @@ use crate::base::wait::await_readable;
 const STRANGER_FRAME: usize = 4096;
 
 pub(super) struct Link {
+    /// Dropped before the socket.
+    parent_only: Option<ParentOnly>,
     socket: Socket,
     input: Vec<u8>,
     output: VecDeque<u8>,
@@ -34,7 +37,14 @@ impl Link {
             socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(pause).with_interval(pause).with_retries(6))?;
         }
         watch.add(&socket)?;
-        Ok(Link { socket, input: Vec::new(), output: VecDeque::new(), longest_frame: STRANGER_FRAME, ended: false })
+        Ok(Link {
+            parent_only: None,
+            socket,
+            input: Vec::new(),
+            output: VecDeque::new(),
+            longest_frame: STRANGER_FRAME,
+            ended: false,
+        })
     }
 
     pub fn connect(address: &SockAddr, timeout: Duration, watch: &Watch) -> io::Result<Link> {
@@ -55,6 +65,7 @@ impl Link {
     /// Lifts the limit on frames, once the other end has proved the job key.
     pub fn trust(&mut self) {
         self.longest_frame = u32::MAX as usize;
+        self.parent_only = ParentOnly::new(self.socket.as_fd());
     }
 
     pub fn send(&mut self, frame: &impl Serialize) {
@@ -104,7 +115,7 @@ impl Link {
         }
     }
 
-    /// Sends what is left and ends the stream, even if a forked child still holds the socket.
+    /// Sends what is left and ends the stream.
     pub fn close(mut self, deadline: Instant) {
         while !self.flush() && Instant::now() < deadline {
             std::thread::sleep(crate::base::wait::NAP);

@@ -2,6 +2,7 @@
 
 mod control;
 mod door;
+mod fork;
 mod hosts;
 mod identity;
 mod key;

@@ -1,7 +1,7 @@
 //! The ranks that share memory, and how they come to: the lowest makes a memfd and hands it to the others over an
 //! abstract Unix socket, checked by user id and job key.
 
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
@@ -64,14 +64,7 @@ impl Neighbourhood {
         let mapped = match &self.listener {
             Some(listener) => {
                 let (file, mut callers) = (file.ok().flatten(), Vec::new());
-                let outcome =
-                    control.agree_while(outcome, &mut || self.hand_out(listener, &mut callers, control, file.as_ref()));
-                if outcome.as_ref().is_err_and(|error| error.code() == ErrorCode::PeerLost) {
-                    // Neighbours that are still waiting for the file must not wait for ever.
-                    let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
-                    while listener.accept().is_ok() {}
-                }
-                outcome?
+                control.agree_while(outcome, &mut || self.hand_out(listener, &mut callers, control, file.as_ref()))?
             }
             None => control.agree(outcome)?,
         };
@@ -93,7 +86,13 @@ impl Neighbourhood {
     ) {
         // Each caller is answered before the next is accepted, so that a large host needs few descriptors.
         let waiting = std::mem::take(callers).into_iter();
-        for mut caller in waiting.chain(listener.incoming().map_while(io::Result::ok).filter(is_same_user)) {
+        let accepted = listener.incoming().map_while(|caller| {
+            let lasting = |cause: &io::Error| matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+            caller
+                .map_err(|cause| lasting(&cause).then(|| control.fail(Error::system("accept a neighbour", cause))))
+                .ok()
+        });
+        for mut caller in waiting.chain(accepted.filter(is_same_user)) {
             let mut proof = Proof::default();
             match caller.set_nonblocking(true).and_then(|()| caller.read(&mut proof)) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => callers.push(caller),
@@ -105,7 +104,7 @@ impl Neighbourhood {
 
     fn fetch(&self, control: &Control) -> Result<Option<OwnedFd>> {
         let connect = || UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.name)?);
-        let mut stream = match connect() {
+        let stream = match connect() {
             Ok(stream) => stream,
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
             Err(cause) => return Err(Error::system("reach the host's first rank", cause)),
@@ -114,8 +113,9 @@ impl Neighbourhood {
             return Err(Error::new(ErrorCode::ConduitUnusable, "the host's first rank belongs to another user")
                 .fix("run every rank as one user, or set FARSIDE_SHARED_MEMORY=off"));
         }
-        let asked = stream.write_all(&control.key().prove("neighbour", self.name.as_bytes()));
-        Ok(asked.ok().and_then(|()| receive_file(&stream)))
+        let proof = control.key().prove("neighbour", self.name.as_bytes());
+        let _ = rustix::net::send(&stream, &proof, SendFlags::NOSIGNAL);
+        control.await_socket(stream.as_fd()).map(|()| receive_file(&stream))
     }
 }
 

@@ -14,6 +14,7 @@ pub(crate) const MAX_TRAILER: usize = 64 + 24;
 
 /// The kinds of traffic. Each has its own credits, so that a full one never holds up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
 pub(crate) enum Class {
     /// User requests, taken only while the program polls.
     Request,

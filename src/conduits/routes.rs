@@ -37,13 +37,15 @@ pub(crate) struct Routes {
     /// The most bytes that every route takes in a message.
     pub max_message: usize,
     pub activity: Activity,
+    /// Messages are being counted, so none may take the short cut to a neighbour.
+    pub counting: bool,
 }
 
 impl Routes {
-    pub fn new(smp: Smp, network: Option<(Path, Box<dyn Conduit>)>, activity: Activity) -> Routes {
+    pub fn new(smp: Smp, network: Option<(Path, Box<dyn Conduit>)>, activity: Activity, counting: bool) -> Routes {
         let (path, network) = network.map_or((Path::Smp, None), |(path, conduit)| (path, Some(conduit)));
         let limit = network.as_ref().map_or(usize::MAX, |network| network.limits().max_message);
-        Routes { max_message: limit.min(smp.limits().max_message), smp, network, path, activity }
+        Routes { max_message: limit.min(smp.limits().max_message), smp, network, path, activity, counting }
     }
 
     pub fn conduits(&self) -> impl Iterator<Item = &dyn Conduit> {

@@ -82,8 +82,9 @@ impl Runtime {
     fn attach(&self, source: Source, serve: Serve) -> Result<Segment> {
         let mut turn = self.take_turn(Call::Attach)?;
         let ballot = Ballot::new(Call::Attach, [matches!(source, Source::Own(..)).into(), 0]);
-        // From here all ranks are in this call, so the steps over the control tree are short.
         turn.vote(ballot, serve)?;
+        // The steps over the control tree run no handler, so no rank may still be in one that waits to reply.
+        turn.vote(ballot, serve.min(Serve::Replies))?;
         let index = self.segments.iter().count();
         let segment = self.routes.activity.while_asleep(|| {
             let segment = match source {

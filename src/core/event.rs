@@ -1,5 +1,7 @@
 //! Events: the completion of puts and gets, and waiting for it.
 
+use std::sync::atomic::{Ordering, fence};
+
 use super::job::Job;
 use super::progress::{Reason, Serve};
 use super::runtime::Runtime;
@@ -105,8 +107,8 @@ impl Runtime {
             return Ok(true);
         }
         self.fatal(self.routes.push())?;
-        self.poll(Serve::Internal)?;
-        if look()? { Ok(true) } else { self.require_alive().map(|()| false) }
+        let polled = self.poll(Serve::Internal).and_then(|_| self.require_alive());
+        if look()? { Ok(true) } else { polled.map(|()| false) }
     }
 
     #[track_caller]
@@ -114,7 +116,10 @@ impl Runtime {
         let native = self.routes.rdma().map(|rdma| rdma.outstanding()).unwrap_or_default();
         let native = native.into_iter().map(|(peer, sequence)| Event::new(peer, true, sequence));
         let relayed = self.fallback.outstanding().into_iter().map(|(peer, sequence)| Event::new(peer, false, sequence));
-        self.await_events(&native.chain(relayed).collect::<Vec<_>>())
+        self.await_events(&native.chain(relayed).collect::<Vec<_>>())?;
+        // A put to a mapped peer may still be in this CPU's store buffer, where a later get could overtake it.
+        fence(Ordering::SeqCst);
+        Ok(())
     }
 
     fn happened_among(&self, events: &[Event]) -> Result<Vec<usize>> {
@@ -170,7 +175,8 @@ impl Job {
         })
     }
 
-    /// Waits for every put and get that any thread of this rank started before the call.
+    /// Waits for every put and get that any thread of this rank started before the call. It is also a full
+    /// fence for the calling thread.
     #[track_caller]
     pub fn flush(&self) -> Result<()> {
         self.runtime.flush()

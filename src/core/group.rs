@@ -33,11 +33,22 @@ impl Group {
     /// Adds an event.
     #[inline]
     pub fn add(&mut self, event: Event) {
+        self.merge(event, Event::later);
+    }
+
+    /// Adds an event that is known to be its stream's latest, however long ago the one before it was.
+    #[inline]
+    pub(super) fn add_latest(&mut self, event: Event) {
+        self.merge(event, |_, latest| latest);
+    }
+
+    #[inline]
+    fn merge(&mut self, event: Event, pick: impl FnOnce(Event, Event) -> Event) {
         if event == Event::COMPLETE {
             return;
         }
         match self.events.binary_search_by_key(&event.stream(), |known| known.stream()) {
-            Ok(index) => self.events[index] = self.events[index].later(event),
+            Ok(index) => self.events[index] = pick(self.events[index], event),
             Err(index) => self.events.insert(index, event),
         }
     }

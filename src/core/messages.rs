@@ -66,17 +66,17 @@ impl Job {
     /// One-sided: sends a short message, or a medium one if there is a payload. Both slices are free again on return.
     ///
     /// One thread's requests to one rank are handled in the order sent.
-    #[inline]
+    #[inline(always)]
     pub fn request(&self, rank: usize, handler: Handler, args: &[u32], payload: &[u8]) -> Result<()> {
         am::require_polling("request")?;
-        self.sender(rank, Patience::Wait).send(handler, args, payload).map(drop)
+        self.sender(rank, Patience::Wait).send(&self.runtime.routes, handler, args, payload).map(drop)
     }
 
     /// One-sided: like [`request`](Job::request), but returns `false` and sends nothing if it would have to wait.
     #[inline]
     pub fn try_request(&self, rank: usize, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
         am::require_outside_handlers("try_request")?;
-        self.sender(rank, Patience::Refuse).send(handler, args, payload)
+        self.sender(rank, Patience::Refuse).send(&self.runtime.routes, handler, args, payload)
     }
 
     /// One-sided: sends a long message to the owner of `to`. The payload, of any length, is there before the handler
@@ -147,7 +147,8 @@ impl Job {
     }
 
     /// One-sided: keeps this thread's calls from running handlers while the guard lives, as when it holds a lock that
-    /// they take. Calls that could then wait for ever, such as `request`, are errors; `try_request` is not.
+    /// they take. `request` and `wait_for_messages` are then errors, and `try_request` is not. A collective call is
+    /// allowed, but waits for ever if another rank is stuck sending to this one.
     pub fn defer_handlers(&self) -> HandlerGuard<'_> {
         HandlerGuard::new()
     }

@@ -157,7 +157,7 @@ impl<'data> Scope<'_, 'data> {
         // SAFETY: the memory is borrowed for longer than the scope, whose end waits. The program never owns the scope,
         // so it cannot leak it.
         let launched = unsafe { self.job.runtime.launch(remote, local, count, LENT) }?;
-        self.started.borrow_mut().add(launched.done);
+        self.started.borrow_mut().add_latest(launched.done);
         Ok(())
     }
 }

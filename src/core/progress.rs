@@ -1,11 +1,11 @@
 //! Polling, and the one function in which every wait polls, spins, yields and then sleeps.
 
 use std::fmt;
-use std::panic::Location;
+use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
 use super::runtime::Runtime;
 use crate::am;
-use crate::base::error::Result;
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::{Backoff, NAP};
 use crate::conduits::conduit::{Class, Polled};
 
@@ -61,42 +61,55 @@ impl Runtime {
     #[inline(always)]
     pub fn poll(&self, serve: Serve) -> Result<Polled> {
         self.routes.activity.note_poll();
+        let smp = &self.routes.smp;
+        if self.routes.network.is_some() || smp.has_mail(Class::Internal) || self.owes_messages() {
+            return self.poll_everything(serve);
+        }
         let mut polled = Polled::Idle;
-        if self.routes.network.is_some() || self.routes.smp.has_mail(Class::Internal) || self.owes_messages() {
-            polled = self.serve_internal()?;
-            if polled == Polled::Progress {
-                self.routes.activity.note_traffic();
-            }
+        if serve >= Serve::Replies && smp.expect_mail(Class::Reply) {
+            polled = self.run_near_handlers(Class::Reply);
         }
-        if serve >= Serve::Replies {
-            polled = polled.max(self.serve_user(Class::Reply)?);
-        }
-        if serve == Serve::Everything {
-            polled = polled.max(self.serve_user(Class::Request)?);
+        if serve == Serve::Everything && smp.expect_mail(Class::Request) {
+            polled = polled.max(self.run_near_handlers(Class::Request));
         }
         Ok(polled)
-    }
-
-    #[inline(always)]
-    fn serve_user(&self, class: Class) -> Result<Polled> {
-        match self.routes.network.is_some() || self.routes.smp.has_mail(class) {
-            true => self.run_handlers(class),
-            false => Ok(Polled::Idle),
-        }
     }
 
     #[inline(never)]
-    fn run_handlers(&self, class: Class) -> Result<Polled> {
-        let polled = self.routes.receive(class, |message| am::dispatch(self, &self.handlers, class, message));
-        if polled == Polled::Progress {
-            // A handler may have done what another thread waits for.
-            self.routes.smp.wake_threads();
-            if self.routes.network.is_some() {
-                self.fatal(self.routes.push())?;
-                self.routes.activity.note_traffic();
+    fn poll_everything(&self, serve: Serve) -> Result<Polled> {
+        let mut polled = self.serve_internal()?;
+        let mut has_traffic = polled == Polled::Progress;
+        for (class, least) in [(Class::Reply, Serve::Replies), (Class::Request, Serve::Everything)] {
+            if serve >= least && self.routes.smp.expect_mail(class) {
+                polled = polled.max(self.run_near_handlers(class));
             }
+            let Some(network) = self.routes.network.as_ref().filter(|_| serve >= least) else { continue };
+            let far = network.receive(class, &mut |message| am::dispatch(self, &self.handlers, class, message));
+            if far == Polled::Progress {
+                self.fatal(network.push())?;
+                self.routes.smp.wake_threads();
+                has_traffic = true;
+            }
+            polled = polled.max(far);
+        }
+        if has_traffic {
+            self.routes.activity.note_traffic();
         }
         Ok(polled)
+    }
+
+    #[inline(never)]
+    fn run_near_handlers(&self, class: Class) -> Polled {
+        let polled = self.routes.smp.drain(
+            class,
+            #[inline(always)]
+            |message| am::dispatch(self, &self.handlers, class, message),
+        );
+        // A handler may have done what another thread waits for.
+        if polled == Polled::Progress {
+            self.routes.smp.wake_threads();
+        }
+        polled
     }
 
     /// Waits until `ready` gives a value or the job fails.
@@ -107,20 +120,22 @@ impl Runtime {
             return Ok(value);
         }
         self.fatal(self.routes.push())?;
-        let hook = self.yield_hook.as_ref().filter(|_| am::may_run_handlers());
+
+        // A barrier's last arrival writes its line more than once, and an eager reader would take it away in between.
+        let pauses = matches!(reason, Reason::Collective(..));
         let (mut backoff, mut published) = (Backoff::new(self.crowding), None);
         loop {
-            let polled = self.poll(serve)?;
+            let polled = match self.poll(serve).and_then(|polled| self.require_alive().map(|()| polled)) {
+                Ok(polled) => polled,
+                // What completed before the failure still counts.
+                Err(failure) => return ready()?.ok_or(failure),
+            };
             if let Some(value) = ready()? {
                 return Ok(value);
             }
-            if let Err(failure) = self.require_alive() {
-                // What completed before the failure still counts.
-                return ready()?.ok_or(failure);
-            }
             if polled == Polled::Progress {
                 backoff = Backoff::new(self.crowding);
-            } else if !backoff.snooze(hook) {
+            } else if !backoff.snooze(pauses, || self.call_yield_hook()) {
                 if published.is_none() {
                     published = Some(self.status.publish(reason, Location::caller()));
                 }
@@ -138,6 +153,17 @@ impl Runtime {
         }
     }
 
+    /// Returns `false` if there is no hook to call.
+    fn call_yield_hook(&self) -> bool {
+        let Some(hook) = self.yield_hook.as_ref().filter(|_| am::may_run_handlers()) else { return false };
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| hook())) {
+            // Unwinding ends the borrows of transfers under way, so they must stop first.
+            self.fail(Error::new(ErrorCode::HandlerPanicked, format!("the yield hook of rank {} panicked", self.rank)));
+            resume_unwind(panic);
+        }
+        true
+    }
+
     /// Takes a last look and sleeps. It returns `true` if something may have happened, and `false` after a mere nap.
     #[cold]
     fn sleep(&self, reason: Reason, serve: Serve, ready: &mut dyn FnMut() -> Result<bool>) -> Result<bool> {
@@ -150,7 +176,7 @@ impl Runtime {
         }
         let naps = matches!(reason, Reason::Condition | Reason::Drain) || self.yield_hook.is_some();
         let sure_of_waking = !naps && smp.fencing().heavy();
-        let polled = self.poll(serve)?;
+        let Ok(polled) = self.poll(serve) else { return Ok(true) };
         if ready()? || polled == Polled::Progress || self.require_alive().is_err() {
             return Ok(true);
         }

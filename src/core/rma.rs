@@ -37,7 +37,8 @@ pub(super) struct Launched {
 /// aligned, and local memory may be anywhere.
 ///
 /// A transfer that races with another on the same bytes may see a mixture of both, and nothing worse. An aligned
-/// value of 4 or 8 bytes is never torn on one host.
+/// value of 4 or 8 bytes is never torn on one host. A rank that sees a put also sees that thread's earlier blocking
+/// puts. A get may overtake an earlier put to other bytes, unless a [`flush`](Job::flush) stands between them.
 impl Job {
     /// Writes `values` at the start of `to`, and returns once they are there.
     ///

@@ -69,8 +69,8 @@ impl Runtime {
             failure
         });
         if first {
+            self.routes.smp.doorbell().force();
             self.control.report(failure);
-            self.routes.smp.wake_threads();
         }
         failure.clone()
     }
@@ -81,7 +81,7 @@ impl Runtime {
             self.halt();
             Error::new(ErrorCode::PeerLost, "the job has ended")
         });
-        self.routes.smp.wake_threads();
+        self.routes.smp.doorbell().force();
     }
 
     /// Stops every transfer. Afterwards, nothing touches a buffer that the program lent.

@@ -52,7 +52,8 @@ fn assemble(
 ) -> Result<Runtime> {
     let (rank, size) = (control.rank(), control.size());
     let local = settings.check().and_then(|()| Ok((Handout::open()?, Activity::new()?, StatusPage::new(rank, size)?)));
-    let cards = control.agree(local.as_ref().map(|(handout, ..)| card(&settings, handout)).map_err(Error::clone))?;
+    let cards =
+        control.agree(local.as_ref().map_err(Error::clone).and_then(|(handout, ..)| card(&settings, handout)))?;
     let (handout, activity, status) = local?;
     require_agreement(&cards, CONDUIT.about.name, |card| card.conduit)?;
     require_agreement(&cards, SHARED_MEMORY.about.name, |card| card.shared_memory)?;
@@ -101,7 +102,7 @@ fn assemble(
         secret,
         shared_memory,
     };
-    let routes = Routes::new(smp?, setup.open_network()?, activity);
+    let routes = Routes::new(smp?, setup.open_network()?, activity, settings.get(&STATS));
     if rank == 0 {
         diagnostics.info(format_args!("{size} ranks on {} hosts, over {}", hosts.count(), routes.path));
     }
@@ -130,15 +131,15 @@ fn assemble(
     })
 }
 
-fn card(settings: &Settings, handout: &Handout) -> Card {
-    Card {
-        machine: Machine::probe(),
+fn card(settings: &Settings, handout: &Handout) -> Result<Card> {
+    Ok(Card {
+        machine: Machine::probe()?,
         handout: handout.name.clone(),
         conduit: settings.get(&CONDUIT),
         shared_memory: settings.get(&SHARED_MEMORY),
         has_membarrier: Fencing::enrol(),
         warnings: settings.warnings().to_vec(),
-    }
+    })
 }
 
 fn require_agreement<T: PartialEq>(cards: &[Card], name: &str, value: impl Fn(&Card) -> T) -> Result<()> {

@@ -234,3 +234,17 @@ fn indices_count_down_from_255_around_those_that_are_taken() {
         Ok(())
     });
 }
+
+#[test]
+fn attach_completes_while_replies_wait_for_room() {
+    everywhere(2, |job| {
+        let replies = Count::default();
+        let (done, big) = (replies.handler(job)?, vec![0; job.max_medium()]);
+        let ask = job.register(move |token, _| token.reply(done, &[], &big))?;
+        let expected = if job.rank() == 0 { 60 } else { 0 };
+        (0..expected).try_for_each(|_| job.request(1, ask, &[], &[]))?;
+        std::thread::sleep(Duration::from_millis(2 * expected as u64));
+        job.attach(farside::SegmentSize::Bytes(4096))?;
+        replies.reach(job, expected)
+    });
+}

@@ -69,7 +69,7 @@ codes! {
     MessageTooLarge = 112, "MESSAGE_TOO_LARGE", BadArg;
     /// The call may not be made inside a handler, or while a payload is being built in place.
     InHandler = 113, "IN_HANDLER", BadArg;
-    /// A handler panicked.
+    /// A handler or the yield hook panicked.
     HandlerPanicked = 114, "HANDLER_PANICKED", Resource;
     /// Ranks gave one barrier different names.
     BarrierMismatch = 120, "BARRIER_MISMATCH", BarrierMismatch;

@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 
 use crate::base::machine::Machine;
 
+/// With this many spins left, each starts to pause.
+const EAGER_UNTIL: u32 = 250;
+
 /// What an embedder runs in place of `sched_yield`.
 pub(crate) type YieldHook = Arc<dyn Fn() + Send + Sync>;
 
@@ -42,6 +45,7 @@ impl Crowding {
     }
 
     /// Looks to spin for; then the fewest yields, and the least time that they last.
+    #[inline]
     fn patience(self) -> (u32, u32, Duration) {
         match self {
             Crowding::Roomy => (500, 1, Duration::from_micros(500)),
@@ -65,24 +69,26 @@ impl Backoff {
         Backoff { crowding, spins_left: crowding.patience().0, yields: 0, yielding_since: None }
     }
 
-    /// Spins or yields once, or returns `false` when it is time to sleep.
+    /// Spins or yields once, or returns `false` when it is time to sleep. `hook` says whether it yielded for us.
     #[inline]
-    pub fn snooze(&mut self, hook: Option<&YieldHook>) -> bool {
+    pub fn snooze(&mut self, pauses: bool, hook: impl FnOnce() -> bool) -> bool {
         if self.spins_left > 0 {
             self.spins_left -= 1;
+            // A pause spares the core's other hardware thread, but delays an answer that comes soon.
+            if pauses || self.spins_left < EAGER_UNTIL {
+                std::hint::spin_loop();
+            }
             return true;
         }
         self.yield_once(hook)
     }
 
-    fn yield_once(&mut self, hook: Option<&YieldHook>) -> bool {
+    fn yield_once(&mut self, hook: impl FnOnce() -> bool) -> bool {
         let (_, fewest, least) = self.crowding.patience();
         let patient = self.yields < fewest || self.yielding_since.get_or_insert_with(Instant::now).elapsed() < least;
         self.yields = self.yields.saturating_add(1);
-        match hook {
-            Some(hook) => hook(),
-            None if patient => std::thread::yield_now(),
-            None => {}
+        if !hook() && patient {
+            std::thread::yield_now();
         }
         patient
     }
@@ -96,7 +102,7 @@ mod tests {
     fn assess(masks: &[u64], quota: Option<u64>) -> Crowding {
         let cpu_quota = quota.map(|amount| CgroupLimit { amount, cgroup: 1 });
         let host: Vec<_> =
-            masks.iter().map(|&mask| Machine { cpus: vec![mask], cpu_quota, ..Machine::probe() }).collect();
+            masks.iter().map(|&mask| Machine { cpus: vec![mask], cpu_quota, ..Machine::probe().unwrap() }).collect();
         Crowding::assess(&host[0], &host.iter().collect::<Vec<_>>())
     }
 

@@ -72,6 +72,12 @@ impl Doorbell {
         }
     }
 
+    /// Wakes every sleeper, even if a rank died halfway through ringing.
+    pub fn force(&self) {
+        self.0.fetch_add(2, Ordering::AcqRel);
+        futex::wake(&self.0);
+    }
+
     #[cold]
     fn wake(&self, word: u32) {
         // On failure another ringer has woken those sleepers, and later ones will see our work in their last look.

@@ -37,6 +37,8 @@ pub(crate) struct Smp {
     /// All the porches, then all the rings.
     porches: *const Porch,
     rings: *const [Ring; 3],
+    /// This rank's own, which every poll reads.
+    own: (*const Porch, *const [Ring; 3]),
     _memory: Arc<Mapping>,
     index: usize,
     ranks: Box<[usize]>,
@@ -79,9 +81,12 @@ impl Smp {
             .and_then(|address| UnixDatagram::bind_addr(&address))
             .and_then(|socket| socket.set_nonblocking(true).map(|()| socket))
             .map_err(|cause| Error::system("open a Unix socket", cause))?;
+        let porches = memory.at(0).cast::<Porch>().cast_const();
+        let rings = memory.at(whole_pages(ranks.len() * size_of::<Porch>())).cast::<[Ring; 3]>().cast_const();
         Ok(Smp {
-            porches: memory.at(0).cast(),
-            rings: memory.at(whole_pages(ranks.len() * size_of::<Porch>())).cast(),
+            porches,
+            rings,
+            own: (porches.wrapping_add(*index), rings.wrapping_add(*index)),
             _memory: memory,
             index: *index,
             ranks: ranks.as_slice().into(),
@@ -97,31 +102,57 @@ impl Smp {
         self.indices[peer] != FAR
     }
 
-    /// Claims room for `length` bytes at a neighbour, if there is any.
+    /// Claims room for `length` bytes, if `peer` is a neighbour and has any.
     #[inline(always)]
     pub fn reserve(&self, peer: usize, class: Class, length: usize) -> Option<Reservation<'_>> {
-        let target = self.indices[peer].into();
-        Some(Reservation { smp: self, claim: self.ring(target, class).claim(length)?, target, class })
+        let target = usize::from(*self.indices.get(peer)?);
+        Some(Reservation { smp: self, claim: self.rings().get(target)?[class as usize].claim(length)?, target, class })
+    }
+
+    /// Sends, if `peer` is a neighbour and has room.
+    #[inline(always)]
+    pub fn send(&self, peer: usize, message: Outgoing<'_>) -> bool {
+        let Some(mut reservation) = self.reserve(peer, message.class, message.len()) else { return false };
+        let (body, trailer) = reservation.bytes().split_at_mut(message.body.len());
+        copy_small(body, message.body);
+        copy_small(trailer, message.trailer);
+        reservation.publish(message.tag, message.len());
+        true
     }
 
     #[inline(always)]
     pub fn has_mail(&self, class: Class) -> bool {
-        self.ring(self.index, class).has_mail()
+        self.own_ring(class).peek().is_some()
+    }
+
+    /// Like `has_mail`, for a user class. A request is often answered by a reply, and a reply by the next request, so
+    /// it also starts to fetch the line for that: the miss then overlaps the handler.
+    #[inline(always)]
+    pub fn expect_mail(&self, class: Class) -> bool {
+        let Some(source) = self.own_ring(class).peek() else { return false };
+        let answer = if class == Class::Request { Class::Reply } else { Class::Request };
+        if let Some(rings) = self.rings().get(usize::from(source)) {
+            rings[answer as usize].anticipate();
+        }
+        true
     }
 
     /// [`Conduit::receive`], without a virtual call for each message.
     #[inline(always)]
-    pub fn drain(&self, class: Class, deliver: &mut (impl FnMut(Incoming<'_>) + ?Sized)) -> Polled {
-        let drained = self.ring(self.index, class).drain(|Label { source, tag, .. }, bytes| {
-            if let Some(&source) = self.ranks.get(usize::from(source)) {
-                deliver(Incoming { source, tag, bytes });
-            }
-        });
+    pub fn drain(&self, class: Class, mut deliver: impl FnMut(Incoming<'_>)) -> Polled {
+        let drained = self.own_ring(class).drain(
+            #[inline(always)]
+            |Label { source, tag, .. }, bytes| {
+                if let Some(&source) = self.ranks.get(usize::from(source)) {
+                    deliver(Incoming { source, tag, bytes });
+                }
+            },
+        );
         if !drained {
             return Polled::Contended;
         }
         self.fencing.light();
-        if self.porch(self.index).room_wanted.load(Relaxed) {
+        if self.own_porch().room_wanted.load(Relaxed) {
             self.offer_room();
         }
         Polled::Progress
@@ -129,13 +160,13 @@ impl Smp {
 
     /// Asks a neighbour to ring when its rings have room. This comes between a sleeper's announcement and its fence.
     pub fn ask_for_room(&self, peer: usize) {
-        self.porch(self.index).wants_room.store(true, Release);
+        self.own_porch().wants_room.store(true, Release);
         self.porch(self.indices[peer].into()).room_wanted.swap(true, Release);
     }
 
     #[cold]
     fn offer_room(&self) {
-        self.porch(self.index).room_wanted.swap(false, Acquire);
+        self.own_porch().room_wanted.swap(false, Acquire);
         // Several threads may clear `room_wanted`, but a ring wakes all of a rank's threads, and each asks again.
         for porch in self.porches().iter().filter(|porch| porch.wants_room.load(Relaxed)) {
             porch.wants_room.swap(false, Acquire);
@@ -150,7 +181,7 @@ impl Smp {
     /// What this rank's threads sleep on, whichever conduit they wait for.
     #[inline]
     pub fn doorbell(&self) -> &Doorbell {
-        &self.porch(self.index).doorbell
+        &self.own_porch().doorbell
     }
 
     /// Wakes this rank's threads, to see what the caller has done.
@@ -200,9 +231,21 @@ impl Smp {
     }
 
     #[inline(always)]
-    fn ring(&self, index: usize, class: Class) -> &Ring {
+    fn rings(&self) -> &[[Ring; 3]] {
         // SAFETY: the mapping holds three rings for each neighbour, valid when zero.
-        unsafe { &std::slice::from_raw_parts(self.rings, self.ranks.len())[index][class as usize] }
+        unsafe { std::slice::from_raw_parts(self.rings, self.ranks.len()) }
+    }
+
+    #[inline(always)]
+    fn own_porch(&self) -> &Porch {
+        // SAFETY: it is one of `porches`.
+        unsafe { &*self.own.0 }
+    }
+
+    #[inline(always)]
+    fn own_ring(&self, class: Class) -> &Ring {
+        // SAFETY: they are among `rings`.
+        unsafe { &(*self.own.1)[class as usize] }
     }
 }
 
@@ -232,16 +275,11 @@ impl Conduit for Smp {
 
     #[inline(always)]
     fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
-        let Some(mut reservation) = self.reserve(peer, message.class, message.len()) else { return Ok(false) };
-        let (body, trailer) = reservation.bytes().split_at_mut(message.body.len());
-        copy_small(body, message.body);
-        copy_small(trailer, message.trailer);
-        reservation.publish(message.tag, message.len());
-        Ok(true)
+        Ok(self.send(peer, message))
     }
 
     fn has_room(&self, peer: usize, class: Class, length: usize) -> Result<bool> {
-        Ok(self.ring(self.indices[peer].into(), class).has_room(length))
+        Ok(self.rings()[usize::from(self.indices[peer])][class as usize].has_room(length))
     }
 
     fn poll(&self) -> Result<Polled> {
@@ -257,7 +295,7 @@ impl Conduit for Smp {
     }
 
     fn arm(&self) -> Result<Sleep<'_>> {
-        self.porch(self.index).service_asleep.store(true, Relaxed);
+        self.own_porch().service_asleep.store(true, Relaxed);
         fence(SeqCst);
         Ok(Sleep { descriptors: vec![self.service_bell.as_fd()], deadline: None })
     }

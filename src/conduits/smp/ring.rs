@@ -4,7 +4,7 @@
 //! miss. A longer one also takes lines from a second ring. One compare-swap claims both, and no lock is held while a
 //! sender fills them. Zeroed memory is an empty ring.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
@@ -23,7 +23,14 @@ const ALL_LINES: usize = LINES as usize + MAX_MESSAGE.div_ceil(LINE);
 /// The most messages delivered before their room is given back.
 const BATCH: u32 = 128;
 /// How many slots ahead a sender asks for the cache line.
-const PREFETCH: u32 = 8;
+const PREFETCH: u32 = 32;
+/// How many messages in a row, with none received, make a sender a streaming one.
+const STREAM: u32 = 4;
+
+thread_local! {
+    /// The messages that this thread has sent since it last received any.
+    static STREAK: Cell<u32> = const { Cell::new(0) };
+}
 
 #[repr(C)]
 pub(super) struct Ring {
@@ -128,11 +135,20 @@ impl Ring {
                 break tail;
             }
         };
-        // The next compare-swap waits for this message's stores, so their line had better be ours by then.
-        prefetch_for_writing(self.slot(tail.slot.wrapping_add(PREFETCH)));
+        // A compare-swap waits for the last message's stores, so a stream needs its lines to be ours beforehand. In an
+        // exchange, that would only make the receiver miss when it looks at the next slot.
+        if STREAK.replace(STREAK.get().wrapping_add(1)) >= STREAM {
+            prefetch_for_writing(self.slot(tail.slot.wrapping_add(PREFETCH)));
+        }
         // SAFETY: the claim gives this thread the slot and the lines, which hold at least `length` bytes.
         let bytes = unsafe { std::slice::from_raw_parts_mut(self.bytes(tail, lines, Plain::write), length) };
         Some(Claim { slot: self.slot(tail.slot), bytes, stamp: tail.stamp(), lines })
+    }
+
+    /// Starts to fetch the next slot's cache line, for a message that is likely to follow at once.
+    #[inline(always)]
+    pub fn anticipate(&self) {
+        prefetch_for_writing(self.slot(self.senders.tail.load(Relaxed) as u32));
     }
 
     pub fn has_room(&self, length: usize) -> bool {
@@ -148,6 +164,7 @@ impl Ring {
         }
     }
 
+    #[cold]
     fn look_at_head(&self, lines: u8) -> Option<Cursor> {
         // The head comes first, so the tail cannot be behind it.
         let head = self.head.load(Acquire);
@@ -159,11 +176,12 @@ impl Ring {
         Some(tail)
     }
 
-    /// Whether there may be a message. It takes no lock and writes nothing.
+    /// The source of the next message, if there may be one. It takes no lock and writes nothing.
     #[inline(always)]
-    pub fn has_mail(&self) -> bool {
+    pub fn peek(&self) -> Option<u16> {
         let head = Cursor::unpack(self.head.load(Relaxed));
-        self.slot(head.slot).header.load(Relaxed) as u8 == head.stamp()
+        let header = self.slot(head.slot).header.load(Relaxed);
+        (header as u8 == head.stamp()).then_some((header >> 32) as u16)
     }
 
     /// Delivers a batch of messages in order, or returns `false` if another thread is doing so.
@@ -174,6 +192,7 @@ impl Ring {
         }
         let mut head = Cursor::unpack(self.head.load(Relaxed));
         let first_line = head.line;
+        STREAK.set(0);
         for _ in 0..BATCH {
             let header = self.slot(head.slot).header.load(Acquire);
             if header as u8 != head.stamp() || head.line.wrapping_sub(first_line) > LINES / 4 {

@@ -44,7 +44,7 @@ fn messages_arrive_whole_and_in_order_as_the_counters_wrap() {
         }
         sent.push((tag, length));
     }
-    while ring.has_mail() {
+    while ring.peek().is_some() {
         take(&ring, &mut received);
     }
     assert!(refusals > 100);
