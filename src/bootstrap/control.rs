@@ -193,7 +193,11 @@ impl Control {
     }
 
     fn gather(&self, part: Vec<u8>, mut idle: Option<&mut dyn FnMut()>) -> Result<Vec<Vec<u8>>> {
-        self.state.lock().handle(self.rank(), Frame::Gather(vec![(self.rank(), part)]));
+        let mut state = self.state.lock();
+        // After a failure this rank may have skipped a step, and its part would pass for that step's.
+        state.tree.failure.clone().map_or(Ok(()), Err)?;
+        state.handle(self.rank(), Frame::Gather(vec![(self.rank(), part)]));
+        drop(state);
         let timeout = idle.is_some().then_some(NAP);
         loop {
             idle.iter_mut().for_each(|idle| idle());
