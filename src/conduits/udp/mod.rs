@@ -5,6 +5,8 @@
 mod driver;
 mod interfaces;
 mod protocol;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod simulation;
 mod socket;
 mod survey;
 

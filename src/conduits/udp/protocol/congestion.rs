@@ -106,14 +106,15 @@ impl RoundTrip {
         if self.smoothed == 0 { Self::ASSUMED } else { self.smoothed.into() }
     }
 
-    /// The age at which a datagram that has been overtaken counts as lost.
-    pub fn loss_age(&self) -> Time {
-        self.smoothed() + (self.smoothed() / 4).max(2 * Time::from(self.deviation))
+    /// The age at which a datagram that has been overtaken counts as lost. It is longer on a path that `reorders`.
+    pub fn loss_age(&self, reorders: bool) -> Time {
+        let slack = self.smoothed().max(4 * Time::from(self.deviation));
+        self.smoothed() + if reorders { slack } else { slack / 4 }
     }
 
     /// How long to wait before asking the peer what it has, after `backoff` such questions brought no progress.
     pub fn probe_timeout(&self, backoff: u8) -> Time {
-        let base = self.smoothed() + self.smoothed().max(4 * Time::from(self.deviation)) + 2 * ACK_DELAY;
+        let base = self.loss_age(true) + 2 * ACK_DELAY;
         (base << backoff.min(16)).min(Self::LONGEST_BACKOFF.max(base))
     }
 }

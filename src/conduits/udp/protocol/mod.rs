@@ -17,6 +17,7 @@ pub mod wire;
 
 use flow::{Dormant, Flow};
 pub use inbox::Inbox;
+use operations::Ledger;
 use outbound::Outbound;
 use pool::Pool;
 use share::Share;
@@ -232,19 +233,25 @@ impl<M: Memory> Endpoint<M> {
         Endpoint { peers, shared, memory, deadline: NEVER, waiting: 0 }
     }
 
-    pub fn has_room(&mut self, peer: usize, class: Class, length: usize) -> bool {
-        let flow = self.peers.touch(peer);
-        self.shared.admits(&flow.outbound) && flow.operations.has_credit(class, length, self.shared.credit)
+    /// It leaves a dormant flow asleep, since a sender may ask for as long as its peer computes.
+    #[inline]
+    pub fn has_room(&self, peer: usize, class: Class, length: usize) -> bool {
+        let has_credit = |ledger: &Ledger| ledger.has_credit(class, length, self.shared.credit);
+        match &self.peers.all[peer] {
+            Peer::Unused(_) => true,
+            Peer::Dormant(dormant) => has_credit(&dormant.ledger),
+            Peer::Active(flow) => self.shared.admits(&flow.outbound) && has_credit(&flow.operations.ledger),
+        }
     }
 
     #[inline]
     pub fn try_send(&mut self, peer: usize, message: Outgoing<'_>) -> bool {
         assert!(message.len() <= MAX_MESSAGE, "core keeps to the conduit's limits");
-        let (Flow { outbound, operations, .. }, shared) = (self.peers.touch(peer), &mut self.shared);
-        let room = shared.admits(outbound) && operations.has_credit(message.class, message.len(), shared.credit);
+        let room = self.has_room(peer, message.class, message.len());
         if room {
+            let Flow { outbound, operations, .. } = self.peers.touch(peer);
             self.waiting = outbound.unsent_bytes();
-            operations.send(message, outbound, &mut shared.outgoing);
+            operations.send(message, outbound, &mut self.shared.outgoing);
         }
         room
     }
@@ -425,3 +432,6 @@ impl<M: Memory> Endpoint<M> {
         self.shared.counters
     }
 }
+
+// With its entry in the directory and the allocator's overhead, an idle peer stays well within 256 bytes.
+const _: () = assert!(size_of::<Peer>() + size_of::<Dormant>() <= 160);

@@ -29,6 +29,13 @@ pub struct Ledger {
     owed: [u32; 3],
 }
 
+impl Ledger {
+    #[inline]
+    pub fn has_credit(&self, class: Class, length: usize, credit: u32) -> bool {
+        self.spent[class as usize] + inbox::cost(length) <= credit
+    }
+}
+
 /// A get of ours that waits for data.
 struct Get {
     target: *mut u8,
@@ -75,11 +82,6 @@ impl Operations {
     pub fn stream(&self, outbound: &Outbound) -> Stream {
         let before_gets = self.gets.front().map_or(u64::MAX, |get| get.operation - 1);
         Stream { issued: self.ledger.issued, completed: outbound.acknowledged.min(before_gets) }
-    }
-
-    #[inline]
-    pub fn has_credit(&self, class: Class, length: usize, credit: u32) -> bool {
-        self.ledger.spent[class as usize] + inbox::cost(length) <= credit
     }
 
     #[inline]

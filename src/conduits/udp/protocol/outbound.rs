@@ -249,13 +249,14 @@ impl Outbound {
 
     fn detect_losses(&mut self, now: Time, echo: Sequence, counters: &mut Counters) {
         let position = &mut self.position;
+        let loss_age = position.round_trip.loss_age(position.reordering > *REORDERING.start());
         for (index, datagram) in self.queue.range_mut(..self.sent).enumerate() {
             let overtaken = echo.since(datagram.serial);
             if overtaken < 0 && !datagram.resent {
                 // Every later entry was first sent later still.
                 break;
             }
-            let old = now.saturating_sub(datagram.sent_at) > position.round_trip.loss_age();
+            let old = now.saturating_sub(datagram.sent_at) > loss_age;
             if datagram.fate != Fate::InFlight || !(overtaken >= position.reordering.into() || overtaken >= 0 && old) {
                 continue;
             }

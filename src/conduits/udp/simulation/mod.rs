@@ -1,0 +1,311 @@
+//! Runs the protocol between simulated ranks, and checks every byte that they move.
+
+pub mod fuzz;
+mod network;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use network::{Conditions, Dice, Wire};
+
+use super::protocol::wire::Sequence;
+use super::protocol::{Config, Endpoint, Inbox, MAX_MESSAGE, MILLISECOND, Memory, NEVER, Time, Unreachable};
+use crate::base::address::Address;
+use crate::conduits::conduit::{Class, Outgoing};
+
+const TOKEN: u64 = 0x0123_4567_89ab_cdef;
+/// Segment 0 has a region of this length for each rank to put into. Segment 1 is this much noise, to get from.
+const REGION: usize = 256 << 10;
+
+#[derive(Clone)]
+struct Segments(Rc<RefCell<[Vec<u8>; 2]>>);
+
+// SAFETY: the range is checked, and the vectors never move or grow.
+unsafe impl Memory for Segments {
+    fn locate(&self, segment: u32, offset: u64, length: usize) -> Option<*mut u8> {
+        let mut segments = self.0.borrow_mut();
+        let bytes = segments.get_mut(segment as usize)?;
+        (offset.checked_add(length as u64)? <= bytes.len() as u64).then(|| bytes.as_mut_ptr().wrapping_add(offset as usize))
+    }
+}
+
+/// Something for a rank to do, with its length.
+#[derive(Clone, Copy, Debug)]
+enum Operation {
+    Send(Class, usize),
+    Put(usize),
+    Get(usize),
+}
+
+impl Operation {
+    fn random(dice: &mut Dice) -> Operation {
+        let longest = dice.pick(&[8, 8, 80, 80, 1500, 1500, MAX_MESSAGE, 70_000]);
+        let length = dice.below(longest + 1);
+        match dice.below(5) {
+            class @ 0..3 => Operation::Send(Class::ALL[class], length.min(MAX_MESSAGE)),
+            3 => Operation::Put(length.max(1)),
+            _ => Operation::Get(length.max(1)),
+        }
+    }
+}
+
+/// A put or get that is under way, of the noise at `offset`.
+struct Transfer {
+    sequence: u64,
+    offset: usize,
+    length: usize,
+    /// Where a get's data goes.
+    target: Option<Vec<u8>>,
+}
+
+/// What a rank has to do with one peer, and how far it has come.
+#[derive(Default)]
+struct Pair {
+    plan: VecDeque<Operation>,
+    transfers: VecDeque<Transfer>,
+    /// Where the next transfer starts.
+    offset: usize,
+    sent: [usize; 3],
+}
+
+struct Rank {
+    endpoint: Endpoint<Segments>,
+    segments: Segments,
+    pairs: BTreeMap<usize, Pair>,
+    /// By source and class.
+    received: BTreeMap<(usize, usize), usize>,
+    /// While set, the rank takes no user message.
+    computing: bool,
+    wake_at: Time,
+}
+
+/// What the ranks of a simulation have in common.
+#[derive(Clone, Copy)]
+struct Setup {
+    ranks: usize,
+    start: u32,
+    ceiling: u16,
+    receive_buffer: usize,
+    timeout: Time,
+}
+
+impl Setup {
+    const PAIR: Setup = Setup { ranks: 2, start: 0, ceiling: 1472, receive_buffer: 8 << 20, timeout: NEVER };
+
+    fn endpoint(&self, rank: usize, segments: &Segments) -> Endpoint<Segments> {
+        let Setup { receive_buffer, timeout, .. } = *self;
+        let config = Config { rank, token: TOKEN, start: Sequence(self.start), receive_buffer, timeout };
+        Endpoint::new(config, (0..self.ranks).map(|_| self.ceiling), segments.clone())
+    }
+}
+
+struct World {
+    wire: Wire,
+    ranks: Vec<Rank>,
+    noise: Vec<u8>,
+    /// Operations planned and not yet seen to be complete.
+    unfinished: usize,
+    /// Whether each put or get waits for the one before.
+    blocking: bool,
+}
+
+impl World {
+    fn new(setup: Setup, conditions: Conditions, dice: Dice) -> World {
+        let noise: Vec<u8> = (0..REGION as u32).map(|at| (at.wrapping_mul(at ^ 0x9e37_79b9) >> 13) as u8 | 1).collect();
+        let rank = |rank| {
+            let segments = Segments(Rc::default());
+            let (pairs, received) = Default::default();
+            Rank { endpoint: setup.endpoint(rank, &segments), segments, pairs, received, computing: false, wake_at: NEVER }
+        };
+        let (wire, ranks) = (Wire::new(setup.ranks, conditions, dice), (0..setup.ranks).map(rank).collect());
+        World { wire, ranks, noise, unfinished: 0, blocking: false }
+    }
+
+    fn plan(&mut self, from: usize, to: usize, operations: impl IntoIterator<Item = Operation>) {
+        if self.ranks[to].segments.0.borrow()[0].is_empty() {
+            *self.ranks[to].segments.0.borrow_mut() = [vec![0; self.ranks.len() * REGION], self.noise.clone()];
+        }
+        for operation in operations {
+            self.ranks[from].pairs.entry(to).or_default().plan.push_back(operation);
+            self.unfinished += 1;
+        }
+        self.wire.schedule(self.wire.now, from, Vec::new());
+    }
+
+    /// Plans `count` random operations from each rank to each other.
+    fn plan_randomly(&mut self, count: usize) {
+        let ranks = self.ranks.len();
+        for (from, to) in (0..ranks * ranks).map(|pair| (pair / ranks, pair % ranks)).filter(|(from, to)| from != to) {
+            let operations: Vec<_> = (0..count).map(|_| Operation::random(&mut self.wire.dice)).collect();
+            self.plan(from, to, operations);
+        }
+    }
+
+    /// Runs until nothing is unfinished or `span` has passed, and returns how long it took.
+    fn run(&mut self, span: Time) -> Result<Time, Unreachable> {
+        let start = self.wire.now;
+        while self.unfinished > 0 && self.step(start + span)? {}
+        Ok(self.wire.now - start)
+    }
+
+    /// Runs to the end, and checks that the ranks then fall silent and that no put lands a second time.
+    fn finish(&mut self) -> Time {
+        let limit = 3_600_000 * MILLISECOND;
+        let took = self.run(limit).expect("nobody gives up");
+        assert_eq!(self.unfinished, 0, "every operation completes");
+        let limit = self.wire.now + limit;
+        while self.step(limit).expect("nobody gives up") {}
+        let zeroes = vec![0; REGION];
+        for rank in &self.ranks {
+            assert!(rank.endpoint.is_drained() && rank.endpoint.outstanding().is_empty());
+            assert_eq!(rank.endpoint.deadline(), NEVER, "an idle rank has no timer");
+            assert!(rank.segments.0.borrow()[0].chunks(REGION).all(|region| region == zeroes), "a put landed twice");
+            let counters = rank.endpoint.counters();
+            assert_eq!((counters.stray, counters.malformed, counters.out_of_bounds), (0, 0, 0));
+        }
+        took
+    }
+
+    /// Runs the next event, if there is one by `limit`.
+    fn step(&mut self, limit: Time) -> Result<bool, Unreachable> {
+        let Some((index, datagram)) = self.wire.next_event(limit) else { return Ok(false) };
+        let (now, rank) = (self.wire.now, &mut self.ranks[index]);
+        if !datagram.is_empty() {
+            rank.endpoint.handle_datagrams(now, &datagram);
+        }
+        rank.endpoint.transmit(now, &mut self.wire);
+        rank.endpoint.handle_timeout(now, &mut self.wire)?;
+        self.deliver(index);
+        let mut pairs = std::mem::take(&mut self.ranks[index].pairs);
+        for (&peer, pair) in &mut pairs {
+            self.complete(index, peer, pair);
+            while self.start(index, peer, pair).is_some() {}
+        }
+        let rank = &mut self.ranks[index];
+        rank.pairs = pairs;
+        rank.endpoint.transmit(now, &mut self.wire);
+        let deadline = rank.endpoint.deadline();
+        if deadline < rank.wake_at || rank.wake_at <= now {
+            rank.wake_at = deadline;
+            if deadline != NEVER {
+                self.wire.schedule(deadline, index, Vec::new());
+            }
+        }
+        Ok(true)
+    }
+
+    /// Checks that messages come once, whole and in order.
+    fn deliver(&mut self, index: usize) {
+        let (rank, mut batch) = (&mut self.ranks[index], Inbox::default());
+        for class in Class::ALL.into_iter().filter(|&class| class == Class::Internal || !rank.computing) {
+            if !rank.endpoint.has_messages(class) {
+                continue;
+            }
+            rank.endpoint.take_messages(class, &mut batch);
+            for message in batch.iter() {
+                let number = rank.received.entry((message.source, class as usize)).or_default();
+                assert_eq!(message.tag, message_tag(*number, message.bytes.len()), "out of order, or cut short");
+                assert!(self.noise[*number % 4096..].starts_with(message.bytes), "a message is garbled");
+                (*number, self.unfinished) = (*number + 1, self.unfinished - 1);
+            }
+            rank.endpoint.release(class, &mut batch);
+        }
+    }
+
+    /// Checks the transfers that are said to be complete. A put is then wiped, so that a second landing shows.
+    fn complete(&mut self, index: usize, peer: usize, pair: &mut Pair) {
+        let completed = self.ranks[index].endpoint.stream(peer).completed;
+        while pair.transfers.front().is_some_and(|transfer| transfer.sequence <= completed) {
+            let Some(Transfer { offset, length, mut target, .. }) = pair.transfers.pop_front() else { break };
+            let mut segments = self.ranks[peer].segments.0.borrow_mut();
+            let landed = &mut target.as_deref_mut().unwrap_or(&mut segments[0][index * REGION + offset..])[..length];
+            assert!(*landed == self.noise[offset..offset + length], "a transfer is complete without its data");
+            landed.copy_from_slice(&vec![0; length]);
+            self.unfinished -= 1;
+        }
+    }
+
+    fn start(&mut self, index: usize, peer: usize, pair: &mut Pair) -> Option<()> {
+        let (endpoint, operation) = (&mut self.ranks[index].endpoint, pair.plan.front_mut()?);
+        let putting = matches!(operation, Operation::Put(_));
+        let remaining = match operation {
+            &mut Operation::Send(class, length) => {
+                let number = &mut pair.sent[class as usize];
+                let (body, trailer) = self.noise[*number % 4096..][..length].split_at(length - length.min(*number % 89));
+                let message = Outgoing { class, tag: message_tag(*number, length), body, trailer };
+                let room = endpoint.has_room(peer, class, length);
+                assert_eq!(endpoint.try_send(peer, message), room);
+                *number += usize::from(room);
+                room.then_some(0)?
+            }
+            Operation::Put(length) | Operation::Get(length) => {
+                let offset = if pair.offset + *length > REGION { 0 } else { pair.offset };
+                // The region is a ring, and its oldest transfer must not be overrun.
+                let overruns = |oldest: &Transfer| match oldest.offset < pair.offset {
+                    true => offset == 0 && oldest.offset < *length,
+                    false => offset == 0 || oldest.offset < offset + *length,
+                };
+                if pair.transfers.front().is_some_and(|oldest| self.blocking || overruns(oldest)) {
+                    return None;
+                }
+                let mut target = (!putting).then(|| vec![0; *length]);
+                let at = |segment, offset: usize| Address { rank: peer, segment, offset: offset as u64 };
+                // SAFETY: both buffers have `length` bytes, and a get's is kept until it completes.
+                let started = unsafe {
+                    match &mut target {
+                        None => endpoint.try_put(at(0, index * REGION + offset), self.noise[offset..].as_ptr(), *length),
+                        Some(target) => endpoint.try_get(at(1, offset), target.as_mut_ptr(), *length),
+                    }
+                }?;
+                pair.transfers.push_back(Transfer { sequence: started.sequence, offset, length: started.length, target });
+                (pair.offset, *length) = (offset + started.length, *length - started.length);
+                *length
+            }
+        };
+        match remaining {
+            0 => drop(pair.plan.pop_front()),
+            _ => self.unfinished += 1,
+        }
+        let now = self.wire.now;
+        endpoint.dispatch(peer, self.blocking, || now, &mut self.wire);
+        Some(())
+    }
+}
+
+fn message_tag(number: usize, length: usize) -> u16 {
+    (number + 31 * length) as u16
+}
+
+/// A few ranks do random things over a network whose faults are random too.
+fn run_random_world(mut dice: Dice, operations: usize) {
+    let setup = Setup {
+        ranks: 2 + dice.below(2),
+        // Most runs cross the point where the numbers wrap, or where their sign changes.
+        start: dice.pick(&[0, i32::MAX as u32, u32::MAX]).wrapping_sub(dice.below(200) as u32),
+        ceiling: dice.pick(&[1472, 1472, 8972, 65_507, 548]),
+        receive_buffer: dice.pick(&[128 << 10, 416 << 10, 8 << 20]),
+        timeout: NEVER,
+    };
+    let conditions = Conditions {
+        loss: dice.pick(&[0, 1, 10, 20, 30]),
+        duplication: dice.pick(&[0, 5, 30]),
+        refusal: dice.pick(&[0, 0, 20]),
+        latency: dice.pick(&[2_000, 50_000, 20_000_000]),
+        jitter: dice.pick(&[0, 20_000, 2_000_000]),
+        longest: dice.pick(&[65_507, 65_507, 1472, 1372, 548]),
+        queue: dice.pick(&[80 << 10, 4 << 20]),
+    };
+    let mut world = World::new(setup, conditions, dice);
+    world.blocking = world.wire.dice.percent(20);
+    world.plan_randomly(operations);
+    // Part of the way through, the path may narrow. Afterwards the flows go dormant, and must wake correctly.
+    let span = world.wire.dice.below(20) as Time * conditions.latency;
+    world.run(span).expect("nobody gives up");
+    world.wire.conditions.longest = conditions.longest.min(world.wire.dice.pick(&[65_507, 65_507, 1252, 548]));
+    world.finish();
+    world.plan_randomly(operations / 4);
+    world.finish();
+}
