@@ -19,13 +19,17 @@ fn main() -> ExitCode {
     if let Some(status) = ranks::main() {
         return status;
     }
-    common::run("udp, with shared memory off", [over_loopback(), at_mtu_1500(), at_loss(), memory()].into_iter().flatten().collect())
+    common::run(
+        "udp, with shared memory off",
+        [over_loopback(), at_mtu_1500(), at_loss(), memory()].into_iter().flatten().collect(),
+    )
 }
 
 fn over_loopback() -> Vec<Row> {
     let place = Place::pinned().env("UCX_TLS", "tcp").env("UCX_NET_DEVICES", "lo");
     let latency = |name: &str| {
-        Row::new(name, Unit::Nanoseconds, ours(&place, name, 8)).against(limit(&place, "udp-round-trip"), Target::AtMost(1.2))
+        Row::new(name, Unit::Nanoseconds, ours(&place, name, 8))
+            .against(limit(&place, "udp-round-trip"), Target::AtMost(1.2))
     };
     let rate = |name: &str, test, iterations| {
         let theirs = ucx(&place, test, 8, iterations, UcxFigure::Rate, &[]);

@@ -59,7 +59,9 @@ fn heap_after(job: &Job, operations: usize) -> Result<f64> {
     for round in 0..rounds as u64 {
         (0..1000).try_for_each(|at| job.start_put(words.at(at), &[round]).and(job.request(peer, handler, &[], &[])))?;
         job.flush()?;
-        job.scope(|scope| fetched.iter_mut().enumerate().try_for_each(|(at, word)| scope.get(words.at(at), word).map(drop)))?;
+        job.scope(|scope| {
+            fetched.iter_mut().enumerate().try_for_each(|(at, word)| scope.get(words.at(at), word).map(drop))
+        })?;
         assert_eq!(fetched, [[round]; 1000]);
     }
     job.wait_for_messages(|| HANDLED.load(Relaxed) == rounds * 1000)?;

@@ -40,7 +40,9 @@ pub fn datagrams(mut input: &[u8]) {
             3 => wire.now += u64::from(amount).pow(3) * MICROSECOND / 8,
             4 => {
                 endpoint.take_messages(class, &mut batch);
-                assert!(batch.iter().all(|message| message.bytes.len() <= MAX_MESSAGE && (1..3).contains(&message.source)));
+                assert!(
+                    batch.iter().all(|message| message.bytes.len() <= MAX_MESSAGE && (1..3).contains(&message.source))
+                );
                 endpoint.release(class, &mut batch);
             }
             form => {
@@ -63,7 +65,8 @@ fn forge(form: u8, bytes: &[u8]) -> Vec<u8> {
         (5, _) => bytes.to_vec(),
         (6, _) | (_, None) => [&TOKEN.to_ne_bytes(), bytes].concat(),
         (_, Some((&[kind, sequence, ack, serial, echo, window, offset, total], body))) => {
-            let [sequence, ack, serial, echo] = [sequence, ack, serial, echo].map(|number| Sequence(number as i8 as u32));
+            let [sequence, ack, serial, echo] =
+                [sequence, ack, serial, echo].map(|number| Sequence(number as i8 as u32));
             let header = Header {
                 token: TOKEN,
                 source: 1 + u32::from(kind >> 7),

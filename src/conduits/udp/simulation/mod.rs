@@ -28,7 +28,8 @@ unsafe impl Memory for Segments {
     fn locate(&self, segment: u32, offset: u64, length: usize) -> Option<*mut u8> {
         let mut segments = self.0.borrow_mut();
         let bytes = segments.get_mut(segment as usize)?;
-        (offset.checked_add(length as u64)? <= bytes.len() as u64).then(|| bytes.as_mut_ptr().wrapping_add(offset as usize))
+        (offset.checked_add(length as u64)? <= bytes.len() as u64)
+            .then(|| bytes.as_mut_ptr().wrapping_add(offset as usize))
     }
 }
 
@@ -118,7 +119,14 @@ impl World {
         let rank = |rank| {
             let segments = Segments(Rc::default());
             let (pairs, received) = Default::default();
-            Rank { endpoint: setup.endpoint(rank, &segments), segments, pairs, received, computing: false, wake_at: NEVER }
+            Rank {
+                endpoint: setup.endpoint(rank, &segments),
+                segments,
+                pairs,
+                received,
+                computing: false,
+                wake_at: NEVER,
+            }
         };
         let (wire, ranks) = (Wire::new(setup.ranks, conditions, dice), (0..setup.ranks).map(rank).collect());
         World { wire, ranks, noise, unfinished: 0, blocking: false }
@@ -234,7 +242,8 @@ impl World {
         let remaining = match operation {
             &mut Operation::Send(class, length) => {
                 let number = &mut pair.sent[class as usize];
-                let (body, trailer) = self.noise[*number % 4096..][..length].split_at(length - length.min(*number % 89));
+                let (body, trailer) =
+                    self.noise[*number % 4096..][..length].split_at(length - length.min(*number % 89));
                 let message = Outgoing { class, tag: message_tag(*number, length), body, trailer };
                 let room = endpoint.has_room(peer, class, length);
                 assert_eq!(endpoint.try_send(peer, message), room);
@@ -256,11 +265,18 @@ impl World {
                 // SAFETY: both buffers have `length` bytes, and a get's is kept until it completes.
                 let started = unsafe {
                     match &mut target {
-                        None => endpoint.try_put(at(0, index * REGION + offset), self.noise[offset..].as_ptr(), *length),
+                        None => {
+                            endpoint.try_put(at(0, index * REGION + offset), self.noise[offset..].as_ptr(), *length)
+                        }
                         Some(target) => endpoint.try_get(at(1, offset), target.as_mut_ptr(), *length),
                     }
                 }?;
-                pair.transfers.push_back(Transfer { sequence: started.sequence, offset, length: started.length, target });
+                pair.transfers.push_back(Transfer {
+                    sequence: started.sequence,
+                    offset,
+                    length: started.length,
+                    target,
+                });
                 (pair.offset, *length) = (offset + started.length, *length - started.length);
                 *length
             }

@@ -109,7 +109,9 @@ impl Wire {
         }
         self.busy_until[peer] = carried;
         // A copy may come long after its original.
-        for spread in [jitter, 50 * (latency + jitter)].into_iter().take(1 + usize::from(self.dice.percent(duplication))) {
+        for spread in
+            [jitter, 50 * (latency + jitter)].into_iter().take(1 + usize::from(self.dice.percent(duplication)))
+        {
             let delay = if spread == 0 { 0 } else { self.dice.below(spread as usize) as Time };
             self.schedule(carried + latency + delay, peer, datagram.to_vec());
         }

@@ -36,7 +36,8 @@ fn random_traffic_arrives_exactly_once_on_random_networks() {
 
 #[test]
 fn every_fault_at_once_across_the_wrap_around() {
-    let conditions = Conditions { loss: 30, duplication: 30, refusal: 10, jitter: 200 * MICROSECOND, ..Conditions::CLEAN };
+    let conditions =
+        Conditions { loss: 30, duplication: 30, refusal: 10, jitter: 200 * MICROSECOND, ..Conditions::CLEAN };
     let mut world = World::new(Setup { start: u32::MAX - 300, ..Setup::PAIR }, conditions, Dice::new(2, &[]));
     world.plan_randomly(400);
     world.finish();
@@ -48,7 +49,8 @@ fn every_fault_at_once_across_the_wrap_around() {
 fn a_thousand_senders_share_one_receiver_without_collapse() {
     for loss in [0, 10] {
         let setup = Setup { ranks: 1001, receive_buffer: 416 << 10, timeout: 120 * SECOND, ..Setup::PAIR };
-        let mut world = World::new(setup, Conditions { loss, queue: 256 << 10, ..Conditions::CLEAN }, Dice::new(3, &[]));
+        let mut world =
+            World::new(setup, Conditions { loss, queue: 256 << 10, ..Conditions::CLEAN }, Dice::new(3, &[]));
         (1..=1000).for_each(|rank| world.plan(rank, 0, [Operation::Put(40_000), Operation::Send(Class::Request, 100)]));
         let took = world.finish();
         let retransmits: u64 = (1..=1000).map(|rank| counters(&world, rank).retransmits).sum();
@@ -72,7 +74,11 @@ fn senders_keep_within_the_buffer_that_their_receiver_has() {
 
 #[test]
 fn a_narrow_link_is_shared_with_little_loss() {
-    let mut world = World::new(Setup { ranks: 5, ..Setup::PAIR }, Conditions { queue: 100 << 10, ..Conditions::CLEAN }, Dice::new(5, &[]));
+    let mut world = World::new(
+        Setup { ranks: 5, ..Setup::PAIR },
+        Conditions { queue: 100 << 10, ..Conditions::CLEAN },
+        Dice::new(5, &[]),
+    );
     (1..5).for_each(|rank| world.plan(rank, 0, [Operation::Put(60_000); 80]));
     let took = world.finish();
     assert!(world.wire.overflows < 4 * 80 * 42 / 10, "{}", world.wire.overflows);
@@ -81,7 +87,9 @@ fn a_narrow_link_is_shared_with_little_loss() {
 
 #[test]
 fn isolated_loss_costs_little_bandwidth_or_latency() {
-    for (operation, blocking, count) in [(Operation::Put(60_000), false, 200), (Operation::Get(60_000), false, 200), (Operation::Put(8), true, 3000)] {
+    for (operation, blocking, count) in
+        [(Operation::Put(60_000), false, 200), (Operation::Get(60_000), false, 200), (Operation::Put(8), true, 3000)]
+    {
         let [clean, lossy] = [0, 1].map(|loss| {
             let mut world = pair(Conditions { loss, ..Conditions::CLEAN });
             world.blocking = blocking;
@@ -204,7 +212,12 @@ fn a_bad_datagram_is_counted_and_has_no_effect() {
     let put = &[&wire::put_head(0, 60, 4)[..], b"good"].concat()[..];
     let after_put = |frame: &[u8]| datagram(&[put, frame], |_| {});
     let good = after_put(&[]);
-    let stray = vec![vec![], vec![0xff; 1400], datagram(&[put], |header| header.token ^= 1 << 63), datagram(&[put], |header| header.token += 1)];
+    let stray = vec![
+        vec![],
+        vec![0xff; 1400],
+        datagram(&[put], |header| header.token ^= 1 << 63),
+        datagram(&[put], |header| header.token += 1),
+    ];
     let mut malformed = vec![
         datagram(&[put], |header| header.source = 2),
         datagram(&[put], |header| header.source = 0),
@@ -242,7 +255,8 @@ fn a_bad_datagram_is_counted_and_has_no_effect() {
 fn a_peer_that_ignores_its_credit_cannot_fill_memory() {
     let mut endpoint = Setup::PAIR.endpoint(0, &Segments(Rc::default()));
     let message = [&wire::message_head(Class::Request, 0, 8000, 8000)[..], &[0; 8000]];
-    let mut offer = |number| endpoint.handle_datagrams(0, &datagram(&message, |header| header.sequence = Sequence(number)));
+    let mut offer =
+        |number| endpoint.handle_datagrams(0, &datagram(&message, |header| header.sequence = Sequence(number)));
     assert_eq!((0..1000).take_while(|&number| offer(number)).count(), (256 << 10) / 8008);
 }
 
