@@ -17,8 +17,10 @@ fn field(status: impl AsRef<std::path::Path>, name: &str) -> String {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap().trim().to_owned()
 }
 
+type Lines = Arc<Mutex<Vec<(Level, String)>>>;
+
 /// A builder whose diagnostics go to the list.
-fn recording() -> (Builder, Arc<Mutex<Vec<(Level, String)>>>) {
+fn recording() -> (Builder, Lines) {
     let lines = Arc::new(Mutex::new(Vec::new()));
     let sink = lines.clone();
     (Builder::new().diagnostics(move |level, text| sink.lock().unwrap().push((level, text.to_owned()))), lines)
@@ -130,7 +132,7 @@ fn segments_that_together_exceed_the_host_are_refused_and_the_largest_fits() {
         assert!(error.diagnosis().contains("FARSIDE_SEGMENT_SIZE"));
         let job = Builder::new().connect()?;
         let largest = job.segment::<u8>(job.attach(SegmentSize::Largest)?, 1 - job.rank())?;
-        assert!(largest.len() > 0 && 2 * largest.len() < memory);
+        assert!(!largest.is_empty() && 2 * largest.len() < memory);
         job.store(largest.at(largest.len() - 1), 1)?;
         job.finalize()
     });
@@ -306,10 +308,8 @@ fn a_forked_child_does_not_hold_its_ranks_links() {
         }
         eventually(|| sockets(child) + 1 == sockets(std::process::id() as i32));
         // SAFETY: the process is our child.
-        assert_eq!(
-            unsafe { (libc::kill(child, libc::SIGKILL), libc::waitpid(child, std::ptr::null_mut(), 0)) },
-            (0, child)
-        );
+        let ended = unsafe { (libc::kill(child, libc::SIGKILL), libc::waitpid(child, std::ptr::null_mut(), 0)) };
+        assert_eq!(ended, (0, child));
         job.barrier()
     });
 }
@@ -320,11 +320,8 @@ fn too_few_descriptors_on_one_rank_never_hang_init() {
         Test::new(2).run_unjoined(|rank| {
             if rank == 0 {
                 let most = (entries("/proc/self/fd").len() - 1 + spare) as u64;
-                // SAFETY: the limit is a valid structure.
-                assert_eq!(
-                    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: most, rlim_max: most }) },
-                    0
-                );
+                let limit = rustix::process::Rlimit { current: Some(most), maximum: Some(most) };
+                rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
             }
             match farside::init() {
                 Ok(job) => job.finalize(),

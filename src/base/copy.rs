@@ -83,6 +83,7 @@ unsafe fn opaque_move(to: *mut u8, from: *const u8, length: usize) {
 
 /// The same function, which the compiler can no longer recognise.
 #[inline(always)]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "nothing is read through it here")]
 fn hide<A, B, C, R>(mut function: unsafe extern "C" fn(A, B, C) -> R) -> unsafe extern "C" fn(A, B, C) -> R {
     // SAFETY: the template is only a comment, so the register keeps its value.
     unsafe { asm!("/* {0} */", inout(reg) function, options(pure, nomem, nostack, preserves_flags)) };

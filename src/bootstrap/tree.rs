@@ -168,8 +168,8 @@ mod tests {
     #[test]
     fn a_message_reaches_its_rank_alone() {
         let (mut nodes, _) = gathered(300);
-        for from in 0..300 {
-            nodes[from].handle(from, Frame::Routed { from, to: (from + 7) % 300, bytes: vec![1] });
+        for (from, node) in nodes.iter_mut().enumerate() {
+            node.handle(from, Frame::Routed { from, to: (from + 7) % 300, bytes: vec![1] });
         }
         settle(&mut nodes);
         assert!(nodes.iter().all(|node| node.messages == [((node.rank + 293) % 300, vec![1])]));

@@ -81,7 +81,8 @@ fn a_source_may_change_as_soon_as_it_is_released() {
 #[test]
 fn every_way_of_waiting_completes_the_puts() {
     const WORDS: usize = 20_000;
-    let ways: [fn(&Job, Vec<Event>) -> Result<()>; 8] = [
+    type Way = fn(&Job, Vec<Event>) -> Result<()>;
+    let ways: [Way; 8] = [
         |job, events| job.wait_all(&events),
         |job, _| job.flush(),
         |job, events| events.into_iter().rev().try_for_each(|event| job.wait(event)),
