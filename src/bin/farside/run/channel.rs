@@ -19,6 +19,8 @@ pub enum Order {
     Start(Plan),
     /// Signal every rank. A signal `from_terminal` has already reached a rank that reads that terminal.
     Signal { signal: i32, from_terminal: bool },
+    /// Send `SIGTERM` to every rank but one.
+    Terminate { spared: Option<usize> },
     /// Tell whoever joins more than `joins` times that `rank` will not come.
     Gone { rank: usize, joins: u32, exit: Exit },
     /// Every rank has ended: end what they left behind, deliver the output, add this line to it, and exit.

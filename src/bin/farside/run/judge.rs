@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use farside::{Error, ErrorCode};
-use libc::{SIGKILL, SIGPIPE, SIGTERM};
+use libc::{SIGKILL, SIGPIPE};
 
 use super::channel::{Event, Exit, Order, Report};
 use super::signals::{self, Received};
@@ -12,7 +12,7 @@ use super::signals::{self, Received};
 /// After a failure, how long the other ranks have to end by themselves before `SIGTERM`.
 const GRACE: Duration = Duration::from_millis(400);
 /// How long they then have before `SIGKILL`.
-const TERM_GRACE: Duration = Duration::from_millis(600);
+const TERM_GRACE: Duration = Duration::from_secs(1);
 /// How long ranks have to act on a signal that asks the job to end.
 const SIGNAL_GRACE: Duration = Duration::from_secs(5);
 /// Signals closer together than this are one request: `timeout`, for one, sends each twice.
@@ -31,6 +31,8 @@ pub struct Judge {
     reader_gone: bool,
     /// We have begun to end the ranks, so how they end says nothing about the cause.
     forced: bool,
+    /// Except for this rank, which caused the end by leaving, and may still be on its way to printing why.
+    spared: Option<usize>,
     terminate_at: Option<Instant>,
     kill_at: Option<Instant>,
     give_up_at: Option<Instant>,
@@ -81,6 +83,7 @@ impl Judge {
             interrupt: None,
             reader_gone: false,
             forced: false,
+            spared: None,
             terminate_at: None,
             kill_at: None,
             give_up_at: None,
@@ -125,7 +128,7 @@ impl Judge {
 
     fn handle_exit(&mut self, rank: usize, exit: Exit, now: Instant) {
         let state = &mut self.ranks[rank];
-        state.exit = (!self.forced).then_some(exit);
+        state.exit = (!self.forced || self.spared == Some(rank)).then_some(exit);
         if exit != Exit::Code(0) || state.stage != Stage::Outside {
             self.blame(Cause::Rank(rank), now);
         } else if state.joins < self.last_init {
@@ -192,10 +195,12 @@ impl Judge {
         let due = |deadline: &mut Option<Instant>| deadline.take_if(|at| *at <= now).is_some();
         if due(&mut self.terminate_at) {
             self.kill_at = self.kill_at.into_iter().chain([now + TERM_GRACE]).min();
-            self.force(SIGTERM);
+            self.spared = if let Some(Cause::Rank(rank)) = self.cause { Some(rank) } else { None };
+            self.force(Order::Terminate { spared: self.spared });
         }
         if due(&mut self.kill_at) {
-            self.force(SIGKILL);
+            (self.spared, self.terminate_at) = (None, None);
+            self.force(Order::Signal { signal: SIGKILL, from_terminal: false });
         }
         self.given_up |= due(&mut self.give_up_at);
         if self.given_up || self.forced {
@@ -203,9 +208,9 @@ impl Judge {
         }
     }
 
-    fn force(&mut self, signal: i32) {
+    fn force(&mut self, order: Order) {
         self.forced = true;
-        self.orders.push_back(Order::Signal { signal, from_terminal: false });
+        self.orders.push_back(order);
     }
 
     pub fn poll_order(&mut self) -> Option<Order> {
@@ -266,6 +271,8 @@ fn abort_status(code: i32) -> u8 {
 
 #[cfg(test)]
 mod tests {
+    use libc::SIGTERM;
+
     use super::*;
 
     fn peer_lost() -> Event {
@@ -295,8 +302,12 @@ mod tests {
         let mut next = Some(start);
         while let Some(now) = next {
             judge.handle_time(now);
-            while let Some(Order::Signal { signal, .. }) = judge.poll_order() {
-                sent.push((signal, now - start));
+            while let Some(order) = judge.poll_order() {
+                match order {
+                    Order::Signal { signal, .. } => sent.push((signal, now - start)),
+                    Order::Terminate { .. } => sent.push((SIGTERM, now - start)),
+                    _ => {}
+                }
             }
             next = judge.deadline();
         }
@@ -332,18 +343,28 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_job_is_killed_within_a_second() {
+    fn a_failed_job_is_killed_well_within_two_seconds() {
         let start = Instant::now();
         let mut judge = after(2, [(1, exited(3))], start);
-        assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, GRACE), (SIGKILL, Duration::from_secs(1))]);
+        assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, GRACE), (SIGKILL, Duration::from_millis(1400))]);
+    }
+
+    #[test]
+    fn a_rank_that_left_is_spared_sigterm_and_its_late_status_counts() {
+        let start = Instant::now();
+        let mut judge = after(2, [(1, Event::Left)], start);
+        judge.handle_time(start + GRACE);
+        assert!(matches!(judge.poll_order(), Some(Order::Terminate { spared: Some(1) })));
+        judge.handle_report(Report::Rank(1, exited(101)), start + GRACE);
+        assert_eq!(verdict(&judge), (101, "farside: rank 1 exited with status 101".into()));
     }
 
     #[test]
     fn our_own_signal_is_not_blamed_on_a_rank_that_left() {
         let start = Instant::now();
         let mut judge = after(1, [(0, Event::Left)], start);
-        judge.handle_time(start + GRACE);
-        judge.handle_report(Report::Rank(0, Event::Ended(Exit::Signal(SIGTERM))), start + GRACE);
+        signals_sent(&mut judge, start);
+        judge.handle_report(Report::Rank(0, Event::Ended(Exit::Signal(SIGKILL))), start + GRACE + TERM_GRACE);
         assert_eq!(verdict(&judge), (1, "farside: rank 0 left the job without finalizing".into()));
     }
 

@@ -117,7 +117,11 @@ impl Keeper {
             }
             if ordered {
                 match self.channel.receive() {
-                    Some(Order::Signal { signal, from_terminal }) => self.signal(signal, from_terminal),
+                    Some(Order::Signal { signal, from_terminal }) => {
+                        let reached = self.terminal_group.filter(|_| from_terminal).map(|_| 0);
+                        self.signal(signal, reached);
+                    }
+                    Some(Order::Terminate { spared }) => self.signal(libc::SIGTERM, spared),
                     Some(Order::Gone { rank, joins, exit }) => self.links.announce_gone(rank, joins, exit),
                     Some(Order::Finish(line)) => return self.finish(line),
                     Some(Order::Start(_)) | None => return self.abandon(),
@@ -157,10 +161,10 @@ impl Keeper {
         }
     }
 
-    fn signal(&mut self, signal: i32, from_terminal: bool) {
+    fn signal(&mut self, signal: i32, spared: Option<usize>) {
         let ending = signal == libc::SIGKILL || signals::ENDING.contains(&signal);
         for (&child, &rank) in &self.running {
-            if !(from_terminal && rank == 0 && self.terminal_group.is_some()) {
+            if spared != Some(rank) {
                 family::signal(child, signal);
             }
             if ending {
