@@ -19,7 +19,7 @@ fn the_text_has_the_version_conduits_limits_and_settings() {
     let lines = outcome.expect(0, "").stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
     let lines: Vec<String> = lines.collect();
     assert_eq!(lines[0], concat!("farside ", env!("CARGO_PKG_VERSION")));
-    for start in ["smp ", "medium payload ", "FARSIDE_SEGMENT_SIZE 2 MiB environment"] {
+    for start in ["smp ", "udp ", "ibv ", "medium payload ", "FARSIDE_SEGMENT_SIZE 2 MiB environment"] {
         assert!(lines.iter().any(|line| line.starts_with(start)), "no {start:?} in {lines:#?}");
     }
 }

@@ -123,9 +123,9 @@ pub(crate) const TIMEOUT: Setting<u8> = Setting {
 pub(crate) const RETRIES: Setting<u8> = Setting {
     about: About {
         name: "FARSIDE_IBV_RETRIES",
-        default: "7",
+        default: "6",
         accepts: "a whole number from 0 to 7",
-        meaning: "How often a packet is sent again before its peer counts as unreachable.",
+        meaning: "How often a packet is sent again before its peer counts as unreachable. Soft-RoCE reads 7 as for ever.",
     },
     parse: |text| parse::number(text, 0..=7),
 };

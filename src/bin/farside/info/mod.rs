@@ -35,7 +35,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     unsafe { std::env::remove_var("FARSIDE_LAUNCHER") };
     let settings = Settings::load(&[]);
     let limits = settings.check().and_then(|()| limits());
-    let report = Report { conduits: conduits(), settings, limits };
+    let report = Report { conduits: conduits(&settings), settings, limits };
 
     let text = if arguments.json { format!("{:#}\n", report.json()) } else { report.text() };
     if let Some(cause) = io::stdout().write_all(text.as_bytes()).err()
@@ -49,8 +49,16 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     report.limits.map(|_| ExitCode::SUCCESS)
 }
 
-fn conduits() -> Vec<(&'static str, String)> {
-    vec![("smp", "usable: shared memory between the ranks of one host".into())]
+fn conduits(settings: &Settings) -> Vec<(&'static str, String)> {
+    let line = |status: Result<String>| match status {
+        Ok(detail) => format!("usable: {detail}"),
+        Err(error) => format!("unusable: {error}"),
+    };
+    vec![
+        ("smp", "usable: shared memory between the ranks of one host".into()),
+        ("udp", line(tools::udp::status(settings))),
+        ("ibv", line(tools::ibv::status(settings))),
+    ]
 }
 
 /// Asks a real job of one rank.

@@ -69,12 +69,13 @@ impl Port {
     fn check_link(&self, sysfs: &Sysfs) -> Result<(), Fault> {
         let down = |finding: String, fix: String| Err(Fault::new(ErrorCode::IbvPortDown, finding, fix));
         let cable = "check the cable and the switch port";
+        // First, because requests fail on an interface that is going down before the port's state follows.
+        if let Some(name) = self.interface.as_ref().filter(|name| sysfs.is_enabled(name) == Some(false)) {
+            return down(format!("interface {name} is down"), format!("run `ip link set {name} up`"));
+        }
         match self.attributes.state {
             abi::IBV_PORT_ACTIVE | abi::IBV_PORT_ACTIVE_DEFER => Ok(()),
             _ if self.is_ethernet() => match &self.interface {
-                Some(name) if sysfs.is_enabled(name) == Some(false) => {
-                    down(format!("interface {name} is down"), format!("run `ip link set {name} up`"))
-                }
                 Some(name) => down(format!("interface {name} has no carrier"), cable.into()),
                 None => down("no link".into(), format!("bring its network interface up, or {cable}")),
             },

@@ -1,0 +1,198 @@
+//! The conduit on devices that Soft-RoCE cannot play. The stand-in aborts a rank that breaks a rule of verbs.
+
+use crate::jobs::Job;
+
+#[test]
+fn infiniband_is_addressed_by_lid_alone() {
+    let ended = Job::new("exercise", 3).passes();
+    assert_eq!(ended.count(0, "global"), 0);
+    assert!(ended.count(0, "ibv_post_srq_recv") > 0 && ended.count(0, "ibv_post_recv") == 0);
+}
+
+#[test]
+fn a_route_header_is_sent_when_either_port_requires_one() {
+    assert_eq!(Job::new("brief", 2).device_of(1, "grh=1").passes().count(0, "global"), 1);
+}
+
+#[test]
+fn each_rank_finds_its_own_roce_v2_address_among_holes() {
+    let ended = Job::new("brief", 3).device("roce=1").passes();
+    assert_eq!([0, 1, 2].map(|rank| ended.count(rank, "gid_index")), [4, 5, 6]);
+}
+
+#[test]
+fn path_settings_reach_the_queue_pair() {
+    let settings = [
+        ("GID_INDEX", "2", "gid_index", 2),
+        ("MTU", "1024", "mtu", 3),
+        ("SERVICE_LEVEL", "5", "service_level", 5),
+        ("TRAFFIC_CLASS", "106", "traffic_class", 106),
+        ("PKEY", "0x42", "pkey", 0x8042),
+        ("TIMEOUT", "20", "timeout", 20),
+        ("RETRIES", "3", "retries", 3),
+    ];
+    let job = Job::new("brief", 2).device("roce=1");
+    let ended =
+        settings.iter().fold(job, |job, (name, value, ..)| job.set(&format!("FARSIDE_IBV_{name}"), value)).passes();
+    for (_, _, attribute, expected) in settings {
+        assert_eq!(ended.count(1, attribute), expected, "{attribute}");
+    }
+}
+
+#[test]
+fn unlike_devices_and_settings_meet_at_the_lesser_limits() {
+    let job = Job::new("exercise", 3).device_of(1, "mtu=2 reads=1 max_msg=5000 max_mr=65536");
+    job.set_on(2, "FARSIDE_IBV_MESSAGE_SIZE", "2K").set_on(2, "FARSIDE_IBV_CREDITS", "1").passes();
+}
+
+#[test]
+fn a_device_with_no_inline_sends_works() {
+    assert_eq!(Job::new("exercise", 2).device("inline=0").passes().count(0, "inline"), 0);
+}
+
+#[test]
+fn tiny_queues_and_message_limits_work() {
+    Job::new("exercise", 3).device("max_wr=6 max_cqe=12 max_srq_wr=7 max_msg=1024 max_mr=65536").passes();
+    let job = Job::new("exercise", 3).set("FARSIDE_IBV_SEND_DEPTH", "2").set("FARSIDE_IBV_BOUNCE_BUFFERS", "1");
+    job.set("FARSIDE_IBV_FENCE_PUTS", "on").set("FARSIDE_IBV_SPARE_BUFFERS", "0").passes();
+}
+
+#[test]
+fn queues_shrink_on_a_device_that_overstates_its_limits() {
+    Job::new("brief", 2).device("real_wr=20").passes();
+}
+
+#[test]
+fn ranks_with_and_without_a_shared_receive_queue_work_together() {
+    let job = Job::new("exercise", 3).set_on(0, "FARSIDE_IBV_SRQ", "on").set_on(1, "FARSIDE_IBV_SRQ", "off");
+    let ended = job.device_of(2, "srq=0").passes();
+    assert_eq!([0, 1, 2].map(|rank| ended.count(rank, "ibv_post_srq_recv") > 0), [true, false, false]);
+}
+
+#[test]
+fn a_flood_never_finds_the_receiver_not_ready() {
+    for (shared, spare) in [("on", "1024"), ("off", "1024"), ("on", "9")] {
+        Job::new("flood", 4).set("FARSIDE_IBV_SRQ", shared).set("FARSIDE_IBV_SPARE_BUFFERS", spare).passes();
+    }
+}
+
+#[test]
+fn ranks_spread_over_the_compute_fabric_and_leave_the_storage_network_alone() {
+    let ended = Job::new("brief", 4).device("devices=2 ports=2 subnet=9,1,1,1 speed=4,32 state=4,4,1,4").passes();
+    let ports = [0, 1, 2, 3].map(|rank| (ended.count(rank, "device"), ended.count(rank, "port")));
+    assert_eq!(ports, [(0, 2), (1, 2), (0, 2), (1, 2)]);
+}
+
+#[test]
+fn ranks_take_the_device_on_their_own_numa_node() {
+    let sysfs = tempfile::tempdir().unwrap();
+    let write = |path: String, text| {
+        let path = sysfs.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
+    };
+    for (number, node, distances) in [(0, "0", "10 21"), (1, "1", "21 10")] {
+        write(format!("class/infiniband/hca{number}/device/numa_node"), node);
+        write(format!("devices/system/node/node{number}/distance"), distances);
+    }
+    (0..1024).for_each(|cpu| write(format!("devices/system/node/node1/cpu{cpu}"), ""));
+    let ended = Job::new("brief", 2).device(&format!("devices=2 sysfs={}", sysfs.path().display())).passes();
+    assert_eq!([0, 1].map(|rank| ended.count(rank, "device")), [1, 1]);
+}
+
+#[test]
+fn the_ports_setting_overrides_the_choice() {
+    let ended = Job::new("brief", 2).device("devices=2 ports=2").set("FARSIDE_IBV_PORTS", "hca1:2").passes();
+    assert_eq!((ended.count(0, "device"), ended.count(0, "port")), (1, 2));
+}
+
+#[test]
+fn a_rank_has_queue_pairs_only_for_the_peers_that_it_uses() {
+    let ended = Job::new("nothing", 24).device("max_qp=12").passes();
+    assert!((0..24).all(|rank| ended.count(rank, "ibv_modify_qp") <= 3 * 12));
+}
+
+#[test]
+fn a_connection_forms_while_its_target_computes() {
+    let directory = tempfile::tempdir().unwrap();
+    Job::new("busy-target", 8).set("DONE_FILE", directory.path().join("done").to_str().unwrap()).passes();
+}
+
+#[test]
+fn a_small_put_is_one_inline_request_and_allocates_nothing() {
+    let ended = Job::new("small-puts", 2).passes();
+    // Init's proof makes two writes and two reads.
+    assert_eq!((ended.count(0, "writes"), ended.count(0, "reads")), (1002, 2));
+    assert!(ended.count(0, "inline") >= 1000 && ended.count(0, "sends") < 20);
+}
+
+#[test]
+fn fenced_puts_are_each_followed_by_a_read() {
+    assert_eq!(Job::new("small-puts", 2).set("FARSIDE_IBV_FENCE_PUTS", "on").passes().count(0, "reads"), 1002);
+}
+
+#[test]
+fn a_stream_of_puts_is_posted_and_signalled_in_batches() {
+    let ended = Job::new("put-stream", 2).passes();
+    assert_eq!(ended.count(0, "signalled"), ended.count(0, "ibv_post_send"));
+    assert!(ended.count(0, "signalled") < ended.count(0, "writes") / 2, "{}", ended.count(0, "signalled"));
+}
+
+#[test]
+fn a_large_transfer_is_one_request_on_the_callers_own_memory() {
+    let ended = Job::new("large-transfers", 2).set("FARSIDE_IBV_SPARE_BUFFERS", "0").passes();
+    assert_eq!((ended.count(0, "writes"), ended.count(0, "reads")), (22, 22));
+    // Only the 20 transfers on the heap register anything; the rest is init's proof.
+    assert_eq!(ended.count(0, "ibv_reg_mr") - ended.count(1, "ibv_reg_mr"), 20 + 2);
+}
+
+#[test]
+fn a_large_transfer_is_bounced_when_its_memory_cannot_be_registered() {
+    let first = Job::new("large-transfers", 2).passes().count(0, "ibv_reg_mr") - 19;
+    let ended = Job::new("large-transfers", 2).device_of(0, &format!("fail=ibv_reg_mr:{first} sticky=1")).passes();
+    assert!(ended.count(0, "writes") > 700);
+}
+
+#[test]
+fn a_source_that_is_mapped_again_sends_its_new_contents() {
+    Job::new("remap", 2).passes();
+}
+
+#[test]
+fn fork_is_safe_on_a_kernel_that_hides_registered_pages() {
+    assert_eq!(Job::new("fork", 2).device("old_kernel=1").passes().count(0, "ibv_fork_init"), 1);
+}
+
+#[test]
+fn it_is_no_fault_that_another_library_registered_memory_first() {
+    Job::new("brief", 2).device("old_kernel=1 fail=ibv_fork_init:1").passes();
+}
+
+#[test]
+fn finalize_frees_everything_and_init_works_again() {
+    Job::new("restart", 2).passes();
+}
+
+/// `Job::run` checks for hangs and leaks. A fault may be absorbed, as by bouncing or a smaller queue.
+#[test]
+fn each_verbs_call_can_fail_without_a_leak_or_a_hang() {
+    let job = || Job::new("brief", 2).impatient().set("FARSIDE_IBV_PKEY", "0x42").device("inline=256");
+    let clean = job().passes();
+    let own_queues = job().device("srq=0").passes();
+    let mut calls: Vec<_> =
+        clean.counts(0).filter(|(name, _)| name.starts_with("ibv_")).map(|call| (call, "")).collect();
+    calls.push((("ibv_post_recv", own_queues.count(0, "ibv_post_recv")), "srq=0"));
+    assert!(calls.len() >= 25, "{calls:?}");
+    for ((call, uses), device) in calls {
+        let releases = ["destroy", "dereg", "dealloc", "close"].iter().any(|verb| call.contains(verb));
+        let mut errors = 0;
+        for turn in 1..=if releases { 1 } else { uses.min(9) } {
+            let ended = job().device_of(0, &format!("{device} fail={call}:{turn} sticky={}", turn % 2)).run();
+            // Rank 1 may see only that rank 0, whose own call returned the error, has gone.
+            let outcome = ended.outcomes().next().unwrap();
+            assert!(outcome == "ok" || outcome.starts_with("IBV_"), "{call} failing at use {turn}: {outcome}");
+            errors += usize::from(outcome != "ok");
+        }
+        let optional = releases || call == "ibv_create_srq";
+        assert!(optional == (errors == 0) || call.ends_with("_event"), "{call}: {errors} errors");
+    }
+}
