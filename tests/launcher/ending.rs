@@ -33,7 +33,7 @@ fn the_first_failure_is_the_status_and_the_only_line() {
 
 #[test]
 fn a_rank_that_ends_well_does_not_end_the_others() {
-    let outcome = run(&mut script("-n 2", "[ $FARSIDE_RANK = 0 ] || sleep 1.2; echo done"));
+    let outcome = run(&mut script("-n 2", "[ $FARSIDE_RANK = 0 ] || sleep 1.6; echo done"));
     assert_eq!(outcome.expect(0, "").stdout, "done\ndone\n");
 }
 
