@@ -94,10 +94,11 @@ impl Row {
         Row { most_rounds, ..self }
     }
 
-    /// Reads every probe once. The order turns with the round, so that none always runs in another's wake.
+    /// Reads every probe once. Odd rounds go backwards: none always runs in another's wake, and neighbours stay so.
     fn read(&mut self, round: usize) {
         let count = self.probes.len();
-        (0..count).for_each(|index| self.probes[(index + round) % count].0.read());
+        (0..count)
+            .for_each(|index| self.probes[if round.is_multiple_of(2) { index } else { count - 1 - index }].0.read());
     }
 }
 

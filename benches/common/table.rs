@@ -3,8 +3,8 @@
 use super::rows::{Failure, Probe, Row, Target};
 use super::samples::{Samples, three_figures};
 
-const HEADINGS: [&str; 8] = ["row", "measured", "median", "spread", "ratio", "by round", "target", ""];
-const RIGHT_ALIGNED: std::ops::Range<usize> = 2..6;
+const HEADINGS: [&str; 9] = ["row", "measured", "median", "spread", "ratio", "paired", "range", "target", ""];
+const RIGHT_ALIGNED: std::ops::Range<usize> = 2..7;
 
 pub fn print(title: &str, rows: &[Row]) {
     let mut lines = vec![HEADINGS.map(String::from).to_vec()];
@@ -21,7 +21,7 @@ pub fn print(title: &str, rows: &[Row]) {
         println!("{}", cells.collect::<Vec<_>>().join("  ").trim_end());
     }
     println!("\nspread: half the distance between the quartiles. ratio: our median over theirs.");
-    println!("by round: the least and greatest ratio within one round.");
+    println!("paired, range: the median and extremes of the ratios within rounds. unclear: ratio and paired disagree.");
     let mut explained = std::collections::HashSet::new();
     for row in rows {
         for (Probe { label, samples, .. }, _) in &row.probes {
@@ -44,8 +44,8 @@ fn line(row: &Row, index: usize) -> Vec<String> {
             let spread = if samples.0.len() > 1 { format!("{:.0}%", 100.0 * samples.spread()) } else { String::new() };
             cells.extend([row.unit.show(samples.median()), spread]);
             if index == 0 {
-                cells.extend([String::new(), String::new()]);
-                cells.extend(verdict(*target, samples.median(), |bound| row.unit.show(bound)));
+                cells.resize(RIGHT_ALIGNED.end, String::new());
+                cells.extend(verdict(*target, &[samples.median()], |bound| row.unit.show(bound)));
             } else if let Ok(ours) = &row.probes[0].0.samples {
                 cells.extend(comparison(ours, samples, *target));
             }
@@ -55,18 +55,26 @@ fn line(row: &Row, index: usize) -> Vec<String> {
 }
 
 fn comparison(ours: &Samples, theirs: &Samples, target: Option<Target>) -> Vec<String> {
-    let (ratio, by_round) = (ours.median() / theirs.median(), ours.over(theirs));
+    // A machine that changes speed between rounds can leave the two medians at different speeds. Pairs show that.
+    let by_round = ours.over(theirs);
+    let ratios = [ours.median() / theirs.median(), by_round.median()];
     let [least, greatest] = [0.0, 1.0].map(|end| three_figures(by_round.quantile(end)));
-    let mut cells = vec![format!("{}x", three_figures(ratio)), format!("{least}-{greatest}")];
-    cells.extend(verdict(target, ratio, |bound| format!("{bound}x")));
+    let mut cells = Vec::from(ratios.map(|ratio| format!("{}x", three_figures(ratio))));
+    cells.push(format!("{least}-{greatest}"));
+    cells.extend(verdict(target, &ratios, |bound| format!("{bound}x")));
     cells
 }
 
-fn verdict(target: Option<Target>, value: f64, show: impl Fn(f64) -> String) -> Vec<String> {
+fn verdict(target: Option<Target>, values: &[f64], show: impl Fn(f64) -> String) -> Vec<String> {
     let (words, bound, met) = match target {
         None => return vec![],
-        Some(Target::AtMost(bound)) => ("at most", bound, value <= bound),
-        Some(Target::AtLeast(bound)) => ("at least", bound, value >= bound),
+        Some(Target::AtMost(bound)) => ("at most", bound, values.iter().filter(|&&value| value <= bound).count()),
+        Some(Target::AtLeast(bound)) => ("at least", bound, values.iter().filter(|&&value| value >= bound).count()),
     };
-    vec![format!("{words} {}", show(bound)), if met { "met" } else { "MISSED" }.into()]
+    let outcome = match met {
+        0 => "MISSED",
+        _ if met == values.len() => "met",
+        _ => "unclear",
+    };
+    vec![format!("{words} {}", show(bound)), outcome.into()]
 }

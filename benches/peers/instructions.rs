@@ -69,13 +69,25 @@ pub fn play() -> Result<()> {
     job.finalize()
 }
 
-/// Loops that callgrind finds by name. Each is given the job, a place and a value, and leaves a value for the next turn.
+/// Loops that callgrind finds by name. Each turn has the job, a place and a value, and leaves a value for the next.
+///
+/// The body is pasted in: a closure's arguments would go through the stack, and be counted.
 macro_rules! counted {
-    ($($name:ident: $place:ty = $operation:expr;)*) => {$(
+    ($($name:ident: $type:ty = |$job:ident, $place:ident, $value:pat_param| $operation:expr;)*) => {$(
         #[unsafe(no_mangle)]
         #[inline(never)]
-        fn $name(job: &Job, place: $place, value: u64) -> Result<u64> {
-            repeat(job, place, value, $operation)
+        fn $name(job: &Job, place: $type, mut value: u64) -> Result<u64> {
+            let mut operands = (job, place);
+            let (operands, mut turns) = (black_box(&mut operands), TURNS);
+            while turns > 0 {
+                let ($job, $place) = *operands;
+                let $value = value;
+                let outcome: Result<u64> = $operation;
+                value = hidden(outcome?);
+                // A count that the compiler cannot follow keeps it from unrolling one loop and not another.
+                turns = hidden(turns) - 1;
+            }
+            Ok(value)
         }
     )*};
 }
@@ -96,18 +108,6 @@ counted! {
         _ = [(&raw const *job) as u64, pointer.rank() as u64, pointer.offset()].map(hidden);
         Ok(value)
     };
-}
-
-#[inline(always)]
-fn repeat<P: Copy>(job: &Job, place: P, value: u64, operate: impl Fn(&Job, P, u64) -> Result<u64>) -> Result<u64> {
-    let mut operands = (job, place);
-    let (operands, mut value, mut turns) = (black_box(&mut operands), value, TURNS);
-    while turns > 0 {
-        value = hidden(operate(operands.0, operands.1, value)?);
-        // A count that the compiler cannot follow keeps it from unrolling one loop and not another.
-        turns = hidden(turns) - 1;
-    }
-    Ok(value)
 }
 
 /// Puts `value` in a register, and makes the compiler forget it and all memory. Unlike `black_box`, it costs nothing.
