@@ -5,6 +5,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::FileExt;
 use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
@@ -212,6 +213,45 @@ fn a_reader_that_leaves_ends_the_run_quietly() {
     BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let Output { status, stderr, .. } = child.wait_with_output().unwrap();
     assert!(status.success() && stderr.is_empty(), "{status}: {}", String::from_utf8_lossy(&stderr));
+}
+
+/// Overwrites the first word of every 2 MiB segment that our child `pid` has mapped. It fails if the child has ended.
+fn spoil_segments(pid: u32) -> std::io::Result<()> {
+    let memory = File::options().write(true).open(format!("/proc/{pid}/mem"))?;
+    for line in fs::read_to_string(format!("/proc/{pid}/maps"))?.lines().filter(|line| line.contains("farside-segment"))
+    {
+        let mut bounds = line.split(['-', ' ']).map(|address| u64::from_str_radix(address, 16).unwrap());
+        let mapping = bounds.next().unwrap()..bounds.next().unwrap();
+        mapping.step_by(2 << 20).try_for_each(|segment| memory.write_all_at(&[0; 8], segment))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn data_spoiled_during_a_run_is_found() {
+    // The run lasts until one of these points is spoiled.
+    let sizes: Vec<_> = (8..500).map(|bytes| bytes.to_string()).collect();
+    for name in ["get-latency", "get-rate", "get-bandwidth"] {
+        let root = format!("@farside-bench-test-{}-{name}", std::process::id());
+        let [mut first, second] = ["0", "1"].map(|rank| {
+            let mut command = bench(&format!("{name} --seconds 0.02 --sizes {}", sizes.join(",")));
+            command.envs([
+                ("FARSIDE_RANK", rank),
+                ("FARSIDE_SIZE", "2"),
+                ("FARSIDE_ROOT", &root),
+                ("FARSIDE_JOB_KEY", "k"),
+            ]);
+            command.env("FARSIDE_SEGMENT_SIZE", "2MiB").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+        });
+        while first.try_wait().unwrap().is_none() {
+            let _ = spoil_segments(second.id());
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        let [first, second] = [first, second].map(|child| child.wait_with_output().unwrap());
+        let stderr = String::from_utf8([first.stderr, second.stderr].concat()).unwrap();
+        assert_eq!((first.status.code(), stderr.matches("farside: error").count()), (Some(1), 1), "{name}: {stderr}");
+        assert!(stderr.contains("WRONG_DATA: byte 0 on rank 0 is 0x00"), "{name}: {stderr}");
+    }
 }
 
 #[test]
