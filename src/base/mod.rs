@@ -8,6 +8,7 @@ pub(crate) mod machine;
 pub(crate) mod memory;
 pub(crate) mod pointer;
 pub(crate) mod segments;
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command lists settings"))]
 pub(crate) mod settings;
 pub(crate) mod status;
 pub(crate) mod sync;
