@@ -84,6 +84,8 @@ impl Link {
                 Err(_) => self.output.clear(),
             }
         }
+        // A gather can be large, and links last as long as the job.
+        self.output.shrink_to(256);
         true
     }
 

@@ -187,7 +187,7 @@ impl Ring {
     /// Delivers a batch of messages in order, or returns `false` if another thread is doing so.
     #[inline(always)]
     pub fn drain(&self, mut deliver: impl FnMut(Label, &[u8])) -> bool {
-        if self.receiving.swap(true, Acquire) {
+        if self.receiving.compare_exchange(false, true, Acquire, Relaxed).is_err() {
             return false;
         }
         let mut head = Cursor::unpack(self.head.load(Relaxed));
