@@ -84,6 +84,24 @@ fn ranks_spread_over_the_compute_fabric_and_leave_the_storage_network_alone() {
 }
 
 #[test]
+fn ranks_keep_to_one_of_two_fabrics_that_look_alike() {
+    let ended = Job::new("brief", 2).impatient().device("devices=2 wiring=0,1").passes();
+    assert_eq!(ended.count(1, "device"), 0);
+    assert!(ended.printed().contains("warning: using one HCA port on each host"));
+}
+
+#[test]
+fn a_limited_default_partition_is_passed_over() {
+    assert_eq!(Job::new("brief", 2).device("first_pkey=0x7fff").passes().count(0, "pkey"), 0x8042);
+}
+
+#[test]
+fn one_lost_address_request_does_not_fail_a_connection() {
+    // The first two changes of state bind init's probes, and the third connects one.
+    Job::new("brief", 2).device_of(0, &format!("fail=ibv_modify_qp:3 errno={}", libc::ETIMEDOUT)).passes();
+}
+
+#[test]
 fn ranks_take_the_device_on_their_own_numa_node() {
     let sysfs = tempfile::tempdir().unwrap();
     let write = |path: String, text| {

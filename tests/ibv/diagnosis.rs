@@ -111,8 +111,9 @@ fn a_shared_receive_queue_that_was_asked_for_never_falls_back() {
 
 #[test]
 fn init_finds_a_path_that_carries_nothing() {
-    let job = job().device("devices=2").device_of(1, "deaf_to=0");
-    job.fails(IbvUnreachable, &["from rank 0", "hca0:1  LID 1 ", "to   rank 1", "hca1:1  LID 273", "status 12"]);
+    job()
+        .device("deaf_to=0")
+        .fails(IbvUnreachable, &["no traffic passes", "from rank 0", "hca0:1  LID 1 ", "status 12"]);
 }
 
 #[test]
@@ -136,6 +137,7 @@ fn init_finds_a_path_that_drops_full_packets_and_its_fix_works() {
 fn a_failure_in_mid_run_names_the_peer_and_the_cause() {
     for (kind, code, cause) in [
         (1, IbvPortDown, "port hca0:1 went down"),
+        (4, IbvPortDown, "port hca0:1 went down"),
         (2, IbvFailed, "failed or was removed"),
         (3, IbvFailed, "dead queue pair"),
     ] {

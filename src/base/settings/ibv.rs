@@ -100,7 +100,8 @@ pub(crate) const PKEY: Setting<Option<u16>> = Setting {
         name: "FARSIDE_IBV_PKEY",
         default: "auto",
         accepts: "auto, or a partition key such as 0x8001",
-        meaning: "The partition, by its key; the membership bit is ignored. `auto` is the first in the port's table.",
+        meaning: "The partition, by its key; the membership bit is ignored. `auto` is the first of which the port is \
+                  a full member.",
     },
     parse: |text| {
         parse::auto_or(text, |text| {

@@ -21,8 +21,8 @@ pub(super) type Offered<'a> = (usize, &'a [Candidate]);
 /// The index of each rank's port, or `None` if the ranks share no link layer.
 ///
 /// InfiniBand comes before Ethernet, a subnet that all ranks are on before routing between subnets, and then the
-/// subnet whose slowest rank is fastest.
-pub(super) fn assign(ranks: &[Offered<'_>]) -> Option<Vec<usize>> {
+/// subnet whose slowest rank is fastest. Unless they `spread`, a host's ranks all take its first port there.
+pub(super) fn assign(ranks: &[Offered<'_>], spread: bool) -> Option<Vec<usize>> {
     let slowest = |on: &dyn Fn(&Candidate) -> bool| {
         let fastest = |(_, ports): &Offered<'_>| ports.iter().filter(|port| on(port)).map(|port| port.rate).max();
         ranks.iter().map(fastest).min().flatten()
@@ -35,12 +35,13 @@ pub(super) fn assign(ranks: &[Offered<'_>]) -> Option<Vec<usize>> {
     let mut load: HashMap<(usize, &str), usize> = HashMap::new();
     let mut chosen = Vec::with_capacity(ranks.len());
     for &(host, ports) in ranks {
-        let on_layer = || ports.iter().enumerate().filter(|(_, port)| port.ethernet == ethernet);
-        // With no subnet in common, nothing but its rate tells the compute network from a storage network.
-        let fastest = on_layer().map(|(_, port)| port.rate).max()?;
-        let (index, port) = on_layer()
-            .filter(|(_, port)| subnet.map_or(port.rate == fastest, |subnet| port.subnet == *subnet))
-            .min_by_key(|(_, port)| (port.distance, load.get(&(host, &port.name)).copied(), u32::MAX - port.rate))?;
+        let is_on_fabric =
+            |port: &Candidate| port.ethernet == ethernet && subnet.is_none_or(|name| port.subnet == *name);
+        // Subnets can look alike or be routed, and then nothing but its rate tells a storage network apart.
+        let fastest = ports.iter().filter(|port| is_on_fabric(port)).map(|port| port.rate).max()?;
+        let usable = ports.iter().enumerate().filter(|(_, port)| is_on_fabric(port) && port.rate == fastest);
+        let cost = |port: &Candidate| spread.then(|| (port.distance, load.get(&(host, &port.name)).copied()));
+        let (index, port) = usable.min_by_key(|(_, port)| cost(port))?;
         *load.entry((host, &port.name)).or_default() += 1;
         chosen.push(index);
     }
@@ -49,7 +50,11 @@ pub(super) fn assign(ranks: &[Offered<'_>]) -> Option<Vec<usize>> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Candidate, Offered};
+
+    fn assign(ranks: &[Offered<'_>]) -> Option<Vec<usize>> {
+        super::assign(ranks, true)
+    }
 
     fn port(name: &str, subnet: &str, rate: u32) -> Candidate {
         Candidate { name: name.into(), ethernet: subnet.starts_with("10."), subnet: subnet.into(), rate, distance: 10 }

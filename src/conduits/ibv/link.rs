@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,9 @@ const MOST_READS: i32 = 16;
 
 /// 0.64 ms. Credits keep a receiver from ever being not ready, so this only bounds the cost of a fault.
 const NOT_READY_TIMER: u8 = 12;
+
+/// On RoCE the kernel gives ARP one second, which is over before a lost request is sent again.
+const RESOLVE_TRIES: u32 = 5;
 
 /// What a peer needs to know to connect to a port.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,7 +133,9 @@ impl Link {
             ..Default::default()
         };
         let peer = abi::IBV_QP_AV | abi::IBV_QP_PATH_MTU | abi::IBV_QP_DEST_QPN | abi::IBV_QP_RQ_PSN;
-        pair.advance(receiving, peer | abi::IBV_QP_MAX_DEST_RD_ATOMIC | abi::IBV_QP_MIN_RNR_TIMER)?;
+        let resolve = || pair.advance(receiving, peer | abi::IBV_QP_MAX_DEST_RD_ATOMIC | abi::IBV_QP_MIN_RNR_TIMER);
+        let is_final = |outcome: &Outcome<()>| !outcome.is_err_and(|failure| failure.errno == libc::ETIMEDOUT);
+        (1..RESOLVE_TRIES).map(|_| resolve()).find(is_final).unwrap_or_else(resolve)?;
         let sending = abi::QpAttr {
             qp_state: abi::IBV_QPS_RTS,
             sq_psn: ours.first_packet,
@@ -141,6 +147,11 @@ impl Link {
         };
         let retries = abi::IBV_QP_TIMEOUT | abi::IBV_QP_RETRY_CNT | abi::IBV_QP_RNR_RETRY;
         pair.advance(sending, retries | abi::IBV_QP_SQ_PSN | abi::IBV_QP_MAX_QP_RD_ATOMIC)
+    }
+
+    /// How long the device keeps trying a request that gets no answer.
+    pub fn patience(&self) -> Duration {
+        Duration::from_nanos(4096 << self.timeout) * (u32::from(self.retries) + 1)
     }
 
     /// The error for a failed call that was to `action`, locking about `bytes`.

@@ -61,23 +61,31 @@ pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Conduit>> {
     let local = Local::find(settings);
     let announced = control.agree(local.as_ref().map(|local| local.announce(settings)).map_err(Error::clone))?;
     let Local { survey, ports } = local?;
-
-    let offered: Vec<_> =
-        announced.iter().enumerate().map(|(rank, its)| (hosts.index_of(rank), &its.ports[..])).collect();
-    let chosen = fabric::assign(&offered).ok_or_else(|| no_common_fabric(&announced))?;
-    let places: Vec<_> =
-        offered.iter().zip(&chosen).map(|((host, ports), &index)| (*host, &*ports[index].name)).collect();
     let max_message = announced.iter().map(|its| its.max_message).fold(u32::MAX, u32::min);
+    let offered: Vec<_> = (0..setup.size).map(|rank| (hosts.index_of(rank), &announced[rank].ports[..])).collect();
 
-    let link = Link::open(&ports[chosen[rank]], &survey.sysfs, settings);
-    let fork_hides_pages = survey.fork_hides_pages;
-    drop((survey, ports));
-    let peers = Peers::new(setup, &places);
-    let resources = link.and_then(|link| Resources::new(link, settings, peers.remote, max_message, fork_hides_pages));
-    prove_paths(setup, &peers, resources.as_ref().map(|resources| &resources.link), &places)?;
-    let resources = resources?;
-    setup.diagnostics.info(format_args!("rank {rank} uses {resources}"));
-    Ok(Box::new(Ibv::new(setup, peers, resources)))
+    let start = |chosen: &[usize]| -> Result<Box<dyn Conduit>> {
+        let places: Vec<_> = offered.iter().zip(chosen).map(|((host, ports), &at)| (*host, &*ports[at].name)).collect();
+        let peers = Peers::new(setup, &places);
+        let resources = Link::open(&ports[chosen[rank]], &survey.sysfs, settings)
+            .and_then(|link| Resources::new(link, settings, peers.remote, max_message, survey.fork_hides_pages));
+        prove_paths(setup, &peers, resources.as_ref().map(|resources| &resources.link), &places)?;
+        let resources = resources?;
+        setup.diagnostics.info(format_args!("rank {rank} uses {resources}"));
+        Ok(Box::new(Ibv::new(setup, peers, resources)))
+    };
+    let spread = fabric::assign(&offered, true).ok_or_else(|| no_common_fabric(&announced))?;
+    start(&spread).or_else(|error| {
+        // Separate fabrics can look alike in everything, and only the proof tells.
+        let narrow = fabric::assign(&offered, false).filter(|narrow| *narrow != spread);
+        let Some(narrow) = narrow.filter(|_| error.code() == ErrorCode::IbvUnreachable) else { return Err(error) };
+        let conduit = start(&narrow)?;
+        if rank == 0 {
+            let warning = "using one HCA port on each host, since not all ports reach each other";
+            setup.diagnostics.warn(format_args!("{warning}; FARSIDE_IBV_PORTS can name those of one fabric"));
+        }
+        Ok(conduit)
+    })
 }
 
 /// Collective, and an error on every rank if `link` is one on any.

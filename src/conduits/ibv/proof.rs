@@ -16,7 +16,7 @@ use crate::base::error::{Error, ErrorCode, Result};
 const LENGTH: usize = 16 << 10;
 
 /// How long the whole proof may take, whatever the retry settings.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(12);
 
 /// One end of a path under test: a queue pair, with memory to send from, to read into, and for the other end to use.
 pub(super) struct Probe<'a> {

@@ -87,7 +87,7 @@ pub struct Capability {
 pub fn status(settings: &Settings) -> Result<String> {
     let local = Local::find(settings)?;
     let announced = local.announce(settings);
-    let port = &local.ports[fabric::assign(&[(0, &announced.ports)]).map_or(0, |chosen| chosen[0])];
+    let port = &local.ports[fabric::assign(&[(0, &announced.ports)], true).map_or(0, |chosen| chosen[0])];
     let link = Link::open(port, &local.survey.sysfs, settings)?;
     let resources = Resources::new(link, settings, 1, announced.max_message, local.survey.fork_hides_pages)?;
     loopback(&resources.link)?;

@@ -7,6 +7,7 @@
 pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 int breakage;
+bool ports_are_down;
 
 static struct { const char *name; long value; } counts[64];
 static long objects, unacknowledged_events;
@@ -164,7 +165,7 @@ int ibv_query_port(struct context *context, uint8_t port, struct ibv_port_attr *
     if (fails(__func__)) return errno;
     if (breakage == DEVICE_DEAD) return EIO;
     int device = context->device;
-    uint32_t state = breakage == PORTS_DOWN ? IBV_PORT_DOWN : port_option("state", device, port, IBV_PORT_ACTIVE);
+    uint32_t state = ports_are_down ? IBV_PORT_DOWN : port_option("state", device, port, IBV_PORT_ACTIVE);
     *attributes = (struct ibv_port_attr){
         .state = state, .phys_state = state == IBV_PORT_DOWN ? 2 : 5, .lid = lid_of(device, port), .sm_lid = 1,
         .active_mtu = port_option("mtu", device, port, IBV_MTU_4096), .max_msg_sz = option("max_msg", 1 << 30),
@@ -204,7 +205,7 @@ int ibv_query_gid(struct context *context, uint8_t port, int index, union ibv_gi
 
 /* The table's order depends on the host. */
 uint16_t pkey_at(int index) {
-    return index == 0 ? 0xffff : index == 1 + option("host", 0) % 3 ? 0x8042 : 0;
+    return index == 0 ? option("first_pkey", 0xffff) : index == 1 + option("host", 0) % 3 ? 0x8042 : 0;
 }
 
 int ibv_query_pkey(struct context *context, uint8_t port, int index, uint16_t *key) {
@@ -212,11 +213,6 @@ int ibv_query_pkey(struct context *context, uint8_t port, int index, uint16_t *k
     LOCKED;
     *key = htons(pkey_at(index));
     return fails(__func__) ? -1 : 0;
-}
-
-void raise_event(struct context *context, unsigned type, void *subject) {
-    struct ibv_async_event event = {.element.object = subject, .event_type = type};
-    require(write(context->event_pipe, &event, sizeof event) > 0, "an event fits");
 }
 
 int ibv_get_async_event(struct context *context, struct ibv_async_event *event) {

@@ -264,9 +264,13 @@ int ibv_destroy_qp(struct pair *pair) {
 static void break_when_due(struct pair *pair) {
     static long requests;
     if (++requests != option("break_after", 0)) return;
-    breakage = (int)option("break", PORTS_DOWN);
-    static const unsigned events[] = {0, IBV_EVENT_PORT_ERR, IBV_EVENT_DEVICE_FATAL, IBV_EVENT_QP_FATAL};
-    raise_event(pair->domain->context, events[breakage], breakage == PAIR_DEAD ? pair : NULL);
+    int kind = (int)option("break", PORTS_DOWN);
+    ports_are_down = kind == PORTS_DOWN || kind == PORTS_SEEM_DOWN;
+    breakage = kind == PORTS_SEEM_DOWN ? 0 : kind;
+    struct ibv_async_event event = {.element.port_num = pair->init.port_num, .event_type = IBV_EVENT_PORT_ERR};
+    if (kind == DEVICE_DEAD) event.event_type = IBV_EVENT_DEVICE_FATAL;
+    if (kind == PAIR_DEAD) event = (struct ibv_async_event){.element.object = pair, .event_type = IBV_EVENT_QP_FATAL};
+    require(write(pair->domain->context->event_pipe, &event, sizeof event) > 0, "an event fits");
 }
 
 static int ibv_post_send(void *object, struct ibv_send_wr *request, struct ibv_send_wr **refused) {

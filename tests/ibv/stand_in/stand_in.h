@@ -9,6 +9,8 @@
  *   devices=1 ports=1  how many devices, and ports on each
  *   host=0             part of each port's LID and GID
  *   roce=0 state=4 speed=32 subnet=1 mtu=5 grh=0     lists; in the numbers of ibv_port_attr
+ *   wiring=0           a list; ports that differ in this cannot reach each other, though nothing shows it
+ *   first_pkey=0xffff
  *   gids=1             0 empties a RoCE port's table
  *   inline=64 max_wr=4096 max_cqe=65536 max_qp=4096 max_srq_wr=4096 max_msg=1073741824 max_mr=(no limit) reads=4
  *   real_wr=(max_wr)   the queue size above which creation really fails
@@ -17,7 +19,8 @@
  *   wire_mtu=4096      longer packets are lost
  *   deaf_to=-1         packets from this host are lost
  *   fail=CALL:N        the Nth use of the call fails, with errno=(EIO); with sticky=1, so do later ones
- *   break_after=N      at the Nth request, break=1 takes the ports down, 2 kills the device, 3 the queue pair
+ *   break_after=N      at the Nth request, break=1 takes the ports down, 2 kills the device, 3 the queue pair;
+ *                      4 shows the ports as down, but lets requests pass
  *   sysfs=PATH
  *   report=0           1 prints counts, and the last path, at exit
  */
@@ -35,7 +38,7 @@
 #pragma GCC visibility push(hidden)
 
 enum { MOST_INLINE = 1024, MOST_PAIRS = 4096 };
-enum { PORTS_DOWN = 1, DEVICE_DEAD, PAIR_DEAD };
+enum { PORTS_DOWN = 1, DEVICE_DEAD, PAIR_DEAD, PORTS_SEEM_DOWN };
 
 struct context {
     struct ibv_context verbs;
@@ -113,6 +116,7 @@ extern pthread_mutex_t lock;
 extern pthread_cond_t changed;
 extern struct pair *pairs[MOST_PAIRS];
 extern int breakage;
+extern bool ports_are_down;
 
 /* device.c */
 const char *option_text(const char *name);
@@ -128,7 +132,6 @@ int event_pipe(int *reading_end);
 uint16_t lid_of(int device, int port);
 bool gid_of(int device, int port, int index, struct ibv_gid_entry *entry);
 uint16_t pkey_at(int index);
-void raise_event(struct context *context, unsigned type, void *subject);
 
 /* objects.c */
 char *reach(struct domain *domain, uint32_t key, uint64_t address, uint64_t length, unsigned access);

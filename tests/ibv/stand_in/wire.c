@@ -42,6 +42,10 @@ static int open_socket(unsigned number, bool listens) {
     return -1;
 }
 
+static uint32_t network_of(int device, int port) {
+    return port_option("subnet", device, port, 1) << 8 | port_option("wiring", device, port, 0);
+}
+
 /* Whether the fabric would bring the packet to the pair. */
 static bool arrives(struct packet *packet, struct pair *pair) {
     if (!pair || breakage || pair->state < IBV_QPS_RTR || pair->state == IBV_QPS_ERR) return false;
@@ -53,7 +57,7 @@ static bool arrives(struct packet *packet, struct pair *pair) {
     bool addressed = path->dlid == lid_of(device, port) &&
                      (path->is_global ? !memcmp(&path->grh.dgid, &ours.gid, 16) : !needs_header);
     unsigned mtu = 128u << packet->path.path_mtu, longest = packet->length < mtu ? packet->length : mtu;
-    return addressed && packet->subnet == port_option("subnet", device, port, 1) && packet->gid_type == ours.gid_type &&
+    return addressed && packet->subnet == network_of(device, port) && packet->gid_type == ours.gid_type &&
            packet->pkey == pkey_at(pair->init.pkey_index) && longest <= option("wire_mtu", 4096) &&
            packet->host != option("deaf_to", -1) && packet->source == pair->path.dest_qp_num &&
            packet->sending.sq_psn == pair->path.rq_psn;
@@ -125,7 +129,7 @@ static uint32_t transmit(struct pair *pair, struct request *request) {
     struct ibv_sge piece = request->piece;
     struct packet packet = {
         request->verbs, pair->path, pair->sending, pair->verbs.qp_num, piece.length, option("host", 0),
-        port_option("subnet", device, port, 1), source.gid_type, pkey_at(pair->init.pkey_index),
+        network_of(device, port), source.gid_type, pkey_at(pair->init.pkey_index),
     };
     bool reads = request->verbs.opcode == IBV_WR_RDMA_READ;
     char *local = request->bytes;

@@ -15,6 +15,7 @@ mod transfers;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -109,6 +110,8 @@ struct State {
     /// Whether the next poll has progress to report that came without a completion.
     news: bool,
     polls: u32,
+    /// When a port that went down has to be up again.
+    port_deadline: Option<Instant>,
     /// How many more pieces to bounce before trying again to register a transfer's memory.
     registration_pause: u32,
     warned_of_bouncing: bool,
@@ -152,6 +155,7 @@ impl Ibv {
             pending: Vec::new(),
             news: false,
             polls: 0,
+            port_deadline: None,
             registration_pause: 0,
             warned_of_bouncing: false,
             failure: None,
@@ -205,9 +209,10 @@ impl Conduit for Ibv {
     }
 
     fn arm(&self) -> Result<Sleep<'_>> {
-        let armed = self.state.lock().arm()?;
+        let mut state = self.state.lock();
+        let armed = state.arm()?;
         let descriptors = if armed { vec![self.channel.descriptor(), self.domain.device.events()] } else { Vec::new() };
-        Ok(Sleep { descriptors, deadline: None })
+        Ok(Sleep { descriptors, deadline: state.port_deadline.filter(|_| armed) })
     }
 
     fn is_drained(&self) -> bool {

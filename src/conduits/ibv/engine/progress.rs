@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use super::State;
 use super::send_queue::Ticket;
@@ -115,21 +116,29 @@ impl State {
         armed.map(|()| true).map_err(|failure| self.call_failed(None, failure))
     }
 
-    /// A port that goes down is not an error yet: it may be back before the retries of any request run out.
+    /// A port that goes down gets as long to come back as a request's retries take, whether or not one is in flight.
     fn check_events(&mut self) -> Result<()> {
-        let device = self.resources.link.port.device.clone();
+        let (device, port) = (self.resources.link.port.device.clone(), u32::from(self.resources.link.port.number));
         while let Some(Event { kind, subject }) = device.next_event().map_err(|cause| self.call_failed(None, cause))? {
             let peer = match kind {
                 abi::IBV_EVENT_QP_FATAL | abi::IBV_EVENT_QP_REQ_ERR | abi::IBV_EVENT_QP_ACCESS_ERR => {
                     self.peer_of(subject)
                 }
                 abi::IBV_EVENT_DEVICE_FATAL | abi::IBV_EVENT_CQ_ERR | abi::IBV_EVENT_SRQ_ERR => None,
+                abi::IBV_EVENT_PORT_ERR if subject == port && self.peers.remote > 0 => {
+                    self.port_deadline = Some(Instant::now() + self.resources.link.patience());
+                    continue;
+                }
                 _ => continue,
             };
             let cause = device.library.describe_event(kind);
             return Err(self.broken(peer, &cause, format!("the device reported: {cause}")));
         }
-        Ok(())
+        let overdue = self.port_deadline.take_if(|deadline| *deadline <= Instant::now());
+        match overdue.and_then(|_| self.resources.link.own_fault(&self.during(None))) {
+            Some(error) => Err(self.fail(error)),
+            None => Ok(()),
+        }
     }
 
     /// Keeps the first error, since all later ones follow from it, and returns it.

@@ -51,6 +51,12 @@ pub struct RemoteSegment {
 }
 
 impl RemoteSegment {
+    /// The address of a byte and the key, if one key covers the whole segment.
+    #[inline(always)]
+    pub fn whole(&self, offset: u64) -> Option<(u64, u32)> {
+        self.later_keys.is_empty().then_some((self.base + offset, self.first_key))
+    }
+
     /// The address and key of a byte in bounds, and how many bytes from there the key covers at most.
     #[inline]
     pub fn locate(&self, offset: u64) -> (u64, u32, u64) {

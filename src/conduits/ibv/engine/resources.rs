@@ -30,6 +30,7 @@ pub struct Resources {
     pub(super) fork_hides_pages: bool,
     /// The locked memory that connections to all peers could come to need.
     pub(super) growth: u64,
+    pub(super) memlock_limit: Option<u64>,
 }
 
 impl Resources {
@@ -56,7 +57,8 @@ impl Resources {
         let first_window = largest_window.min(2);
         let most_lent = peers as u64 * 3 * u64::from(largest_window - first_window);
         // Under a limit on locked memory, lent buffers leave most of it to the segment.
-        let affordable = memlock::limit().map_or(u64::MAX, |limit| limit / 8 / bounce.size as u64);
+        let memlock_limit = memlock::limit();
+        let affordable = memlock_limit.map_or(u64::MAX, |limit| limit / 8 / bounce.size as u64);
         let spare = u64::from(settings.get(&ibv::SPARE_BUFFERS)).min(most_lent).min(affordable);
         let receives = peers as u64 * u64::from(3 * first_window + NOTICES) + spare;
 
@@ -77,6 +79,7 @@ impl Resources {
             budget: Budget { first_window, largest_window, spare: spare as u32, poorest: None },
             growth: receives * bounce.size as u64 + CHUNK_BYTES as u64 + (peers as u64 + 2) * QUEUE_BYTES,
             bounce,
+            memlock_limit,
             max_message,
             zero_copy_size: settings.get(&ibv::ZERO_COPY_SIZE) as usize,
             fork_hides_pages,

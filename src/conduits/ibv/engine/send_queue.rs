@@ -70,8 +70,9 @@ struct Slot {
 pub struct SendQueue {
     // Declared first, so that the device stops before anything held is released.
     pub pair: QueuePair,
-    /// The waiting requests, and a slot for their fence. It is a raw allocation because the slots point into it.
-    batch: *mut [Slot; BATCH + 1],
+    /// The waiting requests, a slot for their fence, and one kept ready for `put_alone`.
+    /// It is a raw allocation because the slots point into it.
+    batch: *mut [Slot; BATCH + 2],
     waiting: usize,
     /// The count of requests issued, and of those complete.
     issued: u64,
@@ -97,9 +98,17 @@ impl SendQueue {
     /// `depth` is at least 2.
     pub fn new(pair: QueuePair, peer: usize, depth: u32, fence_sink: Option<Buffer>) -> SendQueue {
         let slot = |_| Slot { request: Default::default(), piece: Default::default(), bytes: [0; MAX_INLINE] };
+        let batch: *mut [Slot; BATCH + 2] = Box::into_raw(Box::new(std::array::from_fn(slot)));
+        // SAFETY: the allocation is new, and the index is its last.
+        unsafe {
+            let alone = &raw mut (*batch)[BATCH + 1];
+            let (sg_list, send_flags) = (&raw mut (*alone).piece, abi::IBV_SEND_INLINE | abi::IBV_SEND_SIGNALED);
+            let opcode = abi::IBV_WR_RDMA_WRITE;
+            (*alone).request = abi::SendWr { sg_list, num_sge: 1, opcode, send_flags, ..Default::default() };
+        }
         SendQueue {
             pair,
-            batch: Box::into_raw(Box::new(std::array::from_fn(slot))),
+            batch,
             waiting: 0,
             issued: 0,
             retired: 0,
@@ -167,6 +176,35 @@ impl SendQueue {
         Ok(())
     }
 
+    /// Whether a put would go at once, as a batch of one.
+    #[inline(always)]
+    pub fn can_put_alone(&self, urgent: bool) -> bool {
+        self.has_room() && self.waiting == 0 && self.fence_sink.is_none() && (urgent || self.is_idle())
+    }
+
+    /// What `issue` does for an inline put when `can_put_alone`, in far fewer steps. It counts the transfer too.
+    ///
+    /// # Safety
+    /// `source` is readable for `length` bytes, which is neither 0 nor above the inline size.
+    #[inline(always)]
+    pub unsafe fn put_alone(&mut self, source: *const u8, length: usize, remote: u64, key: u32) -> Outcome<()> {
+        self.issued += 1;
+        self.transfers_issued += 1;
+        // SAFETY: `new` filled in the rest of this slot; the caller's promise.
+        unsafe {
+            let slot = &raw mut (*self.batch)[BATCH + 1];
+            ((*slot).piece.addr, (*slot).piece.length) = (source as u64, length as u32);
+            let request = &mut (*slot).request;
+            (request.wr_id, request.remote_addr, request.rkey) = (self.ticket(), remote, key);
+            self.pair.post_send(request)
+        }
+    }
+
+    #[inline(always)]
+    fn ticket(&self) -> u64 {
+        self.peer | u64::from(self.transfers_issued as u16) << 16 | u64::from(self.issued as u16)
+    }
+
     #[inline(always)]
     fn append(&mut self, work: Work) -> *mut Slot {
         self.issued += 1;
@@ -176,7 +214,7 @@ impl SendQueue {
             self.waiting += 1;
             (*slot).piece = abi::Sge { addr: work.local as u64, length: work.length, lkey: work.key.unwrap_or(0) };
             let request = &mut (*slot).request;
-            request.wr_id = self.peer | u64::from(self.transfers_issued as u16) << 16 | u64::from(self.issued as u16);
+            request.wr_id = self.ticket();
             request.next = slot.wrapping_add(1).wrapping_byte_add(std::mem::offset_of!(Slot, request)).cast();
             request.sg_list = &raw mut (*slot).piece;
             // To some devices, a piece of length 0 means 2 GiB.

@@ -40,14 +40,23 @@ struct Piece {
 
 impl Transfers for Ibv {
     unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, mode: Mode) -> Result<Option<Started>> {
-        let mut state = self.state.lock();
-        if length <= state.resources.shape.inline as usize && state.has_room(to.rank) {
-            let piece = state.piece(to, true, source as usize, length, mode);
-            // SAFETY: an inline request reads the source only during the call.
-            return unsafe { state.start(piece, None, false) };
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        if let Some(Some(connection)) = state.connections.get_mut(to.rank)
+            && length <= state.resources.shape.inline as usize
+            && connection.queue.can_put_alone(mode.awaited)
+            && let Some((remote, key)) = state.segments[to.segment as usize][to.rank].whole(to.offset)
+        {
+            // SAFETY: the caller's promise.
+            let outcome = unsafe { connection.queue.put_alone(source, length, remote, key) };
+            let sequence = connection.queue.transfers_issued;
+            self.published.streams[to.rank][0].store(sequence, Ordering::Relaxed);
+            return state
+                .issued(to.rank, outcome, false)
+                .map(|()| Some(Started { length, sequence, holds_buffer: false }));
         }
         // SAFETY: the caller's promise.
-        unsafe { self.transfer(state, to, true, source as usize, length, mode) }
+        unsafe { self.transfer(guard, to, true, source as usize, length, mode) }
     }
 
     unsafe fn try_get(&self, from: Address, target: *mut u8, length: usize, mode: Mode) -> Result<Option<Started>> {
@@ -93,6 +102,10 @@ impl Ibv {
             return state.start_connecting(peer).map(|()| None);
         };
         let mut piece = state.piece(remote, is_put, local, length.min(connection.max_transfer), mode);
+        if is_put && length <= state.resources.shape.inline as usize {
+            // SAFETY: an inline request reads the source only during the call.
+            return unsafe { state.start(piece, None, false) };
+        }
         let is_large = length >= state.resources.zero_copy_size;
         let may_hold = !is_put || mode.lends_source || is_large;
         if let Some((key, covered)) = state.registry.locate(local).filter(|_| may_hold) {
@@ -124,11 +137,6 @@ impl Ibv {
 }
 
 impl State {
-    #[inline(always)]
-    fn has_room(&self, peer: usize) -> bool {
-        self.connections[peer].as_ref().is_some_and(|connection| connection.queue.has_room())
-    }
-
     #[inline(always)]
     fn piece(&self, at: Address, is_put: bool, local: usize, length: usize, mode: Mode) -> Piece {
         let (remote, remote_key, covered) = self.segments[at.segment as usize][at.rank].locate(at.offset);
@@ -205,7 +213,7 @@ impl State {
 
     /// The limit on locked memory, and what may be locked yet without taking what connections will need.
     fn lockable(&self) -> Option<(u64, u64)> {
-        let limit = memlock::limit()?;
+        let limit = self.resources.memlock_limit?;
         // In a large job most peers are never connected, so half the limit is the most that is set aside.
         let reserved = self.resources.growth.saturating_sub(self.receives.bytes() as u64).min(limit / 2);
         let page = rustix::param::page_size() as u64;
@@ -234,6 +242,11 @@ impl Rdma for Ibv {
             let error = state.resources.link.cannot("register the segment", failure, length as u64);
             error.fix(format!("or set FARSIDE_SEGMENT_SIZE to less than {}", ByteSize(length as u64)))
         })?;
+        if state.resources.fork_hides_pages && !(base as usize).is_multiple_of(rustix::param::page_size()) {
+            let warning =
+                "attached memory is not whole pages, so on this kernel a forked child lacks its neighbours too";
+            MutexGuard::unlocked(&mut state, || self.diagnostics.warn(warning));
+        }
         let description = postcard::to_stdvec(&registration.describe()).expect("plain data");
         state.registry.insert(registration);
         Ok(description)

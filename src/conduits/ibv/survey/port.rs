@@ -55,7 +55,10 @@ impl Port {
         if self.is_ethernet() {
             self.interface = sysfs.interface(&self.device_name, self.number, gid.index);
         }
-        self.partition_index = settings.get(&ibv::PKEY).map_or(Ok(0), |key| self.find_partition(key))?;
+        self.partition_index = match settings.get(&ibv::PKEY) {
+            Some(key) => self.find_partition(key)?,
+            None => self.first_full_partition().unwrap_or(0),
+        };
         Ok(())
     }
 
@@ -134,6 +137,12 @@ impl Port {
             let fix = format!("run `ip address add ADDRESS/LENGTH dev {name}`; a container needs the host's network");
             Fault::new(ErrorCode::IbvNoGid, finding, fix)
         })
+    }
+
+    /// Where sites limit the default partition, its members cannot talk to each other.
+    fn first_full_partition(&self) -> Option<u16> {
+        let is_full = |&index: &u16| self.device.partition_key(self.number, index).is_ok_and(|key| key > 0x8000);
+        (0..self.attributes.pkey_tbl_len).find(is_full)
     }
 
     fn find_partition(&self, wanted: u16) -> Result<u16, Fault> {

@@ -108,6 +108,7 @@ constants! {
     IBV_EVENT_QP_REQ_ERR: u32 = 2;
     IBV_EVENT_QP_ACCESS_ERR: u32 = 3;
     IBV_EVENT_DEVICE_FATAL: u32 = 8;
+    IBV_EVENT_PORT_ERR: u32 = 10;
     IBV_EVENT_SRQ_ERR: u32 = 14;
 }
 
