@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::interfaces::Candidate;
 use super::protocol::{
-    Config, Counters, Endpoint, Inbox, MAX_MESSAGE, MICROSECOND, Memory, NEVER, Network, Time, Unreachable,
+    Config, Counters, Endpoint, MAX_MESSAGE, MICROSECOND, Memory, NEVER, Network, Time, Unreachable,
 };
 use super::socket::{Arrivals, SLOTS, Socket};
 use crate::base::address::Address;
@@ -65,7 +65,7 @@ unsafe impl Memory for Arc<SegmentTable> {
 
 type Protocol = Endpoint<Arc<SegmentTable>>;
 
-/// Locks are taken in the order `batches`, `reader`, `protocol`. Only a batch is held while messages are delivered.
+/// Locks are taken in the order `delivering`, `reader`, `protocol`. Only the first is held while messages are delivered.
 pub struct Udp {
     socket: Socket,
     directory: Directory,
@@ -73,8 +73,8 @@ pub struct Udp {
     timeout: Time,
     protocol: Mutex<State>,
     reader: Mutex<Reader>,
-    /// By class: the messages being delivered.
-    batches: [Mutex<Inbox>; 3],
+    /// By class.
+    delivering: [Mutex<()>; 3],
     /// Copies of the protocol's state, written under its lock, so that a look for work need not take it.
     has_messages: [AtomicBool; 3],
     has_output: AtomicBool,
@@ -110,7 +110,7 @@ impl Udp {
             epoch: Instant::now(),
             timeout: config.timeout,
             reader: Mutex::new(Reader { arrivals: Arrivals::new(), empty_at: None }),
-            batches: Default::default(),
+            delivering: Default::default(),
             has_messages: Default::default(),
             has_output: AtomicBool::new(false),
             deadline: AtomicU64::new(NEVER),
@@ -227,19 +227,15 @@ impl Conduit for Udp {
         if !has_messages.load(Ordering::Acquire) {
             return Polled::Idle;
         }
-        let Some(mut batch) = self.batches[class as usize].try_lock() else { return Polled::Contended };
-        {
+        let Some(_turn) = self.delivering[class as usize].try_lock() else { return Polled::Contended };
+        let batch = {
             let mut state = self.protocol.lock();
-            state.endpoint.take_messages(class, &mut batch);
             has_messages.store(false, Ordering::Release);
-        }
-        if batch.is_empty() {
-            return Polled::Idle;
-        }
+            state.endpoint.take_messages(class)
+        };
         batch.iter().for_each(deliver);
-        if self.step(|endpoint| endpoint.release(class, &mut batch)).is_err() {
-            batch.clear();
-        }
+        // A conduit that has stopped owes nobody credit.
+        let _ = self.step(|endpoint| endpoint.release(class, batch));
         Polled::Progress
     }
 

@@ -17,8 +17,29 @@ use crate::base::settings::udp::{INTERFACE, Selector};
 
 /// The most addresses that a host offers.
 pub const MAX_CANDIDATES: usize = 16;
-/// Interfaces with these prefixes usually lead only to containers or guests, and are tried last.
-const LOCAL_BRIDGES: &[&str] = &["docker", "br-", "virbr", "lxcbr", "lxdbr", "podman", "cni", "vboxnet", "vmnet"];
+/// Interfaces with these prefixes are bridges to containers and guests, or tunnels. They claim a speed that a virtual
+/// machine's real interface does not, and are tried last.
+const DETOURS: &[&str] = &[
+    "docker",
+    "br-",
+    "virbr",
+    "lxcbr",
+    "lxdbr",
+    "podman",
+    "cni",
+    "vboxnet",
+    "vmnet",
+    "cali",
+    "cilium",
+    "flannel",
+    "vxlan",
+    "tailscale",
+    "tun",
+    "tap",
+    "wg",
+    "zt",
+    "ppp",
+];
 
 /// An address of an interface that is up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,9 +90,9 @@ impl Interfaces {
             }
         }
         all.sort_by_cached_key(|candidate| {
-            let local = LOCAL_BRIDGES.iter().any(|prefix| candidate.interface.starts_with(prefix));
+            let detour = DETOURS.iter().any(|prefix| candidate.interface.starts_with(prefix));
             let self_assigned = matches!(candidate.ip, IpAddr::V4(ip) if ip.is_link_local());
-            (local || self_assigned, Reverse((speed(&candidate.interface), candidate.mtu)), candidate.ip.is_ipv6())
+            (detour || self_assigned, Reverse((speed(&candidate.interface), candidate.mtu)), candidate.ip.is_ipv6())
         });
         Ok(Interfaces { all, selectors: settings.get(&INTERFACE) })
     }

@@ -44,7 +44,8 @@ pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Conduit>> {
     let secrets: [u64; 4] = bytemuck::pod_read_unaligned(&Sha256::digest([&b"udp"[..], &setup.secret].concat()));
     let timeout = settings.get(&udp::TIMEOUT);
     let (token, arrivals) = (secrets[0], Arrivals::new());
-    let mut survey = Survey { rank, socket: &socket, token, hosts, candidates: &candidates, ports: &ports, arrivals };
+    let mut survey =
+        Survey { rank, socket: &socket, token, control, hosts, candidates: &candidates, ports: &ports, arrivals };
     let findings = survey.run(timeout.unwrap_or(INIT_PATIENCE).min(INIT_PATIENCE));
     let findings = control.agree_while(findings, &mut || survey.answer())?;
     survey.answer();

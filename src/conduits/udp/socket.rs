@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
 
+use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, SockAddr, Type};
 
 use super::protocol::TRAIN_DATAGRAMS;
@@ -73,16 +74,17 @@ impl Socket {
     }
 
     #[inline]
-    fn address(&self, to: SocketAddr) -> SockAddr {
+    fn address(&self, to: SocketAddr) -> SocketAddr {
         match to {
             SocketAddr::V4(to) if self.local.is_ipv6() => SocketAddr::new(to.ip().to_ipv6_mapped().into(), to.port()),
             _ => to,
         }
-        .into()
     }
 
     pub fn send_to(&self, datagram: &[u8], to: SocketAddr) -> io::Result<()> {
-        self.socket.send_to(datagram, &self.address(to)).map(drop)
+        // Here and in `receive`, rustix spares the C library's care for thread cancellation, which shows in latency.
+        rustix::net::sendto(&self.socket, datagram, SendFlags::empty(), &self.address(to))?;
+        Ok(())
     }
 
     /// Sends a train as `protocol::Network` describes, and returns how many datagrams it took.
@@ -93,7 +95,7 @@ impl Socket {
             train.next().map_or(Ok(0), |datagram| self.send_to(datagram, to).map(|()| 1))
         } else {
             let slices: [_; TRAIN_DATAGRAMS] = std::array::from_fn(|_| IoSlice::new(train.next().unwrap_or_default()));
-            self.send_train(&slices[..count], &self.address(to))
+            self.send_train(&slices[..count], &self.address(to).into())
         };
         result.unwrap_or_else(|error| {
             if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) {
@@ -119,8 +121,17 @@ impl Socket {
     }
 
     fn send_segmented(&self, train: &[IoSlice<'_>], to: &SockAddr) -> io::Result<()> {
+        // The kernel pays for each range, so datagrams that lie side by side make one.
+        let mut ranges = [libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }; TRAIN_DATAGRAMS];
+        let mut count = 0;
+        for (range, run) in ranges.iter_mut().zip(train.chunk_by(|a, b| a.as_ptr_range().end == b.as_ptr())) {
+            (range.iov_base, range.iov_len) =
+                (run[0].as_ptr().cast_mut().cast(), run.iter().map(|part| part.len()).sum());
+            count += 1;
+        }
         let mut control = [0_u64; 3];
-        let mut message = message(train, to);
+        let mut message = message(&train[..count], to);
+        message.msg_iov = ranges.as_mut_ptr();
         (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control) as _);
         // SAFETY: `control` is aligned, and has room for a header and a `u16`. All that `message` names is alive.
         let sent = unsafe {
@@ -143,7 +154,7 @@ impl Socket {
 
     /// Takes one datagram or train, with its sender.
     pub fn receive_from<'a>(&self, arrivals: &'a mut Arrivals) -> Option<(&'a [u8], SocketAddr)> {
-        let (length, from) = self.socket.recv_from(&mut arrivals.bytes[..SLOT]).ok()?;
+        let (length, from) = self.socket.recv_from(&mut arrivals.slots[0].0[..]).ok()?;
         (arrivals.lengths[0], arrivals.count) = (length, 1);
         arrivals.iter().next().zip(from.as_socket())
     }
@@ -154,15 +165,16 @@ impl Socket {
         arrivals.count = if many {
             self.receive_many(arrivals)
         } else {
-            self.socket.recv(&mut arrivals.bytes[..SLOT]).map(|length| arrivals.lengths[0] = length).map_or(0, |()| 1)
+            let received = rustix::net::recv(&self.socket, &mut arrivals.slots[0].0[..], RecvFlags::empty());
+            received.map(|(_, length)| arrivals.lengths[0] = length).map_or(0, |()| 1)
         };
         arrivals.count
     }
 
     fn receive_many(&self, arrivals: &mut Arrivals) -> usize {
-        let base = arrivals.bytes.as_mut_ptr();
+        let base = arrivals.slots.as_mut_ptr();
         let mut slots: [_; SLOTS] =
-            std::array::from_fn(|slot| libc::iovec { iov_base: base.wrapping_add(slot * SLOT).cast(), iov_len: SLOT });
+            std::array::from_fn(|slot| libc::iovec { iov_base: base.wrapping_add(slot).cast(), iov_len: SLOT });
         // SAFETY: a header of zeroes is one that names nothing.
         let mut messages: [libc::mmsghdr; SLOTS] = unsafe { zeroed() };
         for (message, slot) in messages.iter_mut().zip(&mut slots) {
@@ -184,24 +196,29 @@ impl AsFd for Socket {
 
 /// How many datagrams or trains one call takes, and the room for each: more than any can be.
 pub const SLOTS: usize = 16;
-const SLOT: usize = (64 << 10) + 2048;
+const SLOT: usize = 64 << 10;
+
+/// Slots start on pages, as the kernel's buffers do. Some CPUs copy ten times slower to 16 bytes further on.
+#[repr(align(4096))]
+struct Slot([MaybeUninit<u8>; SLOT]);
 
 /// What the last call received. Pages that nothing has been received into are never committed.
 pub struct Arrivals {
-    bytes: Box<[MaybeUninit<u8>]>,
+    slots: Box<[Slot]>,
     lengths: [usize; SLOTS],
     count: usize,
 }
 
 impl Arrivals {
     pub fn new() -> Arrivals {
-        Arrivals { bytes: Box::new_uninit_slice(SLOTS * SLOT), lengths: [0; SLOTS], count: 0 }
+        // SAFETY: a slot's bytes need not be initialized.
+        Arrivals { slots: unsafe { Box::new_uninit_slice(SLOTS).assume_init() }, lengths: [0; SLOTS], count: 0 }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.bytes.chunks(SLOT).zip(&self.lengths[..self.count]).map(|(slot, &length)| {
+        self.slots.iter().zip(&self.lengths[..self.count]).map(|(slot, &length)| {
             // SAFETY: the kernel wrote `length` bytes to the slot.
-            unsafe { std::slice::from_raw_parts(slot.as_ptr().cast(), length.min(SLOT)) }
+            unsafe { std::slice::from_raw_parts(slot.0.as_ptr().cast(), length.min(SLOT)) }
         })
     }
 }

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::interfaces::Candidate;
 use super::socket::{Arrivals, Socket};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::bootstrap::Hosts;
+use crate::bootstrap::{Control, Hosts};
 
 /// How many other hosts a rank tries. In a larger job, they are spread over all of them.
 const HOSTS_TRIED: usize = 16;
@@ -46,6 +46,7 @@ pub struct Survey<'a> {
     pub socket: &'a Socket,
     /// Not the token of data: a wrong address may belong to a stranger.
     pub token: u64,
+    pub control: &'a Control,
     pub hosts: &'a Hosts,
     /// By host, and by rank.
     pub candidates: &'a [Vec<Candidate>],
@@ -68,6 +69,8 @@ impl Survey<'_> {
             }
             let interval = if unanswered.is_some() { (waited / 8).clamp(INTERVAL, GRACE) } else { INTERVAL };
             *if unanswered.is_some() { &mut waited } else { &mut graced } += interval;
+            // There is no service thread yet, and a child may still wait for the rest of the ports.
+            self.control.serve();
             self.ask(&mut trials);
             self.listen(&mut trials, Instant::now() + interval);
         }
@@ -168,18 +171,20 @@ fn targets(hosts: &Hosts, rank: usize) -> Vec<usize> {
 }
 
 /// For each of `count` hosts, the address that host `here` should use: the best that everybody who tried has reached.
-/// Where there is none, as with a cable for each pair, it is the best that `here` reached, or else that anybody did.
+/// Where there is none, as with a cable for each pair, it is the best that `here` reached. Failing that, it is the best
+/// that all reached who did not stop at the first address, or else that anybody did.
 pub fn choose<'a>(count: usize, here: usize, findings: impl Iterator<Item = (usize, &'a Findings)>) -> Vec<usize> {
-    let mut sets = vec![(u32::MAX, 0, 0); count];
+    let mut sets = vec![(u32::MAX, 0, u32::MAX, 0); count];
     for (asker, findings) in findings {
         for &(host, reached) in findings {
-            let (everybody, ours, anybody) = &mut sets[host as usize];
+            let (everybody, ours, outsiders, anybody) = &mut sets[host as usize];
             *everybody &= reached;
             *ours |= if asker == here { reached } else { 0 };
+            *outsiders &= if reached & 1 == 0 { reached } else { u32::MAX };
             *anybody |= reached;
         }
     }
-    let best = |sets: [u32; 3]| sets.into_iter().find(|&set| set != 0).map_or(0, |set| set.trailing_zeros() as usize);
+    let best = |sets: [u32; 4]| sets.into_iter().find(|&set| set != 0).map_or(0, |set| set.trailing_zeros() as usize);
     sets.into_iter().map(|sets| best(sets.into())).collect()
 }
 
@@ -191,6 +196,12 @@ mod tests {
     fn the_address_that_all_reach_beats_a_better_one_that_some_do() {
         let findings = [vec![(2, 0b011)], vec![(2, 0b110)]];
         assert_eq!(choose(3, 0, findings.iter().enumerate())[2], 1);
+    }
+
+    #[test]
+    fn a_host_that_did_not_try_avoids_an_address_that_only_some_reach() {
+        let findings = [vec![(2, 0b01)], vec![(2, 0b10)]];
+        assert_eq!(choose(4, 3, findings.iter().enumerate())[2], 1);
     }
 
     #[test]

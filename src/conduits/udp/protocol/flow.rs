@@ -1,7 +1,7 @@
 //! The exchange with one peer while it is active: joins the two halves and the operations that they carry.
 
 use super::inbound::{self, Inbound};
-use super::operations::{Ledger, Operations};
+use super::operations::{Ledger, Operations, check_early};
 use super::outbound::{self, Outbound};
 use super::wire::{HEADER, Header, Reject, Sequence};
 use super::{HELD_BUDGET, Link, MAX_AHEAD, MILLISECOND, Memory, NEVER, Shared, Time};
@@ -88,6 +88,8 @@ impl Flow {
         }
         if header.kind == Header::DATA && distance == 0 && whole {
             self.operations.check(body, shared.credit, memory)?;
+        } else if header.kind == Header::DATA && distance > 0 && whole {
+            check_early(body, memory)?;
         }
 
         self.last_heard = now;

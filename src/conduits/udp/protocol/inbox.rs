@@ -32,6 +32,10 @@ impl Inbox {
         self.0.shrink_to(Self::KEPT);
     }
 
+    pub fn trim(&mut self) {
+        self.0.shrink_to_fit();
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Incoming<'_>> {
         let mut words = &self.0[..];
         std::iter::from_fn(move || {

@@ -13,10 +13,11 @@ mod outbound;
 mod path;
 mod pool;
 mod share;
+mod store;
 pub mod wire;
 
 use flow::{Dormant, Flow};
-pub use inbox::Inbox;
+use inbox::Inbox;
 use operations::Ledger;
 use outbound::Outbound;
 use pool::Pool;
@@ -49,6 +50,8 @@ const BATCH: usize = 48 << 10;
 const BACKLOG: usize = 2 * TRAIN_BYTES;
 /// The bytes of datagrams kept until they are acknowledged, beyond which each peer gets one at a time.
 const OUTGOING_BUDGET: usize = 32 << 20;
+/// The part of that which peers' gets may take, so that they cannot shut out this rank's own operations.
+const SERVING_BUDGET: usize = OUTGOING_BUDGET / 2;
 /// The bytes of datagrams kept because they came early, beyond which they are dropped.
 const HELD_BUDGET: usize = 16 << 20;
 
@@ -138,8 +141,8 @@ impl Shared {
     /// How many datagrams a flow may add in one step, if any. One that has none queued is never refused, so there is
     /// always an acknowledgement to come that lets a refused flow go on.
     #[inline]
-    fn allowance(&self, outbound: &Outbound) -> Option<usize> {
-        if self.outgoing.lent() < OUTGOING_BUDGET { Some(outbound.train()) } else { outbound.is_empty().then_some(1) }
+    fn allowance(&self, outbound: &Outbound, budget: usize) -> Option<usize> {
+        if self.outgoing.lent() < budget { Some(outbound.train()) } else { outbound.is_empty().then_some(1) }
     }
 
     /// Whether a flow may start an operation.
@@ -206,6 +209,7 @@ pub struct Endpoint<M> {
     peers: Peers,
     shared: Shared,
     memory: M,
+    spare_inboxes: [Inbox; 3],
     /// No flow that is not listed has an earlier deadline.
     deadline: Time,
     /// The unsent bytes that the last operation found before it.
@@ -230,7 +234,7 @@ impl<M: Memory> Endpoint<M> {
             counters: Counters::default(),
         };
         let peers = Peers { all, start: config.start, active: Vec::new(), listed: Vec::new() };
-        Endpoint { peers, shared, memory, deadline: NEVER, waiting: 0 }
+        Endpoint { peers, shared, memory, spare_inboxes: Default::default(), deadline: NEVER, waiting: 0 }
     }
 
     /// It leaves a dormant flow asleep, since a sender may ask for as long as its peer computes.
@@ -264,7 +268,8 @@ impl<M: Memory> Endpoint<M> {
         if !shared.admits(outbound) {
             return None;
         }
-        let datagrams = if length <= path::FLOOR.into() { usize::MAX } else { shared.allowance(outbound)? };
+        let datagrams =
+            if length <= path::FLOOR.into() { usize::MAX } else { shared.allowance(outbound, OUTGOING_BUDGET)? };
         self.waiting = outbound.unsent_bytes();
         // SAFETY: the caller's promise.
         let length = unsafe {
@@ -368,6 +373,7 @@ impl<M: Memory> Endpoint<M> {
         if self.peers.active.is_empty() {
             self.shared.outgoing.trim();
             self.shared.held.trim();
+            self.shared.inboxes.iter_mut().chain(&mut self.spare_inboxes).for_each(Inbox::trim);
         }
         Ok(any)
     }
@@ -386,24 +392,36 @@ impl<M: Memory> Endpoint<M> {
         !self.shared.inboxes[class as usize].is_empty()
     }
 
-    /// Moves the messages of a class into the empty `batch`.
-    pub fn take_messages(&mut self, class: Class, batch: &mut Inbox) {
-        std::mem::swap(&mut self.shared.inboxes[class as usize], batch);
+    /// Takes the messages of a class, to deliver and then `release`.
+    pub fn take_messages(&mut self, class: Class) -> Inbox {
+        let spare = std::mem::take(&mut self.spare_inboxes[class as usize]);
+        std::mem::replace(&mut self.shared.inboxes[class as usize], spare)
     }
 
-    /// Returns the credit of a `batch` that has been delivered, and empties it.
-    pub fn release(&mut self, class: Class, batch: &mut Inbox) {
+    /// Returns the credit of a `batch` that has been delivered.
+    pub fn release(&mut self, class: Class, mut batch: Inbox) {
         let mut messages = batch.iter().peekable();
         while let Some(first) = messages.next() {
             let mut amount = inbox::cost(first.bytes.len());
             while let Some(next) = messages.next_if(|next| next.source == first.source) {
                 amount += inbox::cost(next.bytes.len());
             }
-            let Flow { outbound, operations, .. } = self.peers.touch(first.source);
-            operations.release(class, amount, outbound, &mut self.shared);
+            let ledger = match &mut self.peers.all[first.source] {
+                Peer::Unused(_) => unreachable!("a message came from this peer"),
+                Peer::Dormant(dormant) => &mut dormant.ledger,
+                Peer::Active(flow) => &mut flow.operations.ledger,
+            };
+            if let Some(amount) = ledger.release(class, amount, self.shared.credit) {
+                let outbound = &mut self.peers.touch(first.source).outbound;
+                let (datagram, _) = outbound.open(wire::CREDIT_FRAME, &mut self.shared.outgoing);
+                datagram.extend_from_slice(&wire::credit_frame(class, amount));
+            }
         }
         drop(messages);
-        batch.clear();
+        if !self.peers.active.is_empty() {
+            batch.clear();
+            self.spare_inboxes[class as usize] = batch;
+        }
     }
 
     pub fn stream(&self, peer: usize) -> Stream {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::outbound::Outbound;
 use super::pool::Pool;
 use super::wire::{self, Frame, Frames, Reject, Sequence};
-use super::{MAX_MESSAGE, Memory, Shared, inbox};
+use super::{MAX_MESSAGE, Memory, SERVING_BUDGET, Shared, inbox};
 use crate::base::copy::copy;
 use crate::conduits::conduit::{Class, Outgoing, Stream};
 
@@ -33,6 +33,14 @@ impl Ledger {
     #[inline]
     pub fn has_credit(&self, class: Class, length: usize, credit: u32) -> bool {
         self.spent[class as usize] + inbox::cost(length) <= credit
+    }
+
+    /// Messages that cost `amount` have been delivered. Returns the credit to give back, once it is worth a frame.
+    #[inline]
+    pub fn release(&mut self, class: Class, amount: u32, credit: u32) -> Option<u32> {
+        let owed = &mut self.owed[class as usize];
+        *owed += amount;
+        (*owed >= credit / 4).then(|| std::mem::take(owed)).inspect(|owed| self.charged[class as usize] -= owed)
     }
 }
 
@@ -94,9 +102,9 @@ impl Operations {
             let (datagram, room) = outbound.open(wire::MESSAGE_HEAD + remaining.min(UNDIVIDED), pool);
             let length = remaining.min(room - wire::MESSAGE_HEAD);
             let of_body = length.min(body.len());
-            datagram.bytes.extend_from_slice(&wire::message_head(class, tag, total, length));
-            datagram.bytes.extend_from_slice(&body[..of_body]);
-            datagram.bytes.extend_from_slice(&trailer[..length - of_body]);
+            datagram.extend_from_slice(&wire::message_head(class, tag, total, length));
+            datagram.extend_from_slice(&body[..of_body]);
+            datagram.extend_from_slice(&trailer[..length - of_body]);
             if length == remaining {
                 return;
             }
@@ -123,12 +131,12 @@ impl Operations {
             let (at, remaining) = (offset + done as u64, length - done);
             let (datagram, room) = outbound.open(wire::PUT_HEAD + remaining.min(UNDIVIDED), pool);
             let part = part(at, remaining, room - wire::PUT_HEAD);
-            datagram.bytes.extend_from_slice(&wire::put_head(segment, at, part));
+            datagram.extend_from_slice(&wire::put_head(segment, at, part));
             // SAFETY: `done + part <= length`.
-            unsafe { append(&mut datagram.bytes, source.add(done), part) };
+            unsafe { append(datagram, source.add(done), part) };
             done += part;
             if done == length || count == datagrams {
-                (datagram.operation, datagram.urgent) = (self.ledger.issued, true);
+                outbound.end_operation(self.ledger.issued, true);
                 break;
             }
         }
@@ -156,20 +164,9 @@ impl Operations {
         self.gets.push_back(Get { target, remaining: length, operation: self.ledger.issued });
         self.awaited += length;
         let (datagram, _) = outbound.open(wire::GET_FRAME, pool);
-        datagram.bytes.extend_from_slice(&wire::get_frame(segment, offset, length as u32));
-        datagram.operation = self.ledger.issued;
+        datagram.extend_from_slice(&wire::get_frame(segment, offset, length as u32));
+        outbound.end_operation(self.ledger.issued, false);
         length
-    }
-
-    /// Messages that cost `amount` have been delivered.
-    pub fn release(&mut self, class: Class, amount: u32, outbound: &mut Outbound, shared: &mut Shared) {
-        let owed = &mut self.ledger.owed[class as usize];
-        *owed += amount;
-        if *owed >= shared.credit / 4 {
-            let (datagram, _) = outbound.open(wire::CREDIT_FRAME, &mut shared.outgoing);
-            datagram.bytes.extend_from_slice(&wire::credit_frame(class, *owed));
-            self.ledger.charged[class as usize] -= std::mem::take(owed);
-        }
     }
 
     /// Queues a train of data for the peer's gets, once the last such train has left. So neither they nor this
@@ -180,7 +177,7 @@ impl Operations {
         if self.wanted.is_empty() || self.served_end.is_some() {
             return false;
         }
-        let Some(datagrams) = shared.allowance(outbound) else { return false };
+        let Some(datagrams) = shared.allowance(outbound, SERVING_BUDGET) else { return false };
         let end = outbound.queued_end().plus(datagrams);
         while let Some(wanted) = self.wanted.front_mut() {
             let remaining = wanted.remaining as usize;
@@ -192,9 +189,9 @@ impl Operations {
                 self.wanted.pop_front();
                 continue;
             };
-            datagram.bytes.extend_from_slice(&wire::data_head(part));
+            datagram.extend_from_slice(&wire::data_head(part));
             // SAFETY: `Memory` vouches for the range.
-            unsafe { append(&mut datagram.bytes, source, part) };
+            unsafe { append(datagram, source, part) };
             (wanted.offset, wanted.remaining) = (wanted.offset + part as u64, wanted.remaining - part as u32);
             if wanted.remaining == 0 {
                 self.wanted.pop_front();
@@ -286,6 +283,20 @@ impl Operations {
             }
         }
     }
+}
+
+/// The part of `check` that can be made before a datagram's turn: its frames are whole, and inside the segments.
+pub fn check_early(frames: &[u8], memory: &impl Memory) -> Result<(), Reject> {
+    let mut frames = Frames(frames);
+    while let Some(frame) = frames.read()? {
+        let (segment, offset, length) = match frame {
+            Frame::Put { segment, offset, bytes } => (segment, offset, bytes.len()),
+            Frame::Get { segment, offset, length } => (segment, offset, length as usize),
+            _ => continue,
+        };
+        memory.locate(segment, offset, length).ok_or(Reject::OutOfBounds)?;
+    }
+    Ok(())
 }
 
 /// How much of the `remaining` bytes at `offset` goes into `room`: all, or up to a word boundary so that none is torn.

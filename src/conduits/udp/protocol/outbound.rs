@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use super::congestion::{Congestion, INITIAL_WINDOW, RoundTrip, cost};
 use super::path::Path;
 use super::pool::Pool;
+use super::store::{Extent, Store};
 use super::wire::{HEADER, Header, Sequence};
 use super::{Counters, Link, MAX_AHEAD, MICROSECOND, NEVER, TRAIN_BYTES, TRAIN_DATAGRAMS, Time};
 
@@ -15,6 +16,8 @@ use super::{Counters, Link, MAX_AHEAD, MICROSECOND, NEVER, TRAIN_BYTES, TRAIN_DA
 const REORDERING: std::ops::RangeInclusive<u8> = 3..=192;
 /// How often the oldest datagram is lost before its length is suspected.
 const BLACK_HOLE_LOSSES: u8 = 8;
+/// A peer is asked this often before it can be given up, however short the timeout.
+const FEWEST_PROBES: u8 = 4;
 /// How soon to try again when the socket is full.
 const RETRY: Time = 50 * MICROSECOND;
 
@@ -58,13 +61,13 @@ enum Fate {
     Held,
 }
 
-pub struct Datagram {
-    /// Room for the header, then frames.
-    pub bytes: Vec<u8>,
+struct Datagram {
+    /// Room for the header, then frames. That of the last one is measured only when it is finished or sent.
+    extent: Extent,
     /// The last put or get that ends here, or 0.
-    pub operation: u64,
+    operation: u64,
     /// Somebody may wait for the acknowledgement.
-    pub urgent: bool,
+    urgent: bool,
     fate: Fate,
     resent: bool,
     /// Of its last transmission.
@@ -76,6 +79,7 @@ pub struct Outbound {
     pub position: Position,
     /// Entry `i` is datagram `first + i`. The last one takes more frames for as long as it is unsent.
     queue: VecDeque<Datagram>,
+    store: Store,
     /// How many entries have been sent at least once.
     sent: usize,
     /// The bytes of the unsent entries, the last one aside.
@@ -101,6 +105,7 @@ impl Outbound {
         Outbound {
             position,
             queue: VecDeque::new(),
+            store: Store::default(),
             sent: 0,
             backlog: 0,
             in_flight: 0,
@@ -136,7 +141,7 @@ impl Outbound {
     #[inline]
     pub fn unsent_bytes(&self) -> usize {
         match self.queue.back() {
-            Some(last) if last.fate == Fate::Unsent => self.backlog + last.bytes.len(),
+            Some(last) if last.fate == Fate::Unsent => self.backlog + self.store.measure(last.extent).0.len(),
             _ => 0,
         }
     }
@@ -150,32 +155,42 @@ impl Outbound {
         self.position.first.plus(self.sent)
     }
 
-    /// The datagram to add frames to, and its room, which is at least `needed`.
+    /// Where to add frames to the last datagram, and its room, which is at least `needed`.
     #[inline(always)]
-    pub fn open(&mut self, needed: usize, pool: &mut Pool) -> (&mut Datagram, usize) {
+    pub fn open(&mut self, needed: usize, pool: &mut Pool) -> (&mut Vec<u8>, usize) {
         let size = self.size();
-        let room = |last: &Datagram| size.min(last.bytes.capacity()).saturating_sub(last.bytes.len());
-        if !self.queue.back().is_some_and(|last| last.fate == Fate::Unsent && room(last) >= needed) {
-            self.start_datagram(pool);
-        }
-        let last = self.queue.back_mut().expect("there is one, or one was just added");
-        let room = room(last);
-        (last, room)
+        let room = self.queue.back().filter(|last| last.fate == Fate::Unsent).map_or(0, |last| {
+            let (extent, spare) = self.store.measure(last.extent);
+            size.saturating_sub(extent.len()).min(spare)
+        });
+        let room = if room >= needed { room } else { self.start_datagram(room, pool) };
+        (self.store.tail(), room)
     }
 
-    fn start_datagram(&mut self, pool: &mut Pool) {
-        let size = self.size();
+    /// Pads the last datagram with its `room`, as those of a train must be equally long. Returns the next one's room.
+    fn start_datagram(&mut self, room: usize, pool: &mut Pool) -> usize {
+        let (size, train) = (self.size(), self.train());
+        let mut capacity = size;
         if let Some(last) = self.queue.back_mut().filter(|last| last.fate == Fate::Unsent) {
-            // The datagrams of a train must be equally long.
-            if last.bytes.len() < size && size <= last.bytes.capacity() {
-                last.bytes.resize(size, 0);
-            }
-            self.backlog += last.bytes.len();
+            self.store.tail().extend(std::iter::repeat_n(0, room));
+            last.extent = self.store.measure(last.extent).0;
+            self.backlog += last.extent.len();
+            // A flow earns a chunk for a whole train by filling a few datagrams.
+            capacity *= if self.queue.len() >= 8 { train } else { 1 };
         }
-        let mut bytes = pool.take(size);
-        bytes.extend_from_slice(&[0; HEADER]);
+        let extent = self.store.start(size, capacity, pool);
+        self.store.tail().extend_from_slice(&[0; HEADER]);
         let (fate, serial) = (Fate::Unsent, Sequence::default());
-        self.queue.push_back(Datagram { bytes, operation: 0, urgent: false, fate, resent: false, serial, sent_at: 0 });
+        self.queue.push_back(Datagram { extent, operation: 0, urgent: false, fate, resent: false, serial, sent_at: 0 });
+        size - HEADER
+    }
+
+    /// Notes that a put or get ends in the last datagram, and whether its acknowledgement is `urgent`.
+    #[inline]
+    pub fn end_operation(&mut self, operation: u64, urgent: bool) {
+        if let Some(last) = self.queue.back_mut() {
+            (last.operation, last.urgent) = (operation, last.urgent || urgent);
+        }
     }
 
     /// Whether the peer could have written this acknowledgement: it names nothing that was never sent.
@@ -200,7 +215,14 @@ impl Outbound {
         let mut progress = applied > 0;
         for _ in 0..applied {
             self.settle(0, now, header.echo);
-            self.retire_first(pool);
+            self.retire_first();
+        }
+        self.store.free_before(self.queue.front().map(|first| first.extent), pool);
+        if applied >= 0
+            && let Some(first) = self.queue.front_mut().filter(|first| first.fate == Fate::Held)
+        {
+            // The peer would have applied it by now, so what it held in that place was not ours.
+            (first.fate, self.lost) = (Fate::Lost, self.lost + 1);
         }
         let base = header.ack.since(self.position.first) + 1;
         for bit in (0..bitmap.len() * 8).filter(|bit| bitmap[bit / 8] >> (bit % 8) & 1 == 1) {
@@ -222,14 +244,15 @@ impl Outbound {
     #[inline]
     fn settle(&mut self, index: usize, now: Time, echo: Sequence) -> bool {
         let (datagram, position) = (&mut self.queue[index], &mut self.position);
-        let cost = cost(datagram.bytes.len());
+        let cost = cost(datagram.extent.len());
         let fate = std::mem::replace(&mut datagram.fate, Fate::Held);
         match fate {
             Fate::InFlight => self.in_flight -= cost,
             Fate::Lost => self.lost -= 1,
             Fate::Held | Fate::Unsent => return false,
         }
-        if datagram.serial == echo {
+        // If the timer is overdue then this rank was not looking, and the wait was its own.
+        if datagram.serial == echo && now <= self.probe_at {
             position.round_trip.handle_sample(now.saturating_sub(datagram.sent_at));
         }
         if fate == Fate::Lost || (datagram.resent && datagram.serial.since(echo) > 0) {
@@ -240,11 +263,10 @@ impl Outbound {
         true
     }
 
-    fn retire_first(&mut self, pool: &mut Pool) {
+    fn retire_first(&mut self) {
         let datagram = self.queue.pop_front().expect("only what was sent is acknowledged");
         self.acknowledged = self.acknowledged.max(datagram.operation);
         (self.position.first, self.sent, self.first_losses) = (self.position.first.plus(1), self.sent - 1, 0);
-        pool.give(datagram.bytes);
     }
 
     fn detect_losses(&mut self, now: Time, echo: Sequence, counters: &mut Counters) {
@@ -260,13 +282,13 @@ impl Outbound {
             if datagram.fate != Fate::InFlight || !(overtaken >= position.reordering.into() || overtaken >= 0 && old) {
                 continue;
             }
-            let cost = cost(datagram.bytes.len());
+            let cost = cost(datagram.extent.len());
             (datagram.fate, self.in_flight, self.lost) = (Fate::Lost, self.in_flight - cost, self.lost + 1);
             position.congestion.handle_lost(cost);
             self.first_losses += u8::from(index == 0);
             if self.first_losses == BLACK_HOLE_LOSSES {
                 self.first_losses = 0;
-                counters.path_shrinks += u64::from(position.path.handle_black_hole(datagram.bytes.len()));
+                counters.path_shrinks += u64::from(position.path.handle_black_hole(datagram.extent.len()));
             }
         }
     }
@@ -280,6 +302,9 @@ impl Outbound {
     /// Sends what is lost and then what is new, as far as the windows allow. Returns whether anything left.
     pub fn transmit(&mut self, now: Time, stamp: &Header, link: &mut impl Link, counters: &mut Counters) -> bool {
         self.retry_at = NEVER;
+        if let Some(last) = self.queue.back_mut().filter(|last| last.fate == Fate::Unsent) {
+            last.extent = self.store.measure(last.extent).0;
+        }
         let (mut start, mut any, mut bulk) = (0, false, false);
         loop {
             start = match self.lost {
@@ -290,10 +315,12 @@ impl Outbound {
             if count == 0 {
                 break;
             }
-            let length = self.queue[start].bytes.len();
+            let length = self.queue[start].extent.len();
             let taken = match length > self.size() {
                 true => self.send_pieces(start, link),
-                false => link.send(self.queue.range(start..start + count).map(|datagram| &datagram.bytes[..])),
+                false => {
+                    link.send(self.queue.range(start..start + count).map(|datagram| self.store.get(datagram.extent)))
+                }
             };
             self.mark_sent(start..start + taken, now, counters);
             (any, bulk) = (any || taken > 0, bulk || length >= self.size());
@@ -310,14 +337,14 @@ impl Outbound {
 
     /// Writes the headers of the entries from `start` that may leave as one train, and returns their number.
     fn stamp_train(&mut self, start: usize, stamp: &Header) -> usize {
-        let Some(&Datagram { fate, ref bytes, .. }) = self.queue.get(start) else { return 0 };
-        let (length, size) = (bytes.len(), self.size());
+        let Some(&Datagram { fate, extent, .. }) = self.queue.get(start) else { return 0 };
+        let (length, size) = (extent.len(), self.size());
         let most = if length == size { self.train() } else { 1 };
         let position = &mut self.position;
         let window = position.congestion.window().min(position.peer_window);
         let (mut count, mut in_flight) = (0, self.in_flight);
-        for datagram in self.queue.range_mut(start..).take(most.min(MAX_AHEAD.saturating_sub(start))) {
-            let bytes = datagram.bytes.len();
+        for datagram in self.queue.range(start..).take(most.min(MAX_AHEAD.saturating_sub(start))) {
+            let bytes = datagram.extent.len();
             if datagram.fate != fate || bytes > length {
                 break;
             }
@@ -336,7 +363,7 @@ impl Outbound {
                 total: (bytes - HEADER) as u16,
                 ..*stamp
             };
-            header.write(&mut datagram.bytes);
+            header.write(self.store.get_mut(datagram.extent));
             count += 1;
             if bytes < length {
                 break;
@@ -348,7 +375,7 @@ impl Outbound {
     /// Sends an entry that was packed before the path shrank, in pieces that fit. Returns 1 if the first left.
     #[cold]
     fn send_pieces(&self, index: usize, link: &mut impl Link) -> usize {
-        let (head, frames) = self.queue[index].bytes.split_at(HEADER);
+        let (head, frames) = self.store.get(self.queue[index].extent).split_at(HEADER);
         let (header, step): (Header, _) = (bytemuck::pod_read_unaligned(head), self.size() - HEADER);
         let sent = frames.chunks(step).enumerate().take_while(|&(number, piece)| {
             let last = (number + 1) * step >= frames.len();
@@ -374,8 +401,8 @@ impl Outbound {
             self.position.serial = self.position.serial.plus(1);
             (datagram.fate, datagram.resent) = (Fate::InFlight, resent);
             (datagram.serial, datagram.sent_at) = (self.position.serial, now);
-            self.in_flight += cost(datagram.bytes.len());
-            self.backlog -= if resent || index == last { 0 } else { datagram.bytes.len() };
+            self.in_flight += cost(datagram.extent.len());
+            self.backlog -= if resent || index == last { 0 } else { datagram.extent.len() };
         }
         if resent {
             self.lost -= entries.len();
@@ -403,13 +430,13 @@ impl Outbound {
         timeout + timeout * Time::from(self.last_sent.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes()[0]) / 1024
     }
 
-    /// The timer has run out. Returns the serial for a probe, and how long the peer has been silent.
+    /// The timer has run out. Returns the serial for a probe, and how long the peer has been silent through several.
     pub fn handle_timeout(&mut self, now: Time) -> (Sequence, Time) {
         self.silence += self.probe_timeout();
         self.backoff = self.backoff.saturating_add(1);
         self.probe_at = now + self.probe_timeout();
         self.position.serial = self.position.serial.plus(1);
-        (self.position.serial, self.silence)
+        (self.position.serial, if self.backoff > FEWEST_PROBES { self.silence } else { 0 })
     }
 
     /// When to probe, if an answer is awaited.

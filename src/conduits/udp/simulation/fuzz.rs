@@ -8,7 +8,7 @@ use super::{Segments, Setup, TOKEN, run_random_world};
 use crate::base::address::Address;
 use crate::conduits::conduit::{Class, Outgoing};
 use crate::conduits::udp::protocol::wire::{HEADER, Header, Sequence};
-use crate::conduits::udp::protocol::{Inbox, MAX_MESSAGE, MICROSECOND};
+use crate::conduits::udp::protocol::{MAX_MESSAGE, MICROSECOND};
 
 /// The input chooses the faults of a network between honest ranks, which must still move every byte exactly once.
 pub fn network(input: &[u8]) {
@@ -23,7 +23,7 @@ pub fn datagrams(mut input: &[u8]) {
     let mut targets = Vec::new();
     let mut endpoint = Setup { ranks: 3, ceiling: 8972, ..Setup::PAIR }.endpoint(0, &segments);
     let mut wire = Wire::new(3, Conditions { loss: 100, ..Conditions::CLEAN }, Dice::new(0, &[]));
-    let (mut batch, source) = (Inbox::default(), [7; MAX_MESSAGE]);
+    let source = [7; MAX_MESSAGE];
     while let Some(&[action, amount]) = input.split_off(..2) {
         let (class, length) = (Class::ALL[usize::from(amount % 3)], 1 + usize::from(amount) * 32);
         let peer = Address { rank: 1, segment: 0, offset: amount.into() };
@@ -39,11 +39,11 @@ pub fn datagrams(mut input: &[u8]) {
             }
             3 => wire.now += u64::from(amount).pow(3) * MICROSECOND / 8,
             4 => {
-                endpoint.take_messages(class, &mut batch);
+                let batch = endpoint.take_messages(class);
                 assert!(
                     batch.iter().all(|message| message.bytes.len() <= MAX_MESSAGE && (1..3).contains(&message.source))
                 );
-                endpoint.release(class, &mut batch);
+                endpoint.release(class, batch);
             }
             form => {
                 let bytes = input.split_off(..input.len().min(amount.into())).unwrap_or_default();

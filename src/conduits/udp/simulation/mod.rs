@@ -12,7 +12,7 @@ use std::rc::Rc;
 use network::{Conditions, Dice, Wire};
 
 use super::protocol::wire::Sequence;
-use super::protocol::{Config, Endpoint, Inbox, MAX_MESSAGE, MILLISECOND, Memory, NEVER, Time, Unreachable};
+use super::protocol::{Config, Endpoint, MAX_MESSAGE, MILLISECOND, Memory, NEVER, Time, Unreachable};
 use crate::base::address::Address;
 use crate::conduits::conduit::{Class, Outgoing};
 
@@ -207,19 +207,19 @@ impl World {
 
     /// Checks that messages come once, whole and in order.
     fn deliver(&mut self, index: usize) {
-        let (rank, mut batch) = (&mut self.ranks[index], Inbox::default());
+        let rank = &mut self.ranks[index];
         for class in Class::ALL.into_iter().filter(|&class| class == Class::Internal || !rank.computing) {
             if !rank.endpoint.has_messages(class) {
                 continue;
             }
-            rank.endpoint.take_messages(class, &mut batch);
+            let batch = rank.endpoint.take_messages(class);
             for message in batch.iter() {
                 let number = rank.received.entry((message.source, class as usize)).or_default();
                 assert_eq!(message.tag, message_tag(*number, message.bytes.len()), "out of order, or cut short");
                 assert!(self.noise[*number % 4096..].starts_with(message.bytes), "a message is garbled");
                 (*number, self.unfinished) = (*number + 1, self.unfinished - 1);
             }
-            rank.endpoint.release(class, &mut batch);
+            rank.endpoint.release(class, batch);
         }
     }
 

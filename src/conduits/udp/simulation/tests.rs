@@ -252,6 +252,61 @@ fn a_bad_datagram_is_counted_and_has_no_effect() {
 }
 
 #[test]
+fn a_bad_datagram_that_comes_early_does_not_take_the_place_of_the_real_one() {
+    let outside = [&wire::put_head(0, u64::MAX, 1)[..], &[1]].concat();
+    // The first is seen to be bad at once, the second only when its turn comes.
+    for frame in [&outside[..], &wire::credit_frame(Class::Reply, 1)] {
+        let mut world = pair(Conditions::CLEAN);
+        world.plan(1, 0, [Operation::Put(4000)]);
+        // Rank 1 sends, and its first datagram is lost.
+        world.step(0).unwrap();
+        while world.wire.next_event(SECOND).is_some_and(|(_, datagram)| datagram.is_empty()) {}
+        world.ranks[0].endpoint.handle_datagrams(0, &datagram(&[frame], |header| header.sequence = Sequence(1)));
+        world.ranks[1].wake_at = 0;
+        world.run(SECOND).unwrap();
+        let Counters { malformed, out_of_bounds, .. } = counters(&world, 0);
+        assert_eq!((world.unfinished, malformed + out_of_bounds), (0, 1));
+    }
+}
+
+#[test]
+fn a_stall_of_the_sender_is_not_taken_for_the_round_trip() {
+    let mut world = pair(Conditions::CLEAN);
+    world.plan(0, 1, [Operation::Put(8)]);
+    world.run(15 * MICROSECOND).unwrap();
+    world.wire.now += SECOND;
+    world.run(SECOND).unwrap();
+    world.wire.conditions.loss = 100;
+    world.plan(0, 1, [Operation::Put(8)]);
+    world.run(MICROSECOND).unwrap();
+    world.wire.conditions.loss = 0;
+    assert!(world.finish() < 2 * MILLISECOND);
+}
+
+#[test]
+fn peers_that_get_without_end_leave_room_for_their_targets_own_sends() {
+    let conditions = Conditions { latency: 5 * MILLISECOND, longest: 65_507, ..Conditions::CLEAN };
+    let setup = Setup { ranks: 15, ceiling: 65_507, receive_buffer: 64 << 20, ..Setup::PAIR };
+    let mut world = World::new(setup, conditions, Dice::new(9, &[]));
+    world.plan(1, 0, []);
+    let mut target = vec![0; REGION];
+    for rank in 1..15 {
+        for _ in 0..60 {
+            let from = Address { rank: 0, segment: 1, offset: 0 };
+            // SAFETY: the target outlives every step of the world.
+            unsafe { world.ranks[rank].endpoint.try_get(from, target.as_mut_ptr(), REGION) }.unwrap();
+        }
+        world.wire.schedule(0, rank, Vec::new());
+    }
+    let (mut looks, mut refusals) = (0, 0);
+    while world.step(SECOND).unwrap() {
+        looks += 1;
+        refusals += usize::from(!world.ranks[0].endpoint.has_room(1, Class::Internal, 8));
+    }
+    assert!(target == world.noise && refusals < looks / 100, "{refusals} of {looks}");
+}
+
+#[test]
 fn a_peer_that_ignores_its_credit_cannot_fill_memory() {
     let mut endpoint = Setup::PAIR.endpoint(0, &Segments(Rc::default()));
     let message = [&wire::message_head(Class::Request, 0, 8000, 8000)[..], &[0; 8000]];

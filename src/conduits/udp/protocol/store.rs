@@ -1,0 +1,75 @@
+//! The bytes of a flow's datagrams, from when they are packed until they are acknowledged.
+//!
+//! Consecutive datagrams lie side by side, since the kernel copies a train faster from one range than from many.
+
+use std::collections::VecDeque;
+
+use super::pool::Pool;
+
+/// Where one datagram lies.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    chunk: u32,
+    start: u32,
+    length: u32,
+}
+
+impl Extent {
+    pub fn len(self) -> usize {
+        self.length as usize
+    }
+}
+
+/// Datagrams are added at the back, where the last one may grow, and removed at the front.
+#[derive(Default)]
+pub struct Store {
+    chunks: VecDeque<Vec<u8>>,
+    /// The number of the first chunk.
+    first: u32,
+}
+
+impl Store {
+    /// Starts an empty datagram with room for `size` bytes, in a new chunk of `capacity` if need be.
+    #[inline]
+    pub fn start(&mut self, size: usize, capacity: usize, pool: &mut Pool) -> Extent {
+        if self.chunks.back().is_none_or(|chunk| chunk.capacity() - chunk.len() < size) {
+            self.chunks.push_back(pool.take(capacity));
+        }
+        let chunk = self.first.wrapping_add(self.chunks.len() as u32 - 1);
+        Extent { chunk, start: self.tail().len() as u32, length: 0 }
+    }
+
+    /// The chunk that ends with the last datagram. It must not be grown beyond its capacity.
+    #[inline]
+    pub fn tail(&mut self) -> &mut Vec<u8> {
+        self.chunks.back_mut().expect("a datagram has been started")
+    }
+
+    /// The `last` datagram with all that has been added to it, and the room that its chunk has left.
+    #[inline]
+    pub fn measure(&self, last: Extent) -> (Extent, usize) {
+        let (length, capacity) = self.chunks.back().map_or((0, 0), |chunk| (chunk.len(), chunk.capacity()));
+        (Extent { length: length as u32 - last.start, ..last }, capacity - length)
+    }
+
+    #[inline]
+    pub fn get(&self, extent: Extent) -> &[u8] {
+        &self.chunks[extent.chunk.wrapping_sub(self.first) as usize][extent.start as usize..][..extent.len()]
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, extent: Extent) -> &mut [u8] {
+        &mut self.chunks[extent.chunk.wrapping_sub(self.first) as usize][extent.start as usize..][..extent.len()]
+    }
+
+    /// Frees the chunks before that of the `oldest` datagram still needed.
+    #[inline]
+    pub fn free_before(&mut self, oldest: Option<Extent>, pool: &mut Pool) {
+        while oldest.is_none_or(|oldest| oldest.chunk != self.first)
+            && let Some(chunk) = self.chunks.pop_front()
+        {
+            self.first = self.first.wrapping_add(1);
+            pool.give(chunk);
+        }
+    }
+}
