@@ -45,10 +45,10 @@ impl Node {
         self.sh(&format!("nft 'flush ruleset; table inet lab {{ {chain}; }}'"));
     }
 
-    /// The packets that the firewall's first `counter` has seen.
-    pub fn counted(&self) -> u64 {
+    /// The packets that one of the firewall's counters has seen.
+    pub fn counted(&self, counter: usize) -> u64 {
         let rules = self.sh("nft list ruleset");
-        rules.split_whitespace().skip_while(|word| *word != "packets").nth(1).unwrap().parse().unwrap()
+        rules.split("counter packets ").nth(1 + counter).unwrap().split(' ').next().unwrap().parse().unwrap()
     }
 
     /// One of the kernel's counters, such as `IpFragCreates`.

@@ -37,7 +37,8 @@ fn conformance_binary() -> String {
 
 fn conformance_at_loss(percent: u64) {
     let (binary, lab) = (conformance_binary(), Lab::new(2));
-    lab.router.filter(&format!("meta l4proto udp numgen random mod 100 < {percent} counter drop"));
+    let rules = ["counter", &format!("numgen random mod 100 < {percent} counter drop"), "meta length > 1500 counter"];
+    lab.router.filter(&rules.map(|rule| format!("meta l4proto udp {rule}")).join("; "));
     let start = |index: usize| {
         let mut command = lab.hosts[index].command(&binary);
         command.arg("--test-threads=1").env("FARSIDE_CONDUIT", "udp");
@@ -48,9 +49,8 @@ fn conformance_at_loss(percent: u64) {
         let report = std::io::read_to_string(host.child.stdout.take().unwrap()).unwrap();
         assert!(host.finish().status == 0 && !report.contains(" 0 passed"), "{report}");
     }
-    let sent: u64 = lab.hosts.iter().map(|host| host.statistic("IpOutTransmits")).sum();
-    println!("{} datagrams were dropped, of about {sent}", lab.router.counted());
-    assert!(sent > 1000 && lab.router.counted() >= sent * percent / 200);
+    let [sent, dropped, trains] = [0, 1, 2].map(|counter| lab.router.counted(counter));
+    assert!(sent > 10_000 && dropped >= sent * percent / 125 && trains == 0, "{dropped} and {trains} of {sent}");
     lab.hosts.iter().for_each(|host| assert_eq!(host.statistic("IpFragCreates"), 0));
 }
 
@@ -104,7 +104,7 @@ fn a_partition_of_five_seconds_heals_with_nothing_lost() {
     let (program, lab) = (partitioned(), Lab::new(2));
     let ranks = start_and_cut(&lab, &program, "60");
     std::thread::sleep(Duration::from_secs(5));
-    assert!(lab.router.counted() > 0);
+    assert!(lab.router.counted(0) > 0);
     lab.router.filter("accept");
     assert_eq!(lab::finish(ranks, 0), "");
 }
@@ -140,7 +140,7 @@ fn a_narrow_hop_is_found_with_or_without_icmp_and_nothing_is_fragmented() {
                 .sh("nft 'add chain inet lab output { type filter hook output priority 0; meta l4proto icmp drop; }'");
         }
         lab.run(&program, 1, &[], 0);
-        assert!(lab.router.counted() > 10_000, "datagrams grow to nearly {mtu} bytes");
+        assert!(lab.router.counted(0) > 10_000, "datagrams grow to nearly {mtu} bytes");
         lab.hosts.iter().chain([&lab.router]).for_each(|node| assert_eq!(node.statistic("IpFragCreates"), 0));
     }
 }
