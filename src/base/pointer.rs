@@ -68,6 +68,11 @@ impl<T> GlobalPtr<T> {
     }
 
     #[inline]
+    pub(crate) fn with_length(self, length: usize) -> GlobalSlice<T> {
+        GlobalSlice { start: self, length }
+    }
+
+    #[inline]
     fn with_offset<U>(self, offset: u64) -> GlobalPtr<U> {
         GlobalPtr { place: self.place, offset, element: PhantomData }
     }

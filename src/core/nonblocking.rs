@@ -10,8 +10,9 @@ use super::event::Event;
 use super::group::Group;
 use super::job::Job;
 use super::rma::{LENT, Launched, Local};
+use crate::base::copy;
 use crate::base::error::Result;
-use crate::base::pointer::GlobalSlice;
+use crate::base::pointer::{GlobalPtr, GlobalSlice};
 
 /// The most that a copy between two unmapped ranks holds here at a time.
 const RELAY_BYTES: usize = 1 << 20;
@@ -98,9 +99,26 @@ impl Job {
 
     /// Starts to copy all of `from` to the start of `to`. They may be on any ranks; if neither is mapped here, the
     /// data passes through this rank and most of it has done so by the time the call returns.
+    #[inline(always)]
     #[track_caller]
     pub fn start_copy<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, from: impl Into<GlobalSlice<T>>) -> Result<Event> {
-        let (to, from, runtime) = (to.into(), from.into(), &*self.runtime);
+        let (to, from): (GlobalSlice<T>, GlobalSlice<T>) = (to.into(), from.into());
+        let length = from.len().saturating_mul(size_of::<T>());
+        if from.len() <= to.len()
+            && let Some(target) = self.windows.locate(to.start, length)
+            && let Some(source) = self.windows.locate(from.start, length)
+        {
+            // SAFETY: `locate` has checked both ranges.
+            unsafe { copy::copy(target, source, length) };
+            return Ok(Event::COMPLETE);
+        }
+        self.start_copy_slowly(to.start.with_length(to.len()), from.start.with_length(from.len()))
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn start_copy_slowly<T>(&self, to: GlobalSlice<T>, from: GlobalSlice<T>) -> Result<Event> {
+        let runtime = &*self.runtime;
         let (remote, local) =
             match (runtime.segments.resolve(to, from.len())?, runtime.segments.resolve(from, from.len())?) {
                 (_, Some(source)) => (to, Local::Source(source)),
@@ -135,7 +153,7 @@ impl<'data> Scope<'_, 'data> {
         if self.job.put_mapped(to, values) {
             Ok(())
         } else {
-            self.start(to, Local::Source(values.as_ptr().cast()), values.len())
+            self.start(to.start, to.len(), Local::Source(values.as_ptr().cast()), values.len())
         }
     }
 
@@ -147,16 +165,16 @@ impl<'data> Scope<'_, 'data> {
         if self.job.get_mapped(from, values) {
             Ok(())
         } else {
-            self.start(from, Local::Target(values.as_mut_ptr().cast()), values.len())
+            self.start(from.start, from.len(), Local::Target(values.as_mut_ptr().cast()), values.len())
         }
     }
 
     #[inline(never)]
     #[track_caller]
-    fn start<T>(&self, remote: GlobalSlice<T>, local: Local, count: usize) -> Result<()> {
+    fn start<T>(&self, remote: GlobalPtr<T>, room: usize, local: Local, count: usize) -> Result<()> {
         // SAFETY: the memory is borrowed for longer than the scope, whose end waits. The program never owns the scope,
         // so it cannot leak it.
-        let launched = unsafe { self.job.runtime.launch(remote, local, count, LENT) }?;
+        let launched = unsafe { self.job.runtime.launch(remote.with_length(room), local, count, LENT) }?;
         self.started.borrow_mut().add_latest(launched.done);
         Ok(())
     }

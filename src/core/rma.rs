@@ -55,7 +55,7 @@ impl Job {
     #[track_caller]
     pub fn put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<()> {
         let to = to.into();
-        if self.put_mapped(to, values) { Ok(()) } else { self.runtime.put(to, values) }
+        if self.put_mapped(to, values) { Ok(()) } else { self.put_slowly(to.start, to.len(), values) }
     }
 
     /// Fills `values` from the start of `from`.
@@ -63,14 +63,14 @@ impl Job {
     #[track_caller]
     pub fn get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, values: &mut [T]) -> Result<()> {
         let from = from.into();
-        if self.get_mapped(from, values) { Ok(()) } else { self.runtime.get(from, values) }
+        if self.get_mapped(from, values) { Ok(()) } else { self.get_slowly(from.start, from.len(), values) }
     }
 
     /// Puts one value.
     #[inline(always)]
     #[track_caller]
     pub fn store<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
-        if self.put_mapped(to.into(), &[value]) { Ok(()) } else { self.runtime.store(to, value) }
+        if self.put_mapped(to.into(), &[value]) { Ok(()) } else { self.store_slowly(to, value) }
     }
 
     /// Gets one value.
@@ -78,7 +78,7 @@ impl Job {
     #[track_caller]
     pub fn load<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
         let mut value = [T::zeroed()];
-        if self.get_mapped(from.into(), &mut value) { Ok(value[0]) } else { self.runtime.load(from) }
+        if self.get_mapped(from.into(), &mut value) { Ok(value[0]) } else { self.load_slowly(from) }
     }
 
     /// Starts a put. `values` has been copied by the time it returns; the event says when they have arrived.
@@ -88,7 +88,11 @@ impl Job {
     #[track_caller]
     pub fn start_put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<Event> {
         let to = to.into();
-        if self.put_mapped(to, values) { Ok(Event::COMPLETE) } else { self.runtime.start_put(to, values) }
+        if self.put_mapped(to, values) {
+            Ok(Event::COMPLETE)
+        } else {
+            self.start_put_slowly(to.start, to.len(), values)
+        }
     }
 
     /// The address here of memory that this process has mapped: its own, or that of a rank on its host.
@@ -115,9 +119,47 @@ impl Job {
     }
 }
 
-impl Runtime {
+/// The ways out of the fast path. Their arguments fit in registers, so that it need not keep anything in memory.
+impl Job {
     #[inline(never)]
     #[cold]
+    #[track_caller]
+    fn put_slowly<T: Pod>(&self, to: GlobalPtr<T>, room: usize, values: &[T]) -> Result<()> {
+        self.runtime.put(to.with_length(room), values)
+    }
+
+    #[inline(never)]
+    #[cold]
+    #[track_caller]
+    fn get_slowly<T: Pod>(&self, from: GlobalPtr<T>, room: usize, values: &mut [T]) -> Result<()> {
+        self.runtime.get(from.with_length(room), values)
+    }
+
+    #[inline(never)]
+    #[cold]
+    #[track_caller]
+    fn start_put_slowly<T: Pod>(&self, to: GlobalPtr<T>, room: usize, values: &[T]) -> Result<Event> {
+        self.runtime.start_put(to.with_length(room), values)
+    }
+
+    #[inline(never)]
+    #[cold]
+    #[track_caller]
+    fn store_slowly<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
+        self.put_slowly(to, 1, &[value])
+    }
+
+    #[inline(never)]
+    #[cold]
+    #[track_caller]
+    fn load_slowly<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
+        let mut value = [T::zeroed()];
+        self.get_slowly(from, 1, &mut value).map(|()| value[0])
+    }
+}
+
+impl Runtime {
+    #[inline]
     #[track_caller]
     pub fn put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> Result<()> {
         // SAFETY: `values` outlives the wait, which ends only on completion or once the conduits have halted.
@@ -126,8 +168,7 @@ impl Runtime {
         )
     }
 
-    #[inline(never)]
-    #[cold]
+    #[inline]
     #[track_caller]
     pub fn get<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> Result<()> {
         let target = Local::Target(values.as_mut_ptr().cast());
@@ -135,23 +176,7 @@ impl Runtime {
         self.await_event(unsafe { self.launch(from, target, values.len(), BLOCKING) }?.done)
     }
 
-    /// By value, so that the fast path need not keep anything in memory.
-    #[inline(never)]
-    #[cold]
-    #[track_caller]
-    fn store<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
-        self.put(to.into(), &[value])
-    }
-
-    #[inline(never)]
-    #[cold]
-    #[track_caller]
-    fn load<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
-        let mut value = [T::zeroed()];
-        self.get(from.into(), &mut value).map(|()| value[0])
-    }
-
-    #[inline(never)]
+    #[inline]
     #[track_caller]
     pub fn start_put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> Result<Event> {
         // SAFETY: `values` outlives the wait for its release.
