@@ -24,6 +24,7 @@ pub(crate) unsafe fn write(to: *mut u8, from: &[u8]) {
         if let Ok(bytes) = from.try_into() {
             word::store64(to, u64::from_ne_bytes(bytes));
         } else if let Ok(bytes) = from.try_into() {
+            seldom();
             word::store32(to, u32::from_ne_bytes(bytes));
         } else {
             opaque_move(to, from.as_ptr(), from.len());
@@ -41,7 +42,10 @@ pub(crate) unsafe fn read(to: &mut [u8], from: *const u8) {
     unsafe {
         match to.len() {
             8 => to.copy_from_slice(&word::load64(from).to_ne_bytes()),
-            4 => to.copy_from_slice(&word::load32(from).to_ne_bytes()),
+            4 => {
+                seldom();
+                to.copy_from_slice(&word::load32(from).to_ne_bytes());
+            }
             length => opaque_move(to.as_mut_ptr(), from, length),
         }
     }
@@ -59,7 +63,10 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, length: usize) {
     unsafe {
         match length {
             8 => word::store64(to, word::load64(from)),
-            4 => word::store32(to, word::load32(from)),
+            4 => {
+                seldom();
+                word::store32(to, word::load32(from));
+            }
             _ => opaque_move(to, from, length),
         }
     }
@@ -75,8 +82,14 @@ pub(crate) unsafe fn zero(to: *mut u8, length: usize) {
     unsafe { hide(libc::memset as unsafe extern "C" fn(_, _, _) -> _)(to.cast(), 0, length) };
 }
 
+/// Lays a branch out of line, so that a transfer of 8 bytes runs straight through. Others lose only a jump.
+#[cold]
+#[inline]
+pub(super) fn seldom() {}
+
 #[inline(always)]
 unsafe fn opaque_move(to: *mut u8, from: *const u8, length: usize) {
+    seldom();
     // SAFETY: the callers' promises are `memmove`'s requirements.
     unsafe { hide(libc::memmove as unsafe extern "C" fn(_, _, _) -> _)(to.cast(), from.cast(), length) };
 }

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crate::base::address::Address;
+use crate::base::copy;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::Mapping;
-use crate::base::pointer::{GlobalPtr, GlobalSlice, POISON};
+use crate::base::pointer::{GlobalSlice, POISON};
 
 pub(crate) const MAX_SEGMENTS: usize = 64;
 
@@ -36,35 +37,42 @@ unsafe impl Send for Span {}
 // SAFETY: as above.
 unsafe impl Sync for Span {}
 
-/// The fast path's view of segment 0. A length of 0 sends a rank's accesses to the slow path.
+/// The fast path's view of segment 0, by rank. A length of 0 sends a rank's accesses to the slow path.
+///
+/// It is two arrays of words and not one of pairs, so that each look-up is a single instruction.
 #[derive(Clone)]
-pub(crate) struct Windows(Arc<[Window]>);
-
-struct Window {
-    /// Set once, after `base`.
-    length: AtomicU64,
-    base: AtomicPtr<u8>,
+pub(crate) struct Windows {
+    /// Each is set once, after its base.
+    lengths: Arc<[AtomicU64]>,
+    /// As many as there are lengths.
+    bases: Arc<[AtomicPtr<u8>]>,
 }
 
 impl Windows {
-    /// The local address of `length` bytes at `pointer`, if they are in bounds and on the fast path.
+    /// The local address of `count` elements at the start of `slice`, if they are in bounds and on the fast path.
     #[inline(always)]
-    pub fn locate<T>(&self, pointer: GlobalPtr<T>, length: usize) -> Option<*mut u8> {
-        let window = self.0.get(pointer.place as usize)?;
-        let end = pointer.offset.checked_add(length as u64)?;
-        (end <= window.length.load(Ordering::Acquire))
-            .then(|| window.base.load(Ordering::Relaxed).wrapping_add(pointer.offset as usize))
+    pub fn locate<T>(&self, slice: GlobalSlice<T>, count: usize) -> Option<*mut u8> {
+        let (rank, offset) = (slice.start.place as usize, slice.start.offset);
+        if count <= slice.len()
+            && let Some(length) = self.lengths.get(rank)
+            && let Some(end) = offset.checked_add(count.saturating_mul(size_of::<T>()) as u64)
+            && end <= length.load(Ordering::Acquire)
+        {
+            // SAFETY: both arrays have an entry for every rank. No base is null, and the offset is within its window.
+            return Some(unsafe { self.bases.get_unchecked(rank).load(Ordering::Relaxed).add(offset as usize) });
+        }
+        copy::seldom();
+        None
     }
 }
 
 impl SegmentTable {
     pub fn new(rank: usize, size: usize) -> SegmentTable {
-        let closed = |_| Window { length: AtomicU64::new(0), base: AtomicPtr::new(NonNull::dangling().as_ptr()) };
-        SegmentTable {
-            rank,
-            windows: Windows((0..size).map(closed).collect()),
-            segments: [const { OnceLock::new() }; _],
-        }
+        let windows = Windows {
+            lengths: (0..size).map(|_| AtomicU64::new(0)).collect(),
+            bases: (0..size).map(|_| AtomicPtr::new(NonNull::dangling().as_ptr())).collect(),
+        };
+        SegmentTable { rank, windows, segments: [const { OnceLock::new() }; MAX_SEGMENTS] }
     }
 
     pub fn windows(&self) -> Windows {
@@ -83,10 +91,10 @@ impl SegmentTable {
     /// Puts the mapped spans of segment 0 on the fast path.
     pub fn open_windows(&self) {
         let spans = self.iter().take(1).flat_map(|segment| &segment.spans);
-        for (window, span) in self.windows.0.iter().zip(spans) {
+        for (rank, span) in spans.enumerate() {
             if let Some(base) = span.base {
-                window.base.store(base.as_ptr(), Ordering::Relaxed);
-                window.length.store(span.length, Ordering::Release);
+                self.windows.bases[rank].store(base.as_ptr(), Ordering::Relaxed);
+                self.windows.lengths[rank].store(span.length, Ordering::Release);
             }
         }
     }
@@ -117,7 +125,7 @@ impl SegmentTable {
         let Address { rank, segment, offset } = address;
         let out_of_bounds = |summary: String| Error::new(ErrorCode::OutOfBounds, summary);
         match self.span(rank, segment) {
-            _ if rank >= self.windows.0.len() => no_such_rank(rank, self.windows.0.len()),
+            _ if rank >= self.windows.lengths.len() => no_such_rank(rank, self.windows.lengths.len()),
             None => Error::new(ErrorCode::NotAttached, format!("segment {segment} has not been attached"))
                 .fix("call `Job::attach` first"),
             _ if offset == POISON => out_of_bounds(format!("a pointer to rank {rank} was indexed outside its slice")),

@@ -103,13 +103,11 @@ impl Job {
     #[track_caller]
     pub fn start_copy<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, from: impl Into<GlobalSlice<T>>) -> Result<Event> {
         let (to, from): (GlobalSlice<T>, GlobalSlice<T>) = (to.into(), from.into());
-        let length = from.len().saturating_mul(size_of::<T>());
-        if from.len() <= to.len()
-            && let Some(target) = self.windows.locate(to.start, length)
-            && let Some(source) = self.windows.locate(from.start, length)
+        if let Some(target) = self.windows.locate(to, from.len())
+            && let Some(source) = self.windows.locate(from, from.len())
         {
             // SAFETY: `locate` has checked both ranges.
-            unsafe { copy::copy(target, source, length) };
+            unsafe { copy::copy(target, source, from.len() * size_of::<T>()) };
             return Ok(Event::COMPLETE);
         }
         self.start_copy_slowly(to.start.with_length(to.len()), from.start.with_length(from.len()))

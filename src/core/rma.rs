@@ -106,16 +106,18 @@ impl Job {
 
     #[inline(always)]
     pub(super) fn put_mapped<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> bool {
-        let target = self.windows.locate(to.start, size_of_val(values)).filter(|_| values.len() <= to.len());
+        let Some(target) = self.windows.locate(to, values.len()) else { return false };
         // SAFETY: `locate` has checked the range against a segment that is mapped while the job lives.
-        target.map(|target| unsafe { copy::write(target, bytemuck::cast_slice(values)) }).is_some()
+        unsafe { copy::write(target, bytemuck::cast_slice(values)) };
+        true
     }
 
     #[inline(always)]
     pub(super) fn get_mapped<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> bool {
-        let source = self.windows.locate(from.start, size_of_val(values)).filter(|_| values.len() <= from.len());
+        let Some(source) = self.windows.locate(from, values.len()) else { return false };
         // SAFETY: as in `put_mapped`.
-        source.map(|source| unsafe { copy::read(bytemuck::cast_slice_mut(values), source) }).is_some()
+        unsafe { copy::read(bytemuck::cast_slice_mut(values), source) };
+        true
     }
 }
 
