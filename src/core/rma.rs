@@ -10,7 +10,7 @@ use crate::base::address::Address;
 use crate::base::copy;
 use crate::base::error::Result;
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
-use crate::conduits::conduit::{Class, Mode, Started};
+use crate::conduits::conduit::{Class, Mode, Rdma, Started};
 
 /// The caller waits at once, and so leaves its buffer alone.
 const BLOCKING: Mode = Mode { awaited: true, lends_source: true };
@@ -215,23 +215,63 @@ impl Runtime {
         self.require_alive()?;
         let rdma = self.routes.network_to(remote.rank).and_then(|network| network.rdma());
         self.counters.count_unmapped(rdma.is_some(), length);
+        // SAFETY: the caller's promise.
+        let first = if length > 0 { unsafe { self.try_start(rdma, remote, local, length, mode) }? } else { None };
+        match first {
+            Some(started) if started.length == length => {
+                let done = Event::new(remote.rank, rdma.is_some(), started.sequence);
+                Ok(Launched { done, released: if started.holds_buffer { done } else { Event::COMPLETE } })
+            }
+            // SAFETY: as above.
+            _ => unsafe { self.launch_rest(first, remote, local, length, mode) },
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn try_start(
+        &self,
+        rdma: Option<&dyn Rdma>,
+        at: Address,
+        local: Local,
+        length: usize,
+        mode: Mode,
+    ) -> Result<Option<Started>> {
+        // SAFETY: the caller's promise.
+        let started = unsafe {
+            match (local, rdma) {
+                (Local::Source(source), Some(rdma)) => rdma.try_put(at, source, length, mode),
+                (Local::Target(target), Some(rdma)) => rdma.try_get(at, target, length, mode),
+                (Local::Source(source), None) => self.fallback.try_put(&self.routes, at, source, length),
+                (Local::Target(target), None) => self.fallback.try_get(&self.routes, at, target, length),
+            }
+        };
+        self.routes.activity.note_traffic();
+        self.fatal(started)
+    }
+
+    /// Goes on with a transfer whose `first` try found no room, or covered only a part.
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn launch_rest(
+        &self,
+        mut first: Option<Started>,
+        remote: Address,
+        local: Local,
+        length: usize,
+        mode: Mode,
+    ) -> Result<Launched> {
+        let rdma = self.routes.network_to(remote.rank).and_then(|network| network.rdma());
         let try_from = |skip: usize| {
-            let (at, rest) = (remote.advance(skip), length - skip);
-            // SAFETY: the caller's promise covers the rest of the buffer.
-            let started = unsafe {
-                match (local, rdma) {
-                    (Local::Source(source), Some(rdma)) => rdma.try_put(at, source.add(skip), rest, mode),
-                    (Local::Target(target), Some(rdma)) => rdma.try_get(at, target.add(skip), rest, mode),
-                    (Local::Source(source), None) => self.fallback.try_put(&self.routes, at, source.add(skip), rest),
-                    (Local::Target(target), None) => self.fallback.try_get(&self.routes, at, target.add(skip), rest),
-                }
+            let local = match local {
+                Local::Source(source) => Local::Source(source.wrapping_add(skip)),
+                Local::Target(target) => Local::Target(target.wrapping_add(skip)),
             };
-            self.routes.activity.note_traffic();
-            self.fatal(started)
+            // SAFETY: the caller's promise covers the rest of the buffer.
+            unsafe { self.try_start(rdma, remote.advance(skip), local, length - skip, mode) }
         };
         let (mut launched, mut skip) = (Launched::default(), 0);
         while skip < length {
-            let started = match try_from(skip)? {
+            let started = match first.take() {
                 Some(started) => started,
                 None => self.start_when_room(remote.rank, &mut || try_from(skip))?,
             };
