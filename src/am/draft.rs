@@ -21,7 +21,8 @@ use crate::conduits::smp::Reservation;
 /// let mut draft = job.prepare_request(0, 5..=4096)?;
 /// draft.payload()[..5].copy_from_slice(b"hello");
 /// draft.send(print, &[], 5)?;
-/// # job.finalize()
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 #[must_use = "a draft does nothing until it is sent"]
 pub struct Draft<'a> {

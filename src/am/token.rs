@@ -48,7 +48,8 @@ impl<'a> Message<'a> {
 /// let print = job.register(|token, message| Ok(println!("{} says {:?}", token.source(), message.args())))?;
 /// let double = job.register(move |token, message| token.reply(print, &[2 * message.args()[0]], &[]))?;
 /// job.request(0, double, &[21], &[])?;
-/// # job.finalize()
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 pub struct Token<'a> {
     pub(super) engine: &'a dyn Engine,

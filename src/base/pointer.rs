@@ -18,7 +18,8 @@ pub(crate) const POISON: u64 = u64::MAX;
 /// let word = job.alloc::<u64>(4)?.on(0).at(3);
 /// job.store(word, 7)?;
 /// assert_eq!(job.load(word)?, 7);
-/// # job.finalize()
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 #[repr(C)]
 pub struct GlobalPtr<T> {
@@ -37,7 +38,8 @@ pub struct GlobalPtr<T> {
 /// let numbers = job.alloc::<u32>(8)?.on(0);
 /// job.put(numbers.slice(2..5), &[1, 2, 3])?;
 /// assert!(job.load(numbers.at(8)).is_err());
-/// # job.finalize()
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 #[repr(C)]
 pub struct GlobalSlice<T> {

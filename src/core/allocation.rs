@@ -25,7 +25,8 @@ impl Job {
     /// let counters = job.alloc::<u64>(16)?;
     /// assert_eq!(job.load(counters.on(0).at(15))?, 0);
     /// job.free(counters)?;
-    /// # job.finalize()
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
     /// ```
     #[track_caller]
     pub fn alloc<T: Pod>(&self, count: usize) -> Result<Symmetric<T>> {

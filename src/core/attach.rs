@@ -43,7 +43,8 @@ impl Job {
     /// let job = farside::Builder::new().connect()?;
     /// let segment = job.attach(SegmentSize::Bytes(4096))?;
     /// assert_eq!(job.segment::<u64>(segment, 0)?.len(), 512);
-    /// # job.finalize()
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
     /// ```
     #[track_caller]
     pub fn attach(&self, size: SegmentSize) -> Result<Segment> {

@@ -17,7 +17,8 @@ use crate::base::memory::Mapping;
 /// buffer.fill(7);
 /// job.put(job.alloc(1024)?.on(0), &buffer)?;
 /// drop(buffer);
-/// # job.finalize()
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 pub struct Buffer<'job, T> {
     job: &'job Job,

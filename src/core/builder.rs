@@ -16,7 +16,8 @@ use crate::base::wait::YieldHook;
 /// ```
 /// let job = farside::init()?;
 /// println!("rank {} of {}", job.rank(), job.size());
-/// job.finalize()
+/// job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 pub fn init() -> Result<Job> {
     Builder::new().init()
@@ -29,7 +30,8 @@ pub fn init() -> Result<Job> {
 ///     .set("FARSIDE_SEGMENT_SIZE", "64MiB")
 ///     .diagnostics(|level, text| println!("{level:?}: {text}"))
 ///     .init()?;
-/// # job.finalize()
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 #[derive(Clone, Default)]
 #[must_use]

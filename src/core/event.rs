@@ -21,7 +21,8 @@ const PEER_SHIFT: u32 = SEQUENCE_BITS + 2;
 /// let numbers = job.alloc::<u32>(2)?.on(0);
 /// let events = [job.start_put(numbers.at(0), &[1])?, job.start_put(numbers.at(1), &[2])?];
 /// job.wait_all(&events)?;
-/// # job.finalize()
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]

@@ -16,7 +16,8 @@ use crate::base::error::Result;
 ///     group.add(job.start_put(numbers.at(index), &[index])?);
 /// }
 /// job.wait_all(group.events())?;
-/// # job.finalize()
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Group {

@@ -40,7 +40,8 @@ impl Job {
     /// })?;
     /// job.request(0, add, &[5], &[])?;
     /// job.wait_for_messages(|| TOTAL.load(Relaxed) == 5)?;
-    /// # job.finalize()
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn register(
         &self,

@@ -46,7 +46,8 @@ impl Job {
     ///     scope.get(numbers.slice(4..), &mut rest)
     /// })?;
     /// assert_eq!(rest, [0; 4]);
-    /// # job.finalize()
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
     /// ```
     ///
     /// A buffer that would not outlive the scope does not compile:
@@ -58,7 +59,8 @@ impl Job {
     ///     let mut short_lived = [0; 8];
     ///     scope.get(numbers, &mut short_lived)
     /// })?;
-    /// # job.finalize()
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
     /// ```
     #[inline]
     #[track_caller]
@@ -78,7 +80,8 @@ impl Job {
     /// buffer.fill(0);
     /// job.wait(arrival)?;
     /// assert_eq!(job.start_get(numbers, buffer)?.wait()?, [1, 2, 3]);
-    /// # job.finalize()
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
     /// ```
     #[track_caller]
     pub fn start_put_owned<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: Vec<T>) -> Result<Transfer<'_, T>> {

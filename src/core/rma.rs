@@ -49,7 +49,8 @@ impl Job {
     /// let mut last_two = [0.0; 2];
     /// job.get(numbers.slice(1..), &mut last_two)?;
     /// assert_eq!(last_two, [2.0, 3.0]);
-    /// # job.finalize()
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
     /// ```
     #[inline(always)]
     #[track_caller]

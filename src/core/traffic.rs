@@ -103,7 +103,8 @@ impl Job {
     /// let job = farside::Builder::new().set("FARSIDE_STATS", "on").init()?;
     /// job.store(job.alloc::<u64>(1)?.on(0).at(0), 1)?;
     /// assert_eq!(job.traffic().mapped.bytes, 8);
-    /// # job.finalize()
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn traffic(&self) -> Traffic {
         let counters = &self.runtime.counters;

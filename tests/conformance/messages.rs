@@ -135,13 +135,15 @@ fn an_all_to_all_flood_with_replies_ends_in_bounded_memory() {
         let (done, big) = (replies.handler(job)?, vec![0; job.max_medium().min(4000)]);
         let answer = big.clone();
         let ask = job.register(move |token, message| token.reply(done, &[], &answer[message.payload().len()..]))?;
+        // A rank sends 16 kB a round. udp's windows are larger than ibv's buffers, so it takes more to outgrow them.
+        let (rounds, bound) = if job.conduit() == farside::Path::Ibv { (1500, 12 << 20) } else { (6000, 32 << 20) };
         let before = resident();
-        for round in 0..1500 {
+        for round in 0..rounds {
             (0..4).try_for_each(|rank| job.request(rank, ask, &[], if round % 3 == 0 { &big } else { &[] }))?;
         }
-        replies.reach(job, 4 * 1500)?;
-        // Each rank has sent 24 MB.
-        assert!(resident() < before + (12 << 20));
+        replies.reach(job, 4 * rounds)?;
+        let growth = resident().saturating_sub(before);
+        assert!(growth < bound, "{growth} bytes");
         Ok(())
     });
 }

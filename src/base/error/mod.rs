@@ -20,7 +20,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// let error = job.alloc::<u8>(usize::MAX).unwrap_err();
 /// assert_eq!(error.code(), farside::ErrorCode::SegmentFull);
 /// assert!(error.diagnosis().contains("FARSIDE_SEGMENT_SIZE"));
-/// # job.finalize()
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
 /// ```
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error(Box<Report>);

@@ -251,7 +251,8 @@ impl Job {
     /// let pending = job.start_barrier(Some(7))?;
     /// // Work that does not depend on the other ranks.
     /// pending.wait()?;
-    /// # job.finalize()
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
     /// ```
     #[inline]
     #[track_caller]
