@@ -25,8 +25,8 @@ pub struct Inbound {
     pub position: Position,
     /// Entry `i` is the frames of datagram `next + i`, if it came early. The last entry is never `None`.
     held: VecDeque<Option<Vec<u8>>>,
-    /// The leading pieces of datagram `next`, if it was cut up.
-    pieces: Vec<u8>,
+    /// The frames of datagram `next`, if it was cut up: the bytes that have come so far.
+    pieces: Vec<Option<u8>>,
     /// When an acknowledgement must leave, unless data has carried it by then.
     ack_due: Time,
     /// The length of the longest probe that has not been answered.
@@ -71,10 +71,11 @@ impl Inbound {
 
     /// Adds a piece of the next datagram, and returns its frames once they are whole.
     pub fn add_piece(&mut self, header: &Header, piece: &[u8]) -> Option<Vec<u8>> {
-        // Pieces of two transmissions may overlap, if the path shrank again between them.
-        let new = piece.get(self.pieces.len().checked_sub(header.offset.into())?..)?;
-        self.pieces.extend_from_slice(new);
-        (self.pieces.len() >= header.total.into()).then(|| std::mem::take(&mut self.pieces))
+        // Pieces come in any order, and those of two transmissions may overlap if the path shrank between them.
+        self.pieces.resize(header.total.into(), None);
+        self.pieces[header.offset.into()..].iter_mut().zip(piece).for_each(|(slot, &byte)| *slot = Some(byte));
+        let whole = self.pieces.iter().rev().all(Option::is_some);
+        whole.then(|| std::mem::take(&mut self.pieces).into_iter().flatten().collect())
     }
 
     /// Moves past a datagram that has been applied, and returns the one after it if that is held.

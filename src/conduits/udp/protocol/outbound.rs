@@ -372,12 +372,13 @@ impl Outbound {
         count
     }
 
-    /// Sends an entry that was packed before the path shrank, in pieces that fit. Returns 1 if the first left.
+    /// Sends an entry that was packed before the path shrank, in pieces that fit. Returns 1 if any left; the
+    /// others are then as good as lost.
     #[cold]
     fn send_pieces(&self, index: usize, link: &mut impl Link) -> usize {
         let (head, frames) = self.store.get(self.queue[index].extent).split_at(HEADER);
         let (header, step): (Header, _) = (bytemuck::pod_read_unaligned(head), self.size() - HEADER);
-        let sent = frames.chunks(step).enumerate().take_while(|&(number, piece)| {
+        let sent = frames.chunks(step).enumerate().filter(|&(number, piece)| {
             let last = (number + 1) * step >= frames.len();
             // Only the last piece has the new serial, whose echo would otherwise declare the rest lost.
             let serial = if last { header.serial } else { self.position.serial };

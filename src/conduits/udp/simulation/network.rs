@@ -63,6 +63,9 @@ impl Conditions {
     };
 }
 
+/// The time, the order of entry, the rank to run, and the datagram that it receives, if any.
+type Event = (Time, usize, usize, Vec<u8>);
+
 pub struct Wire {
     pub now: Time,
     pub conditions: Conditions,
@@ -70,8 +73,7 @@ pub struct Wire {
     /// Every datagram offered, and those that found a queue full.
     pub datagrams: usize,
     pub overflows: usize,
-    /// By time and then in order of entry: the rank to run, and what it receives, if anything.
-    events: BinaryHeap<Reverse<(Time, usize, usize, Vec<u8>)>>,
+    events: BinaryHeap<Reverse<Event>>,
     entered: usize,
     /// By rank: when its link has carried all that is queued.
     busy_until: Vec<Time>,

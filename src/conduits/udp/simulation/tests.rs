@@ -35,6 +35,15 @@ fn random_traffic_arrives_exactly_once_on_random_networks() {
 }
 
 #[test]
+fn a_long_datagram_gets_through_in_pieces_that_are_refused_lost_and_reordered() {
+    let conditions = Conditions { longest: 65_507, ..Conditions::CLEAN };
+    let mut world = World::new(Setup { ceiling: 65_507, ..Setup::PAIR }, conditions, Dice::new(10, &[]));
+    time(&mut world, Operation::Put(60_000), 10);
+    world.wire.conditions = Conditions { longest: 548, loss: 10, refusal: 20, jitter: MILLISECOND, ..conditions };
+    assert!(time(&mut world, Operation::Put(60_000), 1) < 60 * SECOND && counters(&world, 0).path_shrinks >= 2);
+}
+
+#[test]
 fn every_fault_at_once_across_the_wrap_around() {
     let conditions =
         Conditions { loss: 30, duplication: 30, refusal: 10, jitter: 200 * MICROSECOND, ..Conditions::CLEAN };
@@ -212,7 +221,7 @@ fn a_bad_datagram_is_counted_and_has_no_effect() {
     let put = &[&wire::put_head(0, 60, 4)[..], b"good"].concat()[..];
     let after_put = |frame: &[u8]| datagram(&[put, frame], |_| {});
     let good = after_put(&[]);
-    let stray = vec![
+    let stray = [
         vec![],
         vec![0xff; 1400],
         datagram(&[put], |header| header.token ^= 1 << 63),
