@@ -4,8 +4,9 @@ set -e
 export FARSIDE_CONDUIT=ibv FARSIDE_SHARED_MEMORY=off
 port=18515
 
+# ours NAME SIZE SECONDS
 ours() {
-  farside bench "$1" --conduit ibv --sizes "$2" --seconds 0.4 --format json >/tmp/ours 2>/tmp/log || { cat /tmp/log; exit 1; }
+  farside bench "$1" --conduit ibv --sizes "$2" --seconds "$3" --format json >/tmp/ours 2>/tmp/log || { cat /tmp/log; exit 1; }
   sed "s/.*\"value\":\([^,}]*\).*/$1 \1/" /tmp/ours
 }
 
@@ -21,10 +22,10 @@ theirs() {
 }
 
 for _ in $(seq "${rounds:?}"); do
-  ours get-latency 8
+  ours get-latency 8 1.2
   # The typical time, which is its median.
-  theirs 5 1000 ib_read_lat -s 8 -n 3000
-  ours put-bandwidth 1MiB
+  theirs 5 1000 ib_read_lat -s 8 -n 10000
+  ours put-bandwidth 1MiB 0.5
   # The average, in MiB a second.
   theirs 4 1048576 ib_write_bw -s 1048576 -n 24
 done

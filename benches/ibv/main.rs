@@ -27,7 +27,10 @@ static READINGS: LazyLock<Outcome<String>> = LazyLock::new(|| {
     for tool in ["ib_read_lat", "ib_write_bw"] {
         command.arg("-f").arg(anywhere.command(tool)?.get_program());
     }
-    common::output(command.args(["-t", "40", "-f", FARSIDE, "-f"]).args([steps, script]))
+    // The guest's own limit applies, since all rounds together take longer than one probe may.
+    let output = command.args(["-t", "300", "-f", FARSIDE, "-f"]).args([steps, script]).output()?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(text) } else { Err(Failure::Broken(text)) }
 });
 
 /// The guest's readings under `name`, one for each round.
