@@ -82,7 +82,7 @@ fn memory() -> Vec<Row> {
     let place = Place::default();
     let per_peer = |name: &'static str| {
         let place = place.clone();
-        Probe::new("farside", move || Ok((run_ranks(&place, 72, name)? - run_ranks(&place, 40, name)?) / 32.0))
+        Probe::new("farside", move || Ok((run_ranks(&place, 128, name)? - run_ranks(&place, 64, name)?) / 64.0))
     };
     vec![
         Row::new("heap-after-10M-operations", Unit::Bytes, own(&Place::pinned(), 2, "heap-late"))
@@ -90,6 +90,9 @@ fn memory() -> Vec<Row> {
             .rounds(1),
         Row::new("heap-per-unused-peer", Unit::Bytes, per_peer("heap-unused")).target(Target::AtMost(256.0)).rounds(1),
         Row::new("heap-per-idle-peer", Unit::Bytes, per_peer("heap-idle")).target(Target::AtMost(256.0)).rounds(1),
+        Row::new("heap-per-idle-peer-on-rank-0", Unit::Bytes, per_peer("heap-idle-root"))
+            .target(Target::AtMost(256.0))
+            .rounds(1),
     ]
 }
 

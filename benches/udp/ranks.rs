@@ -1,4 +1,4 @@
-//! Measurements that `farside bench` does not make. This program runs them as the ranks of a job; rank 0 prints.
+//! Measurements that `farside bench` does not make. This program runs them as the ranks of a job; one prints.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::process::ExitCode;
@@ -14,15 +14,17 @@ pub fn main() -> Option<ExitCode> {
     let name = std::env::args().skip_while(|argument| argument != FLAG).nth(1)?;
     let run = || {
         let job = farside::init()?;
+        // Rank 0 also keeps the job's register and the root of the control tree.
+        let reporter = if matches!(name.as_str(), "heap-unused" | "heap-idle") { job.size() - 1 } else { 0 };
         let figure = match name.as_str() {
             "mean-put" => mean_put(&job),
             "heap-early" => heap_after(&job, 1_000_000),
             "heap-late" => heap_after(&job, 10_000_000),
             "heap-unused" => Ok(idle_heap()),
-            "heap-idle" => heap_after_greeting(&job),
+            "heap-idle" | "heap-idle-root" => heap_after_greeting(&job, reporter),
             _ => panic!("there is no measurement called {name}"),
         }?;
-        if job.rank() == 0 {
+        if job.rank() == reporter {
             println!("{figure}");
         }
         job.finalize()
@@ -69,14 +71,14 @@ fn heap_after(job: &Job, operations: usize) -> Result<f64> {
     Ok(idle_heap())
 }
 
-/// The heap once rank 0 has put to every peer, and they have all gone quiet.
-fn heap_after_greeting(job: &Job) -> Result<f64> {
+/// The heap once `greeter` has put to every peer, and they have all gone quiet.
+fn heap_after_greeting(job: &Job, greeter: usize) -> Result<f64> {
     let word = job.alloc::<u64>(1)?;
-    if job.rank() == 0 {
-        (1..job.size()).try_for_each(|peer| job.store(word.on(peer).at(0), 1))?;
+    if job.rank() == greeter {
+        (0..job.size()).try_for_each(|peer| job.store(word.on(peer).at(0), 1))?;
     }
     job.barrier()?;
-    assert_eq!(job.load(word.on(job.rank()).at(0))?, u64::from(job.rank() > 0));
+    assert_eq!(job.load(word.on(job.rank()).at(0))?, 1);
     Ok(idle_heap())
 }
 
