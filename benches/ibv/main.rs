@@ -27,8 +27,9 @@ static READINGS: LazyLock<Outcome<String>> = LazyLock::new(|| {
     for tool in ["ib_read_lat", "ib_write_bw"] {
         command.arg("-f").arg(anywhere.command(tool)?.get_program());
     }
+    // Each rank gets a CPU, or waits would yield and sleep while perftest spins.
     // The guest's own limit applies, since all rounds together take longer than one probe may.
-    let output = command.args(["-t", "300", "-f", FARSIDE, "-f"]).args([steps, script]).output()?;
+    let output = command.args(["-c", "2", "-t", "300", "-f", FARSIDE, "-f"]).args([steps, script]).output()?;
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() { Ok(text) } else { Err(Failure::Broken(text)) }
 });
