@@ -188,7 +188,10 @@ impl Control {
         let (hosts, outcomes): (Vec<String>, Vec<Result<T>>) = parts.collect::<Result<_>>()?;
         let failures = outcomes.iter().enumerate().filter_map(|(rank, outcome)| Some((rank, outcome.as_ref().err()?)));
         let failure = merge(failures.map(|(rank, error)| (rank, hosts[rank].as_str(), error.clone())));
-        self.state.lock().hosts = hosts;
+        let mut state = self.state.lock();
+        state.hosts = hosts;
+        state.register.iter_mut().for_each(Register::close);
+        drop(state);
         failure.map_or_else(|| outcomes.into_iter().collect(), Err)
     }
 
@@ -331,8 +334,9 @@ impl State {
         let callers = self.door.as_mut().map(|door| door.admit(&identity.key, watch)).unwrap_or_default();
         for (mut link, hello) in callers {
             let (rank, formed) = (hello.rank, self.register.as_ref().is_some_and(Register::is_full));
-            let failure = self.tree.failure.as_ref();
-            match self.register.as_mut().map_or(Ok(true), |register| register.welcome(&mut link, hello, failure)) {
+            let (hosts, failure) = (&self.hosts, self.tree.failure.as_ref());
+            match self.register.as_mut().map_or(Ok(true), |register| register.welcome(&mut link, hello, hosts, failure))
+            {
                 Ok(true) => {
                     self.links.push((rank, link));
                     self.tree.adopt(rank);

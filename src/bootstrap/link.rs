@@ -16,6 +16,8 @@ use crate::base::wait::await_readable;
 
 /// The longest frame from a process that has not proved the job key.
 const STRANGER_FRAME: usize = 4096;
+/// The buffer space that a link keeps. A gather can be large, and links last as long as the job.
+const KEPT: usize = 64;
 
 pub(super) struct Link {
     /// Dropped before the socket.
@@ -84,8 +86,7 @@ impl Link {
                 Err(_) => self.output.clear(),
             }
         }
-        // A gather can be large, and links last as long as the job.
-        self.output.shrink_to(256);
+        self.output.shrink_to(KEPT);
         true
     }
 
@@ -101,7 +102,7 @@ impl Link {
                 if let Some(body) = rest.get(..length) {
                     let frame = postcard::from_bytes(body).map_err(|_| io::ErrorKind::InvalidData)?;
                     self.input.drain(..4 + length);
-                    self.input.shrink_to(STRANGER_FRAME.max(self.input.len()));
+                    self.input.shrink_to(KEPT);
                     return Ok(Some(frame));
                 }
             }

@@ -35,7 +35,8 @@ pub(super) struct Seat {
 
 /// Rank 0's record of who has arrived.
 pub(super) struct Register {
-    /// By position.
+    size: usize,
+    /// By position. Like `positions`, it is empty once the job has formed.
     arrivals: Vec<Hello>,
     /// By rank.
     positions: Vec<Option<usize>>,
@@ -46,7 +47,12 @@ impl Register {
         let mut positions = vec![None; size];
         positions[0] = Some(0);
         let root = Hello { rank: 0, size, host: host_name(), place: Place::Abstract(String::new()) };
-        Register { arrivals: vec![root], positions }
+        Register { size, arrivals: vec![root], positions }
+    }
+
+    /// Frees the record of a job that has formed.
+    pub fn close(&mut self) {
+        (self.arrivals, self.positions) = Default::default();
     }
 
     pub fn is_full(&self) -> bool {
@@ -54,24 +60,31 @@ impl Register {
     }
 
     /// Answers a rank, and says whether it is a child of rank 0. An error is the rank's as well.
-    pub fn welcome(&mut self, link: &mut Link, hello: Hello, failure: Option<&Error>) -> Result<bool> {
-        let welcome = self.seat(link, hello).and_then(|welcome| failure.cloned().map_or(Ok(welcome), Err));
+    /// `hosts` has each rank's host once the record is closed.
+    pub fn welcome(
+        &mut self,
+        link: &mut Link,
+        hello: Hello,
+        hosts: &[String],
+        failure: Option<&Error>,
+    ) -> Result<bool> {
+        let welcome = self.seat(link, hello, hosts).and_then(|welcome| failure.cloned().map_or(Ok(welcome), Err));
         link.send(&welcome);
         Ok(welcome?.parent == 0)
     }
 
-    fn seat(&mut self, link: &Link, hello: Hello) -> Result<Welcome> {
+    fn seat(&mut self, link: &Link, hello: Hello, hosts: &[String]) -> Result<Welcome> {
         let (Hello { rank, size, host, .. }, position) = (&hello, self.arrivals.len());
-        let expected = self.positions.len();
-        let Some(entry) = self.positions.get_mut(*rank).filter(|_| *size == expected) else {
+        let expected = self.size;
+        if *size != expected || *rank >= expected {
             let summary = format!("FARSIDE_SIZE is {expected} on rank 0 but {size} on rank {rank} ({host})");
             return Err(Error::new(ErrorCode::BadSetting, summary));
-        };
-        if let Some(holder) = *entry {
-            let summary = format!("rank {rank} is claimed twice, on {} and on {host}", self.arrivals[holder].host);
+        }
+        if let Some(holder) = hosts.get(*rank).or_else(|| self.positions[*rank].map(|at| &self.arrivals[at].host)) {
+            let summary = format!("rank {rank} is claimed twice, on {holder} and on {host}");
             return Err(Error::new(ErrorCode::RankTaken, summary).fix("give each process its own FARSIDE_RANK"));
         }
-        *entry = Some(position);
+        self.positions[*rank] = Some(position);
         self.arrivals.push(hello);
         let parent = &self.arrivals[Tree::parent_position(position)];
         let mut place = parent.place.clone();

@@ -1,6 +1,6 @@
 //! The control tree's protocol, without I/O: all-gather, messages between ranks, and news of the job's end.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +34,8 @@ pub(super) struct Tree {
     children: Vec<usize>,
     /// How many children it has once all have joined.
     family: usize,
-    /// The child that leads to each rank below, learnt from gathers.
-    routes: HashMap<usize, usize>,
+    /// By rank, the index of the child that leads there, as learnt from gathers. It stays empty on a leaf.
+    routes: Vec<Option<u8>>,
     parts: Vec<(usize, Vec<u8>)>,
     /// The children, and this rank itself, whose parts are in.
     heard: usize,
@@ -55,7 +55,7 @@ impl Tree {
     /// Positions number the nodes breadth first, from 0 at the root.
     pub fn new(rank: usize, size: usize, position: usize, parent: Option<usize>) -> Tree {
         let family = size.saturating_sub(position * FAN_OUT + 1).min(FAN_OUT);
-        Tree { rank, parent, family, ..Tree::default() }
+        Tree { rank, parent, family, routes: vec![None; if family > 0 { size } else { 0 }], ..Tree::default() }
     }
 
     pub fn parent_position(position: usize) -> usize {
@@ -81,7 +81,8 @@ impl Tree {
             }
             Frame::Routed { from, to, bytes } if to == self.rank => self.messages.push_back((from, bytes)),
             Frame::Routed { to, .. } => {
-                let next = self.routes.get(&to).copied().or(self.parent).filter(|&next| next != from);
+                let child = self.routes.get(to).copied().flatten().map(|index| self.children[usize::from(index)]);
+                let next = child.or(self.parent).filter(|&next| next != from);
                 self.transmits.extend(next.map(|next| (next, frame)));
             }
             Frame::Failed(ref error) if self.failure.is_none() => {
@@ -98,7 +99,12 @@ impl Tree {
 
     /// A child starts the next gather only after this one's outcome, so gathers need no numbers.
     fn collect(&mut self, from: usize, parts: Vec<(usize, Vec<u8>)>) {
-        self.routes.extend(parts.iter().map(|&(rank, _)| (rank, from)));
+        let child = self.children.iter().position(|&child| child == from).map(|index| index as u8);
+        for (rank, _) in &parts {
+            if let Some(route) = self.routes.get_mut(*rank) {
+                *route = child;
+            }
+        }
         self.parts.extend(parts);
         self.heard += 1;
         if self.heard <= self.family {
