@@ -79,7 +79,7 @@ impl Routes {
     /// Delivers a batch of one class from each conduit.
     #[inline(always)]
     pub fn receive(&self, class: Class, mut deliver: impl FnMut(Incoming<'_>)) -> Polled {
-        let near = if self.smp.has_mail(class) { self.smp.drain(class, &mut deliver) } else { Polled::Idle };
+        let near = self.smp.receive(class, &mut deliver);
         self.network.as_ref().map_or(near, |network| near.max(network.receive(class, &mut deliver)))
     }
 

@@ -210,7 +210,7 @@ impl Engine for Runtime {
     #[inline(always)]
     fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
         let sent = match self.routes.network_to(peer) {
-            None => self.routes.try_send(peer, message)?,
+            None => self.routes.smp.send(peer, message),
             Some(network) => {
                 self.require_alive()?;
                 let sent = self.fatal(network.try_send(peer, message))?;
