@@ -20,6 +20,7 @@
 mod am;
 mod base;
 mod bootstrap;
+mod collectives;
 mod conduits;
 mod core;
 pub mod testing;
@@ -32,7 +33,5 @@ pub use self::base::diagnostics::Level;
 pub use self::base::error::{Error, ErrorClass, ErrorCode, Result};
 pub use self::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
 pub use self::conduits::routes::Path;
-pub use self::core::{
-    Buffer, Builder, Event, Group, Implicit, Job, PendingBarrier, Scope, Segment, SegmentSize, Tally, Traffic,
-    Transfer, init,
-};
+#[allow(unused_imports)]
+pub use self::{collectives::*, core::*};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use farside::ErrorCode;
 
 /// From the bottom up.
-const LAYERS: [&str; 7] = ["base", "bootstrap", "conduits", "am", "core", "testing", "tools"];
+const LAYERS: [&str; 8] = ["base", "bootstrap", "conduits", "am", "core", "collectives", "testing", "tools"];
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -21,8 +21,8 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
 
 #[test]
 fn a_layer_uses_only_those_below_it() {
-    // Up to core, a name must come from its own layer and not from the crate's root, which would hide the direction.
-    for (height, layer) in LAYERS[..5].iter().enumerate() {
+    // Up to the collectives, a name must come from its own layer and not from the crate's root, which would hide the direction.
+    for (height, layer) in LAYERS[..6].iter().enumerate() {
         for file in sources(root().join("src").join(layer)) {
             let text = fs::read_to_string(&file).unwrap();
             let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));

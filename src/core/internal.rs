@@ -25,6 +25,8 @@ pub(super) mod tag {
     pub const ROUND: u16 = 5;
     /// The index of a handler that the sender of this message lacks.
     pub const BOUNCE: u16 = 6;
+    /// The collectives' own.
+    pub const EXCHANGE: std::ops::Range<u16> = 64..128;
 }
 
 /// Barrier messages that found no room. At most two barriers' worth can be here.
@@ -92,6 +94,7 @@ impl Runtime {
                 self.defer_error(Error::new(ErrorCode::NoSuchHandler, summary).fix(fix));
                 Some(())
             }
+            _ if tag::EXCHANGE.contains(&tag) => self.handle_exchange(source, tag, bytes),
             _ => None,
         }
     }

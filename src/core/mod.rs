@@ -6,6 +6,7 @@ mod barrier;
 mod buffer;
 mod builder;
 mod event;
+pub(crate) mod exchange;
 mod fallback;
 mod group;
 mod heap;
@@ -14,20 +15,23 @@ mod job;
 mod messages;
 mod nonblocking;
 mod progress;
+mod raw;
 mod rma;
 mod runtime;
 mod service;
 mod sizing;
 mod start;
 mod traffic;
+mod watch;
 
-pub use attach::Segment;
+#[allow(unused_imports)]
+pub use self::{attach::*, builder::*, job::*, raw::*, watch::*};
 pub use barrier::PendingBarrier;
 pub use buffer::Buffer;
-pub use builder::{Builder, init};
+
 pub use event::Event;
 pub use group::{Group, Implicit};
-pub use job::Job;
+
 pub use nonblocking::{Scope, Transfer};
 pub use sizing::SegmentSize;
 pub use traffic::{Tally, Traffic};

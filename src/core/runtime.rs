@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::barrier::Barrier;
+use super::exchange::Exchange;
 use super::fallback::Fallback;
 use super::heap::Heap;
 use super::internal::Outbox;
@@ -33,6 +34,7 @@ pub(super) struct Runtime {
     pub fallback: Fallback,
     pub segments: Arc<SegmentTable>,
     pub barrier: Barrier,
+    pub exchange: Exchange,
     pub handlers: Handlers,
     pub outbox: Outbox,
     pub faults: Faults,

@@ -115,6 +115,7 @@ fn assemble(
         fallback: Fallback::new(size),
         segments,
         barrier,
+        exchange: Default::default(),
         handlers: Handlers::new(),
         outbox: Default::default(),
         faults: Default::default(),

@@ -1,7 +1,10 @@
 //! What the `farside` command needs from inside the library. It is not part of the API, and changes without notice.
 
 pub mod ibv;
+pub mod join;
+pub mod launch;
 pub mod udp;
+pub mod watch;
 
 pub use crate::base::settings::parse::size as parse_size;
 pub use crate::base::settings::{About, Origin, Settings};

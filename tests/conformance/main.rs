@@ -4,10 +4,13 @@
 //! environment says: that is how the system tests take it to ibv, and across hosts.
 
 mod barriers;
+mod collectives;
 mod errors;
 mod memory;
 mod messages;
 mod model;
+mod raw;
+mod teams;
 mod threads;
 mod transfers;
 

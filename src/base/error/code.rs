@@ -61,6 +61,12 @@ codes! {
     NotAttached = 104, "NOT_ATTACHED", NotInit;
     /// The memory to free is not a live allocation.
     BadFree = 105, "BAD_FREE", BadArg;
+    /// An atomic operation, signal or lock names a word that is not aligned to its size.
+    Misaligned = 106, "MISALIGNED", BadArg;
+    /// A thread asked for a lock that it holds.
+    LockMisused = 107, "LOCK_MISUSED", BadArg;
+    /// farside does not have the feature that the call asks for.
+    Unsupported = 108, "UNSUPPORTED", BadArg;
     /// A message named a handler that its target has not registered.
     NoSuchHandler = 110, "NO_SUCH_HANDLER", BadArg;
     /// The handler index is in use, or none is left.
@@ -77,6 +83,8 @@ codes! {
     CollectiveMismatch = 121, "COLLECTIVE_MISMATCH", BarrierMismatch;
     /// This rank is still in another collective call.
     CollectiveInProgress = 122, "COLLECTIVE_IN_PROGRESS", NotReady;
+    /// The team has been destroyed.
+    TeamDestroyed = 123, "TEAM_DESTROYED", BadArg;
 
     /// The operating system refused a request.
     System = 200, "SYSTEM", Resource;
@@ -90,6 +98,8 @@ codes! {
     PeerLost = 204, "PEER_LOST", Resource;
     /// A forked child used its parent's job.
     Forked = 205, "FORKED", NotInit;
+    /// A wait lasted longer than `FARSIDE_STALL_ABORT` allows.
+    Stalled = 206, "STALLED", Resource;
 
     /// The program to run cannot be started.
     CannotStart = 300, "CANNOT_START", BadArg;
@@ -107,6 +117,20 @@ codes! {
     LauncherLost = 306, "LAUNCHER_LOST", Resource;
     /// A benchmark found that the data it moved was wrong.
     WrongData = 307, "WRONG_DATA", Resource;
+    /// A host list cannot be read, is ambiguous, or is too long.
+    BadHostList = 308, "BAD_HOST_LIST", BadArg;
+    /// The hosts have fewer slots than the job has ranks.
+    NotEnoughSlots = 309, "NOT_ENOUGH_SLOTS", BadArg;
+    /// The launcher cannot start its part on a host, or has lost it.
+    HostUnreachable = 310, "HOST_UNREACHABLE", Resource;
+    /// Another launcher's PMI or PMIx service cannot be used.
+    PmiFailed = 311, "PMI_FAILED", Resource;
+    /// Another launcher started several tasks, and gave them no way to find each other.
+    NoProcessManager = 312, "NO_PROCESS_MANAGER", BadArg;
+    /// A benchmark of the fabric fell below its threshold.
+    TooSlow = 313, "TOO_SLOW", Resource;
+    /// `farside where` found no job to ask, or more than one.
+    NoSuchJob = 314, "NO_SUCH_JOB", BadArg;
 
     /// libibverbs cannot be loaded.
     IbvNoLibrary = 400, "IBV_NO_LIBRARY", Resource;

@@ -2,9 +2,12 @@
 
 mod file;
 pub(crate) mod ibv;
+pub(crate) mod join;
+pub(crate) mod launch;
 pub(crate) mod parse;
 pub(crate) mod table;
 pub(crate) mod udp;
+pub(crate) mod watch;
 
 use std::collections::HashMap;
 use std::fmt;

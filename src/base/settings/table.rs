@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::{About, Entry, Setting, ibv, parse, udp};
+use super::{About, Entry, Setting, ibv, join, launch, parse, udp, watch};
 use crate::base::diagnostics::Level;
 
 /// Every setting, in the order that people see them.
 pub(crate) fn all() -> impl Iterator<Item = &'static dyn Entry> {
     const GENERAL: &[&dyn Entry] =
         &[&CONDUIT, &SEGMENT_SIZE, &SHARED_MEMORY, &CONFIG, &LOG, &STATS, &RANK, &SIZE, &ROOT, &JOB_KEY, &JOIN_TIMEOUT];
-    GENERAL.iter().chain(ibv::ALL).chain(udp::ALL).copied()
+    GENERAL.iter().chain(join::ALL).chain(launch::ALL).chain(watch::ALL).chain(ibv::ALL).chain(udp::ALL).copied()
 }
 
 /// The most ranks in a job: an event has 24 bits for its peer.

@@ -1,0 +1,1 @@
+//! The GASNet-EX and GASNet-1 interfaces for C, on top of farside.

@@ -1,0 +1,1 @@
+//! Host lists, in the forms that launchers and schedulers write.

@@ -1,0 +1,1 @@
+//! Teams, and the collectives on them.

@@ -1,0 +1,1 @@
+//! Transfers whose local memory the caller vouches for.

@@ -1,0 +1,1 @@
+//! Watching a job: what each rank waits for, stalls, statistics and traces.

@@ -1,0 +1,1 @@
+//! Host lists and the settings of `farside run`.
