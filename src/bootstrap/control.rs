@@ -1,23 +1,24 @@
 //! The control tree over real sockets. Init drives it at first, and the service thread from then on.
 
+mod agreement;
+mod forming;
+
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::door::Door;
+use self::forming::Entrance;
 use super::identity::Identity;
 use super::key::Key;
 use super::launcher::Launcher;
-use super::link::{Link, Watch, encode};
-use super::rendezvous::{Register, Search, Seat};
+use super::link::{Link, Watch};
+use super::parts::Parts;
+use super::rendezvous::Seat;
 use super::tree::{Frame, Tree};
 use crate::base::diagnostics::Diagnostics;
-use crate::base::error::{Error, ErrorCode, Result, merge};
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
-use crate::base::settings::Settings;
 use crate::base::wait::{NAP, await_readable};
 
 /// How long a rank that is giving up still tries to tell others why.
@@ -37,9 +38,7 @@ struct State {
     tree: Tree,
     position: usize,
     links: Vec<(usize, Link)>,
-    /// Open until this rank's children have joined. Rank 0's stays open, to tell a latecomer that its rank is taken.
-    door: Option<Door>,
-    register: Option<Register>,
+    entrance: Entrance,
     launcher: Option<Launcher>,
     /// Host names by rank, once the first gather has shown that everybody is here.
     hosts: Vec<String>,
@@ -62,27 +61,19 @@ pub(crate) enum Notice {
 }
 
 impl Control {
-    /// Joins the job that `settings` describe. It returns once this rank and its children have their places.
-    pub fn join(settings: &Settings, diagnostics: &Diagnostics) -> Result<Control> {
-        let print = |error: &Error| diagnostics.error(error);
-        let identity = Identity::from_settings(settings).inspect_err(print)?;
-        let watch = Watch::new().inspect_err(print)?;
-        let mut launcher = Launcher::join(identity.rank, &watch).inspect_err(print)?;
-        let deadline = Instant::now() + identity.patience;
-        let seat = Search { identity: &identity, watch: &watch, launcher: &mut launcher, deadline }.run();
-        let Seat { position, parent, door } = seat.inspect_err(|error| {
-            // Under a launcher every rank hears of a missing one, and the launcher names it.
-            if launcher.is_none() || error.code() != ErrorCode::RankMissing {
-                print(error);
-            }
-            launcher.iter().for_each(|launcher| launcher.tell(&failure_line(error)));
-        })?;
+    fn new(
+        identity: Identity,
+        watch: Watch,
+        launcher: Option<Launcher>,
+        seat: Seat,
+        diagnostics: &Diagnostics,
+    ) -> Self {
+        let Seat { position, parent, door } = seat;
         let state = State {
             tree: Tree::new(identity.rank, identity.size, position, parent.as_ref().map(|&(rank, _)| rank)),
             position,
             links: parent.into_iter().collect(),
-            door,
-            register: (position == 0).then(|| Register::new(identity.size)),
+            entrance: Entrance::new(door, &identity),
             launcher,
             hosts: Vec::new(),
             has_service_thread: false,
@@ -92,48 +83,7 @@ impl Control {
             reported: false,
         };
         let (host, diagnostics) = (host_name(), diagnostics.clone());
-        let control = Control { identity, host, diagnostics, watch, state: Mutex::new(state), served: Condvar::new() };
-        control.await_arrivals(deadline);
-        control.await_children();
-        Ok(control)
-    }
-
-    /// Keeps rank 0 at its door until everybody is in, or the job has failed.
-    fn await_arrivals(&self, deadline: Instant) {
-        loop {
-            self.serve();
-            let mut state = self.state.lock();
-            let Some(register) = state.register.as_ref().filter(|register| !register.is_full()) else { return };
-            if state.tree.failure.is_some() {
-                return;
-            }
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-                let error = register.missing(&self.identity, state.door.as_ref().map_or(0, |door| door.wrong_keys));
-                return state.handle(self.rank(), Frame::Failed(error));
-            };
-            drop(state);
-            self.watch.sleep(Some(left));
-        }
-    }
-
-    /// Bounds the wait for a child that rank 0 has seated, but that died on its way here or cannot connect.
-    fn await_children(&self) {
-        // Rank 0 started earlier, and knows better who is missing.
-        let deadline = Instant::now() + self.identity.patience + LINGER;
-        loop {
-            let mut state = self.state.lock();
-            if !state.tree.awaits_children() || state.tree.failure.is_some() {
-                return;
-            }
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-                let summary = format!("a rank that rank 0 admitted never reached rank {} ({})", self.rank(), self.host);
-                let fix = "look for a rank that died, or a firewall that blocks TCP between the hosts";
-                return state.handle(self.rank(), Frame::Failed(Error::new(ErrorCode::RankMissing, summary).fix(fix)));
-            };
-            drop(state);
-            self.watch.sleep(Some(left));
-            self.serve();
-        }
+        Control { identity, host, diagnostics, watch, state: Mutex::new(state), served: Condvar::new() }
     }
 
     /// Waits until `socket` is readable or the job fails, and keeps the tree served meanwhile.
@@ -163,39 +113,7 @@ impl Control {
         &self.identity.key
     }
 
-    /// Collective: gives every rank all the values by rank or, if any rank failed, the same merged error.
-    pub fn agree<T: Serialize + DeserializeOwned>(&self, mine: Result<T>) -> Result<Vec<T>> {
-        self.agree_with(mine, None)
-    }
-
-    /// Like [`agree`](Control::agree), and calls `idle` about every millisecond while it waits.
-    pub fn agree_while<T: Serialize + DeserializeOwned>(
-        &self,
-        mine: Result<T>,
-        idle: &mut dyn FnMut(),
-    ) -> Result<Vec<T>> {
-        self.agree_with(mine, Some(idle))
-    }
-
-    fn agree_with<T: Serialize + DeserializeOwned>(
-        &self,
-        mine: Result<T>,
-        idle: Option<&mut dyn FnMut()>,
-    ) -> Result<Vec<T>> {
-        let parts = self.gather(encode(&(&self.host, mine)), idle)?;
-        let garbled = |_| Error::new(ErrorCode::CollectiveMismatch, "ranks are in different steps of init or attach");
-        let parts = parts.iter().map(|part| postcard::from_bytes::<(String, Result<T>)>(part).map_err(garbled));
-        let (hosts, outcomes): (Vec<String>, Vec<Result<T>>) = parts.collect::<Result<_>>()?;
-        let failures = outcomes.iter().enumerate().filter_map(|(rank, outcome)| Some((rank, outcome.as_ref().err()?)));
-        let failure = merge(failures.map(|(rank, error)| (rank, hosts[rank].as_str(), error.clone())));
-        let mut state = self.state.lock();
-        state.hosts = hosts;
-        state.register.iter_mut().for_each(Register::close);
-        drop(state);
-        failure.map_or_else(|| outcomes.into_iter().collect(), Err)
-    }
-
-    fn gather(&self, part: Vec<u8>, mut idle: Option<&mut dyn FnMut()>) -> Result<Vec<Vec<u8>>> {
+    fn gather(&self, part: Vec<u8>, mut idle: Option<&mut dyn FnMut()>) -> Result<Parts> {
         let mut state = self.state.lock();
         // After a failure this rank may have skipped a step, and its part would pass for that step's.
         state.tree.failure.clone().map_or(Ok(()), Err)?;
@@ -225,7 +143,8 @@ impl Control {
     pub fn leave(&self) -> Result<()> {
         let mut state = self.state.lock();
         // A rank that starts again must not find this job's door.
-        (state.door, state.leaving) = (None, true);
+        state.entrance.shut();
+        state.leaving = true;
         drop(state);
         self.gather(Vec::new(), None).map(drop)
     }
@@ -273,18 +192,14 @@ impl Control {
 
     /// Closes every socket. Unless the last gather is over, the other ranks take that for a loss.
     pub fn close(&self) {
-        let deadline = Instant::now() + LINGER;
-        while self.state.lock().owes_explanations() && Instant::now() < deadline {
-            self.watch.sleep(Some(10 * NAP));
-            self.serve();
-        }
+        self.shut_door();
         let mut state = self.state.lock();
-        state.door = None;
         let deadline = Instant::now() + LINGER;
         state.links.drain(..).for_each(|(_, link)| link.close(deadline));
         if let Some(launcher) = state.launcher.take().filter(|_| state.left && !state.reported) {
             launcher.tell("finalized");
         }
+        self.identity.depart(state.left || state.reported);
     }
 
     /// Hands the sockets to the service thread, which sleeps on the descriptor and then calls `serve`.
@@ -330,27 +245,6 @@ impl State {
         }
     }
 
-    fn admit(&mut self, identity: &Identity, watch: &Watch) {
-        let callers = self.door.as_mut().map(|door| door.admit(&identity.key, watch)).unwrap_or_default();
-        for (mut link, hello) in callers {
-            let (rank, formed) = (hello.rank, self.register.as_ref().is_some_and(Register::is_full));
-            let (hosts, failure) = (&self.hosts, self.tree.failure.as_ref());
-            match self.register.as_mut().map_or(Ok(true), |register| register.welcome(&mut link, hello, hosts, failure))
-            {
-                Ok(true) => {
-                    self.links.push((rank, link));
-                    self.tree.adopt(rank);
-                    self.transmit();
-                }
-                Err(error) if !formed => self.handle(identity.rank, Frame::Failed(error)),
-                _ => {}
-            }
-        }
-        if self.position != 0 && !self.tree.awaits_children() {
-            self.door = None;
-        }
-    }
-
     fn read_links(&mut self) {
         let mut index = 0;
         while let Some((rank, link)) = self.links.get_mut(index) {
@@ -376,12 +270,6 @@ impl State {
         let error = Error::new(ErrorCode::PeerLost, format!("rank {rank}{host} died, or ended without finalize"))
             .fix("look at that rank's output for the cause");
         self.handle(rank, Frame::Failed(error));
-    }
-
-    /// Whether the job failed while it formed, and ranks may yet call here to learn why.
-    fn owes_explanations(&self) -> bool {
-        let expecting = self.register.as_ref().map_or(self.tree.awaits_children(), |register| !register.is_full());
-        self.tree.failure.is_some() && self.door.is_some() && self.launcher.is_none() && expecting
     }
 }
 

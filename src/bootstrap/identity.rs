@@ -17,6 +17,8 @@ pub(super) struct Identity {
 }
 
 impl Identity {
+    pub fn depart(&self, _in_good_order: bool) {}
+
     pub fn from_settings(settings: &Settings) -> Result<Identity> {
         let patience = settings.get(&JOIN_TIMEOUT);
         let given = [

@@ -9,6 +9,7 @@ mod key;
 mod launcher;
 mod link;
 mod neighbourhood;
+mod parts;
 mod rendezvous;
 mod tree;
 

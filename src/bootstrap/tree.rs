@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use super::parts::Parts;
 use crate::base::error::Error;
 
 /// The most children of one node.
@@ -14,7 +15,7 @@ pub(super) enum Frame {
     /// Upwards: each rank's part, from a whole subtree.
     Gather(Vec<(usize, Vec<u8>)>),
     /// Downwards: every part, by rank.
-    Gathered(Vec<Vec<u8>>),
+    Gathered(Parts),
     Routed {
         from: usize,
         to: usize,
@@ -42,7 +43,7 @@ pub(super) struct Tree {
     /// Frames to send, each with its neighbour.
     pub transmits: VecDeque<(usize, Frame)>,
     /// The outcome of the gather, until it is taken.
-    pub gathered: Option<Vec<Vec<u8>>>,
+    pub gathered: Option<Parts>,
     /// Messages for this rank, each with its source.
     pub messages: VecDeque<(usize, Vec<u8>)>,
     /// The first failure heard of.
@@ -165,7 +166,7 @@ mod tests {
     fn a_gather_reaches_every_rank_in_logarithmic_rounds() {
         for (size, depth) in [(1, 0), (2, 1), (17, 1), (18, 2), (1000, 3)] {
             let (nodes, rounds) = gathered(size);
-            let expected: Vec<_> = (0..size).map(|rank| rank.to_le_bytes().to_vec()).collect();
+            let expected: Parts = (0..size).map(|rank| rank.to_le_bytes().to_vec()).collect();
             assert!(nodes.iter().all(|node| node.gathered.as_ref() == Some(&expected) && !node.awaits_children()));
             assert_eq!(rounds, 2 * depth);
         }

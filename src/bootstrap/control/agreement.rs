@@ -1,0 +1,43 @@
+//! The step that init and attach are made of: an all-gather in which each rank gives a value or an error.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Control;
+use crate::base::error::{Error, ErrorCode, Result, merge};
+use crate::bootstrap::link::encode;
+use crate::bootstrap::rendezvous::Register;
+
+impl Control {
+    /// Collective: gives every rank all the values by rank or, if any rank failed, the same merged error.
+    pub fn agree<T: Serialize + DeserializeOwned>(&self, mine: Result<T>) -> Result<Vec<T>> {
+        self.agree_with(mine, None)
+    }
+
+    /// Like [`agree`](Control::agree), and calls `idle` about every millisecond while it waits.
+    pub fn agree_while<T: Serialize + DeserializeOwned>(
+        &self,
+        mine: Result<T>,
+        idle: &mut dyn FnMut(),
+    ) -> Result<Vec<T>> {
+        self.agree_with(mine, Some(idle))
+    }
+
+    fn agree_with<T: Serialize + DeserializeOwned>(
+        &self,
+        mine: Result<T>,
+        idle: Option<&mut dyn FnMut()>,
+    ) -> Result<Vec<T>> {
+        let parts = self.gather(encode(&(&self.host, mine)), idle)?;
+        let garbled = |_| Error::new(ErrorCode::CollectiveMismatch, "ranks are in different steps of init or attach");
+        let parts = parts.iter().map(|part| postcard::from_bytes::<(String, Result<T>)>(part).map_err(garbled));
+        let (hosts, outcomes): (Vec<String>, Vec<Result<T>>) = parts.collect::<Result<_>>()?;
+        let failures = outcomes.iter().enumerate().filter_map(|(rank, outcome)| Some((rank, outcome.as_ref().err()?)));
+        let failure = merge(failures.map(|(rank, error)| (rank, hosts[rank].as_str(), error.clone())));
+        let mut state = self.state.lock();
+        state.hosts = hosts;
+        state.entrance.register.iter_mut().for_each(Register::close);
+        drop(state);
+        failure.map_or_else(|| outcomes.into_iter().collect(), Err)
+    }
+}
