@@ -4,6 +4,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
 use super::runtime::Runtime;
+use super::watch::{Collective, LockId, TeamWatch};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::{Backoff, NAP};
@@ -11,7 +12,7 @@ use crate::conduits::conduit::{Class, Polled};
 
 /// Which handlers a poll runs. Internal operations are always served.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Serve {
+pub(crate) enum Serve {
     Internal,
     Replies,
     Everything,
@@ -27,8 +28,24 @@ impl Serve {
 
 /// What a wait is for.
 #[derive(Clone, Copy)]
-pub(super) enum Reason {
+#[allow(dead_code, reason = "their callers are on their way")]
+pub(crate) enum Reason<'a> {
+    /// The job's barrier with this number, on behalf of the named call.
     Collective(&'static str, u32),
+    /// Other members' parts in a team's collective call.
+    Team(&'a TeamWatch, Collective),
+    /// A lock, whose holder wakes the next.
+    Lock(LockId),
+    /// The word at this offset of the rank's own segment. A signal wakes the wait, and a plain put does not.
+    Signal(u64),
+    /// This rank's reply to a call.
+    Reply(usize),
+    /// The end of all messages and of what their handlers send.
+    Quiesce,
+    /// An atomic operation on this rank's memory.
+    Atomic(usize),
+    /// Messages, on the handler thread, which is not stalled however long it waits.
+    Work,
     Room(usize, Class),
     /// Puts or gets to this rank.
     Transfer(usize),
@@ -42,12 +59,19 @@ pub(super) enum Reason {
     Drain,
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for Reason<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Reason::Collective(call, epoch) => write!(f, "{call} (collective {epoch})"),
             Reason::Room(peer, class) => write!(f, "room in the {class:?} queue of rank {peer}"),
             Reason::Transfer(peer) => write!(f, "a put or get to rank {peer}"),
+            Reason::Team(_, call) => write!(f, "{} {}", call.kind.name(), call.sequence),
+            Reason::Lock(lock) => write!(f, "the lock at offset {} of rank {}", lock.offset, lock.home),
+            Reason::Signal(offset) => write!(f, "a signal at offset {offset}"),
+            Reason::Reply(peer) => write!(f, "a reply from rank {peer}"),
+            Reason::Quiesce => f.write_str("quiescence"),
+            Reason::Atomic(peer) => write!(f, "an atomic on rank {peer}"),
+            Reason::Work => f.write_str("work"),
             Reason::Events => f.write_str("one of several events"),
             Reason::Messages => f.write_str("messages"),
             Reason::Condition => f.write_str("a condition"),
@@ -174,7 +198,8 @@ impl Runtime {
         {
             smp.ask_for_room(peer);
         }
-        let naps = matches!(reason, Reason::Condition | Reason::Drain) || self.yield_hook.is_some();
+        let naps = matches!(reason, Reason::Condition | Reason::Drain | Reason::Signal(_) | Reason::Quiesce)
+            || self.yield_hook.is_some();
         let sure_of_waking = !naps && smp.fencing().heavy();
         let Ok(polled) = self.poll(serve) else { return Ok(true) };
         if ready()? || polled == Polled::Progress || self.require_alive().is_err() {

@@ -13,6 +13,7 @@ use super::heap::Heap;
 use super::internal::Outbox;
 use super::sizing::Budget;
 use super::traffic::Counters;
+use super::watch::Watch;
 use crate::am::Handlers;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -57,9 +58,15 @@ pub(super) struct Faults {
     /// Errors of single messages, which arise where nobody can be handed them.
     deferred: Mutex<VecDeque<Error>>,
     has_deferred: AtomicBool,
+    watch: Watch,
 }
 
 impl Runtime {
+    #[inline(always)]
+    pub fn watch(&self) -> &Watch {
+        &self.faults.watch
+    }
+
     /// Fails the job for good, here and on every other rank, and returns its first failure.
     #[cold]
     pub fn fail(&self, error: Error) -> Error {

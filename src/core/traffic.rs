@@ -4,6 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::job::Job;
+use super::runtime::Runtime;
+use super::watch::Kind;
 
 /// A count of operations and of their bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +61,7 @@ pub(super) struct Counters {
     relayed: Counter,
     near_messages: Counter,
     far_messages: Counter,
+    kinds: [Counter; Kind::ALL.len()],
     discards: AtomicU64,
     lost_errors: AtomicU64,
 }
@@ -87,6 +90,17 @@ impl Counters {
         if near { &self.near_messages } else { &self.far_messages }.add(length);
     }
 
+    #[cold]
+    fn record(&self, kind: Kind, _peer: Option<usize>, bytes: usize) {
+        self.kinds[kind as usize].add(bytes);
+    }
+
+    #[cold]
+    fn record_transfer(&self, kind: Kind, peer: usize, bytes: usize, way: Way) {
+        [&self.mapped, &self.native, &self.relayed][way as usize].add(bytes);
+        self.record(kind, Some(peer), bytes);
+    }
+
     pub fn count_discard(&self) {
         self.discards.fetch_add(1, Relaxed);
     }
@@ -94,6 +108,50 @@ impl Counters {
     pub fn count_lost_error(&self) {
         self.lost_errors.fetch_add(1, Relaxed);
     }
+}
+
+impl Runtime {
+    /// Whether statistics or a trace are being kept, so that no operation may take a short cut past the counting.
+    #[inline(always)]
+    pub fn is_counting(&self) -> bool {
+        self.routes.counting
+    }
+
+    /// Counts one of the program's operations. A collective has no peer.
+    #[inline(always)]
+    pub fn count(&self, kind: Kind, peer: Option<usize>, bytes: usize) {
+        if self.is_counting() {
+            self.counters.record(kind, peer, bytes);
+        }
+    }
+
+    /// Counts a put or get, and the way that it went.
+    #[inline(always)]
+    #[allow(dead_code)]
+    pub fn count_transfer(&self, kind: Kind, peer: usize, bytes: usize, way: Way) {
+        if self.is_counting() {
+            self.counters.record_transfer(kind, peer, bytes, way);
+        }
+    }
+
+    /// Counts a request or reply.
+    #[inline(always)]
+    #[allow(dead_code)]
+    pub fn count_sent(&self, peer: usize, bytes: usize) {
+        if self.is_counting() {
+            self.counters.count_message(self.routes.smp.reaches(peer), bytes);
+            self.counters.record(Kind::Message, Some(peer), bytes);
+        }
+    }
+}
+
+/// How a put or get travels.
+#[derive(Clone, Copy)]
+#[allow(dead_code)]
+pub(crate) enum Way {
+    Mapped,
+    Native,
+    Relayed,
 }
 
 impl Job {

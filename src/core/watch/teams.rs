@@ -1,0 +1,114 @@
+//! The latest collective calls of each team, from which a report learns who has arrived and who disagrees.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
+
+use super::kind::Kind;
+use super::site::{SharedSite, Site};
+use crate::core::runtime::Runtime;
+
+/// How many calls a team remembers. A rank can be this far ahead of one that waits, and still be found to disagree.
+const KEPT: usize = 4;
+const NO_ROOT: u32 = u32::MAX;
+
+/// One collective call on a team.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Collective {
+    pub kind: Kind,
+    /// Counts the team's calls, and may wrap.
+    pub sequence: u32,
+    /// As the program gave it.
+    pub root: Option<u32>,
+    /// What every member must agree on, or 0.
+    pub bytes: u64,
+}
+
+/// One team, as reports see it. They forget the team when the last reference goes.
+pub(crate) struct TeamWatch {
+    /// With the first member, it tells teams apart. The job's own sequence of barriers has none.
+    pub(super) id: Option<u64>,
+    pub(super) size: usize,
+    pub(super) member: Box<dyn Fn(usize) -> usize + Send + Sync>,
+    calls: [Slot; KEPT],
+}
+
+/// Only the thread that makes the team's call writes one. A reader that races with it may see parts of two calls, but
+/// then the rank is not stuck.
+#[derive(Default)]
+struct Slot {
+    /// Orders this rank's calls on all teams. It is 0 in an empty slot.
+    stamp: AtomicU64,
+    bytes: AtomicU64,
+    sequence: AtomicU32,
+    root: AtomicU32,
+    kind: AtomicU8,
+    site: SharedSite,
+}
+
+impl TeamWatch {
+    pub(super) fn new(id: Option<u64>, size: usize, member: Box<dyn Fn(usize) -> usize + Send + Sync>) -> TeamWatch {
+        TeamWatch { id, size, member, calls: Default::default() }
+    }
+
+    /// The calls that it remembers, oldest first, each with its stamp.
+    pub(super) fn calls(&self) -> Vec<(u64, Collective, Site)> {
+        let read = |slot: &Slot| {
+            let stamp = Some(slot.stamp.load(Acquire)).filter(|&stamp| stamp != 0)?;
+            let call = Collective {
+                kind: Kind::ALL[usize::from(slot.kind.load(Relaxed))],
+                sequence: slot.sequence.load(Relaxed),
+                root: Some(slot.root.load(Relaxed)).filter(|&root| root != NO_ROOT),
+                bytes: slot.bytes.load(Relaxed),
+            };
+            Some((stamp, call, slot.site.load()))
+        };
+        let mut calls: Vec<_> = self.calls.iter().filter_map(read).collect();
+        calls.sort_by_key(|&(stamp, ..)| stamp);
+        calls
+    }
+}
+
+impl Runtime {
+    /// Makes a team known to reports. `id` is the same on every member, and `member` turns a place in the team into a
+    /// rank of the job. The service thread calls it, so it must not wait.
+    pub fn watch_team(
+        &self,
+        id: u64,
+        size: usize,
+        member: impl Fn(usize) -> usize + Send + Sync + 'static,
+    ) -> Arc<TeamWatch> {
+        let team = Arc::new(TeamWatch::new(Some(id), size, Box::new(member)));
+        let mut teams = self.watch().teams.lock();
+        // Sweeping only when the list would grow keeps making many teams linear.
+        if teams.len() == teams.capacity() {
+            teams.retain(|team: &Weak<TeamWatch>| team.strong_count() > 0);
+        }
+        teams.push(Arc::downgrade(&team));
+        team
+    }
+
+    /// Notes that this rank has entered a collective call, and counts it.
+    #[inline(always)]
+    #[track_caller]
+    pub fn begin_collective(&self, team: &TeamWatch, call: Collective) {
+        // Two threads may take the same stamp, and then either call passes for the later.
+        let stamp = self.watch().stamp.load(Relaxed) + 1;
+        self.watch().stamp.store(stamp, Relaxed);
+        let slot = &team.calls[call.sequence as usize % KEPT];
+        slot.bytes.store(call.bytes, Relaxed);
+        slot.sequence.store(call.sequence, Relaxed);
+        slot.root.store(call.root.unwrap_or(NO_ROOT), Relaxed);
+        slot.kind.store(call.kind as u8, Relaxed);
+        slot.site.store(Site::of_caller());
+        slot.stamp.store(stamp, Release);
+        self.count(call.kind, None, call.bytes as usize);
+    }
+
+    /// Notes that this rank has arrived at the job's barrier number `epoch`, on behalf of a call of this kind.
+    #[inline(always)]
+    #[track_caller]
+    pub fn note_arrival(&self, kind: Kind, epoch: u32) {
+        self.begin_collective(&self.watch().job, Collective { kind, sequence: epoch, root: None, bytes: 0 });
+    }
+}
