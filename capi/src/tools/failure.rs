@@ -1,0 +1,87 @@
+//! Fatal errors, stacks, and stopping for a debugger.
+
+use std::backtrace::Backtrace;
+use std::ffi::{c_char, c_int};
+use std::fmt::Display;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use super::environment::{parse_yes_no, variable};
+use super::host::{gasnett_flush_streams, host_name};
+use super::{rank, say, text, write_to};
+
+/// `gasnett_backtrace_type_t`.
+#[repr(C)]
+struct Backtracer {
+    name: *const c_char,
+    print: Option<unsafe extern "C" fn(c_int) -> c_int>,
+    supports_threads: c_int,
+}
+
+/// The client's `gasnett_backtrace_user`, if it has one.
+static CLIENTS: AtomicPtr<Backtracer> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Does what `GASNET_BACKTRACE` and `GASNET_FREEZE_ON_ERROR` ask for, once an error has been printed.
+pub(crate) fn on_fatal_error() {
+    if is_on("GASNET_BACKTRACE") {
+        farside_backtrace_print(libc::STDERR_FILENO);
+    }
+    gasnett_freezeForDebuggerErr();
+}
+
+pub(super) fn fatal(message: impl Display) -> ! {
+    gasnett_flush_streams();
+    say(format_args!("fatal error on {}: {message}", this_process()));
+    on_fatal_error();
+    std::process::abort()
+}
+
+/// Unlike `yes_no`, this cannot fail in turn.
+fn is_on(name: &str) -> bool {
+    variable(name).is_some_and(|value| parse_yes_no(&value) != Some(false))
+}
+
+fn this_process() -> String {
+    let place = format!("{}, pid {}", host_name().to_string_lossy(), std::process::id());
+    rank().map_or(place.clone(), |rank| format!("rank {rank} ({place})"))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn farside_fatal_error(file: *const c_char, line: c_int, message: *const c_char) -> ! {
+    // SAFETY: the header gives C strings or null.
+    let (file, message) = unsafe { (text(file), text(message)) };
+    let place = if file.is_empty() { String::new() } else { format!("{file}:{line}: ") };
+    fatal(format_args!("{place}{}", message.trim_end()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn farside_backtrace_register(backtracer: *mut Backtracer) {
+    CLIENTS.store(backtracer, Ordering::Release);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn farside_backtrace_print(fd: c_int) -> c_int {
+    // SAFETY: the header registers null or a static, whose name is a C string and whose function takes a descriptor.
+    unsafe {
+        if let Some(Backtracer { name, print: Some(print), .. }) = CLIENTS.load(Ordering::Acquire).as_ref() {
+            let names = |list: String| list.split([',', ' ']).any(|listed| listed.eq_ignore_ascii_case(&text(*name)));
+            if variable("GASNET_BACKTRACE_TYPE").is_none_or(names) && print(fd) == 0 {
+                return 0;
+            }
+        }
+    }
+    let written = write_to(fd, &format!("farside: stack of {}:\n{}", this_process(), Backtrace::force_capture()));
+    if written { 0 } else { -1 }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnett_freezeForDebuggerErr() {
+    if is_on("GASNET_FREEZE_ON_ERROR") {
+        let pid = std::process::id();
+        say(format_args!(
+            "{} has stopped: attach with `gdb -p {pid}`, or go on with `kill -CONT {pid}`",
+            this_process()
+        ));
+        // SAFETY: raising a signal touches no memory.
+        unsafe { libc::raise(libc::SIGSTOP) };
+    }
+}
