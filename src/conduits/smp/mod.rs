@@ -191,6 +191,19 @@ impl Smp {
         self.doorbell().ring();
     }
 
+    /// Wakes the threads of `peer`, a neighbour.
+    #[inline]
+    pub fn wake(&self, peer: usize) {
+        self.wake_each([peer]);
+    }
+
+    /// Wakes the threads of several neighbours, for one fence.
+    #[inline(always)]
+    pub fn wake_each(&self, peers: impl IntoIterator<Item = usize>) {
+        self.fencing.light();
+        peers.into_iter().for_each(|peer| self.porch(self.indices[peer].into()).doorbell.ring());
+    }
+
     /// Wakes the threads of every rank in the neighbourhood.
     #[inline]
     pub fn wake_neighbours(&self) {

@@ -69,6 +69,8 @@ pub(super) struct Turn<'a> {
     runtime: &'a Runtime,
     /// The call whose barrier this rank has arrived at and not yet passed.
     arrived: Option<Call>,
+    /// The name of the last barrier that it passed.
+    name: Option<u64>,
 }
 
 impl Runtime {
@@ -77,7 +79,7 @@ impl Runtime {
     pub fn take_turn(&self, call: Call) -> Result<Turn<'_>> {
         am::require_outside_handlers(call.name())?;
         match self.barrier.state.swap(HELD, Acquire) {
-            FREE => Ok(Turn { runtime: self, arrived: None }),
+            FREE => Ok(Turn { runtime: self, arrived: None, name: None }),
             ABANDONED => self.resume_turn(),
             _ => Err(busy(call)),
         }
@@ -87,7 +89,7 @@ impl Runtime {
     #[cold]
     #[track_caller]
     fn resume_turn(&self) -> Result<Turn<'_>> {
-        let mut turn = Turn { runtime: self, arrived: Some(Call::Barrier) };
+        let mut turn = Turn { runtime: self, arrived: Some(Call::Barrier), name: None };
         if let Err(mismatch) = turn.wait(Serve::permitted()) {
             self.require_alive()?;
             self.defer_error(mismatch);
@@ -146,11 +148,13 @@ impl Turn<'_> {
     }
 
     #[inline]
+    #[track_caller]
     fn arrive(&mut self, ballot: Ballot) -> Result<()> {
         let (runtime, barrier) = (self.runtime, &self.runtime.barrier);
         // Only a failure of the job leaves the turn's last barrier unpassed.
         runtime.require_alive()?;
         self.arrived = Some(ballot.call);
+        runtime.note_arrival(ballot.call.kind(), barrier.epoch.load(Relaxed));
         // SAFETY: this is the only turn, and it has passed the last barrier.
         let Some(vote) = (unsafe { barrier.gate.arrive(ballot) }) else { return Ok(()) };
         if barrier.leaders.len() > 1 {
@@ -170,7 +174,7 @@ impl Turn<'_> {
         // SAFETY: callers have arrived, and only this turn can arrive again.
         let outcome = unsafe { barrier.gate.passed(epoch) }?;
         barrier.epoch.store(epoch.wrapping_add(1), Relaxed);
-        self.arrived = None;
+        (self.arrived, self.name) = (None, outcome.and_then(Vote::name));
         Some(outcome.map_or(Ok(None), Vote::verdict))
     }
 
@@ -221,10 +225,22 @@ impl PendingBarrier<'_> {
     /// Waits until every rank has arrived.
     #[inline]
     #[track_caller]
-    pub fn wait(mut self) -> Result<()> {
+    pub fn wait(self) -> Result<()> {
+        self.wait_for_name().map(drop)
+    }
+
+    /// Like [`wait`](Self::wait), and gives the barrier's [`name`](Self::name).
+    #[inline]
+    #[track_caller]
+    pub fn wait_for_name(mut self) -> Result<Option<u64>> {
         am::require_outside_handlers("PendingBarrier::wait")?;
         self.0.wait(Serve::permitted())?;
-        self.0.runtime.take_deferred()
+        self.0.runtime.take_deferred().map(|()| self.name())
+    }
+
+    /// Once [`test`](Self::test) has given `true`: the name that ranks gave the barrier, unless all were anonymous.
+    pub fn name(&self) -> Option<u64> {
+        self.0.name
     }
 }
 
@@ -259,6 +275,22 @@ impl Job {
     pub fn start_barrier(&self, name: Option<u64>) -> Result<PendingBarrier<'_>> {
         let mut turn = self.runtime.take_turn(Call::Barrier)?;
         turn.arrive(name.map_or(Ballot::ANONYMOUS, |name| Ballot::new(Call::Barrier, [name, 0])))?;
+        Ok(PendingBarrier(turn))
+    }
+
+    /// Collective: arrives at a barrier, and makes it fail with `BARRIER_MISMATCH` on every rank.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let error = job.start_failing_barrier()?.wait().unwrap_err();
+    /// assert_eq!(error.code(), farside::ErrorCode::BarrierMismatch);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn start_failing_barrier(&self) -> Result<PendingBarrier<'_>> {
+        let mut turn = self.runtime.take_turn(Call::Barrier)?;
+        turn.arrive(Ballot { refuses: true, ..Ballot::new(Call::Barrier, [0; 2]) })?;
         Ok(PendingBarrier(turn))
     }
 }

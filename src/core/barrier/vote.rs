@@ -5,6 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::core::watch::Kind;
 
 /// The collective calls. They share one sequence of barriers, so ranks in different ones find out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,14 +15,30 @@ pub(crate) enum Call {
     Free,
     Attach,
     Finalize,
+    Register,
+    Quiesce,
+    Array,
 }
 
-const NAMES: [&str; 5] = ["barrier", "alloc", "free", "attach", "finalize"];
+const NAMES: [&str; 8] = ["barrier", "alloc", "free", "attach", "finalize", "register", "quiesce", "alloc_array"];
 const NOBODY: u32 = u32::MAX;
 
 impl Call {
     pub fn name(self) -> &'static str {
         NAMES[self as usize]
+    }
+
+    #[inline]
+    pub(super) fn kind(self) -> Kind {
+        match self {
+            Call::Barrier => Kind::Barrier,
+            Call::Alloc | Call::Array => Kind::Alloc,
+            Call::Free => Kind::Free,
+            Call::Attach => Kind::Attach,
+            Call::Finalize => Kind::Finalize,
+            Call::Register => Kind::Register,
+            Call::Quiesce => Kind::Quiesce,
+        }
     }
 }
 
@@ -88,10 +105,18 @@ impl Vote {
         }
     }
 
+    /// The name of a barrier whose ranks agree, unless all were anonymous.
+    pub fn name(self) -> Option<u64> {
+        (self.least.rank != NOBODY).then_some(self.least.key[0])
+    }
+
     /// The lowest rank that refused, if the ranks agree.
     pub fn verdict(self) -> Result<Option<usize>> {
         let Vote { least, greatest, anonymous, refuser } = self;
         let barrier = Call::Barrier as u32;
+        if (least.call, greatest.call) == (barrier, barrier) && refuser != NOBODY {
+            return Err(Error::new(ErrorCode::BarrierMismatch, format!("rank {refuser} made the barrier fail")));
+        }
         let other = match anonymous {
             _ if least.rank == NOBODY => return Ok(None),
             _ if (least.call, least.key) != (greatest.call, greatest.key) => greatest,
@@ -115,6 +140,8 @@ fn describe(Claim { key, call, rank }: Claim) -> String {
         _ if call == Call::Alloc as u32 => format!(" of {} bytes aligned to {}", key[0], key[1]),
         _ if call == Call::Free as u32 => format!(" at offset {}", key[0]),
         _ if call == Call::Attach as u32 && key[0] != 0 => " of its own memory".to_owned(),
+        _ if call == Call::Register as u32 => format!(" of the function at line {} (signature {:x})", key[0], key[1]),
+        _ if call == Call::Array as u32 => format!(" of {} elements in blocks of {}", key[0], key[1]),
         _ => String::new(),
     };
     format!("rank {rank} is in `{}`{detail}", NAMES.get(call as usize).unwrap_or(&"an unknown call"))

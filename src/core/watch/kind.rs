@@ -35,6 +35,7 @@ kinds! {
     Free "free",
     Attach "attach",
     Finalize "finalize",
+    Register "register",
     Quiesce "quiesce",
     Split "split",
     Destroy "destroy",
