@@ -130,7 +130,7 @@ impl Job {
 impl Runtime {
     /// Waits until every message sent has reached its target's queues.
     #[track_caller]
-    fn drain(&self) -> Result<()> {
+    pub fn drain(&self) -> Result<()> {
         self.wait(Reason::Drain, Serve::permitted(), || {
             Ok((!self.owes_messages() && self.routes.conduits().all(|conduit| conduit.is_drained())).then_some(()))
         })

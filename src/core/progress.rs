@@ -86,7 +86,7 @@ impl Runtime {
     pub fn poll(&self, serve: Serve) -> Result<Polled> {
         self.routes.activity.note_poll();
         let smp = &self.routes.smp;
-        if self.routes.network.is_some() || smp.has_mail(Class::Internal) || self.owes_messages() {
+        if self.routes.network.is_some() || smp.has_mail(Class::Internal) || self.owes_messages() || self.has_tasks() {
             return self.poll_everything(serve);
         }
         let mut polled = Polled::Idle;
@@ -103,6 +103,9 @@ impl Runtime {
     fn poll_everything(&self, serve: Serve) -> Result<Polled> {
         let mut polled = self.serve_internal()?;
         let mut has_traffic = polled == Polled::Progress;
+        if self.has_tasks() {
+            polled = polled.max(self.advance_tasks());
+        }
         for (class, least) in [(Class::Reply, Serve::Replies), (Class::Request, Serve::Everything)] {
             if serve >= least && self.routes.smp.expect_mail(class) {
                 polled = polled.max(self.run_near_handlers(class));

@@ -225,7 +225,8 @@ impl Conduit for Udp {
     fn receive(&self, class: Class, deliver: &mut dyn FnMut(Incoming<'_>)) -> Polled {
         let has_messages = &self.has_messages[class as usize];
         if !has_messages.load(Ordering::Acquire) {
-            return Polled::Idle;
+            // Idle tells the caller that no other thread is still delivering.
+            return if self.delivering[class as usize].is_locked() { Polled::Contended } else { Polled::Idle };
         }
         let Some(_turn) = self.delivering[class as usize].try_lock() else { return Polled::Contended };
         let batch = {
