@@ -1,8 +1,11 @@
 //! The segment table: each rank's segment lengths, and their local addresses where they are mapped here.
 
+use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+
+use parking_lot::RwLock;
 
 use crate::base::address::Address;
 use crate::base::copy;
@@ -17,11 +20,16 @@ pub(crate) struct SegmentTable {
     windows: Windows,
     /// Filled from the front, and never emptied.
     segments: [OnceLock<Segment>; MAX_SEGMENTS],
+    /// Segments that one rank has exposed alone, each with its skew, by rank and index. Those indices come after all
+    /// of the others.
+    lone: RwLock<HashMap<(usize, u32), (Span, u8)>>,
 }
 
 /// One segment index, across all ranks.
 pub(crate) struct Segment {
     pub spans: Box<[Span]>,
+    /// By rank, the low bits of the owner's base address. It is empty if every base is aligned.
+    pub skews: Box<[u8]>,
     /// Keeps the spans mapped, unless they are the program's own memory.
     pub _mapping: Option<Mapping>,
 }
@@ -72,7 +80,7 @@ impl SegmentTable {
             lengths: (0..size).map(|_| AtomicU64::new(0)).collect(),
             bases: (0..size).map(|_| AtomicPtr::new(NonNull::dangling().as_ptr())).collect(),
         };
-        SegmentTable { rank, windows, segments: [const { OnceLock::new() }; MAX_SEGMENTS] }
+        SegmentTable { rank, windows, segments: [const { OnceLock::new() }; MAX_SEGMENTS], lone: RwLock::default() }
     }
 
     pub fn windows(&self) -> Windows {
@@ -101,7 +109,34 @@ impl SegmentTable {
 
     #[inline]
     pub fn span(&self, rank: usize, segment: u32) -> Option<Span> {
-        self.segments.get(segment as usize)?.get()?.spans.get(rank).copied()
+        match self.segments.get(segment as usize) {
+            Some(segment) => segment.get()?.spans.get(rank).copied(),
+            None => self.lone(rank, segment).map(|(span, _)| span),
+        }
+    }
+
+    #[inline(never)]
+    fn lone(&self, rank: usize, segment: u32) -> Option<(Span, u8)> {
+        self.lone.read().get(&(rank, segment)).copied()
+    }
+
+    /// Adds a segment that only `rank` has. `skew` is the low bits of its base address there.
+    pub fn insert_lone(&self, rank: usize, segment: u32, span: Span, skew: u8) {
+        self.lone.write().insert((rank, segment), (span, skew));
+    }
+
+    pub fn remove_lone(&self, rank: usize, segment: u32) -> Option<Span> {
+        self.lone.write().remove(&(rank, segment)).map(|(span, _)| span)
+    }
+
+    /// Whether the address that the owner has for this byte is a multiple of `size`, a power of two up to 256.
+    #[inline]
+    pub fn is_aligned(&self, Address { rank, segment, offset }: Address, size: usize) -> bool {
+        let skew = match self.segments.get(segment as usize) {
+            Some(segment) => segment.get().and_then(|segment| segment.skews.get(rank).copied()),
+            None => self.lone(rank, segment).map(|(_, skew)| skew),
+        };
+        offset.wrapping_add(skew.unwrap_or(0).into()) & (size as u64 - 1) == 0
     }
 
     /// Checks that `count` elements fit in `slice` and in its segment, and gives their local address if they have one.

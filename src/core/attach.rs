@@ -110,9 +110,11 @@ impl Runtime {
     }
 
     fn borrow_segment(&self, base: NonNull<u8>, length: usize) -> Result<segments::Segment> {
-        let lengths = self.control.agree(Ok(length as u64))?;
+        let own = (length as u64, base.as_ptr() as u8);
+        let (lengths, skews): (Vec<u64>, Vec<u8>) = self.control.agree(Ok(own))?.into_iter().unzip();
         let span = |(rank, length)| Span { length, base: (rank == self.rank).then_some(base) };
-        Ok(segments::Segment { spans: lengths.into_iter().enumerate().map(span).collect(), _mapping: None })
+        let spans = lengths.into_iter().enumerate().map(span).collect();
+        Ok(segments::Segment { spans, skews: skews.into(), _mapping: None })
     }
 
     /// A neighbourhood's segments lie one after another in one memfd, so that each rank maps once.
@@ -137,7 +139,7 @@ impl Runtime {
             spans[rank].base = NonNull::new(mapping.at(offset));
             offset += room(rank);
         }
-        Ok(segments::Segment { spans, _mapping: Some(mapping) })
+        Ok(segments::Segment { spans, skews: Box::default(), _mapping: Some(mapping) })
     }
 
     /// This rank's wish within what its conduit can register, and whether that shrank the default.
