@@ -48,10 +48,8 @@
 #define GASNET_PARSYNC 1
 #define FARSIDE_THREAD_MODE "PARSYNC"
 #else
-#ifdef GASNET_PAR
 #undef GASNET_PAR
 #define GASNET_PAR 1
-#endif
 #define FARSIDE_THREAD_MODE "PAR"
 #endif
 
