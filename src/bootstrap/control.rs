@@ -19,6 +19,7 @@ use super::tree::{Frame, Tree};
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
+use crate::base::settings::Settings;
 use crate::base::wait::{NAP, await_readable};
 
 /// How long a rank that is giving up still tries to tell others why.
@@ -67,6 +68,7 @@ impl Control {
         launcher: Option<Launcher>,
         seat: Seat,
         diagnostics: &Diagnostics,
+        _settings: &Settings,
     ) -> Self {
         let Seat { position, parent, door } = seat;
         let state = State {

@@ -2,35 +2,21 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
-use socket2::{SockAddr, Socket, Type};
+use socket2::Socket;
 
+use super::address::{self, Place};
 use super::key::{Key, Nonce, Proof, nonce};
-use super::link::{Link, Watch, abstract_address};
-use crate::base::error::{Error, ErrorCode};
+use super::link::{Link, Watch};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::machine::host_name;
 
-/// Changes whenever ranks of two builds could misunderstand each other, on any socket or in shared memory.
-const PROTOCOL: u32 = 1;
+/// Changes whenever ranks of two builds could misunderstand each other, on any socket or in shared memory. It is text
+/// so that `strings` finds it in a program.
+static PROTOCOL: &str = "farside protocol 1";
 /// With more callers than this that have not proved the key, the oldest is dropped. A rank would call again.
 const MOST_CALLERS: usize = 128;
-
-/// Where a rank listens.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Place {
-    Abstract(String),
-    Tcp(SocketAddr),
-}
-
-impl Place {
-    pub fn address(&self) -> io::Result<SockAddr> {
-        match self {
-            Place::Abstract(name) => abstract_address(name),
-            Place::Tcp(address) => Ok((*address).into()),
-        }
-    }
-}
 
 /// What a rank says of itself.
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,26 +24,26 @@ pub(super) struct Hello {
     pub rank: usize,
     pub size: usize,
     pub host: String,
-    pub place: Place,
+    /// Where its children may find it.
+    pub places: Vec<Place>,
 }
 
-/// The frames of a handshake, in order. The first two keep their form in every version.
+/// Why a rank calls.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Errand {
+    Join(Hello),
+    /// It cannot join, so the job need not wait for it.
+    GiveUp(Error),
+}
+
+/// The frames of a handshake. All but the last keep their form in every version.
 #[derive(Serialize, Deserialize)]
 enum Greeting {
-    Knock {
-        challenge: Nonce,
-    },
-    Answer {
-        protocol: u32,
-        proof: Proof,
-        challenge: Nonce,
-    },
-    Enter {
-        proof: Proof,
-        hello: Hello,
-    },
-    /// The caller's key differs, so it goes away.
-    Leave,
+    Knock { challenge: Nonce },
+    Answer { proof: Proof, challenge: Nonce, protocol: String, rank: usize },
+    OtherKey,
+    OtherProtocol { proof: Proof, protocol: String, rank: usize, host: String },
+    Enter { proof: Proof, errand: Errand },
 }
 
 /// A listening socket, and the callers that are still shaking hands.
@@ -70,25 +56,20 @@ pub(super) struct Door {
 
 impl Door {
     pub fn open(place: &Place, watch: &Watch) -> io::Result<Door> {
-        let address = place.address()?;
-        let listener = Socket::new(address.domain(), Type::STREAM, None)?;
-        listener.set_reuse_address(true)?;
-        if address.is_ipv6() {
-            listener.set_only_v6(false)?;
-        }
-        listener.bind(&address)?;
-        listener.listen(4096)?;
+        let listener = address::bind(place)?;
+        listener.listen(i32::MAX)?;
         listener.set_nonblocking(true)?;
         watch.add(&listener)?;
         Ok(Door { listener, callers: VecDeque::new(), wrong_keys: 0 })
     }
 
     pub fn port(&self) -> u16 {
-        self.listener.local_addr().ok().and_then(|address| address.as_socket()).map_or(0, |address| address.port())
+        address::port_of(&self.listener)
     }
 
-    /// Moves every handshake on, and returns the ranks that have finished theirs.
-    pub fn admit(&mut self, key: &Key, watch: &Watch) -> Vec<(Link, Hello)> {
+    /// Moves the handshakes on, and returns some ranks that have finished theirs. Call it until it returns none.
+    /// `rank` is the owner of the door.
+    pub fn admit(&mut self, rank: usize, key: &Key, watch: &Watch) -> Vec<(Link, Errand)> {
         let mut admitted = Vec::new();
         loop {
             let room = MOST_CALLERS / 4;
@@ -97,27 +78,33 @@ impl Door {
             let links = accepted.into_iter().filter_map(|(socket, _)| Link::new(socket, watch).ok());
             self.callers.extend(links.map(|link| (link, None)));
             for (link, challenge) in std::mem::take(&mut self.callers) {
-                admitted.extend(self.greet(link, challenge, key));
+                admitted.extend(self.greet(link, challenge, rank, key));
             }
             self.callers.drain(..self.callers.len().saturating_sub(MOST_CALLERS));
-            if !more {
+            // The caller closes most of these links before it asks for more, which bounds the open descriptors.
+            if !more || !admitted.is_empty() {
                 return admitted;
             }
         }
     }
 
-    fn greet(&mut self, mut link: Link, mut sent: Option<Nonce>, key: &Key) -> Option<(Link, Hello)> {
+    fn greet(&mut self, mut link: Link, mut sent: Option<Nonce>, owner: usize, key: &Key) -> Option<(Link, Errand)> {
         while let Some(greeting) = link.receive().ok()? {
-            match (greeting, sent) {
-                (Greeting::Knock { challenge: theirs }, None) => {
-                    let challenge = *sent.insert(nonce().ok()?);
-                    link.send(&Greeting::Answer { protocol: PROTOCOL, proof: key.prove("door", &theirs), challenge });
+            let is_proved = |proof: &Proof| sent.is_some_and(|challenge| key.verify("caller", &challenge, proof));
+            match greeting {
+                Greeting::Knock { challenge: theirs } if sent.is_none() => {
+                    let (proof, challenge) = (key.prove("door", &theirs), *sent.insert(nonce().ok()?));
+                    link.send(&Greeting::Answer { proof, challenge, protocol: protocol().into(), rank: owner });
                 }
-                (Greeting::Enter { proof, hello }, Some(challenge)) if key.verify("caller", &challenge, &proof) => {
+                Greeting::Enter { proof, errand } if is_proved(&proof) => {
                     link.trust();
-                    return Some((link, hello));
+                    return Some((link, errand));
                 }
-                (Greeting::Leave, Some(_)) => {
+                Greeting::OtherProtocol { proof, protocol: theirs, rank, host } if is_proved(&proof) => {
+                    let ours = format!("rank {owner} ({}) speaks {}", host_name(), protocol());
+                    return Some((link, Errand::GiveUp(mismatch(rank, &host, &theirs, &ours))));
+                }
+                Greeting::OtherKey if sent.is_some() => {
                     self.wrong_keys += 1;
                     return None;
                 }
@@ -136,33 +123,58 @@ impl Drop for Door {
     }
 }
 
-/// The caller's side of a handshake.
+/// The caller's side of a handshake, until the door answers.
 pub(super) struct Knock(Nonce);
 
+/// The caller's side of a handshake with a door that has proved the key.
+pub(super) struct Pass {
+    proof: Proof,
+    protocol: String,
+}
+
 impl Knock {
-    pub fn start(link: &mut Link) -> Result<Knock, Error> {
+    pub fn start(link: &mut Link) -> Result<Knock> {
         let challenge = nonce()?;
         link.send(&Greeting::Knock { challenge });
         Ok(Knock(challenge))
     }
 
-    /// Finishes the handshake once the door has answered. The inner error is final; the outer one is worth a retry.
-    pub fn finish(&self, link: &mut Link, key: &Key, hello: &Hello) -> io::Result<Option<Result<(), Error>>> {
-        let Some(greeting) = link.receive()? else { return Ok(None) };
-        let Greeting::Answer { protocol, proof, challenge } = greeting else {
-            return Err(io::ErrorKind::InvalidData.into());
-        };
-        Ok(Some(if !key.verify("door", &self.0, &proof) {
-            link.send(&Greeting::Leave);
-            Err(Error::new(ErrorCode::WrongJobKey, format!("rank {} has another job key than rank 0", hello.rank))
-                .fix("give every rank the same FARSIDE_JOB_KEY, and each job its own FARSIDE_ROOT"))
-        } else if protocol != PROTOCOL {
-            let summary = format!("rank {} speaks protocol {PROTOCOL} and rank 0 speaks {protocol}", hello.rank);
-            Err(Error::new(ErrorCode::VersionMismatch, summary).fix("build every rank against the same farside"))
-        } else {
-            link.trust();
-            link.send(&Greeting::Enter { proof: key.prove("caller", &challenge), hello: hello.clone() });
-            Ok(())
-        }))
+    /// Reads the answer, which should be rank `wanted`'s. Another job key is `PermissionDenied`.
+    pub fn hear(&self, link: &mut Link, key: &Key, wanted: usize) -> io::Result<Option<Pass>> {
+        match link.receive()? {
+            None => Ok(None),
+            Some(Greeting::Answer { proof, .. }) if !key.verify("door", &self.0, &proof) => {
+                link.send(&Greeting::OtherKey);
+                Err(io::Error::new(io::ErrorKind::PermissionDenied, "another job answers"))
+            }
+            Some(Greeting::Answer { challenge, protocol, rank, .. }) if rank == wanted => {
+                link.trust();
+                Ok(Some(Pass { proof: key.prove("caller", &challenge), protocol }))
+            }
+            Some(_) => Err(io::Error::new(io::ErrorKind::InvalidData, "something else answers")),
+        }
     }
+}
+
+impl Pass {
+    /// Ends the handshake of `rank`. If the two ends differ in version, both learn of it.
+    pub fn enter(self, link: &mut Link, rank: usize, errand: Errand) -> Result<()> {
+        let Pass { proof, protocol: theirs } = self;
+        if theirs != protocol() {
+            link.send(&Greeting::OtherProtocol { proof, protocol: protocol().into(), rank, host: host_name() });
+            return Err(mismatch(rank, &host_name(), protocol(), &format!("rank 0 speaks {theirs}")));
+        }
+        link.send(&Greeting::Enter { proof, errand });
+        Ok(())
+    }
+}
+
+/// Keeps the compiler from folding the text into instructions.
+fn protocol() -> &'static str {
+    std::hint::black_box(PROTOCOL)
+}
+
+fn mismatch(rank: usize, host: &str, protocol: &str, other: &str) -> Error {
+    Error::new(ErrorCode::VersionMismatch, format!("rank {rank} ({host}) speaks {protocol}, but {other}"))
+        .fix("give every host the same build of the program, and of the farside library")
 }

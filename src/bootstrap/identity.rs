@@ -1,11 +1,17 @@
-//! Who this process is in its job, as its settings say.
+//! Who this process is in its job, as its embedder, its settings or its launcher says.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::door::Door;
+use super::embedder::Embedder;
 use super::key::{Key, random_name};
+use super::link::Watch;
+use super::manager::Lease;
+use super::starter::{self, Mute, Starter};
+use super::ticket;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::settings::Settings;
-use crate::base::settings::table::{JOB_KEY, JOIN_TIMEOUT, RANK, ROOT, SIZE};
+use crate::base::settings::table::{JOB_KEY, JOIN_TIMEOUT, MAX_RANKS, RANK, ROOT, SIZE};
+use crate::base::settings::{Origin, Settings};
 
 pub(super) struct Identity {
     pub rank: usize,
@@ -14,34 +20,145 @@ pub(super) struct Identity {
     pub root: String,
     pub key: Key,
     pub patience: Duration,
+    source: Source,
+}
+
+enum Source {
+    Settings,
+    FarsideRun,
+    Manager(Lease),
+    Embedder,
+}
+
+/// What a rank has before it looks for its seat.
+pub(super) struct Start {
+    pub identity: Identity,
+    pub watch: Watch,
+    /// Rank 0's, if its address went out in a ticket.
+    pub door: Option<Door>,
+}
+
+/// Why a process has no identity.
+pub(super) struct Refusal {
+    pub error: Error,
+    /// Whether another process has the same error, and prints it.
+    pub is_echo: bool,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Refusal {
+        Refusal { error, is_echo: false }
+    }
+}
+
+/// Whether a launcher or the environment has made this process a rank, so that [`init`](crate::init) would join that
+/// job, or say why it cannot. Otherwise init makes a job of one rank.
+///
+/// ```
+/// if !farside::is_launched() {
+///     println!("running alone; try `farside run -n 4`");
+/// }
+/// ```
+pub fn is_launched() -> bool {
+    is_placed_by_hand(&Settings::load(&[])) || starter::innermost().is_some()
+}
+
+impl Start {
+    /// Collective, if the ranks have to pass a ticket.
+    pub fn find(settings: &Settings, embedder: Option<Embedder<'_>>) -> Result<Start, Refusal> {
+        if let Some(embedder) = embedder {
+            let (rank, size) = (embedder.rank, embedder.size);
+            let start = Start::with_ticket(settings, rank, size, |text| embedder.broadcast(text));
+            return start.map(|start| start.from(Source::Embedder));
+        }
+        let identity = match if is_placed_by_hand(settings) { Some(None) } else { starter::innermost().map(Some) } {
+            Some(Some(Starter::FarsideRun)) => {
+                Identity { source: Source::FarsideRun, ..Identity::given(settings, None)? }
+            }
+            Some(Some(Starter::Mute(mute))) => Identity::under(mute, settings)?,
+            Some(Some(starter)) => return Start::through_manager(starter, settings),
+            // The settings may be those of an outer `farside run`.
+            None if starter::variable("FARSIDE_LAUNCHER").is_some() => Identity::alone(settings)?,
+            None | Some(None) => Identity::given(settings, None)?,
+        };
+        Ok(Start { identity, watch: Watch::new()?, door: None })
+    }
+
+    fn through_manager(starter: Starter, settings: &Settings) -> Result<Start, Refusal> {
+        let deadline = Instant::now() + settings.get(&JOIN_TIMEOUT);
+        let is_later = |name| starter::variable(name).map(|number| number != "0");
+        // What keeps one rank from its launcher keeps its neighbours too.
+        let is_echo = ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"].into_iter().find_map(is_later);
+        let lease = Lease::take(starter, settings, deadline)
+            .map_err(|error| Refusal { error, is_echo: is_echo.unwrap_or(false) })?;
+        let start = Start::with_ticket(settings, lease.rank, lease.size, |text| lease.broadcast(text, deadline))?;
+        lease.watch_with(&start.watch)?;
+        Ok(start.from(Source::Manager(lease)))
+    }
+
+    /// A rank that has failed still takes part in `broadcast`, so that the others do not wait for it there.
+    fn with_ticket(
+        settings: &Settings,
+        rank: usize,
+        size: usize,
+        broadcast: impl FnOnce(&str) -> Result<String>,
+    ) -> Result<Start, Refusal> {
+        let local = Watch::new().and_then(|watch| match rank {
+            0 if size > 1 => ticket::issue(&watch).map(|(door, text)| (watch, Some(door), text)),
+            0 => Ok((watch, None, format!("{}/", random_name()?))),
+            _ => Ok((watch, None, String::new())),
+        });
+        let heard = broadcast(local.as_ref().map_or(ticket::VOID, |(.., text)| text));
+        let (watch, door, _) = local?;
+        let heard =
+            heard.map_err(|error| Refusal { is_echo: rank != 0 && error.code() == ErrorCode::BadArgument, error })?;
+        let (secret, root) = ticket::read(&heard).map_err(|error| Refusal { error, is_echo: true })?;
+        // A key of the user's own keeps the job closed even to somebody who can read the launcher's traffic.
+        let key = Key::new(format!("{secret}{}", settings.get(&JOB_KEY).unwrap_or_default()).as_bytes());
+        Ok(Start { identity: Identity::new(rank, size, root.into(), key, settings), watch, door })
+    }
+
+    fn from(mut self, source: Source) -> Start {
+        self.identity.source = source;
+        self
+    }
 }
 
 impl Identity {
-    pub fn depart(&self, _in_good_order: bool) {}
+    fn new(rank: usize, size: usize, root: String, key: Key, settings: &Settings) -> Identity {
+        Identity { rank, size, root, key, patience: settings.get(&JOIN_TIMEOUT), source: Source::Settings }
+    }
 
-    pub fn from_settings(settings: &Settings) -> Result<Identity> {
-        let patience = settings.get(&JOIN_TIMEOUT);
+    fn alone(settings: &Settings) -> Result<Identity> {
+        Ok(Identity::new(0, 1, String::new(), Key::new(random_name()?.as_bytes()), settings))
+    }
+
+    /// Under a launcher that only numbers its tasks, the user has to say where they meet.
+    fn under(mute: &Mute, settings: &Settings) -> Result<Identity, Refusal> {
+        let has_root = settings.is_given(&ROOT) && starter::variable("FARSIDE_LAUNCHER").is_none();
+        match mute.place() {
+            [Some(rank), Some(size @ ..=MAX_RANKS)] if has_root => Ok(Identity::given(settings, Some((rank, size)))?),
+            [rank, _] => Err(Refusal { error: mute.refusal(), is_echo: rank.is_some_and(|rank| rank != 0) }),
+        }
+    }
+
+    /// From the settings, but for a rank and size in `place`.
+    fn given(settings: &Settings, place: Option<(usize, usize)>) -> Result<Identity> {
         let given = [
-            (RANK.about.name, settings.is_given(&RANK)),
-            (SIZE.about.name, settings.is_given(&SIZE)),
+            (RANK.about.name, settings.is_given(&RANK) || place.is_some()),
+            (SIZE.about.name, settings.is_given(&SIZE) || place.is_some()),
             (ROOT.about.name, settings.is_given(&ROOT)),
             (JOB_KEY.about.name, settings.is_given(&JOB_KEY)),
         ];
         let placed = given[..3].iter().any(|&(_, given)| given);
-        match (settings.get(&RANK), settings.get(&SIZE), settings.get(&ROOT), settings.get(&JOB_KEY)) {
-            (Some(rank), Some(size), ..) if rank >= size => Err(Error::new(
+        match (place.or(settings.get(&RANK).zip(settings.get(&SIZE))), settings.get(&ROOT), settings.get(&JOB_KEY)) {
+            (Some((rank, size)), ..) if rank >= size => Err(Error::new(
                 ErrorCode::BadSetting,
                 format!("FARSIDE_RANK accepts a number below FARSIDE_SIZE, which is {size}, not {rank}"),
             )),
-            (rank, size, ..) if !placed || (rank, size) == (Some(0), Some(1)) => Ok(Identity {
-                rank: 0,
-                size: 1,
-                root: String::new(),
-                key: Key::new(random_name()?.as_bytes()),
-                patience,
-            }),
-            (Some(rank), Some(size), Some(root), Some(key)) => {
-                Ok(Identity { rank, size, root, key: Key::new(key.as_bytes()), patience })
+            (place, ..) if !placed || place == Some((0, 1)) => Identity::alone(settings),
+            (Some((rank, size)), Some(root), Some(key)) => {
+                Ok(Identity::new(rank, size, root, Key::new(key.as_bytes()), settings))
             }
             _ => {
                 settings.check()?;
@@ -51,4 +168,39 @@ impl Identity {
             }
         }
     }
+
+    pub fn is_under_farside_run(&self) -> bool {
+        matches!(self.source, Source::FarsideRun)
+    }
+
+    /// Whether rank 0 was listening before this rank learnt its address.
+    pub fn has_ticket(&self) -> bool {
+        matches!(self.source, Source::Manager(_) | Source::Embedder)
+    }
+
+    /// Ends the process if its PMI launcher has gone: nobody is left to read its output or to stop it.
+    pub fn end_if_orphaned(&self) {
+        if let Source::Manager(lease) = &self.source {
+            lease.end_if_orphaned();
+        }
+    }
+
+    /// The job is over for this rank. Unless the others know that, the launcher is left to end them.
+    pub fn depart(&self, in_good_order: bool) {
+        if let Source::Manager(lease) = &self.source {
+            lease.give_back(in_good_order);
+        }
+    }
+}
+
+/// Whether the user or the program said which rank this is. That beats any launcher.
+fn is_placed_by_hand(settings: &Settings) -> bool {
+    let is_inherited = starter::variable("FARSIDE_LAUNCHER").is_some();
+    settings.list().filter(|(about, ..)| [RANK.about.name, SIZE.about.name].contains(&about.name)).any(
+        |(.., origin)| match origin {
+            Origin::Program => true,
+            Origin::Default => false,
+            _ => !is_inherited,
+        },
+    )
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{Timespec, epoll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use socket2::{SockAddr, Socket, TcpKeepalive, Type};
+use socket2::{SockAddr, Socket, TcpKeepalive};
 
 use super::fork::ParentOnly;
 use crate::base::error::{Error, Result};
@@ -47,17 +47,6 @@ impl Link {
             longest_frame: STRANGER_FRAME,
             ended: false,
         })
-    }
-
-    pub fn connect(address: &SockAddr, timeout: Duration, watch: &Watch) -> io::Result<Link> {
-        let socket = Socket::new(address.domain(), Type::STREAM, None)?;
-        socket.connect_timeout(address, timeout)?;
-        // Dialling a free local port can connect a socket to itself, and would keep the listener from that port.
-        if !address.is_unix() && socket.local_addr()? == socket.peer_addr()? {
-            socket.set_linger(Some(Duration::ZERO))?;
-            return Err(io::ErrorKind::ConnectionRefused.into());
-        }
-        Link::new(socket, watch)
     }
 
     pub fn socket(&self) -> &Socket {

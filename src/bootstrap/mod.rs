@@ -1,19 +1,31 @@
 //! Forming the job, and the control tree that stays open until it ends.
 
+mod address;
 mod control;
+mod dial;
 mod door;
+mod embedder;
 mod fork;
 mod hosts;
 mod identity;
 mod key;
 mod launcher;
 mod link;
+mod manager;
 mod neighbourhood;
 mod parts;
+mod register;
 mod rendezvous;
+mod starter;
+mod ticket;
 mod tree;
 
+#[cfg(any(feature = "cli", fuzzing))]
+pub use address::Root;
 pub(crate) use control::{Control, Notice};
+pub(crate) use embedder::Embedder;
 pub(crate) use hosts::Hosts;
+pub use identity::is_launched;
 pub(crate) use key::random_name;
+pub(crate) use manager::farewell;
 pub(crate) use neighbourhood::{Handout, Neighbourhood};

@@ -1,30 +1,21 @@
-//! How ranks find their places in the control tree.
-//!
-//! Each calls at rank 0's door, and is given the next free position and its parent's address. Positions follow the
-//! order of arrival, so the parent is always there already and rank 0 keeps no socket but its own children's.
+//! How a rank finds its place in the control tree: it calls at rank 0's door, and then at that of the parent it is given.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::door::{Door, Hello, Knock, Place};
+use super::address::{self, Place};
+use super::dial::{Dial, Failures};
+use super::door::{Door, Errand, Hello, Pass};
 use super::identity::Identity;
 use super::key::random_name;
 use super::launcher::Launcher;
 use super::link::{Link, Watch};
-use super::tree::Tree;
-use crate::base::error::{Error, ErrorCode, Result, name_ranks};
+use super::register::Reply;
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 
-/// Rank 0's answer to a hello.
-#[derive(Serialize, Deserialize)]
-struct Welcome {
-    position: usize,
-    parent: usize,
-    place: Place,
-}
+/// How long a rank that is on its way out spends on rank 0.
+const LAST_CALL: Duration = Duration::from_secs(2);
 
 /// A rank that has a position.
 pub(super) struct Seat {
@@ -33,195 +24,191 @@ pub(super) struct Seat {
     pub door: Option<Door>,
 }
 
-/// Rank 0's record of who has arrived.
-pub(super) struct Register {
-    size: usize,
-    /// By position. Like `positions`, it is empty once the job has formed.
-    arrivals: Vec<Hello>,
-    /// By rank.
-    positions: Vec<Option<usize>>,
-}
-
-impl Register {
-    pub fn new(size: usize) -> Register {
-        let mut positions = vec![None; size];
-        positions[0] = Some(0);
-        let root = Hello { rank: 0, size, host: host_name(), place: Place::Abstract(String::new()) };
-        Register { size, arrivals: vec![root], positions }
-    }
-
-    /// Frees the record of a job that has formed.
-    pub fn close(&mut self) {
-        (self.arrivals, self.positions) = Default::default();
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.arrivals.len() == self.positions.len()
-    }
-
-    /// Answers a rank, and says whether it is a child of rank 0. An error is the rank's as well.
-    /// `hosts` has each rank's host once the record is closed.
-    pub fn welcome(
-        &mut self,
-        link: &mut Link,
-        hello: Hello,
-        hosts: &[String],
-        failure: Option<&Error>,
-    ) -> Result<bool> {
-        let welcome = self.seat(link, hello, hosts).and_then(|welcome| failure.cloned().map_or(Ok(welcome), Err));
-        link.send(&welcome);
-        Ok(welcome?.parent == 0)
-    }
-
-    fn seat(&mut self, link: &Link, hello: Hello, hosts: &[String]) -> Result<Welcome> {
-        let (Hello { rank, size, host, .. }, position) = (&hello, self.arrivals.len());
-        let expected = self.size;
-        if *size != expected || *rank >= expected {
-            let summary = format!("FARSIDE_SIZE is {expected} on rank 0 but {size} on rank {rank} ({host})");
-            return Err(Error::new(ErrorCode::BadSetting, summary));
-        }
-        if let Some(holder) = hosts.get(*rank).or_else(|| self.positions[*rank].map(|at| &self.arrivals[at].host)) {
-            let summary = format!("rank {rank} is claimed twice, on {holder} and on {host}");
-            return Err(Error::new(ErrorCode::RankTaken, summary).fix("give each process its own FARSIDE_RANK"));
-        }
-        self.positions[*rank] = Some(position);
-        self.arrivals.push(hello);
-        let parent = &self.arrivals[Tree::parent_position(position)];
-        let mut place = parent.place.clone();
-        // A parent that came over loopback is on this host, so the caller can reach it as it reached us.
-        if let (Place::Tcp(address), Some(ours)) = (&mut place, local_ip(link))
-            && address.ip().is_loopback()
-            && !ours.is_loopback()
-        {
-            address.set_ip(ours);
-        }
-        Ok(Welcome { position, parent: parent.rank, place })
-    }
-
-    pub fn missing(&self, identity: &Identity, wrong_keys: usize) -> Error {
-        let ranks = name_ranks((0..self.positions.len()).filter(|&rank| self.positions[rank].is_none()));
-        let summary = format!("{ranks} did not arrive at {} within {:?}", identity.root, identity.patience);
-        let error = Error::new(ErrorCode::RankMissing, summary);
-        match wrong_keys {
-            0 => error.fix("check that every rank was started with this FARSIDE_ROOT, or raise FARSIDE_JOIN_TIMEOUT"),
-            _ => error
-                .evidence(format!("callers turned away for a wrong job key: {wrong_keys}"))
-                .fix("give every rank the same FARSIDE_JOB_KEY"),
-        }
-    }
-}
-
 /// One rank's search for its seat.
 pub(super) struct Search<'a> {
     pub identity: &'a Identity,
     pub watch: &'a Watch,
     pub launcher: &'a mut Option<Launcher>,
     pub deadline: Instant,
+    /// Set when the search fails with an error that rank 0 has too.
+    pub root_knows: bool,
 }
 
 /// The outer error ends the search; the inner one ends an attempt.
-type Attempt<T> = Result<io::Result<T>>;
+type Attempt<T> = Result<Result<T, Failures>>;
 
 impl Search<'_> {
-    pub fn run(mut self) -> Result<Seat> {
-        if self.identity.size == 1 {
-            return Ok(Seat { position: 0, parent: None, door: None });
+    /// Rank 0 brings its `door` if it had to open one to learn its address.
+    pub fn run(&mut self, door: Option<Door>) -> Result<Seat> {
+        let identity = self.identity;
+        if identity.size == 1 || door.is_some() {
+            return Ok(Seat { position: 0, parent: None, door });
         }
-        let (identity, mut pause) = (self.identity, Duration::from_micros(200));
-        loop {
-            let cause = match if identity.rank == 0 { self.open_root()? } else { self.call_root()? } {
-                Ok(seat) => return Ok(seat),
-                Err(cause) => cause,
-            };
+        let (outcome, action) = match identity.rank {
             // A name may start to resolve late, as in Kubernetes. A port that cannot be had stays so.
-            let hopeless = identity.rank == 0 && cause.raw_os_error().is_some();
-            if hopeless || Instant::now() >= self.deadline {
-                let action = if identity.rank == 0 { "listen" } else { "reach rank 0" };
-                let summary = format!("rank {} cannot {action} at {}: {cause}", identity.rank, identity.root);
-                return Err(Error::new(ErrorCode::RootUnreachable, summary)
-                    .fix("start rank 0, and set FARSIDE_ROOT to its host and a free port that no firewall blocks"));
+            0 => (self.retry(Search::open_root, |failures| failures.0[0].1.raw_os_error().is_none())?, "listen"),
+            // With a ticket, rank 0 is known to listen already.
+            _ => (self.retry(Search::call_root, |why| why.may_pass() || !identity.has_ticket())?, "reach rank 0"),
+        };
+        outcome.map_err(|failures| {
+            let error = self.describe(ErrorCode::RootUnreachable, action, &failures);
+            error.fix(match identity.has_ticket() {
+                true => "look for a firewall that blocks TCP to rank 0's host, or for an error of rank 0",
+                false => "start rank 0, and set FARSIDE_ROOT to its host and a free port that no firewall blocks",
+            })
+        })
+    }
+
+    fn retry<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Attempt<T>,
+        may_pass: impl Fn(&Failures) -> bool,
+    ) -> Attempt<T> {
+        let mut pause = Duration::from_micros(200);
+        loop {
+            match attempt(self)? {
+                Err(failures) if may_pass(&failures) && Instant::now() < self.deadline => self.sleep(pause)?,
+                outcome => return Ok(outcome),
             }
-            self.sleep(pause)?;
             pause = (pause * 2).min(Duration::from_millis(100));
         }
     }
 
     fn open_root(&mut self) -> Attempt<Seat> {
-        let door = resolve(&self.identity.root).and_then(|places| self.open_door(&places[0]));
-        if door
-            .as_ref()
-            .is_err_and(|cause| matches!(cause.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::AddrNotAvailable))
-        {
+        let root = &self.identity.root;
+        let door = address::resolve(root).and_then(|places| self.open_door(&places[0]));
+        let is_taken = |cause: &io::Error| matches!(cause.raw_os_error(), Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL));
+        if door.as_ref().is_err_and(is_taken) {
             // If this job's rank 0 is there already, it will say so.
-            self.deadline = self.deadline.min(Instant::now() + Duration::from_secs(2));
+            self.deadline = self.deadline.min(Instant::now() + LAST_CALL);
             drop(self.call_root()?);
         }
-        Ok(door.map(|door| Seat { position: 0, parent: None, door: Some(door) }))
+        Ok(door
+            .map(|door| Seat { position: 0, parent: None, door: Some(door) })
+            .map_err(|why| Failures::one(root, why)))
     }
 
-    /// A host name may mean 127.0.1.1 here and something else to other hosts, so under one we listen everywhere.
     fn open_door(&self, place: &Place) -> io::Result<Door> {
-        let root = &self.identity.root;
         match place {
-            Place::Tcp(address) if root.parse::<SocketAddr>().is_err() && !root.starts_with("localhost:") => {
-                let anywhere = |ip: IpAddr| Door::open(&Place::Tcp((ip, address.port()).into()), self.watch);
-                anywhere(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| anywhere(Ipv4Addr::UNSPECIFIED.into()))
+            Place::Tcp(at) if !address::is_exact(&self.identity.root) => {
+                address::everywhere(at.port(), |place| Door::open(place, self.watch))
             }
             _ => Door::open(place, self.watch),
         }
     }
 
     fn call_root(&mut self) -> Attempt<Seat> {
-        let mut link = match resolve(&self.identity.root).and_then(|places| self.dial(&places)) {
-            Ok(link) => link,
-            Err(cause) => return Ok(Err(cause)),
+        let (mut link, pass) = match self.dial_root()? {
+            Err(failures) if failures.met_another_key() => {
+                let summary = format!("rank {} has another job key than rank 0", self.identity.rank);
+                return Err(Error::new(ErrorCode::WrongJobKey, summary)
+                    .fix("give every rank the same FARSIDE_JOB_KEY, and each job its own FARSIDE_ROOT"));
+            }
+            Err(failures) => return Ok(Err(failures)),
+            Ok(opened) => opened,
         };
-        let mut place = match local_ip(&link) {
-            Some(ip) => Place::Tcp((ip, 0).into()),
-            None => Place::Abstract(random_name()?),
+        let (door, hello) = match self.open_own_door(&link) {
+            Ok(opened) => opened,
+            Err(error) => return Err(self.give_up(link, pass, error)),
         };
+        let (position, parent) = match self.enter(&mut link, pass, &hello)? {
+            Ok(Reply::Seat { position, parent }) => (position, parent),
+            Ok(_) => return Ok(Err(Failures::one(&self.identity.root, io::ErrorKind::InvalidData.into()))),
+            Err(failures) => return Ok(Err(failures)),
+        };
+        if parent.rank != 0 {
+            link = self.call_parent(&parent, &hello)?;
+        }
+        Ok(Ok(Seat { position, parent: Some((parent.rank, link)), door: Some(door) }))
+    }
+
+    fn open_own_door(&self, to_root: &Link) -> Result<(Door, Hello)> {
+        let ip = to_root.socket().local_addr().ok().and_then(|at| at.as_socket()).map(|at| at.ip().to_canonical());
+        let place = ip.map_or_else(|| random_name().map(Place::Abstract), |ip| Ok(Place::Tcp((ip, 0).into())))?;
         let door = self.open_door(&place).map_err(|cause| Error::system("listen for other ranks", cause))?;
-        if let Place::Tcp(address) = &mut place {
-            address.set_port(door.port());
-        }
-        let hello = Hello { rank: self.identity.rank, size: self.identity.size, host: host_name(), place };
-        let welcome = match self.enter(&mut link, &hello)? {
-            Ok(()) => self.await_step(|| link.receive::<Result<Welcome>>())?,
-            Err(cause) => Err(cause),
+        let at_door = |ip| Place::Tcp((ip, door.port()).into());
+        let places = match ip {
+            None => vec![place],
+            Some(ip) if address::is_exact(&self.identity.root) => vec![at_door(ip)],
+            Some(_) => address::offered(ip)?.into_iter().map(at_door).collect(),
         };
-        let Welcome { position, parent, place } = match welcome {
-            Ok(welcome) => welcome?,
-            Err(cause) => return Ok(Err(cause)),
+        Ok((door, Hello { rank: self.identity.rank, size: self.identity.size, host: host_name(), places }))
+    }
+
+    fn call_parent(&mut self, parent: &Hello, hello: &Hello) -> Result<Link> {
+        let attempt = |search: &mut Self| match search.dial(parent.rank, parent.places.clone())? {
+            Ok((mut link, pass)) => Ok(search.enter(&mut link, pass, hello)?.map(|_| link)),
+            Err(failures) => Ok(Err(failures)),
         };
-        if parent != 0 {
-            let lost = |cause: io::Error| {
-                let summary = format!("rank {} cannot reach rank {parent} at {place:?}: {cause}", hello.rank);
-                Error::new(ErrorCode::PeerLost, summary)
-            };
-            link = self.dial(std::slice::from_ref(&place)).map_err(lost)?;
-            self.enter(&mut link, &hello)?.map_err(lost)?;
-        }
-        Ok(Ok(Seat { position, parent: Some((parent, link)), door: Some(door) }))
+        let failures = match self.retry(attempt, Failures::may_pass)? {
+            Ok(link) => return Ok(link),
+            Err(failures) => failures,
+        };
+        let action = format!("reach rank {} ({})", parent.rank, parent.host);
+        let error = self.describe(ErrorCode::RankMissing, &action, &failures);
+        let error = error.fix("look for a rank that died, or a firewall that blocks TCP between the hosts");
+        self.deadline = Instant::now() + LAST_CALL;
+        Err(match self.dial_root()? {
+            Ok((link, pass)) => self.give_up(link, pass, error),
+            Err(_) => error,
+        })
     }
 
-    fn dial(&self, places: &[Place]) -> io::Result<Link> {
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        let timeout = left.clamp(Duration::from_secs(1), Duration::from_secs(10));
-        let connect = |place: &Place| Link::connect(&place.address()?, timeout, self.watch);
-        places[1..].iter().fold(connect(&places[0]), |link, place| link.or_else(|_| connect(place)))
-    }
-
-    fn enter(&mut self, link: &mut Link, hello: &Hello) -> Attempt<()> {
-        let (knock, key) = (Knock::start(link)?, &self.identity.key);
-        match self.await_step(|| knock.finish(link, key, hello))? {
-            Ok(verdict) => verdict.map(Ok),
-            Err(cause) => Ok(Err(cause)),
+    fn dial_root(&mut self) -> Attempt<(Link, Pass)> {
+        match address::resolve(&self.identity.root) {
+            Ok(places) => self.dial(0, places),
+            Err(cause) => Ok(Err(Failures::one(&self.identity.root, cause))),
         }
     }
 
-    fn await_step<T>(&mut self, mut step: impl FnMut() -> io::Result<Option<T>>) -> Attempt<T> {
+    fn dial(&mut self, rank: usize, places: Vec<Place>) -> Attempt<(Link, Pass)> {
+        let mut dial = Dial::new(rank, places, &self.identity.key, self.watch);
         loop {
-            if let Some(outcome) = step().transpose() {
+            if let Some(outcome) = dial.poll() {
+                return Ok(outcome);
+            }
+            match self.deadline.checked_duration_since(Instant::now()) {
+                Some(left) => self.sleep(left.min(dial.tick()))?,
+                None => return Ok(Err(dial.abandon())),
+            }
+        }
+    }
+
+    fn enter(&mut self, link: &mut Link, pass: Pass, hello: &Hello) -> Attempt<Reply> {
+        if let Err(error) = pass.enter(link, hello.rank, Errand::Join(hello.clone())) {
+            return Err(self.defer_to_root(link, error));
+        }
+        match self.await_reply(link)? {
+            Ok(Reply::Failed(error)) => Err(self.defer_to_root(link, error)),
+            Ok(Reply::Refused(error)) => Err(error),
+            outcome => Ok(outcome.map_err(|cause| Failures::one(&self.identity.root, cause))),
+        }
+    }
+
+    /// Fails the job for a reason of this rank's, and returns the job's first failure.
+    fn give_up(&mut self, mut link: Link, pass: Pass, error: Error) -> Error {
+        let told = pass.enter(&mut link, self.identity.rank, Errand::GiveUp(error.clone()));
+        match told.and_then(|()| self.await_reply(&mut link)) {
+            Ok(Ok(Reply::Failed(first))) => self.defer_to_root(&mut link, first),
+            _ => error,
+        }
+    }
+
+    /// A launcher ends the job when one rank exits, so under one this waits until rank 0 has said why and hung up.
+    fn defer_to_root(&mut self, link: &mut Link, error: Error) -> Error {
+        self.root_knows = true;
+        if self.launcher.is_some() || self.identity.has_ticket() {
+            let deadline = Instant::now() + LAST_CALL;
+            while link.receive::<()>().is_ok() && Instant::now() < deadline {
+                std::thread::sleep(10 * crate::base::wait::NAP);
+            }
+        }
+        error
+    }
+
+    fn await_reply(&mut self, link: &mut Link) -> Result<io::Result<Reply>> {
+        loop {
+            if let Some(outcome) = link.receive().transpose() {
                 return Ok(outcome);
             }
             match self.deadline.checked_duration_since(Instant::now()) {
@@ -234,19 +221,18 @@ impl Search<'_> {
     fn sleep(&mut self, timeout: Duration) -> Result<()> {
         self.watch.sleep(Some(timeout));
         self.watch.clear();
+        self.identity.end_if_orphaned();
         self.launcher.as_mut().and_then(Launcher::missing_rank).map_or(Ok(()), Err)
     }
-}
 
-/// At least one place.
-fn resolve(root: &str) -> io::Result<Vec<Place>> {
-    let places: Vec<Place> = match root.strip_prefix('@') {
-        Some(name) => vec![Place::Abstract(name.to_owned())],
-        None => root.to_socket_addrs()?.map(Place::Tcp).collect(),
-    };
-    if places.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(places) }
-}
-
-fn local_ip(link: &Link) -> Option<IpAddr> {
-    Some(link.socket().local_addr().ok()?.as_socket()?.ip().to_canonical())
+    fn describe(&self, code: ErrorCode, action: &str, Failures(failures): &Failures) -> Error {
+        let mut lines = failures.iter().map(|(place, cause)| format!("at {place}: {cause}"));
+        let summary = format!(
+            "rank {} ({}) cannot {action} {}",
+            self.identity.rank,
+            host_name(),
+            lines.next().unwrap_or_default()
+        );
+        lines.fold(Error::new(code, summary), |error, line| error.evidence(format!("nor {line}")))
+    }
 }

@@ -1,13 +1,16 @@
 //! The ways to start a job.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use super::job::Job;
 use super::start;
 use crate::base::diagnostics::{Diagnostics, Level, Sink};
 use crate::base::error::Result;
-use crate::base::settings::{Settings, table};
+use crate::base::settings::{Origin, Settings, table};
 use crate::base::wait::YieldHook;
+use crate::bootstrap::Embedder;
+pub use crate::bootstrap::is_launched;
 
 /// Collective: joins the job and attaches this rank's segment. With no launcher, the job has one rank.
 ///
@@ -37,6 +40,7 @@ pub fn init() -> Result<Job> {
 #[must_use]
 pub struct Builder {
     settings: Vec<(String, String)>,
+    suggestions: Vec<(String, String)>,
     sink: Option<Sink>,
     yield_hook: Option<YieldHook>,
 }
@@ -50,6 +54,12 @@ impl Builder {
     /// Gives a `FARSIDE_*` setting a value, which beats the environment's. Init reports a bad name or value.
     pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Builder {
         self.settings.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// Gives a `FARSIDE_*` setting a default of the program's own, which the environment and the settings file beat.
+    pub fn suggest(mut self, name: impl Into<String>, value: impl ToString) -> Builder {
+        self.suggestions.push((name.into(), value.to_string()));
         self
     }
 
@@ -74,8 +84,53 @@ impl Builder {
 
     /// Collective: joins the job without a segment. Messages and barriers work at once.
     pub fn connect(self) -> Result<Job> {
-        let settings = Settings::load(&self.settings);
+        self.start(None)
+    }
+
+    /// Collective: like [`init`](Builder::init), inside a runtime that has processes already. No launcher is asked.
+    ///
+    /// `all_gather(mine, all)` must fill `all` with every rank's `mine`, in the order of ranks, as `MPI_Allgather` does.
+    /// All parts have the same length, of a few hundred bytes. It is called once, on this thread, and farside then
+    /// makes connections of its own.
+    ///
+    /// ```
+    /// // The all-gather of a runtime with one process.
+    /// let job = farside::Builder::new().init_with(0, 1, |mine, all| {
+    ///     all.copy_from_slice(mine);
+    ///     Ok::<(), std::io::Error>(())
+    /// })?;
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn init_with<E: Display>(
+        self,
+        rank: usize,
+        size: usize,
+        all_gather: impl FnOnce(&[u8], &mut [u8]) -> Result<(), E>,
+    ) -> Result<Job> {
+        self.connect_with(rank, size, all_gather)?.attach_at_init()
+    }
+
+    /// Collective: [`init_with`](Builder::init_with), without a segment.
+    pub fn connect_with<E: Display>(
+        self,
+        rank: usize,
+        size: usize,
+        all_gather: impl FnOnce(&[u8], &mut [u8]) -> Result<(), E>,
+    ) -> Result<Job> {
+        let all_gather = Box::new(|mine: &[u8], all: &mut [u8]| all_gather(mine, all).map_err(|why| why.to_string()));
+        self.start(Some(Embedder { rank, size, all_gather }))
+    }
+
+    fn start(mut self, embedder: Option<Embedder<'_>>) -> Result<Job> {
+        let mut settings = Settings::load(&self.settings);
+        if !self.suggestions.is_empty() {
+            let is_given =
+                |name: &str| settings.list().any(|(about, _, origin)| about.name == name && origin != Origin::Default);
+            self.suggestions.retain(|(name, _)| !is_given(name));
+            settings = Settings::load(&[self.suggestions, self.settings].concat());
+        }
         let diagnostics = Diagnostics { filter: settings.get(&table::LOG), sink: self.sink };
-        Job::new(start::connect(settings, diagnostics, self.yield_hook)?)
+        Job::new(start::connect(settings, diagnostics, self.yield_hook, embedder)?)
     }
 }

@@ -125,6 +125,7 @@ pub(super) fn flush_output() {
 /// Ends the process without running exit handlers, which could wait for ranks that are gone.
 pub(super) fn exit(code: i32) -> ! {
     flush_output();
+    crate::bootstrap::farewell();
     // SAFETY: `_exit` has no requirements.
     unsafe { libc::_exit(code) }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::barrier::Barrier;
+use super::exchange::Exchange;
 use super::fallback::Fallback;
 use super::runtime::Runtime;
 use super::sizing::Budget;
@@ -15,10 +16,11 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::Machine;
 use crate::base::segments::SegmentTable;
 use crate::base::settings::Settings;
+use crate::base::settings::join::NEIGHBOURHOOD_SIZE;
 use crate::base::settings::table::{CONDUIT, ConduitChoice, SHARED_MEMORY, STATS};
 use crate::base::status::StatusPage;
 use crate::base::wait::{Crowding, Fencing, YieldHook};
-use crate::bootstrap::{Control, Handout, Hosts, Neighbourhood};
+use crate::bootstrap::{Control, Embedder, Handout, Hosts, Neighbourhood};
 use crate::conduits::Setup;
 use crate::conduits::activity::Activity;
 use crate::conduits::routes::Routes;
@@ -32,12 +34,18 @@ struct Card {
     handout: String,
     conduit: ConduitChoice,
     shared_memory: bool,
+    most_neighbours: Option<usize>,
     has_membarrier: bool,
     warnings: Vec<String>,
 }
 
-pub(super) fn connect(settings: Settings, diagnostics: Diagnostics, yield_hook: Option<YieldHook>) -> Result<Runtime> {
-    let control = Arc::new(Control::join(&settings, &diagnostics)?);
+pub(super) fn connect(
+    settings: Settings,
+    diagnostics: Diagnostics,
+    yield_hook: Option<YieldHook>,
+    embedder: Option<Embedder<'_>>,
+) -> Result<Runtime> {
+    let control = Arc::new(Control::join(&settings, &diagnostics, embedder)?);
     assemble(&control, settings, diagnostics, yield_hook).inspect_err(|error| {
         control.report(error);
         control.close();
@@ -57,6 +65,7 @@ fn assemble(
     let (handout, activity, status) = local?;
     require_agreement(&cards, CONDUIT.about.name, |card| card.conduit)?;
     require_agreement(&cards, SHARED_MEMORY.about.name, |card| card.shared_memory)?;
+    require_agreement(&cards, NEIGHBOURHOOD_SIZE.about.name, |card| card.most_neighbours)?;
     if rank == 0 {
         let warnings: std::collections::BTreeSet<_> = cards.iter().flat_map(|card| &card.warnings).collect();
         warnings.into_iter().for_each(|warning| diagnostics.warn(warning));
@@ -65,7 +74,9 @@ fn assemble(
     let hosts = Hosts::new(cards.iter().map(|card| &card.machine));
     let host = hosts.ranks_on(hosts.index_of(rank));
     let shared_memory = cards[rank].shared_memory;
-    let neighbours = if shared_memory { host.to_vec() } else { vec![rank] };
+    let most_neighbours = if shared_memory { cards[rank].most_neighbours.unwrap_or(size) } else { 1 };
+    let place = host.partition_point(|&other| other < rank);
+    let neighbours = host.chunks(most_neighbours).nth(place / most_neighbours).unwrap_or_default().to_vec();
     let machines: Vec<&Machine> = host.iter().map(|&rank| &cards[rank].machine).collect();
     let crowding = Crowding::assess(&cards[rank].machine, &machines);
     // Every neighbour must reach the same answer, so this looks at the leader's crowding and not at its own.
@@ -79,15 +90,16 @@ fn assemble(
     let memory = Arc::new(neighbourhood.share(
         control,
         "farside-mailboxes",
-        Smp::footprint(count) + Barrier::footprint(count),
+        Smp::footprint(count) + Exchange::footprint(count) + Barrier::footprint(count),
     )?);
     let smp = Smp::open(memory.clone(), &neighbourhood, size, fencing);
     control.agree(smp.as_ref().map(drop).map_err(Error::clone))?;
-    let leaders = match shared_memory {
-        true => (0..hosts.count()).map(|host| hosts.ranks_on(host)[0]).collect(),
-        false => (0..size).collect(),
-    };
-    let barrier = Barrier::new(memory, Smp::footprint(count), &neighbourhood, leaders);
+    let groups = (0..hosts.count()).flat_map(|host| hosts.ranks_on(host).chunks(most_neighbours));
+    let mut leaders: Vec<usize> = groups.map(|group| group[0]).collect();
+    leaders.sort_unstable();
+    let exchange = Exchange::new(memory.clone(), Smp::footprint(count), &neighbourhood, &leaders, &hosts);
+    let shared_memory = shared_memory && leaders.len() == hosts.count();
+    let barrier = Barrier::new(memory, Smp::footprint(count) + Exchange::footprint(count), &neighbourhood, leaders);
 
     let segments = Arc::new(SegmentTable::new(rank, size));
     let secret = control.key().prove("secret", cards[0].handout.as_bytes());
@@ -107,6 +119,8 @@ fn assemble(
         diagnostics.info(format_args!("{size} ranks on {} hosts, over {}", hosts.count(), routes.path));
     }
     diagnostics.debug(format_args!("rank {rank} waits as {crowding:?}, with fences paid by {fencing:?}"));
+    let (depth, gathers) = control.rounds();
+    diagnostics.debug(format_args!("rank {rank} connected at depth {depth} of the tree, after {gathers} all-gathers"));
 
     Ok(Runtime {
         rank,
@@ -115,7 +129,7 @@ fn assemble(
         fallback: Fallback::new(size),
         segments,
         barrier,
-        exchange: Default::default(),
+        exchange,
         handlers: Handlers::new(),
         outbox: Default::default(),
         faults: Default::default(),
@@ -138,6 +152,7 @@ fn card(settings: &Settings, handout: &Handout) -> Result<Card> {
         handout: handout.name.clone(),
         conduit: settings.get(&CONDUIT),
         shared_memory: settings.get(&SHARED_MEMORY),
+        most_neighbours: settings.get(&NEIGHBOURHOOD_SIZE),
         has_membarrier: Fencing::enrol(),
         warnings: settings.warnings().to_vec(),
     })

@@ -1,1 +1,3 @@
-//! How this process was started.
+//! Where the ranks of a job across hosts meet.
+
+pub use crate::bootstrap::Root;

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::Control;
 use crate::base::error::{Error, ErrorCode, Result, merge};
 use crate::bootstrap::link::encode;
-use crate::bootstrap::rendezvous::Register;
+use crate::bootstrap::register::Register;
 
 impl Control {
     /// Collective: gives every rank all the values by rank or, if any rank failed, the same merged error.
@@ -36,6 +36,7 @@ impl Control {
         let failure = merge(failures.map(|(rank, error)| (rank, hosts[rank].as_str(), error.clone())));
         let mut state = self.state.lock();
         state.hosts = hosts;
+        state.entrance.agreements += 1;
         state.entrance.register.iter_mut().for_each(Register::close);
         drop(state);
         failure.map_or_else(|| outcomes.into_iter().collect(), Err)

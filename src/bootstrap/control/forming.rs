@@ -7,49 +7,81 @@ use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
 use crate::base::wait::NAP;
-use crate::bootstrap::door::Door;
-use crate::bootstrap::identity::Identity;
+use crate::bootstrap::door::{Door, Errand, Hello};
+use crate::bootstrap::embedder::Embedder;
+use crate::bootstrap::identity::{Identity, Refusal, Start};
 use crate::bootstrap::launcher::Launcher;
-use crate::bootstrap::link::Watch;
-use crate::bootstrap::rendezvous::{Register, Search};
-use crate::bootstrap::tree::Frame;
+use crate::bootstrap::link::{Link, Watch};
+use crate::bootstrap::register::{Register, Reply};
+use crate::bootstrap::rendezvous::Search;
+use crate::bootstrap::tree::{Frame, Tree};
+
+/// The most links in [`Entrance::dismissed`].
+const MOST_DISMISSED: usize = 256;
 
 pub(super) struct Entrance {
     /// Open until this rank's children have joined. Rank 0's stays open, to tell a latecomer that its rank is taken.
     door: Option<Door>,
     pub register: Option<Register>,
+    /// Ranks that were told of a failure. They wait for their link to close, which is after the job has printed it.
+    dismissed: Vec<Link>,
+    /// How many all-gathers the job has agreed by.
+    pub agreements: usize,
 }
 
 impl Entrance {
     pub fn new(door: Option<Door>, identity: &Identity) -> Entrance {
-        Entrance { door, register: (identity.rank == 0).then(|| Register::new(identity.size)) }
+        let register = (identity.rank == 0).then(|| Register::new(identity.size));
+        Entrance { door, register, dismissed: Vec::new(), agreements: 0 }
     }
 
     pub fn shut(&mut self) {
-        self.door = None;
+        (self.door, self.dismissed) = Default::default();
     }
 }
 
 impl Control {
-    /// Joins the job that `settings` describe. It returns once this rank and its children have their places.
-    pub fn join(settings: &Settings, diagnostics: &Diagnostics) -> Result<Control> {
+    /// Joins the job that the embedder, the settings or the launcher describe. It returns once this rank and its
+    /// children have their places.
+    pub fn join(settings: &Settings, diagnostics: &Diagnostics, embedder: Option<Embedder<'_>>) -> Result<Control> {
         let print = |error: &Error| diagnostics.error(error);
-        let identity = Identity::from_settings(settings).inspect_err(print)?;
-        let watch = Watch::new().inspect_err(print)?;
-        let mut launcher = Launcher::join(identity.rank, &watch).inspect_err(print)?;
+        let start = Start::find(settings, embedder).map_err(|Refusal { error, is_echo }| {
+            // A launcher may end the job when one rank exits, so the rank that prints gets a head start.
+            if is_echo {
+                std::thread::sleep(LINGER / 4)
+            } else {
+                print(&error)
+            }
+            error
+        });
+        let Start { identity, watch, door } = start?;
+        let launcher = identity.is_under_farside_run().then(|| Launcher::join(identity.rank, &watch));
+        let mut launcher = launcher.transpose().inspect_err(print)?.flatten();
         let deadline = Instant::now() + identity.patience;
-        let seat = Search { identity: &identity, watch: &watch, launcher: &mut launcher, deadline }.run();
+        let mut search =
+            Search { identity: &identity, watch: &watch, launcher: &mut launcher, deadline, root_knows: false };
+        let (seat, root_knows) = (search.run(door), search.root_knows);
         let seat = seat.inspect_err(|error| {
-            // Under a launcher every rank hears of a missing one, and the launcher names it.
-            if launcher.is_none() || error.code() != ErrorCode::RankMissing {
+            // Under `farside run` every rank hears of a missing one, and the launcher names it.
+            let launcher_knows = launcher.is_some() && error.code() == ErrorCode::RankMissing;
+            let shares_output = launcher.is_some() || identity.has_ticket();
+            if !(launcher_knows || (root_knows && shares_output)) {
                 print(error);
             }
             launcher.iter().for_each(|launcher| launcher.tell(&failure_line(error)));
+            identity.depart(root_knows);
         })?;
-        let control = Control::new(identity, watch, launcher, seat, diagnostics);
+        let control = Control::new(identity, watch, launcher, seat, diagnostics, settings);
         control.await_arrivals(deadline);
         control.await_children();
         Ok(control)
+    }
+
+    /// This rank's distance from rank 0 in the tree, and the all-gathers so far. Each goes up the tree and down again.
+    pub fn rounds(&self) -> (usize, usize) {
+        let state = self.state.lock();
+        let above = std::iter::successors(Some(state.position), |&at| (at > 0).then(|| Tree::parent_position(at)));
+        (above.count() - 1, state.entrance.agreements)
     }
 
     /// Keeps rank 0 at its door until everybody is in, or the job has failed.
@@ -105,28 +137,55 @@ impl Control {
 
 impl State {
     pub(super) fn admit(&mut self, identity: &Identity, watch: &Watch) {
-        let callers = self.entrance.door.as_mut().map(|door| door.admit(&identity.key, watch)).unwrap_or_default();
-        for (mut link, hello) in callers {
-            let (rank, formed) = (hello.rank, self.entrance.register.as_ref().is_some_and(Register::is_full));
-            let (hosts, failure) = (&self.hosts, self.tree.failure.as_ref());
-            match self
-                .entrance
-                .register
-                .as_mut()
-                .map_or(Ok(true), |register| register.welcome(&mut link, hello, hosts, failure))
-            {
-                Ok(true) => {
-                    self.links.push((rank, link));
-                    self.tree.adopt(rank);
-                    self.transmit();
-                }
-                Err(error) if !formed => self.handle(identity.rank, Frame::Failed(error)),
-                _ => {}
+        identity.end_if_orphaned();
+        while let Some(door) = &mut self.entrance.door {
+            let callers = door.admit(identity.rank, &identity.key, watch);
+            if callers.is_empty() {
+                break;
             }
+            callers.into_iter().for_each(|(link, errand)| self.receive_caller(link, errand));
         }
         if self.position != 0 && !self.tree.awaits_children() {
             self.entrance.door = None;
         }
+    }
+
+    fn receive_caller(&mut self, mut link: Link, errand: Errand) {
+        let Some(register) = &mut self.entrance.register else {
+            if let (Errand::Join(hello), true) = (errand, self.tree.awaits_children()) {
+                link.send(&Reply::Adopted);
+                self.adopt(hello.rank, link);
+            }
+            return;
+        };
+        let (has_formed, is_full) = (register.is_closed(), register.is_full());
+        let (seated, is_stray) = match errand {
+            Errand::Join(hello @ Hello { rank, .. }) => (register.seat(hello).map(|seat| (rank, seat)), is_full),
+            Errand::GiveUp(error) => (Err(error), has_formed),
+        };
+        match (seated, self.tree.failure.clone()) {
+            (Err(error), _) if is_stray => link.send(&Reply::Refused(error)),
+            (_, Some(error)) | (Err(error), None) => {
+                link.send(&Reply::Failed(error.clone()));
+                self.handle(0, Frame::Failed(error));
+                if self.entrance.dismissed.len() < MOST_DISMISSED {
+                    self.entrance.dismissed.push(link);
+                }
+            }
+            (Ok((rank, (position, parent))), None) => {
+                let is_child = parent.rank == 0;
+                link.send(&Reply::Seat { position, parent });
+                if is_child {
+                    self.adopt(rank, link);
+                }
+            }
+        }
+    }
+
+    fn adopt(&mut self, rank: usize, link: Link) {
+        self.links.push((rank, link));
+        self.tree.adopt(rank);
+        self.transmit();
     }
 
     /// Whether the job failed while it formed, and ranks may yet call here to learn why.

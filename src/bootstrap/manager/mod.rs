@@ -1,0 +1,187 @@
+//! The process's connection to another launcher's process manager, which speaks PMI-1 or PMIx.
+//!
+//! A launcher takes a process that ends without a goodbye for dead, and kills the rest of the job. So the goodbye is
+//! withheld exactly when the other ranks have not been told.
+
+mod pmi;
+mod pmix;
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Once, mpsc};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub(super) use self::pmi::inherited_socket;
+use self::pmi::{Pmi, Wire};
+use self::pmix::Pmix;
+use super::link::Watch;
+use super::starter::Starter;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::machine::host_name;
+use crate::base::settings::Settings;
+use crate::base::settings::table::MAX_RANKS;
+
+/// How long a process that is ending waits for its launcher.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// A launcher gives a process one connection, which its jobs share.
+static SESSION: Mutex<Session> =
+    Mutex::new(Session { service: None, process: 0, jobs: 0, broadcasts: 0, abandoned: false, failure: None });
+/// Whether the end of the connection would mean that the launcher has died under a job.
+static IS_NEEDED: AtomicBool = AtomicBool::new(false);
+
+struct Session {
+    service: Option<Service>,
+    /// The process that connected. A forked child has no say.
+    process: u32,
+    jobs: usize,
+    /// A key can be put only once, so each job has its own.
+    broadcasts: usize,
+    /// The latest job ended without the other ranks' knowledge.
+    abandoned: bool,
+    /// An exchange broke off, so the connection is out of step for good.
+    failure: Option<Error>,
+}
+
+enum Service {
+    Pmi(Pmi),
+    Pmix(Pmix),
+}
+
+/// One job's use of the connection.
+pub(super) struct Lease {
+    pub rank: usize,
+    pub size: usize,
+    wire: Option<Wire>,
+    is_held: AtomicBool,
+}
+
+impl Lease {
+    pub fn take(starter: Starter, settings: &Settings, deadline: Instant) -> Result<Lease> {
+        static AT_EXIT: Once = Once::new();
+        let session = &mut *SESSION.lock();
+        session.failure.clone().map_or(Ok(()), Err)?;
+        if ![0, std::process::id()].contains(&session.process) {
+            return Err(Error::new(ErrorCode::Forked, "a forked child cannot join a job in its parent's place"));
+        }
+        let service = match (session.service.take(), starter) {
+            (Some(service), _) => service,
+            (None, Starter::Pmix) => Service::Pmix(Pmix::connect(settings)?),
+            (None, starter) => Service::Pmi(Pmi::connect(starter == Starter::PmiPort, deadline)?),
+        };
+        let (rank, size, wire) = match session.service.insert(service) {
+            Service::Pmi(pmi) => {
+                // SAFETY: the function stays valid for as long as the library is loaded, and does not unwind.
+                AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+                (pmi.rank, pmi.size, Some(pmi.wire))
+            }
+            Service::Pmix(pmix) => (pmix.rank(), pmix.size, None),
+        };
+        if rank >= size || size > MAX_RANKS {
+            return Err(failed(format!("the launcher calls this process rank {rank} of {size}")));
+        }
+        (session.process, session.jobs, session.abandoned) = (std::process::id(), session.jobs + 1, false);
+        IS_NEEDED.store(true, SeqCst);
+        Ok(Lease { rank, size, wire, is_held: AtomicBool::new(true) })
+    }
+
+    /// Collective: rank 0's `text`, which has no spaces.
+    pub fn broadcast(&self, text: &str, deadline: Instant) -> Result<String> {
+        let session = &mut *SESSION.lock();
+        session.broadcasts += 1;
+        let (key, text) = (format!("farside-{}", session.broadcasts), (self.rank == 0).then_some(text));
+        let heard = match &mut session.service {
+            Some(Service::Pmi(pmi)) => pmi.broadcast(&key, text, deadline),
+            Some(Service::Pmix(pmix)) => pmix.broadcast(&key, text, deadline),
+            None => Err(failed("the process has left its launcher")),
+        };
+        heard.inspect_err(|error| session.failure = Some(error.clone()))
+    }
+
+    /// Makes `watch` wake when the launcher hangs up. libpmix has a thread of its own for that.
+    pub fn watch_with(&self, watch: &Watch) -> Result<()> {
+        let added = self.wire.as_ref().and_then(Wire::descriptor).map_or(Ok(()), |socket| watch.add(socket));
+        added.map_err(|cause| Error::system("watch the launcher's socket", cause))
+    }
+
+    pub fn end_if_orphaned(&self) {
+        if self.wire.is_some_and(|wire| wire.is_cut()) {
+            end_if_needed();
+        }
+    }
+
+    /// PMIx can connect again, so its thread and descriptors go now. PMI-1 cannot, so its goodbye waits for the exit.
+    pub fn give_back(&self, in_good_order: bool) {
+        if !self.is_held.swap(false, SeqCst) {
+            return;
+        }
+        let mut session = SESSION.lock();
+        session.jobs -= 1;
+        session.abandoned |= !in_good_order;
+        IS_NEEDED.store(session.jobs > 0, SeqCst);
+        if session.is_at_peace() && matches!(session.service, Some(Service::Pmix(_))) {
+            session.say_goodbye();
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.give_back(false);
+    }
+}
+
+impl Session {
+    fn is_at_peace(&self) -> bool {
+        self.jobs == 0 && !self.abandoned
+    }
+
+    fn say_goodbye(&mut self) {
+        if self.process != std::process::id() || self.failure.is_some() {
+            return;
+        }
+        IS_NEEDED.store(false, SeqCst);
+        match self.service.take() {
+            Some(Service::Pmi(pmi)) => pmi.finalize(Instant::now() + LAST_WORDS),
+            Some(Service::Pmix(pmix)) => pmix.finalize(),
+            None => {}
+        }
+    }
+}
+
+/// Says goodbye for a process that is about to `_exit` in an abort. Every rank then ends by itself with its output
+/// flushed, and the launcher reports their code and not its own `SIGKILL`. It waits for no lock that its caller may hold.
+pub(crate) fn farewell() {
+    if SESSION.try_lock().is_some_and(|session| session.service.is_none()) {
+        return;
+    }
+    let (done, finished) = mpsc::channel();
+    let _ = std::thread::Builder::new().spawn(move || {
+        SESSION.lock().say_goodbye();
+        done.send(())
+    });
+    let _ = finished.recv_timeout(LAST_WORDS);
+}
+
+extern "C" fn at_exit() {
+    if let Some(mut session) = SESSION.try_lock().filter(|session| session.is_at_peace()) {
+        session.say_goodbye();
+    }
+}
+
+fn end_if_needed() {
+    if IS_NEEDED.load(SeqCst) {
+        // SAFETY: `_exit` has no requirements.
+        unsafe { libc::_exit(128 + libc::SIGHUP) }
+    }
+}
+
+fn failed(summary: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::PmiFailed, format!("{summary} (on {})", host_name()))
+}
+
+fn not_all_arrived(rank: usize) -> Error {
+    let summary = format!("rank {rank} ({}) gave up waiting for the launcher's other tasks to call init", host_name());
+    Error::new(ErrorCode::RankMissing, summary).fix("look for a task that ended early, or raise FARSIDE_JOIN_TIMEOUT")
+}

@@ -1,0 +1,42 @@
+//! The one value that a launcher or an embedder carries from rank 0 to the others: a secret, and rank 0's addresses.
+//!
+//! It is text without spaces, and keeps its form in every version, so that ranks of two builds still meet and can say
+//! that they differ.
+
+use super::address::{self, LONGEST_LIST, Place};
+use super::door::Door;
+use super::key::random_name;
+use super::link::Watch;
+use crate::base::error::{Error, ErrorCode, Result};
+
+/// The most bytes in a ticket.
+pub(super) const LONGEST: usize = "farside-".len() + 32 + 1 + LONGEST_LIST;
+/// What rank 0 sends if it cannot make a ticket.
+pub(super) const VOID: &str = "void";
+
+/// Opens rank 0's door, and writes the ticket to it.
+pub(super) fn issue(watch: &Watch) -> Result<(Door, String)> {
+    let ips = address::offered(None)?;
+    let failed = |cause| Error::system("listen for other ranks", cause);
+    let (door, root) = match ips[..] {
+        // A host without a network may not even have loopback.
+        [only] if only.is_loopback() => {
+            let place = Place::Abstract(random_name()?);
+            (Door::open(&place, watch).map_err(failed)?, place.to_string())
+        }
+        _ => {
+            let door = address::everywhere(0, |place| Door::open(place, watch)).map_err(failed)?;
+            let root = address::list(&ips, door.port());
+            (door, root)
+        }
+    };
+    Ok((door, format!("{}/{root}", random_name()?)))
+}
+
+/// The secret and the value of `FARSIDE_ROOT`.
+pub(super) fn read(ticket: &str) -> Result<(&str, &str)> {
+    ticket.split_once('/').ok_or_else(|| {
+        Error::new(ErrorCode::RootUnreachable, "rank 0 could not listen for the other ranks")
+            .fix("look at rank 0's error for the cause")
+    })
+}
