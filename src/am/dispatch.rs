@@ -77,11 +77,14 @@ fn run(handlers: &Handlers, handler: Handler, token: Token<'_>, message: Message
 
 #[cold]
 fn panicked(handler: Handler, panic: Box<dyn Any + Send>) -> Error {
+    Error::new(ErrorCode::HandlerPanicked, format!("handler {} panicked: {}", handler.index(), panic_text(panic)))
+}
+
+pub(super) fn panic_text(panic: Box<dyn Any + Send>) -> String {
     let text = panic
         .downcast::<String>()
         .map(|text| *text)
         .or_else(|panic| panic.downcast::<&str>().map(|text| text.to_string()));
     // Dropping a payload of any other type could panic again.
-    let text = text.map_err(std::mem::forget).unwrap_or_else(|()| "no message".into());
-    Error::new(ErrorCode::HandlerPanicked, format!("handler {} panicked: {text}", handler.index()))
+    text.map_err(std::mem::forget).unwrap_or_else(|()| "no message".into())
 }

@@ -1,8 +1,9 @@
 //! The table of a rank's handlers.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::token::{Message, Token};
+use super::typed::{TYPED, Typed};
 use crate::base::error::{Error, ErrorCode, Result};
 
 /// The index of a handler, from 1 to 255. Ranks that register the same handlers in the same order get the same indices.
@@ -25,18 +26,25 @@ impl Handler {
 
 pub(crate) type Function = Box<dyn Fn(Token<'_>, Message<'_>) -> Result<()> + Send + Sync>;
 
-pub(crate) struct Handlers([OnceLock<Function>; 256]);
+pub(crate) struct Handlers {
+    table: [OnceLock<Function>; 256],
+    pub typed: Arc<Typed>,
+}
 
 impl Handlers {
     pub fn new() -> Handlers {
-        Handlers([const { OnceLock::new() }; 256])
+        let (mut table, typed) = ([const { OnceLock::new() }; 256], Arc::new(Typed::default()));
+        let functions = typed.clone();
+        let handle: Function = Box::new(move |token, message| functions.handle(token, message));
+        table[usize::from(TYPED.0)] = handle.into();
+        Handlers { table, typed }
     }
 
     /// Index 0 asks for the highest free one.
     pub fn register(&self, wanted: Handler, mut function: Function) -> Result<Handler> {
         let candidates = if wanted.0 == 0 { 1..=u8::MAX } else { wanted.0..=wanted.0 };
         for index in candidates.rev() {
-            match self.0[usize::from(index)].set(function) {
+            match self.table[usize::from(index)].set(function) {
                 Ok(()) => return Ok(Handler(index)),
                 Err(refused) => function = refused,
             }
@@ -52,6 +60,6 @@ impl Handlers {
 
     #[inline(always)]
     pub fn get(&self, handler: Handler) -> Option<&Function> {
-        self.0[usize::from(handler.0)].get()
+        self.table[usize::from(handler.0)].get()
     }
 }

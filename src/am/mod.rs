@@ -1,5 +1,6 @@
 //! Active messages: the handler table, requests, replies and tokens.
 
+mod batches;
 mod context;
 mod dispatch;
 mod draft;
@@ -7,7 +8,9 @@ mod frame;
 mod handlers;
 mod send;
 mod token;
+pub(crate) mod typed;
 
+pub(crate) use batches::Batches;
 pub use context::HandlerGuard;
 pub(crate) use context::{forget_guards, may_run_handlers, require_outside_handlers, require_polling};
 pub(crate) use dispatch::dispatch;

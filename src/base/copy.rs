@@ -73,6 +73,33 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, length: usize) {
     fence(Ordering::Acquire);
 }
 
+/// A private copy of 64 bytes of a segment. It moves in vector registers, where the compiler can go on working on it.
+#[derive(Clone, Copy)]
+pub(crate) struct Line(pub [word::Vector; 4]);
+
+impl Line {
+    /// # Safety
+    /// `from` is readable for 64 bytes.
+    #[inline(always)]
+    pub unsafe fn read(from: *const u8) -> Line {
+        // SAFETY: the caller's promise.
+        let line = Line([0, 16, 32, 48].map(|skip| unsafe { word::load128(from.add(skip)) }));
+        fence(Ordering::Acquire);
+        line
+    }
+
+    /// # Safety
+    /// `to` is writable for 64 bytes.
+    #[inline(always)]
+    pub unsafe fn write(self, to: *mut u8) {
+        fence(Ordering::Release);
+        for (index, vector) in self.0.into_iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { word::store128(to.add(16 * index), vector) };
+        }
+    }
+}
+
 /// Sets bytes of a segment to zero.
 ///
 /// # Safety
@@ -103,19 +130,26 @@ fn hide<A, B, C, R>(mut function: unsafe extern "C" fn(A, B, C) -> R) -> unsafe 
     function
 }
 
-/// Single loads and stores at any alignment. An aligned one is never torn.
+/// Single loads and stores at any alignment. An aligned one of 4 or 8 bytes is never torn.
 mod word {
+    #[cfg(target_arch = "x86_64")]
+    pub type Vector = std::arch::x86_64::__m128i;
+    #[cfg(target_arch = "aarch64")]
+    pub type Vector = std::arch::aarch64::uint64x2_t;
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    pub type Vector = u128;
+
     macro_rules! accessors {
-        ($load:ident, $store:ident, $word:ty, x86_64: $x86:literal, aarch64: $arm:literal) => {
+        ($load:ident, $store:ident, $word:ty, x86_64: $x86:tt $mov:literal $name:literal, aarch64: $arm:tt $view:literal) => {
             #[inline(always)]
             pub unsafe fn $load(from: *const u8) -> $word {
                 let value: $word;
                 // SAFETY: the caller vouches for one word at `from`.
                 unsafe {
                     #[cfg(target_arch = "x86_64")]
-                    std::arch::asm!(concat!("mov {0:", $x86, "}, [{1}]"), lateout(reg) value, in(reg) from, options(nostack, preserves_flags));
+                    std::arch::asm!(concat!($mov, " {0:", $name, "}, [{1}]"), lateout($x86) value, in(reg) from, options(nostack, preserves_flags));
                     #[cfg(target_arch = "aarch64")]
-                    std::arch::asm!(concat!("ldr {0:", $arm, "}, [{1}]"), lateout(reg) value, in(reg) from, options(nostack, preserves_flags));
+                    std::arch::asm!(concat!("ldr {0:", $view, "}, [{1}]"), lateout($arm) value, in(reg) from, options(nostack, preserves_flags));
                     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
                     {
                         let mut bytes = [0; size_of::<$word>()];
@@ -131,9 +165,9 @@ mod word {
                 // SAFETY: the caller vouches for one word at `to`.
                 unsafe {
                     #[cfg(target_arch = "x86_64")]
-                    std::arch::asm!(concat!("mov [{1}], {0:", $x86, "}"), in(reg) value, in(reg) to, options(nostack, preserves_flags));
+                    std::arch::asm!(concat!($mov, " [{1}], {0:", $name, "}"), in($x86) value, in(reg) to, options(nostack, preserves_flags));
                     #[cfg(target_arch = "aarch64")]
-                    std::arch::asm!(concat!("str {0:", $arm, "}, [{1}]"), in(reg) value, in(reg) to, options(nostack, preserves_flags));
+                    std::arch::asm!(concat!("str {0:", $view, "}, [{1}]"), in($arm) value, in(reg) to, options(nostack, preserves_flags));
                     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
                     super::opaque_move(to, value.to_ne_bytes().as_ptr(), size_of::<$word>());
                 }
@@ -141,6 +175,7 @@ mod word {
         };
     }
 
-    accessors!(load64, store64, u64, x86_64: "r", aarch64: "x");
-    accessors!(load32, store32, u32, x86_64: "e", aarch64: "w");
+    accessors!(load128, store128, Vector, x86_64: xmm_reg "movups" "x", aarch64: vreg "q");
+    accessors!(load64, store64, u64, x86_64: reg "mov" "r", aarch64: reg "x");
+    accessors!(load32, store32, u32, x86_64: reg "mov" "e", aarch64: reg "w");
 }

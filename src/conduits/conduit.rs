@@ -101,7 +101,8 @@ pub(crate) trait Conduit: Send + Sync {
     /// Hands `deliver` a bounded batch of one class's queued messages, and returns their credits.
     ///
     /// `deliver` never unwinds. It may send, poll, and receive other classes, and for a user class may take any time.
-    /// Only one thread at a time delivers a class; others get [`Polled::Contended`].
+    /// Only one thread at a time delivers a class; others get [`Polled::Contended`]. So [`Polled::Idle`] means that
+    /// every message queued before has been delivered.
     fn receive(&self, class: Class, deliver: &mut dyn FnMut(Incoming<'_>)) -> Polled;
 
     /// Sends what was held back. Core calls it after delivering messages, and before it waits.
@@ -201,6 +202,11 @@ pub(crate) trait Rdma: Transfers {
 
     /// Takes what `register_segment` returned on each rank, before any put or get names the segment.
     fn adopt_segment(&self, segment: u32, descriptions: &[Vec<u8>]) -> Result<()>;
+
+    /// Like `adopt_segment`, for a segment that only `rank` has.
+    fn adopt_lone_segment(&self, _segment: u32, _rank: usize, _description: &[u8]) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes puts from and gets into this local memory zero-copy.
     ///

@@ -25,6 +25,12 @@ pub(super) mod tag {
     pub const ROUND: u16 = 5;
     /// The index of a handler that the sender of this message lacks.
     pub const BOUNCE: u16 = 6;
+    /// Atomic operations.
+    pub const ATOMIC: u16 = 7;
+    /// Small pieces of a put, packed.
+    pub const SCATTER: u16 = 8;
+    /// Small pieces to pack and send back.
+    pub const GATHER: u16 = 9;
     /// The collectives' own.
     pub const EXCHANGE: std::ops::Range<u16> = 64..128;
 }
@@ -86,6 +92,9 @@ impl Runtime {
             tag::GET => self.fallback.handle_get(&self.segments, source, bytes),
             tag::DONE => self.fallback.handle_done(source, bytes),
             tag::DATA => self.fallback.handle_data(source, bytes),
+            tag::ATOMIC => self.handle_atomic(source, bytes),
+            tag::SCATTER => self.handle_scatter(source, bytes),
+            tag::GATHER => self.handle_gather(source, bytes),
             tag::ARRIVED => self.handle_arrival(bytes),
             tag::ROUND => self.handle_round(bytes),
             tag::BOUNCE => {

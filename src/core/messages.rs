@@ -19,7 +19,7 @@ use crate::conduits::routes::Routes;
 
 /// Active messages.
 ///
-/// Handlers run only inside [`poll`](Job::poll), the two waits for a condition, collective calls after init, and
+/// Handlers run only inside [`poll`](Job::poll), the waits for a condition, word, lock or reply, collective calls after init, and
 /// a request that has to wait for room; or on the [handler thread](Job::start_handler_thread). Puts, gets and waits
 /// for them never run one.
 ///
@@ -70,6 +70,11 @@ impl Job {
     #[inline(always)]
     pub fn request(&self, rank: usize, handler: Handler, args: &[u32], payload: &[u8]) -> Result<()> {
         am::require_polling("request")?;
+        self.send_patiently(rank, handler, args, payload)
+    }
+
+    #[inline(always)]
+    pub(super) fn send_patiently(&self, rank: usize, handler: Handler, args: &[u32], payload: &[u8]) -> Result<()> {
         self.sender(rank, Patience::Wait).send(&self.runtime.routes, handler, args, payload).map(drop)
     }
 
@@ -161,8 +166,7 @@ impl Job {
         if thread.is_none() {
             *thread = Some(Worker::spawn("farside-handlers", move |stop| {
                 // A failure of the job reaches the program through its own calls.
-                let _ =
-                    runtime.wait(Reason::Messages, Serve::Everything, || Ok(stop.load(Ordering::SeqCst).then_some(())));
+                let _ = runtime.wait(Reason::Work, Serve::Everything, || Ok(stop.load(Ordering::SeqCst).then_some(())));
             })?);
         }
         Ok(())
@@ -226,9 +230,7 @@ impl Engine for Runtime {
 
     #[inline(always)]
     fn count_message(&self, peer: usize, length: usize) {
-        if self.counters.enabled {
-            self.counters.count_message(self.routes.smp.reaches(peer), length);
-        }
+        self.count_sent(peer, length);
     }
 
     fn await_room(&self, peer: usize, class: Class, length: usize) -> Result<()> {

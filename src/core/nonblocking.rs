@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use super::event::Event;
 use super::group::Group;
 use super::job::Job;
+use super::patterns::Pattern;
 use super::rma::{LENT, Launched, Local};
 use crate::base::copy;
 use crate::base::error::Result;
@@ -168,6 +169,34 @@ impl<'data> Scope<'_, 'data> {
         } else {
             self.start(from.start, from.len(), Local::Target(values.as_mut_ptr().cast()), values.len())
         }
+    }
+
+    /// One-sided: starts a [`Job::get_pattern`].
+    #[track_caller]
+    pub fn get_pattern<T: Pod>(
+        &self,
+        from: GlobalSlice<T>,
+        values: &'data mut [T],
+        pattern: Pattern<'_>,
+    ) -> Result<()> {
+        // SAFETY: the slice is borrowed for longer than the scope.
+        unsafe { self.launch_pattern(from, Local::Target(values.as_mut_ptr().cast()), values.len(), pattern) }
+    }
+
+    /// # Safety
+    /// The local memory holds `length` elements, and those that the pattern names are lent until the scope ends.
+    #[track_caller]
+    pub(super) unsafe fn launch_pattern<T>(
+        &self,
+        remote: GlobalSlice<T>,
+        local: Local,
+        length: usize,
+        pattern: Pattern<'_>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise, and the scope's end waits.
+        let event = unsafe { self.job.runtime.launch_pattern(remote, local, length, pattern) }?;
+        self.started.borrow_mut().add_latest(event);
+        Ok(())
     }
 
     #[inline(never)]

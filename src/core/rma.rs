@@ -6,6 +6,8 @@ use super::event::Event;
 use super::job::Job;
 use super::progress::{Reason, Serve};
 use super::runtime::Runtime;
+use super::traffic::Way;
+use super::watch::Kind;
 use crate::base::address::Address;
 use crate::base::copy;
 use crate::base::error::Result;
@@ -15,13 +17,20 @@ use crate::conduits::conduit::{Class, Mode, Rdma, Started};
 /// The caller waits at once, and so leaves its buffer alone.
 const BLOCKING: Mode = Mode { awaited: true, lends_source: true };
 pub(super) const LENT: Mode = Mode { awaited: false, lends_source: true };
-const COPIED: Mode = Mode { awaited: false, lends_source: false };
+pub(super) const COPIED: Mode = Mode { awaited: false, lends_source: false };
 
 /// The local end of a transfer.
 #[derive(Clone, Copy)]
 pub(super) enum Local {
     Source(*const u8),
     Target(*mut u8),
+}
+
+impl Local {
+    #[inline(always)]
+    fn kind(self) -> Kind {
+        if matches!(self, Local::Source(_)) { Kind::Put } else { Kind::Get }
+    }
 }
 
 /// A transfer under way.
@@ -199,7 +208,7 @@ impl Runtime {
             // SAFETY: the caller's promise.
             return unsafe { self.launch_unmapped(remote.start.address(), local, length, mode) };
         };
-        self.counters.count_mapped(length);
+        self.count_transfer(local.kind(), remote.rank(), length, Way::Mapped);
         // SAFETY: `resolve` has checked one end, and the caller vouches for the other.
         unsafe {
             match local {
@@ -215,7 +224,7 @@ impl Runtime {
     unsafe fn launch_unmapped(&self, remote: Address, local: Local, length: usize, mode: Mode) -> Result<Launched> {
         self.require_alive()?;
         let rdma = self.routes.network_to(remote.rank).and_then(|network| network.rdma());
-        self.counters.count_unmapped(rdma.is_some(), length);
+        self.count_transfer(local.kind(), remote.rank, length, if rdma.is_some() { Way::Native } else { Way::Relayed });
         // SAFETY: the caller's promise.
         let first = if length > 0 { unsafe { self.try_start(rdma, remote, local, length, mode) }? } else { None };
         match first {
@@ -229,7 +238,7 @@ impl Runtime {
     }
 
     #[inline(always)]
-    unsafe fn try_start(
+    pub(super) unsafe fn try_start(
         &self,
         rdma: Option<&dyn Rdma>,
         at: Address,

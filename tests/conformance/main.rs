@@ -3,12 +3,15 @@
 //! Each test runs on smp, and on udp with shared memory off. If `FARSIDE_CONDUIT` is set, it runs only as the
 //! environment says: that is how the system tests take it to ibv, and across hosts.
 
+mod atomics;
 mod barriers;
 mod collectives;
 mod errors;
+mod functions;
 mod memory;
 mod messages;
 mod model;
+mod patterns;
 mod raw;
 mod teams;
 mod threads;

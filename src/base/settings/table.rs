@@ -98,7 +98,7 @@ pub(crate) const RANK: Setting<Option<usize>> = Setting {
         name: "FARSIDE_RANK",
         default: "",
         accepts: "a whole number below FARSIDE_SIZE",
-        meaning: "This process's rank. `farside run` sets it and the next three.",
+        meaning: "This process's rank. `farside run` sets it and the next three. Given by hand, it beats any launcher.",
     },
     parse: |text| parse::unset_or(text, |text| parse::number(text, 0..=MAX_RANKS - 1)),
 };
@@ -117,7 +117,7 @@ pub(crate) const ROOT: Setting<Option<String>> = Setting {
     about: About {
         name: "FARSIDE_ROOT",
         default: "",
-        accepts: "host:port, [IPv6 address]:port, or @name for an abstract Unix socket",
+        accepts: "host:port or [IPv6 address]:port, with commas between several hosts; or @name for an abstract Unix socket",
         meaning: "Where rank 0 listens and the others join.",
     },
     parse: |text| {

@@ -1,4 +1,5 @@
-//! Put and get over internal messages, for memory that is neither mapped here nor in reach of a conduit's own.
+//! Operations over internal messages: put and get for memory that is neither mapped here nor in reach of a conduit's
+//! own, and the stream that atomics and packed pieces share with them.
 //!
 //! Internal messages between two ranks keep their order, so nothing on the wire is numbered. The target applies each
 //! piece of a put and owes a `DONE` for it; for a get it owes the `DATA`. It pays in order, and counts `DONE`s together.
@@ -14,7 +15,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 
+pub(super) use self::origin::Sink;
+pub(super) use self::target::Answer;
+use super::event::Event;
+use super::progress::{Reason, Serve};
+use super::runtime::Runtime;
+use crate::base::error::Result;
+use crate::conduits::conduit::{Class, Outgoing};
+
 const WINDOW: u64 = 8192;
+/// The most packed gets outstanding with a peer, which keeps a whole message ready for each.
+const GATHER_WINDOW: usize = 64;
 /// The most data in one message.
 const PIECE: usize = 8192;
 
@@ -54,6 +65,33 @@ impl Fallback {
     #[inline(always)]
     pub fn owes_answers(&self) -> bool {
         self.in_debt.load(Ordering::Relaxed)
+    }
+}
+
+impl Runtime {
+    /// Sends one operation of the stream to `peer`, once there is room. The peer answers with data if there is a sink.
+    ///
+    /// # Safety
+    /// The memory of `sink` is writable until the event has happened or a wait has failed.
+    #[inline]
+    #[track_caller]
+    pub(super) unsafe fn relay(
+        &self,
+        peer: usize,
+        tag: u16,
+        body: &[u8],
+        trailer: &[u8],
+        sink: Option<Sink>,
+    ) -> Result<Event> {
+        let message = Outgoing { class: Class::Internal, tag, body, trailer };
+        let sequence = self.wait(Reason::Room(peer, Class::Internal), Serve::Internal, || {
+            self.require_alive()?;
+            // SAFETY: the caller's promise.
+            let issued = unsafe { self.fallback.issue(&self.routes, peer, message, sink.as_ref()) };
+            self.routes.activity.note_traffic();
+            self.fatal(issued)
+        })?;
+        Ok(Event::new(peer, false, sequence))
     }
 }
 

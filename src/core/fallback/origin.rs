@@ -1,18 +1,20 @@
 //! The side that starts a put or get, and learns of its completion.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use parking_lot::Mutex;
 
-use super::{Fallback, PIECE, Place, Range, WINDOW, with_copy};
+use super::{Fallback, GATHER_WINDOW, PIECE, Place, Range, WINDOW, with_copy};
 use crate::base::address::Address;
 use crate::base::copy;
 use crate::base::error::Result;
 use crate::conduits::conduit::{Class, Outgoing, Started, Stream};
 use crate::conduits::routes::Routes;
 use crate::core::internal::tag;
+use crate::core::patterns::{Landing, Side, copy_chunks};
 
 /// The stream to one peer. Both counts change only under the lock.
 #[derive(Default)]
@@ -24,9 +26,42 @@ pub(super) struct Origin {
 
 struct Get {
     sequence: u64,
-    /// Where the next byte goes.
-    target: *mut u8,
-    remaining: usize,
+    sink: Sink,
+}
+
+/// Where the answer to an operation goes.
+#[derive(Clone)]
+pub(in crate::core) enum Sink {
+    /// The address of the next byte, and how many are still to come.
+    Flat(*mut u8, usize),
+    /// The whole answer comes in one message.
+    Scattered(Arc<[Landing]>),
+}
+
+impl Sink {
+    /// Says whether that was the whole answer. `None` if `bytes` cannot be part of it.
+    ///
+    /// # Safety
+    /// The memory is still lent.
+    unsafe fn fill(&mut self, mut bytes: &[u8]) -> Option<bool> {
+        match self {
+            Sink::Flat(target, remaining) => {
+                *remaining = remaining.checked_sub(bytes.len())?;
+                // SAFETY: the caller's promise, and there is room for these bytes.
+                unsafe { copy::write(*target, bytes) };
+                *target = target.wrapping_add(bytes.len());
+                Some(*remaining == 0)
+            }
+            Sink::Scattered(landings) => {
+                for &Landing { local, chunk, count } in landings.iter() {
+                    let data = bytes.split_off(..chunk * count)?;
+                    // SAFETY: the caller's promise, and `data` is long enough.
+                    unsafe { copy_chunks(local, Side::packed(data.as_ptr(), chunk), chunk, count) };
+                }
+                Some(true)
+            }
+        }
+    }
 }
 
 // SAFETY: whoever started the get has lent its target until it completes, to whichever thread polls.
@@ -48,7 +83,8 @@ impl Fallback {
         let place = Place { segment: to.segment, offset: to.offset };
         let send = |body: &[u8]| {
             let message = Outgoing { class: Class::Internal, tag: tag::PUT, body, trailer: bytemuck::bytes_of(&place) };
-            self.issue(routes, to.rank, message, None)
+            // SAFETY: nothing comes back.
+            unsafe { self.issue(routes, to.rank, message, None) }
         };
         // SAFETY: the caller's promise.
         Ok(unsafe { with_copy(source, length, send) }?.map(|sequence| Started {
@@ -72,27 +108,32 @@ impl Fallback {
         let range = Range { place: Place { segment: from.segment, offset: from.offset }, length: length as u64 };
         let message =
             Outgoing { class: Class::Internal, tag: tag::GET, body: bytemuck::bytes_of(&range), trailer: &[] };
-        let sequence = self.issue(routes, from.rank, message, Some((target, length)))?;
+        // SAFETY: the caller's promise.
+        let sequence = unsafe { self.issue(routes, from.rank, message, Some(&Sink::Flat(target, length))) }?;
         Ok(sequence.map(|sequence| Started { length, sequence, holds_buffer: true }))
     }
 
     /// Sends and numbers an operation in one step, so that the numbers follow the order on the wire.
+    ///
+    /// # Safety
+    /// The memory of `sink` is writable until the operation completes or the fallback halts.
     #[inline]
-    fn issue(
+    pub(super) unsafe fn issue(
         &self,
         routes: &Routes,
         peer: usize,
         message: Outgoing<'_>,
-        get: Option<(*mut u8, usize)>,
+        sink: Option<&Sink>,
     ) -> Result<Option<u64>> {
         let origin = self.origins[peer].get().unwrap_or_else(|| self.activate(peer));
         let mut gets = origin.gets.lock();
         let sequence = origin.issued.load(Relaxed) + 1;
         let is_open = sequence - origin.completed.load(Relaxed) <= WINDOW && !self.halted.load(Relaxed);
+        let is_open = is_open && (gets.len() < GATHER_WINDOW || !matches!(sink, Some(Sink::Scattered(_))));
         if !is_open || !routes.try_send(peer, message)? {
             return Ok(None);
         }
-        gets.extend(get.map(|(target, remaining)| Get { sequence, target, remaining }));
+        gets.extend(sink.map(|sink| Get { sequence, sink: sink.clone() }));
         origin.issued.store(sequence, Release);
         Ok(Some(sequence))
     }
@@ -119,11 +160,8 @@ impl Fallback {
         let origin = self.origins[source].get()?;
         let mut gets = origin.gets.lock();
         let get = gets.front_mut().filter(|get| get.sequence == origin.completed.load(Relaxed) + 1)?;
-        get.remaining = get.remaining.checked_sub(bytes.len())?;
-        // SAFETY: the get is outstanding, so its target is still lent, and has room for these bytes.
-        unsafe { copy::write(get.target, bytes) };
-        get.target = get.target.wrapping_add(bytes.len());
-        if get.remaining == 0 {
+        // SAFETY: the get is outstanding, so its target is still lent.
+        if unsafe { get.sink.fill(bytes) }? {
             origin.completed.store(get.sequence, Release);
             gets.pop_front();
         }

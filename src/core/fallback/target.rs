@@ -11,11 +11,23 @@ use crate::conduits::conduit::{Class, Outgoing, Polled};
 use crate::conduits::routes::Routes;
 use crate::core::internal::tag;
 
-pub(super) enum Answer {
+pub(in crate::core) enum Answer {
     /// This many pieces have been put.
     Done(u64),
     /// The rest of a get: a checked range of a segment.
     Data(*const u8, usize),
+    /// The old value of an atomic's word, and its length.
+    Word([u8; 8], u8),
+    /// The gathered pieces of a get, which fit one message.
+    Bytes(Box<[u8]>),
+}
+
+impl Answer {
+    pub fn word(value: &[u8]) -> Answer {
+        let mut bytes = [0; 8];
+        bytes[..value.len()].copy_from_slice(value);
+        Answer::Word(bytes, value.len() as u8)
+    }
 }
 
 // SAFETY: segments stay mapped while the job lives, and any thread may read them.
@@ -35,7 +47,8 @@ impl Fallback {
         self.owe(source, Answer::Data(segments.own(place.segment, place.offset, length as usize)?, length as usize))
     }
 
-    fn owe(&self, peer: usize, answer: Answer) -> Option<()> {
+    /// Queues the answer to an operation. `None` if the peer has overrun its window.
+    pub fn owe(&self, peer: usize, answer: Answer) -> Option<()> {
         let mut debts = self.debts.lock();
         let index = debts.iter().rposition(|&(creditor, _)| creditor == peer).unwrap_or_else(|| {
             debts.push((peer, VecDeque::new()));
@@ -76,6 +89,8 @@ fn pay(routes: &Routes, peer: usize, answer: &mut Answer) -> Result<Option<bool>
         |tag: u16, body: &[u8]| routes.try_send(peer, Outgoing { class: Class::Internal, tag, body, trailer: &[] });
     match answer {
         Answer::Done(count) => Ok(send(tag::DONE, &count.to_ne_bytes())?.then_some(true)),
+        Answer::Word(bytes, length) => Ok(send(tag::DATA, &bytes[..usize::from(*length)])?.then_some(true)),
+        Answer::Bytes(bytes) => Ok(send(tag::DATA, bytes)?.then_some(true)),
         Answer::Data(source, remaining) => {
             let length = PIECE.min(routes.max_message).min(*remaining);
             // SAFETY: the range was checked when the get arrived.

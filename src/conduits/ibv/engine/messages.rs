@@ -127,7 +127,7 @@ impl State {
     pub(super) fn take_arrivals(&mut self, class: Class, batch: &mut Vec<Arrival>) {
         let queue = &mut self.arrivals[class as usize];
         batch.extend(queue.drain(..queue.len().min(DELIVERY_BATCH)));
-        self.published.has_arrivals[class as usize].store(!queue.is_empty(), Ordering::Relaxed);
+        self.published.has_arrivals[class as usize].store(!queue.is_empty(), Ordering::Release);
     }
 
     /// Posts delivered messages' buffers again. A failure is kept for the next poll.

@@ -99,6 +99,8 @@ struct State {
     registry: Registry,
     /// By segment, then by rank.
     segments: Vec<Vec<RemoteSegment>>,
+    /// Those that one rank has exposed alone, by rank and index.
+    lone_segments: std::collections::HashMap<(usize, u32), RemoteSegment>,
     /// Each connection's queue pair number and peer, in order.
     numbers: Vec<(u32, usize)>,
     /// The receives that the shared queue could still take.
@@ -147,6 +149,7 @@ impl Ibv {
             receives: Pool::new(&domain, resources.max_message),
             registry: Registry::default(),
             segments: Vec::new(),
+            lone_segments: Default::default(),
             numbers: Vec::new(),
             shared_room: resources.shared.as_ref().map_or(0, |&(_, capacity)| capacity),
             fence_sink: resources.bounce.take().expect("one was reserved for this"),
@@ -189,8 +192,8 @@ impl Conduit for Ibv {
     }
 
     fn receive(&self, class: Class, deliver: &mut dyn FnMut(Incoming<'_>)) -> Polled {
-        if !self.published.has_arrivals[class as usize].load(Ordering::Relaxed) {
-            return Polled::Idle;
+        if !self.published.has_arrivals[class as usize].load(Ordering::Acquire) {
+            return if self.batches[class as usize].is_locked() { Polled::Contended } else { Polled::Idle };
         }
         let Some(mut batch) = self.batches[class as usize].try_lock() else { return Polled::Contended };
         self.state.lock().take_arrivals(class, &mut batch);

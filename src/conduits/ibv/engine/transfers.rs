@@ -45,7 +45,8 @@ impl Transfers for Ibv {
         if let Some(Some(connection)) = state.connections.get_mut(to.rank)
             && length <= state.resources.shape.inline as usize
             && connection.queue.can_put_alone(mode.awaited)
-            && let Some((remote, key)) = state.segments[to.segment as usize][to.rank].whole(to.offset)
+            && let Some(ranks) = state.segments.get(to.segment as usize)
+            && let Some((remote, key)) = ranks[to.rank].whole(to.offset)
         {
             // SAFETY: the caller's promise.
             let outcome = unsafe { connection.queue.put_alone(source, length, remote, key) };
@@ -139,7 +140,11 @@ impl Ibv {
 impl State {
     #[inline(always)]
     fn piece(&self, at: Address, is_put: bool, local: usize, length: usize, mode: Mode) -> Piece {
-        let (remote, remote_key, covered) = self.segments[at.segment as usize][at.rank].locate(at.offset);
+        let segment = match self.segments.get(at.segment as usize) {
+            Some(ranks) => &ranks[at.rank],
+            None => &self.lone_segments[&(at.rank, at.segment)],
+        };
+        let (remote, remote_key, covered) = segment.locate(at.offset);
         Piece {
             peer: at.rank,
             is_put,
@@ -258,6 +263,13 @@ impl Rdma for Ibv {
         let segments = &mut self.state.lock().segments;
         segments.resize_with(segments.len().max(segment as usize + 1), Vec::new);
         segments[segment as usize] = ranks;
+        Ok(())
+    }
+
+    fn adopt_lone_segment(&self, segment: u32, rank: usize, description: &[u8]) -> Result<()> {
+        let keys = postcard::from_bytes(description);
+        let keys = keys.map_err(|_| Error::new(ErrorCode::BadArgument, "the ticket's keys make no sense"))?;
+        self.state.lock().lone_segments.insert((rank, segment), keys);
         Ok(())
     }
 

@@ -1,0 +1,59 @@
+//! An aggregator's items that have not been sent yet. Each thread fills batches of its own, one for each destination.
+
+use std::cell::RefCell;
+
+use parking_lot::ReentrantMutex;
+use thread_local::ThreadLocal;
+
+use crate::base::error::Result;
+
+/// What one thread may hold for all destinations together, unless that makes batches smaller than the least.
+const BYTES_HELD: usize = 8 << 20;
+const LEAST_BATCH: usize = 256;
+
+pub(crate) struct Batches {
+    /// The typed function that takes a batch.
+    pub function: u32,
+    /// A batch of this many bytes is full. It is a whole number of items.
+    full: usize,
+    ranks: usize,
+    /// The lock stays held while a batch is sent, so that a flush by another thread cannot overtake it. It is
+    /// re-entrant because a send that waits may call the yield hook, whose task may push too.
+    threads: ThreadLocal<ReentrantMutex<RefCell<Vec<Vec<u8>>>>>,
+}
+
+impl Batches {
+    /// `item` is from 1 to `max_payload` bytes.
+    pub fn new(function: u32, item: usize, max_payload: usize, ranks: usize) -> Batches {
+        let bytes = (BYTES_HELD / ranks).clamp(LEAST_BATCH.max(item), max_payload);
+        Batches { function, full: bytes / item * item, ranks, threads: ThreadLocal::new() }
+    }
+
+    /// `rank` has been checked.
+    #[inline]
+    pub fn push(&self, rank: usize, item: &[u8], send: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        let held = self.threads.get_or(|| ReentrantMutex::new(RefCell::new(vec![Vec::new(); self.ranks]))).lock();
+        let mut batches = held.borrow_mut();
+        batches[rank].extend_from_slice(item);
+        if batches[rank].len() < self.full {
+            return Ok(());
+        }
+        let batch = std::mem::replace(&mut batches[rank], Vec::with_capacity(self.full));
+        drop(batches);
+        send(&batch)
+    }
+
+    /// Sends what every thread holds.
+    pub fn flush(&self, mut send: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        for thread in &self.threads {
+            let held = thread.lock();
+            for rank in 0..self.ranks {
+                let batch = std::mem::take(&mut held.borrow_mut()[rank]);
+                if !batch.is_empty() {
+                    send(rank, &batch)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! Typed messages. They all go to handler 0, which no program can register, and name a function by its number.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::batches::Batches;
+use super::dispatch::panic_text;
+use super::handlers::Handler;
+use super::token::{Message, Token};
+use crate::base::error::{Error, ErrorCode, Result};
+
+pub(crate) const TYPED: Handler = Handler::at(0);
+/// The function that does nothing. Its reply shows that the messages before it have been handled.
+pub(crate) const ECHO: u32 = u32::MAX;
+/// The ticket of a message that wants no reply.
+pub(crate) const NO_REPLY: u32 = 0;
+/// The first argument, which tells a typed message from a program's mistake.
+const MARK: u32 = u32::from_be_bytes(*b"type");
+/// The most bytes of an error's text in a reply. Every conduit carries that many.
+const MOST_TEXT: usize = 400;
+
+/// Takes the payload, and gives the bytes of the reply.
+pub(crate) type Function = dyn Fn(&Token<'_>, &[u8]) -> Result<Vec<u8>> + Send + Sync;
+
+#[derive(Default)]
+pub(crate) struct Typed {
+    functions: RwLock<Vec<Arc<Function>>>,
+    /// By ticket: the calls that somebody still waits for, and their outcomes once they have come.
+    calls: Mutex<HashMap<u32, Option<Result<Vec<u8>>>>>,
+    last_ticket: AtomicU32,
+    /// Those of the live aggregators.
+    pub batches: Mutex<Vec<Weak<Batches>>>,
+}
+
+/// The arguments of a request. A reply has an error's number, or 0, in place of the function.
+pub(crate) fn args(function: u32, ticket: u32) -> [u32; 3] {
+    [MARK, function, ticket]
+}
+
+impl Typed {
+    /// Gives the function the next number.
+    pub fn push(&self, function: Arc<Function>) -> u32 {
+        let mut functions = self.functions.write();
+        functions.push(function);
+        functions.len() as u32 - 1
+    }
+
+    /// Undoes the last `push`.
+    pub fn pop(&self) {
+        let function = self.functions.write().pop();
+        drop(function);
+    }
+
+    pub fn open_ticket(&self) -> u32 {
+        let mut calls = self.calls.lock();
+        loop {
+            let ticket = self.last_ticket.fetch_add(1, Relaxed);
+            if ticket != NO_REPLY && !calls.contains_key(&ticket) {
+                calls.insert(ticket, None);
+                return ticket;
+            }
+        }
+    }
+
+    pub fn has_outcome(&self, ticket: u32) -> bool {
+        self.calls.lock().get(&ticket).is_some_and(Option::is_some)
+    }
+
+    /// Forgets a ticket, and gives its outcome if that has come.
+    pub fn close_ticket(&self, ticket: u32) -> Option<Result<Vec<u8>>> {
+        self.calls.lock().remove(&ticket).flatten()
+    }
+
+    pub(super) fn handle(&self, token: Token<'_>, message: Message<'_>) -> Result<()> {
+        let &[MARK, number, ticket] = message.args() else {
+            token.engine.bounce(token.source(), TYPED);
+            return Ok(());
+        };
+        if !token.is_request() {
+            return self.take_reply(token.source(), number, ticket, message.payload());
+        }
+        match self.run(&token, number, message.payload()) {
+            outcome if ticket == NO_REPLY => outcome.map(drop),
+            Ok(bytes) => token.reply(TYPED, &args(0, ticket), &bytes),
+            Err(error) => {
+                let text = error.summary().as_bytes();
+                token.reply(TYPED, &args(error.code().number(), ticket), &text[..text.len().min(MOST_TEXT)])
+            }
+        }
+    }
+
+    fn run(&self, token: &Token<'_>, number: u32, payload: &[u8]) -> Result<Vec<u8>> {
+        if number == ECHO {
+            return Ok(Vec::new());
+        }
+        let function = self.functions.read().get(number as usize).cloned();
+        let function =
+            function.ok_or_else(|| Error::new(ErrorCode::NoSuchHandler, format!("there is no function {number}")))?;
+        catch_unwind(AssertUnwindSafe(|| function(token, payload))).unwrap_or_else(|panic| {
+            Err(Error::new(ErrorCode::HandlerPanicked, format!("a remote function panicked: {}", panic_text(panic))))
+        })
+    }
+
+    fn take_reply(&self, source: usize, error: u32, ticket: u32, payload: &[u8]) -> Result<()> {
+        let outcome = match ErrorCode::from_number(error) {
+            None => Ok(payload.to_vec()),
+            Some(code) => Err(Error::new(code, format!("on rank {source}, {}", String::from_utf8_lossy(payload)))),
+        };
+        match self.calls.lock().get_mut(&ticket) {
+            Some(slot) => *slot = Some(outcome),
+            // Nobody wants the value any more, but an error is still news.
+            None => drop(outcome?),
+        }
+        Ok(())
+    }
+}

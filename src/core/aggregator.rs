@@ -1,0 +1,109 @@
+//! The aggregator, which sends many small items in few messages.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::job::Job;
+use crate::am::typed::{self, NO_REPLY, TYPED};
+use crate::am::{self, Batches, Token};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::segments::no_such_rank;
+
+/// Collects items for each rank, and sends them in batches. Any number of threads may share it.
+///
+/// A batch leaves when it is full, and at [`flush`](Aggregator::flush), [`Job::quiesce`] or the aggregator's drop.
+///
+/// ```
+/// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+/// static TOTAL: AtomicU64 = AtomicU64::new(0);
+///
+/// let job = farside::init()?;
+/// let adder = job.aggregator(|_, numbers: &[u64]| {
+///     TOTAL.fetch_add(numbers.iter().sum(), Relaxed);
+///     Ok(())
+/// })?;
+/// for rank in 0..job.size() {
+///     (1..=100).try_for_each(|number| adder.push(rank, number))?;
+/// }
+/// job.quiesce()?;
+/// assert_eq!(TOTAL.load(Relaxed), 5050 * job.size() as u64);
+/// # drop(adder);
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
+/// ```
+pub struct Aggregator<'job, T> {
+    job: &'job Job,
+    batches: Arc<Batches>,
+    item: PhantomData<fn(T)>,
+}
+
+impl Job {
+    /// Collective: makes an aggregator whose batches go to `receive`, which runs as a handler does. Ranks must agree as
+    /// for [`register_function`](Job::register_function).
+    #[track_caller]
+    pub fn aggregator<T: Pod>(
+        &self,
+        receive: impl Fn(&Token<'_>, &[T]) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Aggregator<'_, T>> {
+        if size_of::<T>() == 0 {
+            return Err(Error::new(ErrorCode::BadArgument, "an aggregator's items must have at least one byte"));
+        }
+        let function = self.register_typed::<T, ()>(Arc::new(move |token: &Token<'_>, payload: &[u8]| {
+            match bytemuck::try_cast_slice(payload) {
+                Ok(items) => receive(token, items),
+                Err(_) => receive(token, &bytemuck::pod_collect_to_vec(payload)),
+            }
+            .map(|()| Vec::new())
+        }))?;
+        let batches = Arc::new(Batches::new(function, size_of::<T>(), self.max_medium(), self.size()));
+        let mut live = self.runtime.handlers.typed.batches.lock();
+        live.retain(|batches| batches.strong_count() > 0);
+        live.push(Arc::downgrade(&batches));
+        Ok(Aggregator { job: self, batches, item: PhantomData })
+    }
+
+    /// Sends what every aggregator holds.
+    pub(super) fn flush_aggregators(&self) -> Result<()> {
+        let live = self.runtime.handlers.typed.batches.lock().clone();
+        live.iter().filter_map(|batches| batches.upgrade()).try_for_each(|batches| self.flush_batches(&batches))
+    }
+
+    fn flush_batches(&self, batches: &Batches) -> Result<()> {
+        batches.flush(|rank, batch| self.send_batch(batches, rank, batch))
+    }
+
+    /// It may wait for room, also under a guard, since the batch would otherwise be lost.
+    fn send_batch(&self, batches: &Batches, rank: usize, batch: &[u8]) -> Result<()> {
+        self.send_patiently(rank, TYPED, &typed::args(batches.function, NO_REPLY), batch)
+    }
+}
+
+impl<T: Pod> Aggregator<'_, T> {
+    /// One-sided: adds an item for `rank`. If that fills a batch which has to wait for room, it runs handlers.
+    #[inline]
+    pub fn push(&self, rank: usize, item: T) -> Result<()> {
+        am::require_polling("Aggregator::push")?;
+        if rank >= self.job.size() {
+            return Err(no_such_rank(rank, self.job.size()));
+        }
+        self.batches.push(rank, bytemuck::bytes_of(&item), |batch| self.job.send_batch(&self.batches, rank, batch))
+    }
+
+    /// One-sided: sends the items that every thread has pushed so far, without waiting for them to be received.
+    pub fn flush(&self) -> Result<()> {
+        am::require_polling("Aggregator::flush")?;
+        self.job.flush_batches(&self.batches)
+    }
+}
+
+impl<T> Drop for Aggregator<'_, T> {
+    fn drop(&mut self) {
+        if !self.job.is_forked()
+            && let Err(error) = self.job.flush_batches(&self.batches)
+        {
+            self.job.runtime.defer_error(error);
+        }
+    }
+}

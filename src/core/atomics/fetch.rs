@@ -1,0 +1,60 @@
+//! A fetching atomic operation that is under way.
+
+use super::{Atomic, AtomicOp, Atomics};
+use crate::base::error::Result;
+use crate::base::pointer::GlobalPtr;
+use crate::core::event::Event;
+use crate::core::job::Job;
+
+/// The old value that an atomic operation is fetching. Dropping it waits for the operation.
+///
+/// ```
+/// let job = farside::init()?;
+/// let word = job.alloc::<i32>(1)?.on(0).at(0);
+/// let old = job.atomics().start_fetch(farside::AtomicOp::Min, word, -5)?;
+/// // Work that does not need the value.
+/// assert_eq!(old.wait()?, 0);
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
+/// ```
+#[must_use = "the old value comes from `wait`"]
+pub struct Fetch<'job, T> {
+    job: &'job Job,
+    event: Event,
+    /// One value. It stays in place when the handle moves, and leaks if the handle does.
+    result: Vec<T>,
+}
+
+impl<'job, T: Atomic> Fetch<'job, T> {
+    #[track_caller]
+    pub(super) fn start(
+        atomics: Atomics<'job, T>,
+        op: AtomicOp,
+        word: GlobalPtr<T>,
+        [operand, expected]: [T; 2],
+    ) -> Result<Self> {
+        let mut result = vec![T::zeroed()];
+        // SAFETY: the handle keeps the vector until it has waited.
+        let event = unsafe { atomics.start_raw(op, word, operand, expected, result.as_mut_ptr()) }?;
+        Ok(Fetch { job: atomics.job, event, result })
+    }
+
+    /// The event of the value's arrival.
+    pub fn event(&self) -> Event {
+        self.event
+    }
+
+    /// One-sided: waits for the old value.
+    #[track_caller]
+    pub fn wait(mut self) -> Result<T> {
+        self.job.wait(std::mem::take(&mut self.event))?;
+        Ok(self.result[0])
+    }
+}
+
+impl<T> Drop for Fetch<'_, T> {
+    fn drop(&mut self) {
+        // If the wait fails, the conduits have halted, which frees the result as well.
+        let _ = self.job.wait(self.event);
+    }
+}

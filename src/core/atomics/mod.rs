@@ -1,0 +1,312 @@
+//! Atomic domains: the calls, and the choice of who performs an operation.
+
+mod batch;
+mod fetch;
+mod relayed;
+mod word;
+
+use std::any::type_name;
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+
+pub use self::fetch::Fetch;
+
+pub use self::word::{Atomic, AtomicOp};
+use super::event::Event;
+use super::job::Job;
+use super::runtime::Runtime;
+use super::traffic::Way;
+use super::watch::Kind;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::pointer::GlobalPtr;
+
+/// Who performs the operations of an atomic domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mechanism {
+    /// The caller's CPU if it has the word mapped, and otherwise the owner's, asked in a message.
+    Cpu,
+    /// The owner's network card, even for the owner's own operations.
+    Nic,
+}
+
+/// An atomic domain: one-sided atomic operations on words of type `T`, which complete while their owner computes.
+///
+/// Operations on a word are atomic with each other if their domains have the same [`Mechanism`]. They are not atomic
+/// with puts and gets. Each one both releases and acquires: a rank that sees its effect also sees what the caller had
+/// completed before it. A word must be aligned to its size.
+///
+/// ```
+/// let job = farside::init()?;
+/// let (atomics, counter) = (job.atomics::<u64>(), job.alloc::<u64>(1)?.on(0).at(0));
+/// let ticket = atomics.fetch_add(counter, 1)?;
+/// job.barrier()?;
+/// assert!(ticket < atomics.load(counter)?);
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Atomics<'job, T> {
+    job: &'job Job,
+    /// The set of operations that the domain has, and the set of those that a CPU performs.
+    operations: u16,
+    by_cpu: u16,
+    word: PhantomData<T>,
+}
+
+/// Atomics.
+impl Job {
+    /// One-sided: the domain that has every operation on `T`, and uses [CPU atomics](Mechanism::Cpu). The owner of a
+    /// word and its neighbours pay only for the instruction.
+    #[inline(always)]
+    pub fn atomics<T: Atomic>(&self) -> Atomics<'_, T> {
+        Atomics { job: self, operations: T::OPERATIONS, by_cpu: T::OPERATIONS, word: PhantomData }
+    }
+
+    /// One-sided: a domain with only these operations, which the [network cards](Mechanism::Nic) perform if they all
+    /// can. That suits words that mostly other hosts use. The same type and operations give the same mechanism on
+    /// every rank.
+    ///
+    /// ```
+    /// use farside::AtomicOp::{Add, Load};
+    ///
+    /// let job = farside::init()?;
+    /// let (counters, counter) = (job.atomic_domain::<u64>(&[Add, Load])?, job.alloc::<u64>(1)?.on(0).at(0));
+    /// counters.fetch_add(counter, 1)?;
+    /// assert!(counters.swap(counter, 0).is_err());
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn atomic_domain<T: Atomic>(&self, operations: &[AtomicOp]) -> Result<Atomics<'_, T>> {
+        operations.iter().try_for_each(|&op| self.atomics::<T>().require(op))?;
+        let operations = operations.iter().fold(0, |set, op| set | op.bit());
+        Ok(Atomics { job: self, operations, by_cpu: operations, word: PhantomData })
+    }
+}
+
+/// The fetching operations that need only an operand.
+macro_rules! fetching {
+    ($($name:ident $op:ident $what:literal;)*) => {$(
+        #[doc = concat!($what, ", and returns the old value.")]
+        #[inline(always)]
+        #[track_caller]
+        pub fn $name(self, word: GlobalPtr<T>, operand: T) -> Result<T> {
+            self.perform(AtomicOp::$op, word, operand, operand)
+        }
+    )*};
+}
+
+/// Operations that return once they have taken effect.
+impl<T: Atomic> Atomics<'_, T> {
+    /// Reads the word.
+    #[inline(always)]
+    #[track_caller]
+    pub fn load(self, word: GlobalPtr<T>) -> Result<T> {
+        self.perform(AtomicOp::Load, word, T::zeroed(), T::zeroed())
+    }
+
+    /// Writes the word.
+    #[inline(always)]
+    #[track_caller]
+    pub fn store(self, word: GlobalPtr<T>, value: T) -> Result<()> {
+        self.update(AtomicOp::Store, word, value)
+    }
+
+    /// Writes `value` if the word has the bits of `expected`, and returns the old value.
+    #[inline(always)]
+    #[track_caller]
+    pub fn compare_swap(self, word: GlobalPtr<T>, expected: T, value: T) -> Result<T> {
+        self.perform(AtomicOp::CompareSwap, word, value, expected)
+    }
+
+    fetching! {
+        swap Swap "Writes the word";
+        fetch_add Add "Adds to the word";
+        fetch_sub Subtract "Subtracts from the word";
+        fetch_mul Multiply "Multiplies the word";
+        fetch_min Min "Lowers the word to at most `operand`";
+        fetch_max Max "Raises the word to at least `operand`";
+        fetch_and And "Clears the bits that `operand` lacks";
+        fetch_or Or "Sets the bits that `operand` has";
+        fetch_xor Xor "Flips the bits that `operand` has";
+    }
+
+    /// Performs any operation but `CompareSwap`, without fetching.
+    #[inline(always)]
+    #[track_caller]
+    pub fn update(self, op: AtomicOp, word: GlobalPtr<T>, operand: T) -> Result<()> {
+        self.job.wait(self.start_update(op, word, operand)?)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn perform(self, op: AtomicOp, word: GlobalPtr<T>, operand: T, expected: T) -> Result<T> {
+        match self.locate(op, word) {
+            // SAFETY: `locate` has checked the word.
+            Some(word) => Ok(unsafe { T::apply(word, op, operand, expected) }),
+            None => self.perform_slowly(op, word, operand, expected),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn perform_slowly(self, op: AtomicOp, word: GlobalPtr<T>, operand: T, expected: T) -> Result<T> {
+        let mut old = T::zeroed();
+        // SAFETY: `old` outlives the wait, which ends only on completion or once the conduits have halted.
+        self.job.wait(unsafe { self.start_slowly(op, word, [operand, expected], &raw mut old) }?)?;
+        Ok(old)
+    }
+}
+
+/// Operations that do not wait. Those under way together may take effect in any order; [`Job::flush`] completes all.
+impl<'job, T: Atomic> Atomics<'job, T> {
+    /// Starts any operation but `CompareSwap`, without fetching.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let (atomics, bins) = (job.atomics::<f64>(), job.alloc::<f64>(4)?.on(0));
+    /// for sample in 0..100 {
+    ///     atomics.start_update(farside::AtomicOp::Add, bins.at(sample % 4), 0.5)?;
+    /// }
+    /// job.flush()?;
+    /// assert_eq!(atomics.load(bins.at(3))?, 12.5);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline(always)]
+    #[track_caller]
+    pub fn start_update(self, op: AtomicOp, word: GlobalPtr<T>, operand: T) -> Result<Event> {
+        require_one_operand(op)?;
+        // SAFETY: there is no result.
+        unsafe { self.start_raw(op, word, operand, operand, null_mut()) }
+    }
+
+    /// Starts any operation but `CompareSwap` and `Store`, and fetches the old value.
+    #[track_caller]
+    pub fn start_fetch(self, op: AtomicOp, word: GlobalPtr<T>, operand: T) -> Result<Fetch<'job, T>> {
+        require_one_operand(op)?;
+        Fetch::start(self, op, word, [operand, operand])
+    }
+
+    /// Starts a [`compare_swap`](Atomics::compare_swap).
+    #[track_caller]
+    pub fn start_compare_swap(self, word: GlobalPtr<T>, expected: T, value: T) -> Result<Fetch<'job, T>> {
+        Fetch::start(self, AtomicOp::CompareSwap, word, [value, expected])
+    }
+
+    /// Starts any operation. Only `CompareSwap` looks at `expected`. Unless `result` is null, the old value is there
+    /// once the event has happened; `Store` has none.
+    ///
+    /// # Safety
+    /// `result` is null, or stays writable and unused until the event has happened or a wait for it has failed.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn start_raw(
+        self,
+        op: AtomicOp,
+        word: GlobalPtr<T>,
+        operand: T,
+        expected: T,
+        result: *mut T,
+    ) -> Result<Event> {
+        match self.locate(op, word).filter(|_| op != AtomicOp::Store || result.is_null()) {
+            // SAFETY: `locate` has checked the word, and the caller vouches for the result.
+            Some(word) => Ok(unsafe { apply_here(word, op, [operand, expected], result) }),
+            // SAFETY: the caller's promise.
+            None => unsafe { self.start_slowly(op, word, [operand, expected], result) },
+        }
+    }
+
+    /// Who performs this domain's operations.
+    pub fn mechanism(self) -> Mechanism {
+        if self.by_cpu == self.operations { Mechanism::Cpu } else { Mechanism::Nic }
+    }
+
+    /// The word's address, if this CPU may perform `op` on it without further ado. Segment 0 starts on a page.
+    #[inline(always)]
+    fn locate(self, op: AtomicOp, word: GlobalPtr<T>) -> Option<*mut u8> {
+        let is_plain = self.by_cpu & op.bit() != 0 && word.offset().is_multiple_of(size_of::<T>() as u64);
+        if is_plain { self.job.windows.locate(word.into(), 1) } else { None }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn start_slowly(self, op: AtomicOp, word: GlobalPtr<T>, operands: [T; 2], result: *mut T) -> Result<Event> {
+        self.require(op)?;
+        if op == AtomicOp::Store && !result.is_null() {
+            return Err(Error::new(ErrorCode::BadArgument, "`Store` fetches nothing").fix("use `Swap`"));
+        }
+        let runtime = &*self.job.runtime;
+        let mapped = runtime.claim_word(Kind::Atomic, word)?;
+        // SAFETY: the word has been checked, and the caller vouches for the result.
+        unsafe {
+            match mapped {
+                Some(mapped) => Ok(apply_here(mapped, op, operands, result)),
+                None => runtime.relay_atomic(word.address(), op, operands, result),
+            }
+        }
+    }
+
+    fn require(self, op: AtomicOp) -> Result<()> {
+        let summary = match op.bit() {
+            bit if self.operations & bit != 0 => return Ok(()),
+            bit if T::OPERATIONS & bit != 0 => format!("this atomic domain was made without `{op:?}`"),
+            _ => format!("`{}` has no atomic `{op:?}`", type_name::<T>()),
+        };
+        Err(Error::new(ErrorCode::BadArgument, summary))
+    }
+}
+
+impl Runtime {
+    /// [`resolve_word`](Runtime::resolve_word) for an operation of a CPU's, which it counts.
+    #[inline]
+    pub(super) fn claim_word<T>(&self, kind: Kind, word: GlobalPtr<T>) -> Result<Option<*mut u8>> {
+        let mapped = self.resolve_word(word)?;
+        self.count_transfer(
+            kind,
+            word.rank(),
+            size_of::<T>(),
+            if mapped.is_some() { Way::Mapped } else { Way::Relayed },
+        );
+        Ok(mapped)
+    }
+
+    /// Checks a word's bounds and alignment, and gives its local address if it has one.
+    pub(super) fn resolve_word<T>(&self, word: GlobalPtr<T>) -> Result<Option<*mut u8>> {
+        let (mapped, size) = (self.segments.resolve(word.into(), 1)?, size_of::<T>());
+        if self.segments.is_aligned(word.address(), size) {
+            return Ok(mapped);
+        }
+        let summary =
+            format!("the word at offset {} on rank {} is not aligned to {size} bytes", word.offset(), word.rank());
+        Err(Error::new(ErrorCode::Misaligned, summary))
+    }
+}
+
+/// # Safety
+/// `word` is mapped and aligned, and `result` is null or writable.
+#[inline(always)]
+pub(super) unsafe fn apply_here<T: Atomic>(
+    word: *mut u8,
+    op: AtomicOp,
+    [operand, expected]: [T; 2],
+    result: *mut T,
+) -> Event {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let old = T::apply(word, op, operand, expected);
+        if !result.is_null() {
+            result.write_unaligned(old);
+        }
+    }
+    Event::COMPLETE
+}
+
+#[inline(always)]
+fn require_one_operand(op: AtomicOp) -> Result<()> {
+    if op != AtomicOp::CompareSwap {
+        return Ok(());
+    }
+    Err(Error::new(ErrorCode::BadArgument, "`CompareSwap` needs an expected value").fix("call `compare_swap`"))
+}

@@ -1,0 +1,217 @@
+//! Strided, indexed and vector puts and gets.
+
+mod packed;
+mod rows;
+
+use bytemuck::Pod;
+
+pub(super) use self::packed::Landing;
+use self::packed::Packer;
+use self::rows::Reach;
+pub(super) use self::rows::{Side, copy_chunks};
+use super::event::Event;
+use super::job::Job;
+use super::rma::{COPIED, LENT, Launched, Local};
+use super::runtime::Runtime;
+use super::traffic::Way;
+use super::watch::Kind;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::pointer::GlobalSlice;
+
+/// Pieces of this many bytes on average travel by themselves, and smaller ones are packed.
+const LARGE_PIECE: usize = 4096;
+
+/// Which elements of a local slice go with which of a global one. If it writes an element twice, either value may stay.
+///
+/// ```
+/// use farside::{Dimension, Pattern};
+///
+/// let job = farside::init()?;
+/// let matrix = job.alloc::<u32>(3 * 4)?.on(0);
+/// let column = [Dimension { count: 3, local_stride: 1, remote_stride: 4 }];
+/// job.put_pattern(matrix.slice(2..), &[10, 20, 30], Pattern::Strided(&column))?;
+///
+/// let mut ends = [0; 2];
+/// job.get_pattern(matrix, &mut ends, Pattern::Indexed(&[10, 2]))?;
+/// assert_eq!(ends, [30, 10]);
+/// # job.finalize()?;
+/// # Ok::<(), farside::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Pattern<'a> {
+    /// A grid of any number of dimensions, in any order. At each end, the lowest element that it touches is the first
+    /// of the slice, so a negative stride starts at the top and walks down.
+    Strided(&'a [Dimension]),
+    /// For each local element in turn, its index in the global slice.
+    Indexed(&'a [usize]),
+    /// Runs of any lengths.
+    Vector(&'a [Piece]),
+}
+
+/// One dimension of a [`Pattern::Strided`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dimension {
+    /// Its length. If any is 0, nothing is transferred.
+    pub count: usize,
+    /// The elements from one index to the next, in the local slice.
+    pub local_stride: isize,
+    /// The same in the global slice.
+    pub remote_stride: isize,
+}
+
+/// One run of a [`Pattern::Vector`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// The index of its first element in the local slice.
+    pub local: usize,
+    /// The same in the global slice.
+    pub remote: usize,
+    /// Its length in elements, which may be 0.
+    pub count: usize,
+}
+
+impl Dimension {
+    /// `count` elements that are adjacent at both ends.
+    pub const fn contiguous(count: usize) -> Dimension {
+        Dimension { count, local_stride: 1, remote_stride: 1 }
+    }
+}
+
+/// Strided, indexed and vector transfers. All are one-sided. A pattern that leaves either slice is an `OUT_OF_BOUNDS`
+/// error that transfers nothing, and a pattern may be reused as soon as the call returns.
+impl Job {
+    /// Writes the elements of `values` that `pattern` names, and returns once they are there.
+    #[track_caller]
+    pub fn put_pattern<T: Pod>(&self, to: GlobalSlice<T>, values: &[T], pattern: Pattern<'_>) -> Result<()> {
+        self.wait(self.start_put_pattern(to, values, pattern)?)
+    }
+
+    /// Fills the elements of `values` that `pattern` names. [`Scope::get_pattern`](crate::Scope::get_pattern) does so
+    /// without waiting.
+    #[track_caller]
+    pub fn get_pattern<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T], pattern: Pattern<'_>) -> Result<()> {
+        self.scope(|scope| scope.get_pattern(from, values, pattern))
+    }
+
+    /// Starts a [`put_pattern`](Job::put_pattern). `values` has been copied by the time it returns.
+    #[track_caller]
+    pub fn start_put_pattern<T: Pod>(&self, to: GlobalSlice<T>, values: &[T], pattern: Pattern<'_>) -> Result<Event> {
+        // SAFETY: the slice is as long as is claimed, and outlives the call.
+        unsafe { self.runtime.launch_pattern(to, Local::Source(values.as_ptr().cast()), values.len(), pattern) }
+    }
+
+    /// [`start_put_pattern`](Job::start_put_pattern) from memory that is no single slice. If `local` is null, the
+    /// pattern's local indices count from address 0.
+    ///
+    /// # Safety
+    /// Every local element that the pattern names is readable during the call, and its provenance is that of `local`
+    /// or has been exposed.
+    #[track_caller]
+    pub unsafe fn start_put_pattern_raw<T: Pod>(
+        &self,
+        to: GlobalSlice<T>,
+        local: *const T,
+        pattern: Pattern<'_>,
+    ) -> Result<Event> {
+        // SAFETY: the caller's promise.
+        unsafe { self.runtime.launch_pattern(to, Local::Source(local.cast()), usize::MAX, pattern) }
+    }
+
+    /// Starts a [`get_pattern`](Job::get_pattern) into memory that the caller vouches for.
+    ///
+    /// # Safety
+    /// As for [`start_put_pattern_raw`](Job::start_put_pattern_raw), except that the elements stay writable and unused
+    /// until the event has happened or a wait for it has failed.
+    #[track_caller]
+    pub unsafe fn start_get_pattern_raw<T: Pod>(
+        &self,
+        from: GlobalSlice<T>,
+        local: *mut T,
+        pattern: Pattern<'_>,
+    ) -> Result<Event> {
+        // SAFETY: the caller's promise.
+        unsafe { self.runtime.launch_pattern(from, Local::Target(local.cast()), usize::MAX, pattern) }
+    }
+}
+
+impl Runtime {
+    /// Checks and starts a transfer. All of it goes into one stream, so the last event stands for the whole. A put's
+    /// source is free on return.
+    ///
+    /// # Safety
+    /// The local memory holds those of its first `length` elements that the pattern names. For a get it stays valid and
+    /// unused until the event or a failed wait.
+    #[track_caller]
+    pub(super) unsafe fn launch_pattern<T>(
+        &self,
+        remote: GlobalSlice<T>,
+        local: Local,
+        length: usize,
+        pattern: Pattern<'_>,
+    ) -> Result<Event> {
+        let reach = pattern.reach()?;
+        if reach.local > length {
+            let summary = format!("a pattern spans {} elements of a local slice of {length}", reach.local);
+            return Err(Error::new(ErrorCode::OutOfBounds, summary));
+        }
+        let mapped = self.segments.resolve(remote, reach.remote)?;
+        if reach.elements == 0 || size_of::<T>() == 0 {
+            return Ok(Event::COMPLETE);
+        }
+        // SAFETY: both ends have been checked, and the caller vouches for the local one.
+        unsafe { self.launch_rows(remote.cast(), mapped, local, size_of::<T>(), pattern, reach) }
+    }
+
+    #[track_caller]
+    unsafe fn launch_rows(
+        &self,
+        remote: GlobalSlice<u8>,
+        mapped: Option<*mut u8>,
+        local: Local,
+        size: usize,
+        pattern: Pattern<'_>,
+        reach: Reach,
+    ) -> Result<Event> {
+        let (is_get, start) = match local {
+            Local::Source(source) => (false, source.expose_provenance()),
+            Local::Target(target) => (true, target.expose_provenance()),
+        };
+        let kind = if is_get { Kind::StridedGet } else { Kind::StridedPut };
+        let count = |way: Way| self.count_transfer(kind, remote.rank(), reach.elements.saturating_mul(size), way);
+        if let Some(mapped) = mapped {
+            count(Way::Mapped);
+            pattern.for_each_row(size, [start, mapped.expose_provenance()], |row| {
+                let (to, from) = if is_get { (row.local, row.remote) } else { (row.remote, row.local) };
+                // SAFETY: the caller's promise.
+                unsafe { copy_chunks(to, from, row.chunk, row.count) };
+                Ok(())
+            })?;
+            return Ok(Event::COMPLETE);
+        }
+        if reach.elements / reach.chunks * size < LARGE_PIECE {
+            count(Way::Relayed);
+            let address = remote.start.address();
+            let mut packer = Packer::new(self, address.rank, address.segment, is_get);
+            // SAFETY: the caller's promise.
+            pattern.for_each_row(size, [start, address.offset as usize], |row| unsafe { packer.add(row) })?;
+            // SAFETY: as above.
+            return unsafe { packer.finish() };
+        }
+        let mut whole = Launched::default();
+        pattern.for_each_row(size, [start, 0], |row| {
+            (0..row.count).try_for_each(|index| {
+                let here = std::ptr::with_exposed_provenance_mut(row.local.at(index));
+                let (local, mode) = if is_get { (Local::Target(here), LENT) } else { (Local::Source(here), COPIED) };
+                // SAFETY: the caller's promise, and for a put the wait below. Only a failure of the job ends this early.
+                let piece = unsafe { self.launch(remote.slice(row.remote.at(index)..), local, row.chunk, mode) }?;
+                whole.done = piece.done;
+                if !is_get && piece.released != Event::COMPLETE {
+                    whole.released = piece.released;
+                }
+                Ok(())
+            })
+        })?;
+        self.await_event(whole.released).map(|()| whole.done)
+    }
+}
