@@ -1,6 +1,6 @@
 //! Finds each setting's value: from the program, then the environment, then the `FARSIDE_CONFIG` file, then its default.
 
-mod file;
+pub(crate) mod file;
 pub(crate) mod ibv;
 pub(crate) mod join;
 pub(crate) mod launch;
