@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use crate::common::{FARSIDE, Running, command, eventually, is_alive, process_status, run, script, start};
 
 /// Prints the ids of a rank, its child, and a daemon of its making. All three ignore `SIGTERM`.
-const FAMILY: &str = r#"
+pub const FAMILY: &str = r#"
     trap '' TERM
     daemon=$(setsid sh -c 'sleep 100 >/dev/null & echo $!')
     sleep 100 &
@@ -20,7 +20,7 @@ fn start_families(then: &str) -> (Running, Vec<Pid>) {
     (job, processes)
 }
 
-fn parent(process: Pid) -> Pid {
+pub fn parent(process: Pid) -> Pid {
     Pid::from_raw(process_status(process, "PPid").unwrap().parse().unwrap()).unwrap()
 }
 

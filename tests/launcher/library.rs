@@ -156,3 +156,23 @@ fn ranks_can_form_one_job_after_another() {
     let outcome = wrapped("-n 3", r#""$@" && [ $FARSIDE_RANK = 1 ] || "$@""#, &program).finish();
     assert!(outcome.status == 1 && outcome.stderr.contains("RANK_MISSING: rank 1 exited"), "{outcome:?}");
 }
+
+#[test]
+fn survivors_have_the_grace_period_to_save_their_work_and_are_not_blamed() {
+    let program = program(|| {
+        let job = farside::init()?;
+        job.barrier()?;
+        if job.rank() == 2 {
+            kill_process(rustix::process::getpid(), Signal::KILL).unwrap();
+        }
+        let outcome = job.barrier();
+        std::thread::sleep(Duration::from_millis(1600));
+        println!("rank {} saved its work", job.rank());
+        outcome
+    });
+    let outcome = launch("-n 3 --grace 100", &program);
+    assert_eq!(
+        outcome.expect(137, "farside: rank 2 was killed by SIGKILL").stdout.matches("saved its work").count(),
+        2
+    );
+}

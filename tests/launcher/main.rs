@@ -5,7 +5,9 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod ending;
+mod hosts;
 mod library;
 mod output;
+mod relays;
 mod starting;
 mod terminal;

@@ -71,7 +71,7 @@ impl Topology {
             Binding::Cpus(each) if each * ranks > cpus.len() => {
                 let (needed, allowed) = (each * ranks, cpus.len());
                 let summary =
-                    format!("-n {ranks} with --cpus-per-rank {each} needs {needed} CPUs, of {allowed} allowed here");
+                    format!("--cpus-per-rank {each} for {ranks} ranks needs {needed} CPUs, and {allowed} are allowed");
                 return Err(tools::error(
                     ErrorCode::BadArgument,
                     summary,

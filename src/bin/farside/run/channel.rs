@@ -10,13 +10,15 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::assignment::Assignment;
 
 /// From the launcher to a keeper. A keeper whose channel closes kills its processes and exits.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// The first order, and only the first.
-    Start(Plan),
+    /// The first order: check that these ranks can be started.
+    Prepare(Box<Assignment>),
+    /// The second: start them, with this `FARSIDE_ROOT`.
+    Start { root: String },
     /// Signal every rank. A signal `from_terminal` has already reached a rank that reads that terminal.
     Signal { signal: i32, from_terminal: bool },
     /// Send `SIGTERM` to every rank but one.
@@ -30,11 +32,17 @@ pub enum Order {
 /// From a keeper to the launcher. What a rank said always comes before its `Ended`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
+    /// The answer to `Prepare`, with rank 0's address if that was asked for.
+    Ready(Option<String>),
     Rank(usize, Event),
     /// No rank was started, and the keeper exits.
     Refused(Error, u8),
     /// The job cannot go on, and should end with this status.
     Fault(Error, u8),
+    /// The keeper, or the way to it, is gone. This comes from whoever found that out.
+    Lost(Error),
+    /// The job's output cannot be written.
+    OutputFailed(Error),
     /// Nobody reads the job's standard output or error any more.
     ReaderGone,
     /// No process of the job is left, and all output is delivered.
@@ -47,10 +55,14 @@ pub enum Event {
     Joined,
     Finalized,
     Aborted(i32),
+    /// The ranks have agreed to end the job with this code.
+    Exiting(i32),
     /// Init failed or the job broke, with this error number and text.
     Failed(u32, String),
-    /// It closed its link with none of the three above.
+    /// It closed its link with none of the four above.
     Left,
+    /// The keeper has begun to end it, so what it does next says nothing about why the job ends.
+    Forced,
     Ended(Exit),
 }
 
@@ -92,6 +104,11 @@ impl Channel {
         Channel { stream, sending: parking_lot::Mutex::new(()) }
     }
 
+    /// Both ends, for the threads of one process.
+    pub fn pair() -> io::Result<(Channel, Channel)> {
+        UnixStream::pair().map(|(one, other)| (Channel::new(one), Channel::new(other)))
+    }
+
     /// Sends a message. If the other end has gone, [`receive`](Channel::receive) says so.
     pub fn send(&self, message: &impl Serialize) {
         let mut frame = postcard::to_extend(message, vec![0; 4]).expect("a vector takes any message");
@@ -120,8 +137,14 @@ impl AsFd for Channel {
 /// Sleeps until one of `sources` can be read or `deadline` passes, and says which can.
 pub fn readable<const N: usize>(sources: [BorrowedFd<'_>; N], deadline: Option<Instant>) -> io::Result<[bool; N]> {
     let mut polled = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
-    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, time_until(deadline).as_ref()))?;
+    sleep_on(&mut polled, deadline)?;
     Ok(polled.map(|source| !source.revents().is_empty()))
+}
+
+/// Sleeps until one of `polled` is ready or `deadline` passes.
+pub fn sleep_on(polled: &mut [PollFd<'_>], deadline: Option<Instant>) -> io::Result<()> {
+    rustix::io::retry_on_intr(|| rustix::event::poll(polled, time_until(deadline).as_ref()))?;
+    Ok(())
 }
 
 /// A deadline as `poll` and `epoll` take it.

@@ -1,46 +1,70 @@
-//! The process that the user started: it connects the judge to the keeper, to signals and to the clock.
+//! The process that the user started: it connects the judge to the keepers, to signals and to the clock.
 
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitCode};
-use std::time::Instant;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::process::{ExitCode, Stdio};
+use std::time::{Duration, Instant};
 
-use farside::{ErrorCode, Result, tools};
+use farside::tools::launch::{LaunchSettings, merge_by_host};
+use farside::{Error, ErrorCode, Result, tools};
 use rustix::process::Signal;
-use rustix::rand::GetRandomFlags;
 
-use super::channel::{Channel, Order, Report, readable};
+use super::assignment::Assignment;
+use super::channel::{Order, Report};
 use super::judge::Judge;
+use super::local::LocalKeeper;
+use super::remote::{Relays, Route};
 use super::signals::{self, Signals};
-use super::{Plan, family, system};
+use super::{Host, Plan, random_text, system};
+
+/// After one host has refused the job, how long others have to add theirs to the same message.
+const REFUSALS: Duration = Duration::from_millis(500);
+
+/// The keepers of all a job's hosts, wherever they are.
+pub trait Keepers {
+    /// Gives every keeper the order.
+    fn order(&mut self, order: Order);
+
+    /// Sleeps until there may be reports, `signals` can be read or `deadline` passes. Each report comes with its
+    /// host's index. `Done` comes once, for all hosts.
+    fn wait(&mut self, signals: BorrowedFd<'_>, deadline: Option<Instant>) -> io::Result<Vec<(usize, Report)>>;
+
+    /// This process is about to stop, and its silence should not be taken for its loss.
+    fn rest(&mut self) {}
+
+    /// Ends what is left of the job.
+    fn close(self: Box<Self>) -> Result<()>;
+}
 
 /// Runs a job to its end, and returns the status to exit with. A job that failed has already said why.
 ///
 /// Call it while the process has one thread, since another thread would take the signals meant for the job.
-pub fn launch(mut plan: Plan) -> Result<ExitCode> {
-    let mut judge = Judge::new(plan.ranks);
-    plan.environment.extend([
-        ("FARSIDE_SIZE".into(), plan.ranks.to_string().into()),
-        ("FARSIDE_ROOT".into(), format!("@farside-root-{}", random_text()?).into()),
-        ("FARSIDE_JOB_KEY".into(), random_text()?.into()),
-    ]);
-    let signals = Signals::take(&signals::passed_on()).map_err(|cause| system("take signals", cause))?;
-    family::adopt_orphans().map_err(|cause| system("become a subreaper", cause))?;
-    // A shell may have left children here before its `exec`, such as the `tee` of `> >(tee log)`.
-    let bystanders = family::children();
-    let (mut keeper, channel) = start_keeper().map_err(|cause| system("start the keeper process", cause))?;
-    channel.send(&Order::Start(plan));
-
-    let outcome = supervise(&mut judge, &channel, &signals);
-    drop(channel);
-    let keeper_status = keeper.wait().map_err(|cause| system("wait for the keeper process", cause))?;
-    if !keeper_status.success() {
-        family::kill_all(&bystanders);
-        let summary = format!("the job was ended because its keeper process died ({keeper_status})");
-        return Err(tools::error(ErrorCode::LauncherLost, summary, None));
+pub fn launch(plan: Plan) -> Result<ExitCode> {
+    let hosts = &plan.placement.hosts[..];
+    if hosts.is_empty() {
+        return Err(tools::error(ErrorCode::BadArgument, "the job has no host", None));
     }
+    let text = |text: &std::ffi::OsString| text.to_string_lossy().into_owned();
+    let added: Vec<_> = plan.environment.iter().map(|(name, value)| (text(name), text(value))).collect();
+    let settings = LaunchSettings::load(&added)?;
+    let (routes, whole) = (Route::choose(&plan.placement, &settings)?, Assignment::whole(&plan)?);
+    let root = format!("@farside-root-{}", random_text()?);
+
+    let signals = Signals::take(&signals::passed_on()).map_err(|cause| system("take signals", cause))?;
+    let (keepers, named): (Box<dyn Keepers>, _) = if let [Route::Here] = routes[..] {
+        let keeper = LocalKeeper::start([Stdio::inherit(), Stdio::inherit(), Stdio::inherit()])?;
+        keeper.channel.send(&Order::Prepare(Box::new(whole)));
+        (Box::new(keeper), &[][..])
+    } else {
+        (Box::new(Relays::start(hosts, routes, whole, &settings)?), hosts)
+    };
+    let judge = Judge::new(plan.placement.ranks(), named, settings.grace);
+    let mut launcher = Launcher { judge, keepers, signals, named };
+    let outcome =
+        launcher.muster(hosts.len(), root).and_then(|ready| if ready { launcher.supervise() } else { Ok(()) });
+
+    let Launcher { judge, keepers, signals, .. } = launcher;
+    keepers.close()?;
     outcome.map_err(|cause| system("wait for the job", cause))?;
     drop(signals);
     if let Some(line) = judge.unsaid() {
@@ -49,45 +73,95 @@ pub fn launch(mut plan: Plan) -> Result<ExitCode> {
     Ok(judge.status().into())
 }
 
-/// 128 random bits, in hexadecimal.
-pub fn random_text() -> Result<String> {
-    let mut bytes = [0; 16];
-    rustix::rand::getrandom(&mut bytes, GetRandomFlags::empty()).map_err(|cause| system("get random bytes", cause))?;
-    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+struct Launcher<'a> {
+    judge: Judge,
+    keepers: Box<dyn Keepers>,
+    signals: Signals,
+    /// The hosts, if messages should name them.
+    named: &'a [Host],
 }
 
-/// The keeper leads a process group of its own, so that it outlives a `SIGKILL` to ours.
-fn start_keeper() -> io::Result<(Child, Channel)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("farside").args(["run", "--keeper", &theirs.as_raw_fd().to_string()]).process_group(0);
-    Ok((command.spawn()?, Channel::new(ours)))
-}
-
-/// Returns when the keeper is done or dead, or the judge will wait for it no longer.
-fn supervise(judge: &mut Judge, channel: &Channel, signals: &Signals) -> io::Result<()> {
-    while !judge.has_given_up() {
-        let [reported, signalled] = readable([channel.as_fd(), signals.as_fd()], judge.deadline())?;
-        let now = Instant::now();
-        let received = if signalled { signals.next() } else { None };
-        if let Some(received) = &received {
-            judge.handle_signal(received, now);
-        }
-        if reported {
-            match channel.receive() {
-                Some(Report::Done) | None => break,
-                Some(report) => judge.handle_report(report, now),
+impl Launcher<'_> {
+    /// Starts the ranks once every host is ready for its own, and says whether that happened.
+    fn muster(&mut self, mut awaited: usize, mut root: String) -> io::Result<bool> {
+        let (mut refusals, mut deadline) = (vec![], None);
+        while awaited > 0 && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            for (host, report) in self.keepers.wait(self.signals.as_fd(), deadline)? {
+                match report {
+                    Report::Ready(reserved) => root = reserved.unwrap_or(root),
+                    Report::Refused(error, status) => refusals.push((host, error, status)),
+                    Report::Lost(error) => refusals.push((host, error, 1)),
+                    Report::Done => return Ok(false),
+                    _ => continue,
+                }
+                awaited = awaited.saturating_sub(1);
+            }
+            deadline = deadline.or((!refusals.is_empty()).then(|| Instant::now() + REFUSALS));
+            match self.signals.next().map(|received| received.signal) {
+                Some(signal) if signals::ENDING.contains(&signal) => {
+                    self.judge.interrupt_start(signal);
+                    return Ok(false);
+                }
+                Some(libc::SIGTSTP) => self.stop()?,
+                _ => {}
             }
         }
-        judge.handle_time(now);
-        while let Some(order) = judge.poll_order() {
-            channel.send(&order);
-        }
-        if received.is_some_and(|received| received.signal == libc::SIGTSTP) {
-            // The shell takes the job for stopped when this process is. Its `SIGCONT` is passed on in turn.
-            rustix::process::kill_process(rustix::process::getpid(), Signal::STOP)?;
-        }
+        refusals.sort_by_key(|&(host, ..)| host);
+        let Some((_, first, status)) = refusals.first().cloned() else {
+            self.keepers.order(Order::Start { root });
+            return Ok(true);
+        };
+        let alike = refusals.into_iter().filter(|(_, error, _)| error.code() == first.code());
+        self.judge.refuse_start(self.locate(alike.map(|(host, error, _)| (host, error)).collect()), status);
+        Ok(false)
     }
-    Ok(())
+
+    /// Returns when the keepers are done, or the judge will wait for them no longer.
+    fn supervise(&mut self) -> io::Result<()> {
+        while !self.judge.has_given_up() {
+            let reports = self.keepers.wait(self.signals.as_fd(), self.judge.deadline())?;
+            let (now, received) = (Instant::now(), self.signals.next());
+            if let Some(received) = &received {
+                self.judge.handle_signal(received, now);
+            }
+            for (host, report) in reports {
+                match report {
+                    Report::Done => return Ok(()),
+                    Report::Rank(rank, event) => self.judge.handle_event(rank, event, now),
+                    Report::ReaderGone => self.judge.handle_reader_gone(),
+                    Report::OutputFailed(error) => self.judge.handle_fault(error, 1, now),
+                    Report::Fault(error, status) => {
+                        self.judge.handle_fault(self.locate(vec![(host, error)]), status, now)
+                    }
+                    Report::Lost(error) => {
+                        self.judge.handle_loss(self.named[host].ranks.clone(), self.locate(vec![(host, error)]), now);
+                    }
+                    Report::Ready(_) | Report::Refused(..) => {}
+                }
+            }
+            self.judge.handle_time(now);
+            while let Some(order) = self.judge.poll_order() {
+                self.keepers.order(order);
+            }
+            if received.is_some_and(|received| received.signal == libc::SIGTSTP) {
+                self.stop()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The shell takes the job for stopped when this process is. Its `SIGCONT` is passed on in turn.
+    fn stop(&mut self) -> io::Result<()> {
+        self.keepers.rest();
+        Ok(rustix::process::kill_process(rustix::process::getpid(), Signal::STOP)?)
+    }
+
+    /// One error for those of at least one host, which says where they happened.
+    fn locate(&self, mut errors: Vec<(usize, Error)>) -> Error {
+        if self.named.is_empty() {
+            return errors.remove(0).1;
+        }
+        let place = |(host, error): (usize, Error)| (self.named[host].ranks.clone(), &*self.named[host].name, error);
+        merge_by_host(errors.into_iter().map(place)).expect("every host has a rank")
+    }
 }

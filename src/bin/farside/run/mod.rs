@@ -1,95 +1,74 @@
 //! `farside run`: starts a program as a job of several ranks, and sees it to its end.
 //!
-//! Two processes share the work. The *launcher* is the one that the user started: it takes signals, and its [`judge`]
-//! decides when the job ends and with what status. The [`keeper`] is the parent of a host's ranks: it starts them,
-//! carries their output, reports what they do and obeys orders, all as data over one [`channel`]. Each of the two ends
-//! every process of the job if the other dies.
+//! The [`launcher`] is the process that the user started: it takes signals, and its [`judge`] decides when the job ends
+//! and with what status. A [`keeper`] is the parent of one host's ranks: it starts them, carries their output, reports
+//! what they do and obeys orders, all as data over one [`channel`]. On this host alone, the keeper is the launcher's
+//! child. Otherwise each host has a relay in the launcher's place, reached as [`remote`] describes. A keeper and its
+//! parent each end the host's part of the job if the other dies.
 
+mod assignment;
 mod binding;
 mod channel;
 mod family;
 mod judge;
 mod keeper;
 mod launcher;
+mod local;
+mod options;
+mod output;
+mod placement;
+mod remote;
 mod signals;
+mod spellings;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
-use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
 use farside::{Error, ErrorCode, Result, tools};
+use rustix::process::{self, Resource, Rlimit};
+use rustix::rand::GetRandomFlags;
 
 pub use binding::Binding;
 pub use launcher::launch;
-
-/// The variables that the launcher sets itself.
-const RESERVED: [&str; 5] = ["FARSIDE_RANK", "FARSIDE_SIZE", "FARSIDE_ROOT", "FARSIDE_JOB_KEY", "FARSIDE_LAUNCHER"];
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The number of ranks
-    #[arg(short = 'n', long, value_name = "N", required = true, value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
-    ranks: Option<u32>,
-    /// How ranks reach each other; sets FARSIDE_CONDUIT
-    #[arg(long, value_parser = ["auto", "smp", "udp", "ibv"])]
-    conduit: Option<String>,
-    /// Set a variable for every rank; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(variable))]
-    env: Vec<(OsString, OsString)>,
-    /// Bind each rank to K CPUs, instead of an equal share
-    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..))]
-    cpus_per_rank: Option<u32>,
-    /// Whether to bind each rank to its share of the allowed CPUs
-    #[arg(long, value_enum, default_value = "auto")]
-    bind: Bind,
-    /// Start each output line with its rank, as in "[3] "
-    #[arg(long)]
-    label: bool,
-    /// Print each rank and its host, and start nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Be the keeper of the launcher at the other end of this descriptor.
-    #[arg(long, hide = true, exclusive = true)]
-    keeper: Option<RawFd>,
-    /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Bind {
-    Auto,
-    None,
-}
+pub use options::Arguments;
+pub use placement::{Host, HostOptions, Placement};
+pub use spellings::respell;
 
 /// A job to [`launch`].
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Plan {
-    pub ranks: usize,
-    /// A path, or a name to look up in the ranks' `PATH`.
-    pub program: OsString,
+    pub placement: Placement,
+    /// A path, or a name to look up in the ranks' `PATH`. `None` is each host's own `farside`, which reads no input.
+    pub program: Option<OsString>,
     pub arguments: Vec<OsString>,
     /// Variables to add to this process's. The last value of a name counts.
     pub environment: Vec<(OsString, OsString)>,
+    /// Where ranks start, if not in this process's working directory.
+    pub directory: Option<PathBuf>,
     pub binding: Binding,
     /// Starts each output line with its rank.
     pub label: bool,
-    /// Gives ranks this process's standard output and error themselves, so that they can draw on a terminal. Their
-    /// lines may then mix.
+    /// Gives ranks their keeper's standard output and error themselves, so that in a job on this host they can draw on
+    /// a terminal. Their lines may then mix.
     pub inherit_output: bool,
 }
 
 impl Plan {
-    /// `ranks` copies of `program`, each bound to its share of the CPUs.
+    /// `ranks` copies of `program` on this host, each bound to its share of the CPUs.
     pub fn new(ranks: usize, program: impl Into<OsString>) -> Plan {
+        Plan { program: Some(program.into()), ..Plan::of_farside(Placement::here(ranks)) }
+    }
+
+    /// Ranks that are the `farside` command itself.
+    pub fn of_farside(placement: Placement) -> Plan {
         Plan {
-            ranks,
-            program: program.into(),
+            placement,
+            program: None,
             arguments: vec![],
             environment: vec![],
+            directory: None,
             binding: Binding::Share,
             label: false,
             inherit_output: false,
@@ -101,51 +80,46 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     if let Some(descriptor) = arguments.keeper {
         return keeper::main(descriptor);
     }
+    if arguments.relay {
+        return remote::relay::main();
+    }
     let dry_run = arguments.dry_run;
     let plan = arguments.into_plan()?;
     if !dry_run {
         return launch(plan);
     }
-    match print_placement(&plan) {
+    match print_placement(&plan.placement) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(system("write to standard output", cause)),
         _ => Ok(ExitCode::SUCCESS),
     }
 }
 
-impl Arguments {
-    fn into_plan(self) -> Result<Plan> {
-        let binding = match (self.bind, self.cpus_per_rank) {
-            (Bind::Auto, None) => Binding::Share,
-            (Bind::Auto, Some(cpus)) => Binding::Cpus(cpus as usize),
-            (Bind::None, None) => Binding::None,
-            (Bind::None, Some(_)) => {
-                return Err(tools::error(ErrorCode::BadArgument, "--cpus-per-rank contradicts --bind none", None));
-            }
-        };
-        let mut environment = self.env;
-        environment.extend(self.conduit.map(|conduit| ("FARSIDE_CONDUIT".into(), conduit.into())));
-        let (ranks, (program, arguments)) = self.ranks.zip(self.command.split_first()).expect("clap requires both");
-        let plan = Plan::new(ranks as usize, program);
-        Ok(Plan { arguments: arguments.to_vec(), environment, binding, label: self.label, ..plan })
-    }
-}
-
-fn variable(text: OsString) -> Result<(OsString, OsString), &'static str> {
-    let bytes = text.as_bytes();
-    let equals = bytes.iter().position(|&byte| byte == b'=').filter(|&at| at > 0).ok_or("expected NAME=VALUE")?;
-    let [name, value] = [&bytes[..equals], &bytes[equals + 1..]].map(std::ffi::OsStr::from_bytes);
-    if RESERVED.iter().any(|reserved| name == *reserved) {
-        return Err("farside run sets this variable itself");
-    }
-    Ok((name.into(), value.into()))
-}
-
-fn print_placement(plan: &Plan) -> io::Result<()> {
-    let system = rustix::system::uname();
-    let host = system.nodename().to_string_lossy();
+fn print_placement(placement: &Placement) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    (0..plan.ranks).try_for_each(|rank| writeln!(out, "{rank} {host}"))?;
+    for Host { name, ranks, .. } in &placement.hosts {
+        ranks.clone().try_for_each(|rank| writeln!(out, "{rank} {name}"))?;
+    }
     out.flush()
+}
+
+/// 128 random bits, in hexadecimal.
+fn random_text() -> Result<String> {
+    let mut bytes = [0; 16];
+    rustix::rand::getrandom(&mut bytes, GetRandomFlags::empty()).map_err(|cause| system("get random bytes", cause))?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+}
+
+/// Makes room for `each` open files for `count` ranks or hosts, and returns the limit that children should have.
+fn raise_file_limit(count: usize, what: &str, each: u64) -> Result<Rlimit> {
+    let limit = process::getrlimit(Resource::Nofile);
+    let needed = count as u64 * each + 32;
+    if let Some(most) = limit.maximum.filter(|&most| most < needed) {
+        let summary = format!("{count} {what} need {needed} open files, and the hard limit is {most}");
+        return Err(tools::error(ErrorCode::System, summary, Some("raise the limit that `ulimit -Hn` shows")));
+    }
+    let raised = Rlimit { current: limit.maximum, ..limit };
+    process::setrlimit(Resource::Nofile, raised).map_err(|cause| system("raise the limit on open files", cause))?;
+    Ok(limit)
 }
 
 /// A `SYSTEM` error that reads "cannot {action}: {cause}".

@@ -87,6 +87,12 @@ pub fn set_mask(mask: &libc::sigset_t) {
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, mask, std::ptr::null_mut()) };
 }
 
+/// Blocks these signals too.
+pub fn block(signals: &[i32]) {
+    // SAFETY: the set is initialised, and the old mask is not asked for.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &set(signals), std::ptr::null_mut()) };
+}
+
 /// Gives a signal its default action, whatever this process inherited.
 pub fn reset(signal: i32) {
     // SAFETY: the default action runs no code of ours.

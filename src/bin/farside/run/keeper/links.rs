@@ -1,11 +1,12 @@
 //! Listens to the ranks that use the library, and reports what they say.
 //!
 //! A rank connects to `FARSIDE_LAUNCHER` at each init and sends text lines: `join RANK`, then at most one of
-//! `finalized`, `abort CODE` and `failed NUMBER TEXT`. We may send it `gone RANK TEXT`. A rank ends itself if we close
-//! its link first.
+//! `finalized`, `abort CODE`, `exit CODE` and `failed NUMBER TEXT`. We may send it `gone RANK TEXT`. A rank ends itself
+//! if we close its link first.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -33,7 +34,7 @@ struct State {
     links: HashMap<u64, Link>,
     last_key: u64,
     /// How often each rank has joined.
-    joins: Vec<u32>,
+    joins: HashMap<usize, u32>,
     /// The text of each rank's latest `failed`.
     failures: HashMap<usize, String>,
     /// The line for ranks that join more than this many times.
@@ -49,13 +50,14 @@ struct Link {
 
 impl Links {
     /// Listens on the abstract socket `name`.
-    pub fn listen(name: &str, ranks: usize, channel: &Arc<Channel>) -> io::Result<Links> {
+    pub fn listen(name: &str, ranks: Range<usize>, channel: &Arc<Channel>) -> io::Result<Links> {
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true)?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
         let (links, failures) = Default::default();
-        let state = Mutex::new(State { links, last_key: LISTENER, joins: vec![0; ranks], failures, gone: None });
+        let joins = ranks.map(|rank| (rank, 0)).collect();
+        let state = Mutex::new(State { links, last_key: LISTENER, joins, failures, gone: None });
         Ok(Links { listener, epoll, channel: channel.clone(), state })
     }
 
@@ -140,16 +142,17 @@ impl Links {
         let mut words = line.splitn(3, ' ');
         let (word, number) = (words.next(), words.next().and_then(|number| number.parse::<i32>().ok()));
         let (rank, event) = match (link.rank, word, number) {
-            (None, Some("join"), Some(rank)) if (rank as usize) < state.joins.len() => {
+            (None, Some("join"), Some(rank)) if state.joins.contains_key(&(rank as usize)) => {
                 let rank = rank as usize;
                 // The last word on this rank's previous link must be reported first.
                 let earlier = state.links.iter().find(|(_, other)| other.rank == Some(rank)).map(|(&key, _)| key);
                 earlier.into_iter().for_each(|key| self.read(state, key));
-                state.joins[rank] += 1;
+                *state.joins.entry(rank).or_default() += 1;
                 (rank, Event::Joined)
             }
             (Some(rank), Some("finalized"), _) => (rank, Event::Finalized),
             (Some(rank), Some("abort"), Some(code)) => (rank, Event::Aborted(code)),
+            (Some(rank), Some("exit"), Some(code)) => (rank, Event::Exiting(code)),
             (Some(rank), Some("failed"), Some(number)) => {
                 let text = words.next().unwrap_or_default();
                 state.failures.insert(rank, text.into());
@@ -166,7 +169,7 @@ impl Links {
 impl State {
     fn tell_gone(&self, link: &Link) {
         if let (Some(rank), Some((joins, line))) = (link.rank, &self.gone)
-            && self.joins[rank] > *joins
+            && self.joins[&rank] > *joins
         {
             let _ = (&link.stream).write_all(line.as_bytes());
         }

@@ -1,29 +1,29 @@
 //! The parent of one host's ranks. It starts, signals and reaps them, and leaves every decision to the launcher.
 
-mod backlog;
-mod lines;
 mod links;
-mod output;
 mod spawn;
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use farside::tools::join::Root;
 use farside::{Error, ErrorCode, Result, tools};
-use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{self, Pid, WaitOptions};
 
+use super::assignment::Assignment;
 use super::binding::Topology;
 use super::channel::{Channel, Event, Exit, Order, Report, readable};
+use super::output::{Closing, EchoTest, Output};
 use super::signals::{self, Signals};
-use super::{Plan, family, launcher, system};
+use super::{family, raise_file_limit, random_text, system};
 use links::Links;
-use output::Output;
-use spawn::{Placement, Program};
+use spawn::{Program, Seat};
 
 /// How long processes that the ranks left behind, such as a `tee`, have to end by themselves.
 const LINGER: Duration = Duration::from_millis(250);
@@ -40,10 +40,13 @@ pub fn main(descriptor: RawFd) -> Result<ExitCode> {
     let _ = rustix::thread::set_name(c"rank-keeper");
     // Signals for the job come through the launcher. With `SIGTTOU` blocked, a background group may write to a terminal.
     signals::set_mask(&signals::set(&[signals::passed_on(), vec![libc::SIGTTOU, libc::SIGXFSZ]].concat()));
-    let Some(Order::Start(plan)) = channel.receive() else { return Ok(ExitCode::SUCCESS) };
+    let Some(Order::Prepare(assignment)) = channel.receive() else { return Ok(ExitCode::SUCCESS) };
 
-    match Keeper::new(plan, &channel) {
-        Ok(keeper) => {
+    match Keeper::new(*assignment, &channel) {
+        Ok(mut keeper) => {
+            channel.send(&Report::Ready(keeper.root.as_ref().map(Root::to_string)));
+            let Some(Order::Start { root }) = channel.receive() else { return Ok(ExitCode::SUCCESS) };
+            keeper.program.set("FARSIDE_ROOT", &root)?;
             let outcome = keeper.run();
             family::kill_all(&[]);
             outcome.map_err(|cause| system("watch the ranks", cause))?;
@@ -63,6 +66,9 @@ impl From<Error> for Refusal {
 }
 
 struct Keeper {
+    assignment: Assignment,
+    /// Holds the port at which rank 0 listens for other hosts.
+    root: Option<Root>,
     channel: Arc<Channel>,
     links: Arc<Links>,
     output: Output,
@@ -71,31 +77,37 @@ struct Keeper {
     shares: Option<Vec<Vec<usize>>>,
     /// The process group in which rank 0 can read the terminal, if that is its input.
     terminal_group: Option<Pid>,
-    unstarted: std::ops::Range<usize>,
+    unstarted: Range<usize>,
     /// The rank of each child that has not been reaped.
     running: HashMap<Pid, usize>,
 }
 
 impl Keeper {
-    fn new(mut plan: Plan, channel: &Arc<Channel>) -> Result<Keeper, Refusal> {
+    fn new(assignment: Assignment, channel: &Arc<Channel>) -> Result<Keeper, Refusal> {
+        let ranks = assignment.ranks.clone();
+        assignment.enter_directory()?;
         family::adopt_orphans().map_err(|cause| system("become a subreaper", cause))?;
         let child_signals = Signals::take(&[libc::SIGCHLD]).map_err(|cause| system("take signals", cause))?;
-        let open_files = raise_file_limit(&plan)?;
-        let shares = Topology::allowed()?.divide(plan.ranks, plan.binding)?;
-        let name = format!("farside-launcher-{}", launcher::random_text()?);
-        let links = Links::listen(&name, plan.ranks, channel).map_err(|cause| system("listen for ranks", cause))?;
-        let links = Arc::new(links);
-        plan.environment.push(("FARSIDE_LAUNCHER".into(), format!("@{name}").into()));
+        // A link, and two pipes.
+        let open_files = raise_file_limit(ranks.len(), "ranks", if assignment.inherit_output { 1 } else { 3 })?;
+        let shares = Topology::allowed()?.divide(ranks.len(), assignment.binding)?;
+        let name = format!("farside-launcher-{}", random_text()?);
+        let links = Links::listen(&name, ranks.clone(), channel).map_err(|cause| system("listen for ranks", cause))?;
+        let mut program = Program::find(&assignment, open_files)?;
+        program.set("FARSIDE_LAUNCHER", &format!("@{name}"))?;
         let launcher_group = process::getpgid(process::getppid()).ok();
         Ok(Keeper {
-            program: Program::find(&plan, open_files)?,
-            output: Output::start(&plan, channel, &links).map_err(|cause| system("carry the ranks' output", cause))?,
+            root: assignment.reserves_root.then(Root::reserve).transpose()?,
+            output: Output::start(assignment.screens, channel)
+                .map_err(|cause| system("carry the ranks' output", cause))?,
+            assignment,
+            program,
             channel: channel.clone(),
-            links,
+            links: Arc::new(links),
             child_signals,
             shares,
             terminal_group: launcher_group.filter(|_| io::stdin().is_terminal()),
-            unstarted: 0..plan.ranks,
+            unstarted: ranks,
             running: HashMap::new(),
         })
     }
@@ -117,24 +129,25 @@ impl Keeper {
             }
             if ordered {
                 match self.channel.receive() {
+                    Some(Order::Signal { signal: libc::SIGKILL, .. }) => self.force(libc::SIGKILL, None),
                     Some(Order::Signal { signal, from_terminal }) => {
                         let reached = self.terminal_group.filter(|_| from_terminal).map(|_| 0);
                         self.signal(signal, reached);
                     }
-                    Some(Order::Terminate { spared }) => self.signal(libc::SIGTERM, spared),
+                    Some(Order::Terminate { spared }) => self.force(libc::SIGTERM, spared),
                     Some(Order::Gone { rank, joins, exit }) => self.links.announce_gone(rank, joins, exit),
                     Some(Order::Finish(line)) => return self.finish(line),
-                    Some(Order::Start(_)) | None => return self.abandon(),
+                    Some(Order::Prepare(_) | Order::Start { .. }) | None => return self.abandon(),
                 }
             }
         }
     }
 
     fn start(&mut self, rank: usize) {
-        let started = self.output.open(rank).map_err(|cause| system("make a pipe", cause).into()).and_then(|output| {
-            let cpus = self.shares.as_ref().map(|shares| shares[rank].as_slice());
+        let started = self.open_output(rank).map_err(|cause| system("make a pipe", cause).into()).and_then(|output| {
+            let cpus = self.shares.as_ref().map(|shares| shares[rank - self.assignment.ranks.start].as_slice());
             let group = self.terminal_group.filter(|_| rank == 0);
-            self.program.spawn(Placement { rank, cpus, group, output })
+            self.program.spawn(Seat { rank, cpus, group, output })
         });
         match started {
             Ok(child) => _ = self.running.insert(child, rank),
@@ -144,6 +157,17 @@ impl Keeper {
                 self.cancel_unstarted(Exit::Code(status));
             }
         }
+    }
+
+    /// The standard output and error of a new rank, unless it is to have ours.
+    fn open_output(&self, rank: usize) -> io::Result<Option<[OwnedFd; 2]>> {
+        if self.assignment.inherit_output {
+            return Ok(None);
+        }
+        let links = self.links.clone();
+        let is_echo: EchoTest = Box::new(move |text, whole| links.is_failure_of(rank, text, whole));
+        let label = if self.assignment.label { format!("[{rank}] ") } else { String::new() };
+        self.output.open(&label, Some(is_echo)).map(Some)
     }
 
     fn cancel_unstarted(&mut self, exit: Exit) {
@@ -159,6 +183,15 @@ impl Keeper {
             self.channel
                 .send(&Report::Rank(rank, Event::Ended(status.terminating_signal().map_or(code, Exit::Signal))));
         }
+    }
+
+    /// Reports first what the ranks have done by themselves, since only we know what came before our signal.
+    fn force(&mut self, signal: i32, spared: Option<usize>) {
+        self.links.drain();
+        self.reap();
+        let ranks = self.running.values().copied().chain(self.unstarted.clone()).filter(|&rank| spared != Some(rank));
+        ranks.for_each(|rank| self.channel.send(&Report::Rank(rank, Event::Forced)));
+        self.signal(signal, spared);
     }
 
     fn signal(&mut self, signal: i32, spared: Option<usize>) {
@@ -187,7 +220,7 @@ impl Keeper {
             }
         }
         family::kill_all(&[]);
-        let delivered = self.output.close(last_line);
+        let delivered = self.output.close(Closing::Now, last_line);
         if wait_unless_closed(delivered.as_fd(), &self.channel)? {
             self.channel.send(&Report::Done);
         }
@@ -198,7 +231,7 @@ impl Keeper {
     fn abandon(self) -> io::Result<()> {
         self.running.keys().for_each(|&child| family::signal(child, libc::SIGKILL));
         family::kill_all(&[]);
-        readable([self.output.close(None).as_fd()], Some(Instant::now() + LINGER)).map(drop)
+        readable([self.output.close(Closing::Now, None).as_fd()], Some(Instant::now() + LINGER)).map(drop)
     }
 }
 
@@ -210,17 +243,4 @@ fn wait_unless_closed(source: BorrowedFd<'_>, channel: &Channel) -> io::Result<b
             return Ok(ready);
         }
     }
-}
-
-/// Makes room for each rank's pipes and link, and returns the limit that the ranks should have.
-fn raise_file_limit(plan: &Plan) -> Result<Rlimit> {
-    let limit = process::getrlimit(Resource::Nofile);
-    let needed = plan.ranks as u64 * if plan.inherit_output { 1 } else { 3 } + 32;
-    if let Some(most) = limit.maximum.filter(|&most| most < needed) {
-        let summary = format!("{} ranks need {needed} open files, and the hard limit is {most}", plan.ranks);
-        return Err(tools::error(ErrorCode::System, summary, Some("raise the limit that `ulimit -Hn` shows")));
-    }
-    let raised = Rlimit { current: limit.maximum, ..limit };
-    process::setrlimit(Resource::Nofile, raised).map_err(|cause| system("raise the limit on open files", cause))?;
-    Ok(limit)
 }

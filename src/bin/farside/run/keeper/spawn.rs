@@ -3,7 +3,6 @@
 //! `std::process::Command` cannot bind a child without copying this process's address space for it, and hands a file
 //! that the kernel refuses to the shell. So a rank starts as `posix_spawn` would start it: in our memory, while we wait.
 
-use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_void};
 use std::fs::File;
 use std::io;
@@ -16,8 +15,9 @@ use rustix::fs::Access;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 use super::Refusal;
+use crate::run::assignment::Assignment;
 use crate::run::binding::{self, Mask};
-use crate::run::{Plan, signals, system};
+use crate::run::{signals, system};
 
 const STACK_BYTES: usize = 128 << 10;
 
@@ -34,7 +34,7 @@ pub struct Program {
 }
 
 /// What differs from rank to rank.
-pub struct Placement<'a> {
+pub struct Seat<'a> {
     pub rank: usize,
     pub cpus: Option<&'a [usize]>,
     /// The process group to join, instead of leading a new one.
@@ -44,12 +44,17 @@ pub struct Placement<'a> {
 }
 
 impl Program {
-    pub(super) fn find(plan: &Plan, open_files: Rlimit) -> Result<Program, Refusal> {
-        let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().chain(plan.environment.clone()).collect();
-        variables.remove(OsStr::new("FARSIDE_RANK"));
-        let path = search(&plan.program, variables.get(OsStr::new("PATH")))?;
-        let text = |bytes: &[u8]| CString::new(bytes).map_err(|cause| system("pass an argument or variable", cause));
-        let arguments = [&plan.program].into_iter().chain(&plan.arguments).map(|argument| text(argument.as_bytes()));
+    pub(super) fn find(assignment: &Assignment, open_files: Rlimit) -> Result<Program, Refusal> {
+        let name = match &assignment.program {
+            Some(name) => name.clone(),
+            None => std::env::current_exe().map_err(|cause| system("find this program", cause))?.into(),
+        };
+        let mut variables = assignment.environment();
+        variables.retain(|name, _| name != "FARSIDE_ROOT" && name != "FARSIDE_LAUNCHER");
+        let path = search(&name, variables.get(OsStr::new("PATH")))?;
+        // So that no host starts a rank while another lacks the program.
+        rustix::fs::access(&path, Access::EXEC_OK).map_err(|cause| explain(&path, &cause.into()))?;
+        let arguments = [&name].into_iter().chain(&assignment.arguments).map(|argument| text(argument.as_bytes()));
         let environment = variables.iter().map(|(name, value)| text(&[name.as_bytes(), value.as_bytes()].join(&b'=')));
         Ok(Program {
             path: text(path.as_os_str().as_bytes())?,
@@ -62,17 +67,23 @@ impl Program {
         })
     }
 
+    /// Adds one of the variables that [`find`](Program::find) leaves out.
+    pub(super) fn set(&mut self, name: &str, value: &str) -> farside::Result<()> {
+        self.environment.push(text(format!("{name}={value}").as_bytes())?);
+        Ok(())
+    }
+
     /// Returns once the rank runs the program. Only the main thread may call it: a rank is killed when the thread that
     /// started it ends.
-    pub(super) fn spawn(&mut self, placement: Placement<'_>) -> Result<Pid, Refusal> {
-        let rank = CString::new(format!("FARSIDE_RANK={}", placement.rank)).expect("a number has no NUL");
+    pub(super) fn spawn(&mut self, seat: Seat<'_>) -> Result<Pid, Refusal> {
+        let rank = CString::new(format!("FARSIDE_RANK={}", seat.rank)).expect("a number has no NUL");
         let stack_top = self.stack.spare_capacity_mut().as_mut_ptr_range().end;
         let mut child = Child {
             program: self,
-            placement: &placement,
+            seat: &seat,
             arguments: pointers(&self.arguments),
             environment: pointers(self.environment.iter().chain([&rank])),
-            mask: placement.cpus.map(binding::mask),
+            mask: seat.cpus.map(binding::mask),
             parent: process::getpid(),
             failure: None,
         };
@@ -81,14 +92,14 @@ impl Program {
         // `child` to itself. It only makes system calls, and this process has no handler for an outside signal.
         let id = unsafe { libc::clone(Child::main, stack_top.cast(), flags, (&raw mut child).cast()) };
         let Some(id) = Pid::from_raw(id.max(0)) else {
-            let summary = format!("cannot make a process for rank {}: {}", placement.rank, io::Error::last_os_error());
+            let summary = format!("cannot make a process for rank {}: {}", seat.rank, io::Error::last_os_error());
             let fix = "start fewer ranks, or raise the limit on processes (`ulimit -u`, or the cgroup's pids.max)";
             return Err(tools::error(ErrorCode::System, summary, Some(fix)).into());
         };
         let Some(failure) = child.failure else { return Ok(id) };
         let _ = process::waitpid(Some(id), WaitOptions::empty());
         Err(match failure {
-            Failure::Prepare(cause) => system(&format!("prepare the process of rank {}", placement.rank), cause).into(),
+            Failure::Prepare(cause) => system(&format!("prepare the process of rank {}", seat.rank), cause).into(),
             Failure::Execute(cause) => explain(Path::new(OsStr::from_bytes(self.path.as_bytes())), &cause),
         })
     }
@@ -97,7 +108,7 @@ impl Program {
 /// All that the new process needs, made beforehand, since it may not allocate.
 struct Child<'a> {
     program: &'a Program,
-    placement: &'a Placement<'a>,
+    seat: &'a Seat<'a>,
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
     mask: Option<Mask>,
@@ -133,11 +144,11 @@ impl Child<'_> {
         if process::getppid() != Some(self.parent) {
             return Err(io::ErrorKind::Interrupted.into());
         }
-        process::setpgid(None, self.placement.group)?;
-        if self.placement.rank != 0 {
+        process::setpgid(None, self.seat.group)?;
+        if self.seat.rank != 0 {
             rustix::stdio::dup2_stdin(&self.program.null)?;
         }
-        if let Some([output, error]) = &self.placement.output {
+        if let Some([output, error]) = &self.seat.output {
             rustix::stdio::dup2_stdout(output)?;
             rustix::stdio::dup2_stderr(error)?;
         }
@@ -150,6 +161,10 @@ impl Child<'_> {
         signals::set_mask(&signals::set(&[]));
         Ok(())
     }
+}
+
+fn text(bytes: &[u8]) -> farside::Result<CString> {
+    CString::new(bytes).map_err(|cause| system("pass an argument or variable", cause))
 }
 
 fn pointers<'a>(strings: impl IntoIterator<Item = &'a CString>) -> Vec<*const c_char> {

@@ -1,19 +1,22 @@
 //! Decides when a job ends, what caused that, and its exit status. It does no I/O, and takes the time as an argument.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use farside::{Error, ErrorCode};
 use libc::{SIGKILL, SIGPIPE};
 
-use super::channel::{Event, Exit, Order, Report};
+use super::Host;
+use super::channel::{Event, Exit, Order};
 use super::signals::{self, Received};
 
-/// After a failure, how long the other ranks have to end by themselves before `SIGTERM`.
-const GRACE: Duration = Duration::from_millis(400);
-/// How long they then have before `SIGKILL`.
+/// How long ranks have between `SIGTERM` and `SIGKILL`.
 const TERM_GRACE: Duration = Duration::from_secs(1);
-/// How long ranks have to act on a signal that asks the job to end.
+/// The least time that ranks have to act on a signal that asks the job to end, or to run their exit handlers.
 const SIGNAL_GRACE: Duration = Duration::from_secs(5);
 /// Signals closer together than this are one request: `timeout`, for one, sends each twice.
 const REPEAT: Duration = Duration::from_millis(200);
@@ -22,6 +25,10 @@ const OUTPUT_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Judge {
     ranks: Vec<Rank>,
+    /// The hosts, if messages should name them.
+    hosts: Vec<Host>,
+    /// After a failure, how long the other ranks have to end by themselves before `SIGTERM`.
+    grace: Duration,
     running: usize,
     cause: Option<Cause>,
     /// The fewest joins of any rank that has ended well. A later init cannot be completed.
@@ -29,15 +36,11 @@ pub struct Judge {
     /// The first signal that asked the job to end.
     interrupt: Option<(i32, Instant)>,
     reader_gone: bool,
-    /// We have begun to end the ranks, so how they end says nothing about the cause.
-    forced: bool,
-    /// Except for this rank, which caused the end by leaving, and may still be on its way to printing why.
-    spared: Option<usize>,
     terminate_at: Option<Instant>,
     kill_at: Option<Instant>,
     give_up_at: Option<Instant>,
     given_up: bool,
-    /// A fault that the keeper cannot print, since it came before the job's output began or after it was closed.
+    /// A line that the keeper cannot print, since it came before the job's output began or after it was closed.
     unsaid: Option<String>,
     orders: VecDeque<Order>,
 }
@@ -48,7 +51,10 @@ struct Rank {
     stage: Stage,
     /// The latest error that ended its init or its job.
     error: String,
-    /// How it ended, unless we ended it.
+    /// Its keeper has begun to end it, or is lost.
+    forced: bool,
+    ended: bool,
+    /// How it ended, unless it was forced to.
     exit: Option<Exit>,
 }
 
@@ -68,22 +74,25 @@ enum Cause {
     /// This rank ended badly, or left the job and has yet to end.
     Rank(usize),
     Abort(usize, i32),
+    /// The ranks agreed to end with this code.
+    Exit(i32),
     Fault(Error, u8),
     /// Ranks outlasted this signal.
     Signal(i32),
 }
 
 impl Judge {
-    pub fn new(ranks: usize) -> Judge {
+    pub fn new(ranks: usize, hosts: &[Host], grace: Duration) -> Judge {
         Judge {
+            hosts: hosts.to_vec(),
+            grace,
             ranks: vec![Rank::default(); ranks],
             running: ranks,
             cause: None,
             last_init: u32::MAX,
             interrupt: None,
             reader_gone: false,
-            forced: false,
-            spared: None,
+
             terminate_at: None,
             kill_at: None,
             give_up_at: None,
@@ -93,27 +102,48 @@ impl Judge {
         }
     }
 
-    pub fn handle_report(&mut self, report: Report, now: Instant) {
-        match report {
-            Report::Rank(rank, event) if self.running > 0 => self.handle_event(rank, event, now),
-            Report::Fault(error, status) => {
-                if self.running == 0 && self.cause.is_none() {
-                    self.unsaid = Some(error.diagnosis());
-                }
-                self.blame(Cause::Fault(error, status), now);
-            }
-            Report::Refused(error, status) => {
-                self.unsaid = Some(error.diagnosis());
-                self.cause = Some(Cause::Fault(error, status));
-            }
-            Report::ReaderGone => self.reader_gone = true,
-            Report::Rank(..) | Report::Done => {}
+    /// No rank was started, because of this error.
+    pub fn refuse_start(&mut self, error: Error, status: u8) {
+        self.cause = Some(Cause::Fault(error, status));
+        self.unsaid = self.last_line();
+    }
+
+    /// No rank was started, because this signal came first.
+    pub fn interrupt_start(&mut self, signal: i32) {
+        self.cause = Some(Cause::Signal(signal));
+        self.unsaid = self.last_line();
+    }
+
+    pub fn handle_reader_gone(&mut self) {
+        self.reader_gone = true;
+    }
+
+    /// The job cannot go on, and should end with `status`.
+    pub fn handle_fault(&mut self, error: Error, status: u8, now: Instant) {
+        if self.running > 0 {
+            self.blame(Cause::Fault(error, status), now);
+        } else if self.status() == 0 {
+            self.unsaid = Some(error.diagnosis());
+            self.cause = Some(Cause::Fault(error, status));
         }
     }
 
-    fn handle_event(&mut self, rank: usize, event: Event, now: Instant) {
-        let state = &mut self.ranks[rank];
+    /// Nothing more will be heard of the host that has these ranks.
+    pub fn handle_loss(&mut self, ranks: Range<usize>, error: Error, now: Instant) {
+        self.handle_fault(error, 1, now);
+        for rank in ranks {
+            self.handle_event(rank, Event::Forced, now);
+            self.handle_event(rank, Event::Ended(Exit::Signal(SIGKILL)), now);
+        }
+    }
+
+    pub fn handle_event(&mut self, rank: usize, event: Event, now: Instant) {
+        let Some(state) = self.ranks.get_mut(rank).filter(|state| !state.ended) else { return };
         match event {
+            Event::Ended(exit) => self.handle_exit(rank, exit, now),
+            Event::Forced => state.forced = true,
+            // What it says may still explain an earlier failure, but is never the cause.
+            Event::Aborted(_) | Event::Exiting(_) | Event::Left if state.forced => {}
             Event::Joined => (state.stage, state.joins) = (Stage::Joined, state.joins + 1),
             Event::Finalized => state.stage = Stage::Outside,
             Event::Failed(number, text) => {
@@ -121,15 +151,17 @@ impl Judge {
                 state.error = text;
             }
             Event::Aborted(code) => self.blame(Cause::Abort(rank, code), now),
+            Event::Exiting(code) => self.blame(Cause::Exit(code), now),
             Event::Left => self.blame(Cause::Rank(rank), now),
-            Event::Ended(exit) => self.handle_exit(rank, exit, now),
         }
     }
 
     fn handle_exit(&mut self, rank: usize, exit: Exit, now: Instant) {
         let state = &mut self.ranks[rank];
-        state.exit = (!self.forced || self.spared == Some(rank)).then_some(exit);
-        if exit != Exit::Code(0) || state.stage != Stage::Outside {
+        (state.ended, state.exit) = (true, (!state.forced).then_some(exit));
+        if state.forced {
+            // The job has its cause already.
+        } else if exit != Exit::Code(0) || state.stage != Stage::Outside {
             self.blame(Cause::Rank(rank), now);
         } else if state.joins < self.last_init {
             self.last_init = state.joins;
@@ -147,13 +179,14 @@ impl Judge {
     fn blame(&mut self, cause: Cause, now: Instant) {
         let replaces = match (&self.cause, &cause) {
             (None, _) => true,
-            _ if self.forced => false,
+
             // The library ends the other ranks of an aborted job, and one of them may be heard first.
             (Some(Cause::Rank(first)), Cause::Abort(_, code)) if self.may_have_been_aborted(*first, *code) => true,
             (Some(first), _) => self.is_consequence(first) && !self.is_consequence(&cause),
         };
         if self.cause.is_none() && self.running > 0 {
-            self.terminate_at = Some(now + GRACE);
+            let grace = if let Cause::Exit(_) = cause { self.grace.max(SIGNAL_GRACE) } else { self.grace };
+            self.terminate_at = Some(now + grace);
         }
         if replaces {
             self.cause = Some(cause);
@@ -180,7 +213,7 @@ impl Judge {
             Some(_) => self.kill_at = Some(now),
             None => {
                 self.orders.push_back(Order::Signal { signal, from_terminal });
-                self.kill_at.get_or_insert(now + SIGNAL_GRACE);
+                self.kill_at.get_or_insert(now + SIGNAL_GRACE.max(self.grace));
             }
         }
         self.interrupt.get_or_insert((signal, now));
@@ -195,22 +228,26 @@ impl Judge {
         let due = |deadline: &mut Option<Instant>| deadline.take_if(|at| *at <= now).is_some();
         if due(&mut self.terminate_at) {
             self.kill_at = self.kill_at.into_iter().chain([now + TERM_GRACE]).min();
-            self.spared = if let Some(Cause::Rank(rank)) = self.cause { Some(rank) } else { None };
-            self.force(Order::Terminate { spared: self.spared });
+            // The rank that caused the end by leaving may still be on its way to printing why.
+            let spared = if let Some(Cause::Rank(rank)) = self.cause { Some(rank) } else { None };
+            self.orders.push_back(Order::Terminate { spared });
         }
         if due(&mut self.kill_at) {
-            (self.spared, self.terminate_at) = (None, None);
-            self.force(Order::Signal { signal: SIGKILL, from_terminal: false });
+            self.terminate_at = None;
+            self.orders.push_back(Order::Signal { signal: SIGKILL, from_terminal: false });
+            // Whoever interrupted the job does not want to wait for a silent host.
+            self.give_up_at = self.interrupt.map(|_| now + OUTPUT_GRACE);
+            self.blame_interrupt();
         }
-        self.given_up |= due(&mut self.give_up_at);
-        if self.given_up || self.forced {
-            self.cause = self.cause.take().or(self.interrupt.map(|(signal, _)| Cause::Signal(signal)));
+        if due(&mut self.give_up_at) {
+            self.given_up = true;
+            self.blame_interrupt();
+            self.unsaid = if self.running > 0 { self.last_line() } else { self.unsaid.take() };
         }
     }
 
-    fn force(&mut self, order: Order) {
-        self.forced = true;
-        self.orders.push_back(order);
+    fn blame_interrupt(&mut self) {
+        self.cause = self.cause.take().or(self.interrupt.map(|(signal, _)| Cause::Signal(signal)));
     }
 
     pub fn poll_order(&mut self) -> Option<Order> {
@@ -231,7 +268,7 @@ impl Judge {
         match self.cause {
             None => 0,
             Some(Cause::Rank(rank)) => self.ranks[rank].exit.map_or(1, Exit::status).max(1),
-            Some(Cause::Abort(_, code)) => abort_status(code),
+            Some(Cause::Abort(_, code) | Cause::Exit(code)) => abort_status(code),
             Some(Cause::Fault(_, status)) => status,
             Some(Cause::Signal(signal)) => Exit::Signal(signal).status(),
         }
@@ -242,7 +279,9 @@ impl Judge {
         let text = match *self.cause.as_ref()? {
             Cause::Fault(ref error, _) => return Some(error.diagnosis()),
             Cause::Signal(signal) => ended_by(signal),
-            Cause::Abort(rank, code) => format!("rank {rank} aborted the job with code {code}"),
+            Cause::Exit(0) => return None,
+            Cause::Exit(code) => format!("the job exited with code {code}"),
+            Cause::Abort(rank, code) => format!("{} aborted the job with code {code}", self.name(rank)),
             Cause::Rank(rank) => match (self.ranks[rank].exit, self.ranks[rank].stage) {
                 // As quiet as any other command before `| head`.
                 (Some(Exit::Signal(SIGPIPE)), _) if self.reader_gone => return None,
@@ -253,131 +292,25 @@ impl Judge {
                     format!("the job failed with status {}", self.status())
                 }
                 (Some(exit), Stage::Failed | Stage::LostPeer) => {
-                    format!("rank {rank} {exit} after {}", self.ranks[rank].error)
+                    format!("{} {exit} after {}", self.name(rank), self.ranks[rank].error)
                 }
-                (None, _) => format!("rank {rank} left the job without finalizing"),
-                (Some(exit @ Exit::Code(0)), _) => format!("rank {rank} {exit} without finalizing"),
-                (Some(exit), _) => format!("rank {rank} {exit}"),
+                (None, _) => format!("{} left the job without finalizing", self.name(rank)),
+                (Some(exit @ Exit::Code(0)), _) => format!("{} {exit} without finalizing", self.name(rank)),
+                (Some(exit), _) => format!("{} {exit}", self.name(rank)),
             },
         };
         Some(format!("farside: {text}"))
+    }
+
+    fn name(&self, rank: usize) -> String {
+        match self.hosts.iter().find(|host| host.ranks.contains(&rank)) {
+            Some(host) => format!("rank {rank} ({})", host.name),
+            None => format!("rank {rank}"),
+        }
     }
 }
 
 /// An exit status has 8 bits, and a code such as 256 must not pass for success.
 fn abort_status(code: i32) -> u8 {
     (code as u8).max(u8::from(code != 0))
-}
-
-#[cfg(test)]
-mod tests {
-    use libc::SIGTERM;
-
-    use super::*;
-
-    fn peer_lost() -> Event {
-        Event::Failed(ErrorCode::PeerLost.number(), "PEER_LOST: rank 1 is gone".into())
-    }
-
-    /// A job whose ranks have all joined, and then done `events`.
-    fn after(ranks: usize, events: impl IntoIterator<Item = (usize, Event)>, now: Instant) -> Judge {
-        let mut judge = Judge::new(ranks);
-        for (rank, event) in (0..ranks).map(|rank| (rank, Event::Joined)).chain(events) {
-            judge.handle_report(Report::Rank(rank, event), now);
-        }
-        judge
-    }
-
-    fn exited(code: u8) -> Event {
-        Event::Ended(Exit::Code(code))
-    }
-
-    fn verdict(judge: &Judge) -> (u8, String) {
-        (judge.status(), judge.last_line().unwrap_or_default())
-    }
-
-    /// Runs the clock out, and lists each signal sent with its time.
-    fn signals_sent(judge: &mut Judge, start: Instant) -> Vec<(i32, Duration)> {
-        let mut sent = vec![];
-        let mut next = Some(start);
-        while let Some(now) = next {
-            judge.handle_time(now);
-            while let Some(order) = judge.poll_order() {
-                match order {
-                    Order::Signal { signal, .. } => sent.push((signal, now - start)),
-                    Order::Terminate { .. } => sent.push((SIGTERM, now - start)),
-                    _ => {}
-                }
-            }
-            next = judge.deadline();
-        }
-        sent
-    }
-
-    #[test]
-    fn a_lost_peer_is_the_cause_even_if_it_is_heard_of_last() {
-        let events =
-            [(0, peer_lost()), (0, exited(1)), (1, Event::Left), (1, Event::Ended(Exit::Signal(libc::SIGSEGV)))];
-        assert_eq!(verdict(&after(2, events, Instant::now())), (139, "farside: rank 1 was killed by SIGSEGV".into()));
-    }
-
-    #[test]
-    fn a_lost_peer_is_explained_if_nothing_else_went_wrong() {
-        let judge = after(2, [(0, peer_lost()), (1, peer_lost()), (0, exited(1)), (1, exited(1))], Instant::now());
-        assert_eq!(verdict(&judge), (1, "farside: rank 0 exited with status 1 after PEER_LOST: rank 1 is gone".into()));
-    }
-
-    #[test]
-    fn an_abort_outranks_the_exits_that_it_caused_but_no_earlier_failure() {
-        let job = |first| [(0, Event::Left), (0, exited(first)), (1, Event::Aborted(5)), (1, exited(5))];
-        assert_eq!(
-            verdict(&after(2, job(5), Instant::now())),
-            (5, "farside: rank 1 aborted the job with code 5".into())
-        );
-        assert_eq!(verdict(&after(2, job(3), Instant::now())), (3, "farside: rank 0 exited with status 3".into()));
-    }
-
-    #[test]
-    fn only_abort_code_0_is_success() {
-        assert_eq!([0, 3, 256, -1].map(abort_status), [0, 3, 1, 255]);
-    }
-
-    #[test]
-    fn a_failed_job_is_killed_well_within_two_seconds() {
-        let start = Instant::now();
-        let mut judge = after(2, [(1, exited(3))], start);
-        assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, GRACE), (SIGKILL, Duration::from_millis(1400))]);
-    }
-
-    #[test]
-    fn a_rank_that_left_is_spared_sigterm_and_its_late_status_counts() {
-        let start = Instant::now();
-        let mut judge = after(2, [(1, Event::Left)], start);
-        judge.handle_time(start + GRACE);
-        assert!(matches!(judge.poll_order(), Some(Order::Terminate { spared: Some(1) })));
-        judge.handle_report(Report::Rank(1, exited(101)), start + GRACE);
-        assert_eq!(verdict(&judge), (101, "farside: rank 1 exited with status 101".into()));
-    }
-
-    #[test]
-    fn our_own_signal_is_not_blamed_on_a_rank_that_left() {
-        let start = Instant::now();
-        let mut judge = after(1, [(0, Event::Left)], start);
-        signals_sent(&mut judge, start);
-        judge.handle_report(Report::Rank(0, Event::Ended(Exit::Signal(SIGKILL))), start + GRACE + TERM_GRACE);
-        assert_eq!(verdict(&judge), (1, "farside: rank 0 left the job without finalizing".into()));
-    }
-
-    #[test]
-    fn ranks_have_a_while_to_handle_a_signal_unless_it_is_repeated() {
-        let start = Instant::now();
-        for (gap, killed) in [(REPEAT / 2, SIGNAL_GRACE), (REPEAT * 2, REPEAT * 2)] {
-            let mut judge = after(1, [], start);
-            for at in [start, start + gap] {
-                judge.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, at);
-            }
-            assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, Duration::ZERO), (SIGKILL, killed)]);
-            assert_eq!(verdict(&judge), (143, "farside: the job was ended by SIGTERM".into()));
-        }
-    }
 }

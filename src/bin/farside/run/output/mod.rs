@@ -3,6 +3,9 @@
 //! Each destination has a thread that blocks when its reader is slow. That slows the ranks, as a plain pipe would, but
 //! never the handling of signals and failures.
 
+mod backlog;
+mod lines;
+
 use std::io::{self, BufWriter, IsTerminal, PipeReader, PipeWriter, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -14,10 +17,10 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
 
-use super::lines::{EchoTest, HOLD, Lines};
-use super::links::Links;
-use crate::run::channel::{Channel, Report, time_until};
-use crate::run::{Plan, system};
+use super::channel::{Channel, Report, time_until};
+use super::system;
+pub use lines::EchoTest;
+use lines::{HOLD, Lines};
 
 /// How long the start of a line is held before it counts as a prompt.
 const PROMPT_DELAY: Duration = Duration::from_millis(100);
@@ -30,9 +33,29 @@ pub struct Output {
     pumps: Vec<PumpHandle>,
     /// Reaches its end when every pump has finished.
     finished: PipeReader,
-    links: Arc<Links>,
-    label: bool,
-    inherit: bool,
+}
+
+/// What the job's output ends up on, which a keeper on another host cannot see for itself.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Screens {
+    /// Of standard output, then of standard error.
+    is_terminal: [bool; 2],
+    has_one_rank: bool,
+}
+
+impl Screens {
+    pub fn of_this_process(ranks: usize) -> Screens {
+        Screens { is_terminal: [stdout().is_terminal(), stderr().is_terminal()], has_one_rank: ranks == 1 }
+    }
+}
+
+/// When a pump that is asked to close has read enough.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Closing {
+    /// With what its pipes hold now, since a process outside the job may have been handed one.
+    Now,
+    /// When every pipe has reached its end.
+    AtEnd,
 }
 
 struct PumpHandle {
@@ -42,40 +65,40 @@ struct PumpHandle {
 
 enum Request {
     Add(OwnedFd, String, Option<EchoTest>),
-    /// Deliver what the pipes hold, then this line, and stop.
-    Close(Option<String>),
+    /// Deliver the rest, then this line, and stop.
+    Close(Closing, Option<String>),
 }
 
 impl Output {
-    pub fn start(plan: &Plan, channel: &Arc<Channel>, links: &Arc<Links>) -> io::Result<Output> {
+    pub fn start(screens: Screens, channel: &Arc<Channel>) -> io::Result<Output> {
         let identity = |file| rustix::fs::fstat(file).map(|status| (status.st_dev, status.st_ino));
         let sinks = if identity(stdout())? == identity(stderr())? { vec![stdout()] } else { vec![stdout(), stderr()] };
         let (finished, running) = io::pipe()?;
-        let pumps = sinks.into_iter().map(|sink| Pump::start(sink, plan.ranks, channel.clone(), running.try_clone()?));
-        let pumps = pumps.collect::<io::Result<_>>()?;
-        Ok(Output { pumps, finished, links: links.clone(), label: plan.label, inherit: plan.inherit_output })
+        let start =
+            |(sink, is_terminal)| Pump::start(sink, is_terminal, screens, channel.clone(), running.try_clone()?);
+        let pumps = sinks.into_iter().zip(screens.is_terminal).map(start).collect::<io::Result<_>>()?;
+        Ok(Output { pumps, finished })
     }
 
-    /// The standard output and error of a new rank, unless it is to have ours.
-    pub fn open(&self, rank: usize) -> io::Result<Option<[OwnedFd; 2]>> {
-        if self.inherit {
-            return Ok(None);
-        }
-        let links = self.links.clone();
-        let is_echo: EchoTest = Box::new(move |text, whole| links.is_failure_of(rank, text, whole));
+    /// Whether standard output and error are one file.
+    pub fn is_joined(&self) -> bool {
+        self.pumps.len() == 1
+    }
+
+    /// The standard output and error of a new rank or host, whose lines will start with `label`.
+    pub fn open(&self, label: &str, is_echo: Option<EchoTest>) -> io::Result<[OwnedFd; 2]> {
         let open = |pump: &PumpHandle, is_echo| -> io::Result<OwnedFd> {
             let (reader, writer) = io::pipe()?;
             rustix::io::ioctl_fionbio(&reader, true)?;
-            let label = if self.label { format!("[{rank}] ") } else { String::new() };
-            pump.send(Request::Add(reader.into(), label, is_echo));
+            pump.send(Request::Add(reader.into(), label.into(), is_echo));
             Ok(writer.into())
         };
-        Ok(Some([open(&self.pumps[0], None)?, open(&self.pumps[self.pumps.len() - 1], Some(is_echo))?]))
+        Ok([open(&self.pumps[0], None)?, open(&self.pumps[self.pumps.len() - 1], is_echo)?])
     }
 
     /// Adds `last_line` to standard error. The result becomes readable when all output has been delivered.
-    pub fn close(self, mut last_line: Option<String>) -> PipeReader {
-        self.pumps.iter().rev().for_each(|pump| pump.send(Request::Close(last_line.take())));
+    pub fn close(self, closing: Closing, mut last_line: Option<String>) -> PipeReader {
+        self.pumps.iter().rev().for_each(|pump| pump.send(Request::Close(closing, last_line.take())));
         self.finished
     }
 }
@@ -102,12 +125,14 @@ struct Pump {
     /// The source whose unfinished line will be shown, and when.
     prompt: Option<(usize, Instant)>,
     interrupt_at: Option<Instant>,
+    closing: Option<(Closing, Option<String>)>,
 }
 
 impl Pump {
     fn start(
         sink: BorrowedFd<'static>,
-        ranks: usize,
+        is_terminal: bool,
+        screens: Screens,
         channel: Arc<Channel>,
         running: PipeWriter,
     ) -> io::Result<PumpHandle> {
@@ -122,16 +147,17 @@ impl Pump {
             pipes: vec![],
             lines: Lines::new(BufWriter::with_capacity(HOLD, Sink(sink))),
             buffer: vec![0; HOLD],
-            is_terminal: sink.is_terminal(),
-            shows_prompts: sink.is_terminal() || ranks == 1,
+            is_terminal,
+            shows_prompts: is_terminal || screens.has_one_rank,
             prompt: None,
             interrupt_at: None,
+            closing: None,
         };
         std::thread::Builder::new().name("output".into()).spawn(move || {
             match pump.run() {
                 Ok(()) => {}
                 Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => channel.send(&Report::ReaderGone),
-                Err(cause) => channel.send(&Report::Fault(system("write the job's output", cause), 1)),
+                Err(cause) => channel.send(&Report::OutputFailed(system("write the job's output", cause))),
             }
             // With the pipes closed, a rank that writes again gets the `SIGPIPE` that it would get without us.
             drop((pump, running));
@@ -148,21 +174,23 @@ impl Pump {
             rustix::io::retry_on_intr(wait)?;
             for event in &events {
                 match event.data.u64() {
-                    DOORBELL if self.serve_requests()? => return Ok(()),
-                    DOORBELL => {}
+                    DOORBELL => self.serve_requests()?,
                     source => {
                         self.favour_floor()?;
                         self.read(source as usize)?;
                     }
                 }
             }
+            let is_due = |(closing, _): &mut _| *closing == Closing::Now || self.pipes.iter().all(Option::is_none);
+            if let Some((_, last_line)) = self.closing.take_if(is_due) {
+                return self.close(last_line);
+            }
             self.keep_time(Instant::now())?;
             self.lines.flush()?;
         }
     }
 
-    /// Says whether the pump is done.
-    fn serve_requests(&mut self) -> io::Result<bool> {
+    fn serve_requests(&mut self) -> io::Result<()> {
         let _ = rustix::io::read(&self.doorbell, &mut [0; 8]);
         while let Ok(request) = self.requests.try_recv() {
             match request {
@@ -171,10 +199,10 @@ impl Pump {
                     epoll::add(&self.epoll, &pipe, EventData::new_u64(source as u64), EventFlags::IN)?;
                     self.pipes.push(Some(pipe));
                 }
-                Request::Close(last_line) => return self.close(last_line).map(|()| true),
+                Request::Close(closing, last_line) => self.closing = Some((closing, last_line)),
             }
         }
-        Ok(false)
+        Ok(())
     }
 
     /// Reads ahead in a long line, so that less of the other ranks' output has to be stored.
@@ -221,7 +249,6 @@ impl Pump {
         Ok(())
     }
 
-    /// Does not wait for a pipe's end, which a process outside the job may have been handed.
     fn close(&mut self, last_line: Option<String>) -> io::Result<()> {
         for source in 0..self.pipes.len() {
             while self.read(source)? {}

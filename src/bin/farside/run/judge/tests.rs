@@ -1,0 +1,155 @@
+//! Verdicts, for reports in orders that real hosts produce only by chance.
+
+use libc::SIGTERM;
+
+use super::*;
+
+const GRACE: Duration = Duration::from_millis(400);
+
+fn peer_lost() -> Event {
+    Event::Failed(ErrorCode::PeerLost.number(), "PEER_LOST: rank 1 is gone".into())
+}
+
+/// A job whose ranks have all joined, and then done `events`.
+fn after(ranks: usize, events: impl IntoIterator<Item = (usize, Event)>, now: Instant) -> Judge {
+    let mut judge = Judge::new(ranks, &[], GRACE);
+    for (rank, event) in (0..ranks).map(|rank| (rank, Event::Joined)).chain(events) {
+        judge.handle_event(rank, event, now);
+    }
+    judge
+}
+
+fn exited(code: u8) -> Event {
+    Event::Ended(Exit::Code(code))
+}
+
+fn verdict(judge: &Judge) -> (u8, String) {
+    (judge.status(), judge.last_line().unwrap_or_default())
+}
+
+/// Runs the clock out, and lists each signal sent with its time.
+fn signals_sent(judge: &mut Judge, start: Instant) -> Vec<(i32, Duration)> {
+    let mut sent = vec![];
+    let mut next = Some(start);
+    while let Some(now) = next {
+        judge.handle_time(now);
+        while let Some(order) = judge.poll_order() {
+            match order {
+                Order::Signal { signal, .. } => sent.push((signal, now - start)),
+                Order::Terminate { .. } => sent.push((SIGTERM, now - start)),
+                _ => {}
+            }
+        }
+        next = judge.deadline();
+    }
+    sent
+}
+
+#[test]
+fn a_lost_peer_is_the_cause_even_if_it_is_heard_of_last() {
+    let events = [(0, peer_lost()), (0, exited(1)), (1, Event::Left), (1, Event::Ended(Exit::Signal(libc::SIGSEGV)))];
+    assert_eq!(verdict(&after(2, events, Instant::now())), (139, "farside: rank 1 was killed by SIGSEGV".into()));
+}
+
+#[test]
+fn a_lost_peer_is_explained_if_nothing_else_went_wrong() {
+    let judge = after(2, [(0, peer_lost()), (1, peer_lost()), (0, exited(1)), (1, exited(1))], Instant::now());
+    assert_eq!(verdict(&judge), (1, "farside: rank 0 exited with status 1 after PEER_LOST: rank 1 is gone".into()));
+}
+
+#[test]
+fn an_abort_outranks_the_exits_that_it_caused_but_no_earlier_failure() {
+    let job = |first| [(0, Event::Left), (0, exited(first)), (1, Event::Aborted(5)), (1, exited(5))];
+    assert_eq!(verdict(&after(2, job(5), Instant::now())), (5, "farside: rank 1 aborted the job with code 5".into()));
+    assert_eq!(verdict(&after(2, job(3), Instant::now())), (3, "farside: rank 0 exited with status 3".into()));
+}
+
+#[test]
+fn only_abort_code_0_is_success() {
+    assert_eq!([0, 3, 256, -1].map(abort_status), [0, 3, 1, 255]);
+}
+
+#[test]
+fn a_failed_job_is_killed_well_within_two_seconds() {
+    let start = Instant::now();
+    let mut judge = after(2, [(1, exited(3))], start);
+    assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, GRACE), (SIGKILL, Duration::from_millis(1400))]);
+}
+
+#[test]
+fn a_rank_that_left_is_spared_sigterm_and_its_late_status_counts() {
+    let start = Instant::now();
+    let mut judge = after(2, [(1, Event::Left)], start);
+    judge.handle_time(start + GRACE);
+    assert!(matches!(judge.poll_order(), Some(Order::Terminate { spared: Some(1) })));
+    judge.handle_event(1, exited(101), start + GRACE);
+    assert_eq!(verdict(&judge), (101, "farside: rank 1 exited with status 101".into()));
+}
+
+#[test]
+fn our_own_signal_is_not_blamed_on_a_rank_that_left() {
+    let start = Instant::now();
+    let mut judge = after(1, [(0, Event::Left)], start);
+    signals_sent(&mut judge, start);
+    judge.handle_event(0, Event::Forced, start + GRACE + TERM_GRACE);
+    judge.handle_event(0, Event::Ended(Exit::Signal(SIGKILL)), start + GRACE + TERM_GRACE);
+    assert_eq!(verdict(&judge), (1, "farside: rank 0 left the job without finalizing".into()));
+}
+
+#[test]
+fn ranks_have_a_while_to_handle_a_signal_unless_it_is_repeated() {
+    let start = Instant::now();
+    for (gap, killed) in [(REPEAT / 2, SIGNAL_GRACE), (REPEAT * 2, REPEAT * 2)] {
+        let mut judge = after(1, [], start);
+        for at in [start, start + gap] {
+            judge.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, at);
+        }
+        assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, Duration::ZERO), (SIGKILL, killed)]);
+        assert_eq!(verdict(&judge), (143, "farside: the job was ended by SIGTERM".into()));
+    }
+}
+
+#[test]
+fn a_cause_that_a_slow_host_reports_after_the_grace_period_still_counts() {
+    let start = Instant::now();
+    let mut judge = after(3, [(0, peer_lost()), (0, exited(1))], start);
+    signals_sent(&mut judge, start);
+    for (rank, event) in [(2, Event::Forced), (2, Event::Left), (2, exited(9)), (1, exited(3))] {
+        judge.handle_event(rank, event, start + GRACE * 9);
+    }
+    assert_eq!(verdict(&judge), (3, "farside: rank 1 exited with status 3".into()));
+}
+
+#[test]
+fn a_lost_host_outranks_the_lost_peers_that_it_caused_but_no_earlier_failure() {
+    let (now, lost) = (Instant::now(), farside::tools::error(ErrorCode::HostUnreachable, "gone", None));
+    for (events, expected) in [
+        (vec![(0, peer_lost()), (0, exited(7))], (1, lost.diagnosis())),
+        (vec![(0, exited(7))], (7, "farside: rank 0 exited with status 7".into())),
+    ] {
+        let mut judge = after(3, events, now);
+        judge.handle_loss(1..3, lost.clone(), now);
+        assert_eq!(verdict(&judge), expected);
+        assert!(matches!(judge.poll_order(), Some(Order::Finish(_))));
+    }
+}
+
+#[test]
+fn an_agreed_exit_is_the_status_whatever_follows_and_leaves_time_for_exit_handlers() {
+    let start = Instant::now();
+    for (code, line) in [(0, ""), (4, "farside: the job exited with code 4")] {
+        let mut judge = after(3, [(0, Event::Exiting(code)), (1, Event::Left), (1, exited(9))], start);
+        assert_eq!(signals_sent(&mut judge, start)[0], (SIGTERM, SIGNAL_GRACE));
+        assert_eq!(verdict(&judge), (code as u8, line.into()));
+    }
+}
+
+#[test]
+fn an_interrupted_job_does_not_wait_for_a_silent_host() {
+    let start = Instant::now();
+    let mut judge = after(2, [], start);
+    judge.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, start);
+    signals_sent(&mut judge, start);
+    assert!(judge.has_given_up());
+    assert_eq!((judge.status(), judge.unsaid()), (143, Some("farside: the job was ended by SIGTERM")));
+}

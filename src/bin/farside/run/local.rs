@@ -1,0 +1,70 @@
+//! A keeper that is this process's child.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use farside::{ErrorCode, Result, tools};
+use rustix::process::Pid;
+
+use super::channel::{Channel, Order, Report, readable};
+use super::launcher::Keepers;
+use super::{family, system};
+
+pub struct LocalKeeper {
+    process: Child,
+    pub channel: Channel,
+    /// A shell may have left children here before its `exec`, such as the `tee` of `> >(tee log)`.
+    bystanders: Vec<Pid>,
+}
+
+impl LocalKeeper {
+    /// The keeper leads a process group of its own, so that it outlives a `SIGKILL` to ours.
+    pub fn start([input, output, error]: [Stdio; 3]) -> Result<LocalKeeper> {
+        family::adopt_orphans().map_err(|cause| system("become a subreaper", cause))?;
+        let bystanders = family::children();
+        let start = || -> io::Result<_> {
+            let (ours, theirs) = UnixStream::pair()?;
+            rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
+            let mut command = Command::new("/proc/self/exe");
+            command.arg0("farside").args(["run", "--keeper", &theirs.as_raw_fd().to_string()]).process_group(0);
+            let process = command.stdin(input).stdout(output).stderr(error).spawn()?;
+            Ok(LocalKeeper { process, channel: Channel::new(ours), bystanders })
+        };
+        start().map_err(|cause| system("start the keeper process", cause))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Lets the keeper end its ranks, or does so itself if the keeper has died.
+    pub fn end(mut self) -> Result<()> {
+        drop(self.channel);
+        let status = self.process.wait().map_err(|cause| system("wait for the keeper process", cause))?;
+        if status.success() {
+            return Ok(());
+        }
+        family::kill_all(&self.bystanders);
+        let summary = format!("the job was ended because its keeper process died ({status})");
+        Err(tools::error(ErrorCode::LauncherLost, summary, None))
+    }
+}
+
+impl Keepers for LocalKeeper {
+    fn order(&mut self, order: Order) {
+        self.channel.send(&order);
+    }
+
+    fn wait(&mut self, signals: BorrowedFd<'_>, deadline: Option<Instant>) -> io::Result<Vec<(usize, Report)>> {
+        let [reported, _] = readable([self.channel.as_fd(), signals], deadline)?;
+        Ok(reported.then(|| (0, self.channel.receive().unwrap_or(Report::Done))).into_iter().collect())
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        self.end()
+    }
+}

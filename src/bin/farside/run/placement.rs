@@ -1,0 +1,115 @@
+//! Which ranks run on which host: the options that say so, and the outcome.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use farside::Result;
+use farside::tools::launch::{Demand, HostList};
+use serde::{Deserialize, Serialize};
+
+// The options of any command that starts a job on several hosts.
+#[derive(Clone, clap::Args)]
+pub struct HostOptions {
+    /// The hosts, each with its slots if it has a limit, as in a:4,node[01-16]:2
+    #[arg(long, value_name = "LIST", conflicts_with = "hostfile")]
+    hosts: Vec<String>,
+    /// A file of hosts, as for Open MPI, Hydra, PBS or LSF
+    #[arg(long, value_name = "FILE")]
+    hostfile: Option<PathBuf>,
+    /// Ranks on each host, whatever the host list says
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
+    ppn: Option<u32>,
+    /// Allow more ranks than slots
+    #[arg(long)]
+    oversubscribe: bool,
+    /// The command that reaches other hosts, instead of FARSIDE_SSH or srun
+    #[arg(long, value_name = "COMMAND", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    ssh: Option<String>,
+}
+
+/// The hosts that have ranks, in rank order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Placement {
+    pub hosts: Vec<Host>,
+    /// The command that the user named for reaching them.
+    pub(super) ssh: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub ranks: Range<usize>,
+    pub(super) user: Option<String>,
+}
+
+impl HostOptions {
+    /// Whether the command line names any host.
+    pub fn is_given(&self) -> bool {
+        !self.hosts.is_empty() || self.hostfile.is_some()
+    }
+
+    /// Whether a number of ranks follows from the options or the batch job.
+    pub(super) fn has_slots(&self) -> Result<bool> {
+        Ok(self.is_given() || self.ppn.is_some() || HostList::from_allocation()?.is_some())
+    }
+
+    /// Places `ranks`, or one for each slot, on the hosts named, or else on the batch job's, or else on this one.
+    pub fn place(&self, ranks: Option<usize>) -> Result<Placement> {
+        let demand = Demand { ranks, per_host: self.ppn.map(|each| each as usize), oversubscribe: self.oversubscribe };
+        let list = match &self.hostfile {
+            Some(path) => Some(HostList::from_file(path)?),
+            None if self.is_given() => Some(HostList::from_list(&self.hosts.join(","), "--hosts")?),
+            None => HostList::from_allocation()?,
+        };
+        let Some(list) = list else {
+            return Ok(Placement::here(HostList::from_list("localhost", "this host")?.place(demand)?[0]));
+        };
+        let hosts = list.hosts().iter().zip(list.place(demand)?).filter(|&(_, count)| count > 0);
+        let hosts =
+            hosts.map(|(host, count)| Host { name: host.name.clone(), ranks: 0..count, user: host.user.clone() });
+        Ok(Placement { hosts: numbered(hosts), ssh: self.ssh.clone() })
+    }
+
+    /// Places one rank on each host, or as many as `--ppn` says.
+    pub fn one_per_host(&self) -> Result<Placement> {
+        HostOptions { ppn: self.ppn.or(Some(1)), ..self.clone() }.place(None)
+    }
+}
+
+impl Placement {
+    pub fn here(ranks: usize) -> Placement {
+        Placement { hosts: vec![Host { name: own_name(), ranks: 0..ranks, user: None }], ssh: None }
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.hosts.last().map_or(0, |host| host.ranks.end)
+    }
+
+    /// The same without some hosts and their ranks.
+    pub fn only(&self, mut keep: impl FnMut(&Host) -> bool) -> Placement {
+        Placement { hosts: numbered(self.hosts.iter().filter(|host| keep(host)).cloned()), ssh: self.ssh.clone() }
+    }
+}
+
+impl Host {
+    /// Whether it is plainly this host and this user. No name server is asked: any other name for it works over ssh.
+    pub(super) fn is_here(&self) -> bool {
+        let own = own_name();
+        let names = ["localhost", "127.0.0.1", "::1", &own, own.split('.').next().unwrap_or_default()];
+        self.user.is_none() && names.iter().any(|name| name.eq_ignore_ascii_case(&self.name))
+    }
+}
+
+/// Gives the hosts consecutive ranks, as many as each had.
+fn numbered(hosts: impl Iterator<Item = Host>) -> Vec<Host> {
+    let renumber = |next: &mut usize, host: Host| {
+        let ranks = *next..*next + host.ranks.len();
+        *next = ranks.end;
+        Some(Host { ranks, ..host })
+    };
+    hosts.scan(0, renumber).collect()
+}
+
+fn own_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
