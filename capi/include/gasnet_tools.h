@@ -3,7 +3,11 @@
 #ifndef FARSIDE_GASNET_TOOLS_H
 #define FARSIDE_GASNET_TOOLS_H
 
+/* Clients count on getting these from GASNet's headers. */
+#include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -11,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include "gasnet_config.h"
 #include "gasnet_portable_platform.h"
@@ -45,6 +50,34 @@
 #endif
 #ifndef HAVE_MMAP
 #define HAVE_MMAP 1
+#endif
+#ifndef SIZEOF_INT
+#define SIZEOF_INT __SIZEOF_INT__
+#endif
+#ifndef SIZEOF_LONG
+#define SIZEOF_LONG __SIZEOF_LONG__
+#endif
+#ifndef SIZEOF_SIZE_T
+#define SIZEOF_SIZE_T __SIZEOF_SIZE_T__
+#endif
+#ifndef SIZEOF_VOID_P
+#define SIZEOF_VOID_P __SIZEOF_POINTER__
+#endif
+
+/* The printf conversions of size_t and ptrdiff_t. */
+#ifndef PRIuSZ
+#define PRIdSZ "zd"
+#define PRIiSZ "zi"
+#define PRIoSZ "zo"
+#define PRIuSZ "zu"
+#define PRIxSZ "zx"
+#define PRIXSZ "zX"
+#define PRIdPD "td"
+#define PRIiPD "ti"
+#define PRIoPD "to"
+#define PRIuPD "tu"
+#define PRIxPD "tx"
+#define PRIXPD "tX"
 #endif
 
 GASNETT_BEGIN_EXTERNC
