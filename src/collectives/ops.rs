@@ -1,0 +1,108 @@
+//! The operators of reductions and scans.
+//!
+//! ```
+//! use farside::ops::{Max, Sum};
+//!
+//! let job = farside::init()?;
+//! let world = job.world();
+//! assert_eq!(world.all_reduce_one(1, Sum)?, job.size());
+//! assert_eq!(world.all_reduce_one(0.5, Max)?, 0.5);
+//! let longer = |a: [f32; 2], b: [f32; 2]| if b[0].hypot(b[1]) > a[0].hypot(a[1]) { b } else { a };
+//! assert_eq!(world.all_reduce_one([3.0, 4.0], longer)?, [3.0, 4.0]);
+//! # job.finalize()?;
+//! # Ok::<(), farside::Error>(())
+//! ```
+
+/// Combines two values. It must be associative, but need not be commutative: `left` comes from lower ranks than `right`.
+///
+/// Any `Fn(T, T) -> T` is one. It runs on the program's own threads, inside library calls, and may not call a
+/// collective. If it panics, the job fails.
+pub trait Operator<T>: Sync {
+    /// Names a built-in operator and its type, so that ranks can check that they agree.
+    #[doc(hidden)]
+    const CODE: [u8; 2] = [0; 2];
+
+    /// Gives `left` combined with `right`.
+    fn apply(&self, left: T, right: T) -> T;
+}
+
+impl<T, F: Fn(T, T) -> T + Sync> Operator<T> for F {
+    #[inline(always)]
+    fn apply(&self, left: T, right: T) -> T {
+        self(left, right)
+    }
+}
+
+macro_rules! operators {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        $($(#[$doc])* #[derive(Clone, Copy, Debug)] pub struct $name;)*
+        enum Code { User, $($name,)* }
+        const OPERATORS: &[&str] = &["the program's operator", $(stringify!($name),)*];
+    };
+}
+
+operators! {
+    /// Adds. Integers wrap around.
+    Sum,
+    /// Multiplies. Integers wrap around.
+    Product,
+    /// The least. It is NaN only if all are.
+    Min,
+    /// The greatest. It is NaN only if all are.
+    Max,
+    /// Bitwise and, of integers.
+    And,
+    /// Bitwise or, of integers.
+    Or,
+    /// Bitwise exclusive or, of integers.
+    Xor,
+}
+
+macro_rules! implement {
+    ($type:ident, |$left:ident, $right:ident| $($operator:ident => $result:expr,)*) => {$(
+        impl Operator<$type> for $operator {
+            const CODE: [u8; 2] = [Code::$operator as u8, Type::$type as u8];
+
+            #[inline(always)]
+            fn apply(&self, $left: $type, $right: $type) -> $type {
+                $result
+            }
+        }
+    )*};
+}
+
+macro_rules! types {
+    (integers: $($integer:ident)*; floats: $($float:ident)*;) => {
+        #[allow(non_camel_case_types)]
+        enum Type { $($integer,)* $($float,)* }
+        const TYPES: &[&str] = &[$(stringify!($integer),)* $(stringify!($float),)*];
+
+        $(implement! { $integer, |left, right|
+            Sum => left.wrapping_add(right),
+            Product => left.wrapping_mul(right),
+            Min => left.min(right),
+            Max => left.max(right),
+            And => left & right,
+            Or => left | right,
+            Xor => left ^ right,
+        })*
+        // `min` and `max` may give either zero, which would let ranks differ.
+        $(implement! { $float, |left, right|
+            Sum => left + right,
+            Product => left * right,
+            Min => if right < left || left.is_nan() { right } else { left },
+            Max => if right > left || left.is_nan() { right } else { left },
+        })*
+    };
+}
+
+types! {
+    integers: u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize;
+    floats: f32 f64;
+}
+
+/// The operator and type that a code names, unless the operator is the program's.
+pub(super) fn describe([operator, number]: [u8; 2]) -> Option<(&'static str, &'static str)> {
+    let names = (*OPERATORS.get(usize::from(operator))?, *TYPES.get(usize::from(number))?);
+    (operator != Code::User as u8).then_some(names)
+}

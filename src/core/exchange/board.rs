@@ -1,0 +1,143 @@
+//! A board: the shared memory that one member of one team writes, and the team's other members on its host read.
+//!
+//! It has two parts. A **note** is the member's say in one agreement, and a short one is a single cache line. Nobody
+//! acknowledges it: once a member has finished the next agreement, all have finished this one. A **parcel** is a piece
+//! of bulk data for one reader or for all, in a ring of slots. Readers use it where it lies, and count themselves out.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crossbeam_utils::CachePadded;
+
+use super::Heading;
+use super::bytes::{Sink, Source};
+
+/// The most bytes in a note, beside its heading.
+pub(super) const NOTE: usize = 4096;
+const NOTES: usize = 4;
+/// The most bytes in a parcel.
+pub(super) const PARCEL: usize = 32 << 10;
+const SLOTS: usize = 8;
+
+/// Zeroed memory is an empty board.
+#[repr(C, align(4096))]
+pub(super) struct Board {
+    slots: [UnsafeCell<[u8; PARCEL]>; SLOTS],
+    /// For each slot, its [`Label`] above its length, which is 0 until its first use.
+    headers: CachePadded<[AtomicU64; SLOTS]>,
+    /// For each slot, the readers that have yet to finish with it.
+    readers: [CachePadded<AtomicU32>; SLOTS],
+    /// The members that may still look at this board.
+    tenants: CachePadded<AtomicU32>,
+    notes: [Note; NOTES],
+}
+
+// SAFETY: stamps, headers and counts of readers order every access to the cells.
+unsafe impl Sync for Board {}
+
+#[repr(C, align(128))]
+struct Note {
+    /// One more than the number of its agreement.
+    stamp: AtomicU32,
+    length: AtomicU32,
+    heading: UnsafeCell<Heading>,
+    bytes: UnsafeCell<[u8; NOTE]>,
+}
+
+/// Whom a parcel is for, and its number among the writer's parcels for them.
+#[derive(Clone, Copy)]
+pub(super) struct Label {
+    pub seat: u16,
+    pub number: u16,
+}
+
+impl Label {
+    /// The seat of a parcel that everybody reads.
+    pub const ALL: u16 = u16::MAX;
+
+    fn bits(self) -> u64 {
+        u64::from(self.seat) << 16 | u64::from(self.number)
+    }
+}
+
+impl Board {
+    /// # Safety
+    /// The caller is the board's writer, posts once in each agreement, and has finished the one before.
+    #[inline(always)]
+    pub unsafe fn post_note(&self, sequence: u64, heading: Heading, bytes: Source<'_>) {
+        let note = self.note_of(sequence);
+        // SAFETY: every reader has finished the agreement that last used this note.
+        unsafe {
+            Sink::from_raw(note.bytes.get().cast(), NOTE).write(0, bytes);
+            note.heading.get().write(heading);
+        }
+        note.length.store(bytes.len() as u32, Relaxed);
+        note.stamp.store((sequence as u32).wrapping_add(1), Release);
+    }
+
+    /// # Safety
+    /// The caller is in that agreement, and uses the bytes only until it enters the next.
+    #[inline(always)]
+    pub unsafe fn note(&self, sequence: u64) -> Option<(Heading, Source<'_>)> {
+        let note = self.note_of(sequence);
+        // SAFETY: the stamp published the note, and its writer cannot be two agreements ahead of the caller.
+        (note.stamp.load(Acquire) == (sequence as u32).wrapping_add(1)).then(|| unsafe {
+            let length = NOTE.min(note.length.load(Relaxed) as usize);
+            (note.heading.get().read(), Source::from_raw(note.bytes.get().cast(), length))
+        })
+    }
+
+    #[inline(always)]
+    fn note_of(&self, sequence: u64) -> &Note {
+        &self.notes[sequence as usize % NOTES]
+    }
+
+    /// Posts the board's parcel number `count`, which is not empty, unless its slot is still being read.
+    ///
+    /// # Safety
+    /// The caller is the board's writer, and exactly `readers` members will take the parcel.
+    pub unsafe fn try_post(&self, count: u32, label: Label, readers: u32, bytes: Source<'_>) -> bool {
+        let slot = count as usize % SLOTS;
+        if self.readers[slot].load(Acquire) != 0 {
+            return false;
+        }
+        // SAFETY: the slot's last readers have left, and the next come only once the header is stored.
+        unsafe { Sink::from_raw(self.slots[slot].get().cast(), PARCEL) }.write(0, bytes);
+        self.readers[slot].store(readers, Relaxed);
+        self.headers[slot].store(label.bits() << 32 | bytes.len() as u64, Release);
+        true
+    }
+
+    /// Hands `take` the parcel with this label if it has been posted, and then says whether its slot is free.
+    ///
+    /// # Safety
+    /// The caller is one of the parcel's readers, and takes it once.
+    pub unsafe fn try_take(&self, label: Label, take: impl FnOnce(Source<'_>)) -> Option<bool> {
+        let (slot, header) = (self.headers.iter().map(|header| header.load(Acquire)).enumerate())
+            .find(|&(_, header)| header >> 32 == label.bits() && header as u32 != 0)?;
+        // SAFETY: the header published these bytes, and they stay until this reader has counted itself out.
+        take(unsafe { Source::from_raw(self.slots[slot].get().cast(), PARCEL.min(header as u32 as usize)) });
+        Some(self.readers[slot].fetch_sub(1, AcqRel) == 1)
+    }
+
+    /// For the writer: empties the board for a new team, unless members of the last one may still look at it.
+    pub fn try_reserve(&self) -> bool {
+        let is_free = self.tenants.compare_exchange(0, 1, Acquire, Relaxed).is_ok();
+        if is_free {
+            self.headers.iter().for_each(|header| header.store(0, Relaxed));
+            self.notes.iter().for_each(|note| note.stamp.store(0, Relaxed));
+        }
+        is_free
+    }
+
+    /// For the writer of a reserved board, before the team's first collective.
+    pub fn admit(&self, members: usize) {
+        self.tenants.store(members as u32, Release);
+    }
+
+    /// A member has looked at the board for the last time.
+    pub fn leave(&self) {
+        self.tenants.fetch_sub(1, Release);
+    }
+}
