@@ -262,7 +262,7 @@ impl Runtime {
     /// Goes on with a transfer whose `first` try found no room, or covered only a part.
     #[inline(never)]
     #[track_caller]
-    unsafe fn launch_rest(
+    pub(super) unsafe fn launch_rest(
         &self,
         mut first: Option<Started>,
         remote: Address,
