@@ -11,7 +11,7 @@ use socket2::{SockAddr, Socket, Type};
 use super::link::abstract_address;
 use crate::base::error::{Error, Result};
 
-/// The longest text of a list of addresses. It holds at least 13 of IPv4.
+/// The longest text of a list of addresses. It holds at least 12 of IPv4.
 pub(super) const LONGEST_LIST: usize = 208;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,16 +93,15 @@ pub(super) fn everywhere<T>(port: u16, open: impl Fn(&Place) -> io::Result<T>) -
     at(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| at(Ipv4Addr::UNSPECIFIED.into()))
 }
 
-/// The addresses to offer other hosts, with one that is `known` to be in use first. Loopback only if there is no other.
+/// The addresses to offer other hosts, with one that is `known` to be in use first, and loopback last.
 pub(super) fn offered(known: Option<IpAddr>) -> Result<Vec<IpAddr>> {
     let mut ips = own().map_err(|cause| Error::system("list the network interfaces", cause))?;
     // An IPv6 link-local address means nothing without a scope, which differs from host to host.
     ips.retain(|ip| !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
     ips.sort_by_key(|&ip| (Some(ip) != known, ip.is_ipv6()));
-    let mut room = LONGEST_LIST - ":65535".len();
+    let mut room = LONGEST_LIST - "127.0.0.1:65535".len();
     let fits = |ip: &IpAddr| room.checked_sub(spell(ip).len() + 1).map(|left| room = left).is_some();
-    let ips: Vec<IpAddr> = ips.into_iter().take_while(fits).collect();
-    Ok(if ips.is_empty() { vec![Ipv4Addr::LOCALHOST.into()] } else { ips })
+    Ok(ips.into_iter().take_while(fits).chain([Ipv4Addr::LOCALHOST.into()]).collect())
 }
 
 /// A value for `FARSIDE_ROOT`.
@@ -133,6 +132,7 @@ pub(super) fn resolve(root: &str) -> io::Result<Vec<Place>> {
 }
 
 /// Leaves out the addresses that this host has too, such as that of `docker0`, unless it is the host that is meant.
+/// Then loopback comes first, which firewalls leave alone.
 pub(super) fn worth_trying(mut places: Vec<Place>) -> Vec<Place> {
     if places.len() > 1 {
         let own = own().unwrap_or_default();
@@ -140,6 +140,7 @@ pub(super) fn worth_trying(mut places: Vec<Place>) -> Vec<Place> {
         if places.iter().any(is_far) {
             places.retain(is_far);
         }
+        places.sort_by_key(|place| !place.ip().is_some_and(|ip| ip.is_loopback()));
     }
     places
 }

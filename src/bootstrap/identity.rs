@@ -63,6 +63,13 @@ pub fn is_launched() -> bool {
     is_placed_by_hand(&Settings::load(&[])) || starter::innermost().is_some()
 }
 
+/// What init would join, in a few words. It talks to nobody.
+#[cfg(any(feature = "cli", fuzzing))]
+pub fn describe_launcher() -> Option<String> {
+    let by_hand = is_placed_by_hand(&Settings::load(&[])).then(|| "FARSIDE_RANK, set by hand".into());
+    by_hand.or_else(|| Some(starter::innermost()?.to_string()))
+}
+
 impl Start {
     /// Collective, if the ranks have to pass a ticket.
     pub fn find(settings: &Settings, embedder: Option<Embedder<'_>>) -> Result<Start, Refusal> {
@@ -182,6 +189,13 @@ impl Identity {
     pub fn end_if_orphaned(&self) {
         if let Source::Manager(lease) = &self.source {
             lease.end_if_orphaned();
+        }
+    }
+
+    /// Call it before the job's last gather.
+    pub fn prepare_to_depart(&self) {
+        if let Source::Manager(lease) = &self.source {
+            lease.disconnect();
         }
     }
 

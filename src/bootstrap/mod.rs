@@ -21,7 +21,7 @@ mod ticket;
 mod tree;
 
 #[cfg(any(feature = "cli", fuzzing))]
-pub use address::Root;
+pub use self::{address::Root, identity::describe_launcher};
 pub(crate) use control::{Control, Notice};
 pub(crate) use embedder::Embedder;
 pub(crate) use hosts::Hosts;

@@ -143,3 +143,44 @@ fn receive_file(stream: &UnixStream) -> Option<OwnedFd> {
         _ => None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use rustix::process::Uid;
+
+    use super::*;
+    use crate::base::settings::Settings;
+
+    /// Whether a caller that runs as `user` is given the memory, with a proof that is right or spoilt.
+    fn is_served(user: Option<u32>, spoilt: bool) -> bool {
+        let alone = [("FARSIDE_RANK".into(), "0".into()), ("FARSIDE_SIZE".into(), "1".into())];
+        let control = Control::join(&Settings::from_sources(&alone, []), &Default::default(), None).unwrap();
+        let handout = Handout::open().unwrap();
+        let (name, file) = (handout.name.clone(), memory::create("farside-test", 4096).unwrap());
+        let leader = Neighbourhood::new(0, vec![0, 1], handout, name.clone());
+        let mut proof = control.key().prove("neighbour", name.as_bytes());
+        proof[0] ^= u8::from(spoilt);
+        let call = move || {
+            // The kernel keeps a user for each thread.
+            user.map(Uid::from_raw).inspect(|&user| rustix::thread::set_thread_uid(user).unwrap());
+            let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
+            stream.write_all(&proof).map(|()| stream).unwrap()
+        };
+        let stream = std::thread::spawn(call).join().unwrap();
+        leader.hand_out(leader.listener.as_ref().unwrap(), &mut Vec::new(), &control, Some(&file));
+        receive_file(&stream).is_some()
+    }
+
+    #[test]
+    fn memory_goes_only_to_a_caller_that_proves_the_job_key() {
+        assert!(is_served(None, false) && !is_served(None, true));
+    }
+
+    #[test]
+    #[ignore = "system test: needs root, to become another user"]
+    fn another_user_gets_no_memory_even_with_the_job_key() {
+        assert!(!is_served(Some(65534), false));
+    }
+}

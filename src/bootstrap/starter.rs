@@ -76,6 +76,18 @@ pub(super) fn innermost() -> Option<Starter> {
     choose(&|name| variable(name), ancestors, &|| super::manager::inherited_socket().is_ok())
 }
 
+#[cfg(any(feature = "cli", fuzzing))]
+impl std::fmt::Display for Starter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Starter::FarsideRun => f.write_str("farside run"),
+            Starter::PmiSocket | Starter::PmiPort => f.write_str("PMI-1"),
+            Starter::Pmix => f.write_str("PMIx"),
+            Starter::Mute(Mute { name, remedy, .. }) => write!(f, "{name}, without PMI or PMIx: {remedy}"),
+        }
+    }
+}
+
 pub(super) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -140,7 +152,8 @@ fn choose(
             });
         }
         signs.sort_by_key(|sign| {
-            (!sign.daemons.contains(&daemon), sign.starter == Starter::PmiSocket && !has_pmi_socket())
+            let is_closed = sign.starter == Starter::PmiSocket && !has_pmi_socket();
+            (!sign.daemons.contains(&daemon), matches!(sign.starter, Starter::Mute(_)), is_closed)
         });
     }
     signs.first().map(|sign| sign.starter).filter(|starter| match starter {

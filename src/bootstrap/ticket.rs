@@ -20,7 +20,7 @@ pub(super) fn issue(watch: &Watch) -> Result<(Door, String)> {
     let failed = |cause| Error::system("listen for other ranks", cause);
     let (door, root) = match ips[..] {
         // A host without a network may not even have loopback.
-        [only] if only.is_loopback() => {
+        [_loopback] => {
             let place = Place::Abstract(random_name()?);
             (Door::open(&place, watch).map_err(failed)?, place.to_string())
         }

@@ -119,8 +119,6 @@ fn assemble(
         diagnostics.info(format_args!("{size} ranks on {} hosts, over {}", hosts.count(), routes.path));
     }
     diagnostics.debug(format_args!("rank {rank} waits as {crowding:?}, with fences paid by {fencing:?}"));
-    let (depth, gathers) = control.rounds();
-    diagnostics.debug(format_args!("rank {rank} connected at depth {depth} of the tree, after {gathers} all-gathers"));
 
     Ok(Runtime {
         rank,

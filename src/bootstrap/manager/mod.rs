@@ -71,13 +71,11 @@ impl Lease {
             (None, starter) => Service::Pmi(Pmi::connect(starter == Starter::PmiPort, deadline)?),
         };
         let (rank, size, wire) = match session.service.insert(service) {
-            Service::Pmi(pmi) => {
-                // SAFETY: the function stays valid for as long as the library is loaded, and does not unwind.
-                AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
-                (pmi.rank, pmi.size, Some(pmi.wire))
-            }
+            Service::Pmi(pmi) => (pmi.rank, pmi.size, Some(pmi.wire)),
             Service::Pmix(pmix) => (pmix.rank(), pmix.size, None),
         };
+        // SAFETY: the function stays valid for as long as the library is loaded, and does not unwind.
+        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
         if rank >= size || size > MAX_RANKS {
             return Err(failed(format!("the launcher calls this process rank {rank} of {size}")));
         }
@@ -111,7 +109,16 @@ impl Lease {
         }
     }
 
-    /// PMIx can connect again, so its thread and descriptors go now. PMI-1 cannot, so its goodbye waits for the exit.
+    /// PMIx can connect again, so its thread and descriptors go with the job. PMI-1 cannot, and waits for the exit.
+    ///
+    /// The server fails a fence during which a rank disconnects, so the ranks must meet between this and the next init.
+    pub fn disconnect(&self) {
+        let mut session = SESSION.lock();
+        if session.jobs == 1 && matches!(session.service, Some(Service::Pmix(_))) {
+            session.say_goodbye();
+        }
+    }
+
     pub fn give_back(&self, in_good_order: bool) {
         if !self.is_held.swap(false, SeqCst) {
             return;
@@ -119,10 +126,7 @@ impl Lease {
         let mut session = SESSION.lock();
         session.jobs -= 1;
         session.abandoned |= !in_good_order;
-        IS_NEEDED.store(session.jobs > 0, SeqCst);
-        if session.is_at_peace() && matches!(session.service, Some(Service::Pmix(_))) {
-            session.say_goodbye();
-        }
+        IS_NEEDED.fetch_and(session.jobs > 0, SeqCst);
     }
 }
 
@@ -133,10 +137,6 @@ impl Drop for Lease {
 }
 
 impl Session {
-    fn is_at_peace(&self) -> bool {
-        self.jobs == 0 && !self.abandoned
-    }
-
     fn say_goodbye(&mut self) {
         if self.process != std::process::id() || self.failure.is_some() {
             return;
@@ -165,7 +165,7 @@ pub(crate) fn farewell() {
 }
 
 extern "C" fn at_exit() {
-    if let Some(mut session) = SESSION.try_lock().filter(|session| session.is_at_peace()) {
+    if let Some(mut session) = SESSION.try_lock().filter(|session| session.jobs == 0 && !session.abandoned) {
         session.say_goodbye();
     }
 }
