@@ -333,3 +333,37 @@ fn too_few_descriptors_on_one_rank_never_hang_init() {
         });
     }
 }
+
+#[test]
+fn ranks_that_outnumber_their_cpus_notice_and_do_not_spin() {
+    Test::new(2).set("FARSIDE_LOG", "debug").run_unjoined(|_| {
+        let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+        let mut one = rustix::thread::CpuSet::new();
+        one.set((0..).find(|&cpu| allowed.is_set(cpu)).unwrap());
+        rustix::thread::sched_setaffinity(None, &one).unwrap();
+        let (builder, lines) = recording();
+        builder.init()?.finalize()?;
+        assert!(lines.lock().unwrap().iter().any(|(_, text)| text.contains("waits as Crowded")));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_suggestion_yields_to_the_environment() {
+    Test::new(1).set("FARSIDE_SEGMENT_SIZE", "2M").run_unjoined(|_| {
+        let job = Builder::new().suggest("FARSIDE_SEGMENT_SIZE", "1M").suggest("FARSIDE_CONDUIT", "udp").init()?;
+        assert_eq!((job.segment::<u8>(Segment::FIRST, 0)?.len(), job.conduit()), (2 << 20, Path::Udp));
+        job.finalize()
+    });
+}
+
+#[test]
+fn a_host_cut_into_neighbourhoods_shares_memory_only_within_each() {
+    Test::new(5).set("FARSIDE_NEIGHBOURHOOD_SIZE", 2).set("FARSIDE_CONDUIT", "udp").run(|job| {
+        for rank in 0..5 {
+            assert_eq!(job.path_to(rank)?, if rank / 2 == job.rank() / 2 { Path::Smp } else { Path::Udp });
+            assert_eq!(pid_of(job, rank)? == std::process::id() as i32, rank == job.rank());
+        }
+        Ok(())
+    });
+}

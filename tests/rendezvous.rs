@@ -43,8 +43,12 @@ impl Job {
     }
 
     fn start(&self, rank: usize, changes: &[(&str, &str)]) -> Running {
-        let mut command = command(&self.program[0]);
-        command.args(&self.program[1..]).stdin(Stdio::piped());
+        self.start_program(&self.program, rank, changes)
+    }
+
+    fn start_program(&self, program: &[OsString], rank: usize, changes: &[(&str, &str)]) -> Running {
+        let mut command = command(&program[0]);
+        command.args(&program[1..]).stdin(Stdio::piped());
         command.env("FARSIDE_RANK", rank.to_string()).env("FARSIDE_SIZE", self.size.to_string());
         command.env("FARSIDE_ROOT", self.root.to_string()).env("FARSIDE_JOB_KEY", "sesame");
         start(command.envs(changes.iter().copied()))
@@ -189,4 +193,42 @@ fn shared_memory_has_no_name_in_dev_shm() {
         assert!(maps.contains("/memfd:") && !maps.contains("/dev/shm"), "{maps}");
     }
     assert_formed(&finish(ranks));
+}
+
+#[test]
+fn a_rank_of_another_version_fails_the_job_at_once_and_its_host_is_named() {
+    let job = Job::new(3);
+    let (other, mut program) = (common::version::of_another_version(&job.program[2]), job.program.clone());
+    program[2] = other.to_path_buf().into();
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let outcomes = finish([job.start(0, &[]), job.start_program(&program, 2, &[])]);
+    assert_failed(&outcomes, "VERSION_MISMATCH", &format!("rank 2 ({host}) speaks farside protocol 0"));
+}
+
+#[test]
+fn more_silent_strangers_than_rank_0_has_descriptors_do_not_stop_the_job() {
+    let job = Job::new(2);
+    let limited = ["sh", "-c", r#"ulimit -n 200; exec "$@""#, "sh"].map(OsString::from);
+    let root = job.start_program(&[&limited[..], &job.program].concat(), 0, &[]);
+    let _strangers: Vec<TcpStream> = (0..300).map(|_| job.connect()).collect();
+    assert_formed(&finish([root, job.start(1, &[])]));
+}
+
+#[test]
+fn a_stranger_or_a_second_claim_leaves_a_running_job_alone() {
+    let job = Job::new(2);
+    let mut ranks = [0, 1].map(|rank| job.start(rank, &[]));
+    await_joined(&mut ranks);
+    job.connect().write_all(&[0xff; 100]).unwrap();
+    assert_failed(&finish([job.start(1, &[])]), "RANK_TAKEN", "rank 1");
+    assert_formed(&finish(ranks));
+}
+
+#[test]
+fn addresses_that_refuse_or_never_answer_do_not_hide_the_one_that_works() {
+    let job = Job::new(2);
+    let port = job.root.port();
+    let _silent = std::net::TcpListener::bind(("127.0.0.3", port)).unwrap();
+    let list = format!("127.0.0.2,127.0.0.3,127.0.0.1:{port}");
+    assert_formed(&finish([job.start(0, &[]), job.start(1, &[("FARSIDE_ROOT", &list)])]));
 }
