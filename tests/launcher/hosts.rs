@@ -87,3 +87,10 @@ fn an_outer_launchers_variables_do_not_reach_the_ranks() {
     let kept: Vec<&str> = outcome.expect(0, "").stdout.lines().filter_map(|line| line.strip_suffix("=77")).collect();
     assert_eq!(kept, ["PMIX_MCA_gds", "SLURM_JOB_ID"]);
 }
+
+#[test]
+fn a_batch_job_on_this_host_alone_needs_no_ssh() {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let mut command = script("--ssh false", "echo $FARSIDE_SIZE");
+    assert_eq!(run(command.env("LSB_MCPU_HOSTS", format!("{host}.invalid 2"))).expect(0, "").stdout, "2\n2\n");
+}

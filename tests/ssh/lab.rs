@@ -39,11 +39,12 @@ impl Cluster {
                 "IdentityFile {at}/user_key\nUserKnownHostsFile {at}/known_hosts\nKexAlgorithms curve25519-sha256\n"
             ),
         );
+        // With a home of their own, logins run none of root's start-up files, which may be slow or take locks.
         cluster.write(
             "sshd_config",
             &format!(
                 "HostKey {at}/host_key\nAuthorizedKeysFile {at}/user_key.pub\nPidFile none\nStrictModes no\n\
-                 PasswordAuthentication no\nKbdInteractiveAuthentication no\nMaxStartups 100\n"
+                 PasswordAuthentication no\nKbdInteractiveAuthentication no\nMaxStartups 100\nSetEnv HOME={at}\n"
             ),
         );
         cluster.write("hostfile", &(0..hosts).map(|i| format!("host{i}\n")).collect::<String>());

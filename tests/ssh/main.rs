@@ -4,12 +4,61 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod failures;
+mod jobs;
 mod lab;
+mod slurm;
 
-#[test]
-#[ignore = "system test: needs root and sshd"]
-fn every_host_of_the_lab_reaches_every_other_by_ssh() {
-    let cluster = lab::Cluster::new(2);
-    assert_eq!(cluster.lab.router.sh("ssh host0 hostname; ssh host1 ssh host0 hostname"), "host0\nhost0\n");
-    cluster.await_idle();
+use std::collections::BTreeMap;
+
+use rustix::process::Pid;
+
+/// Each rank puts to the next and checks what the one before has put, and then says where it is.
+fn ring() -> farside::Result<()> {
+    let job = farside::init()?;
+    let inbox = job.alloc::<u64>(1)?;
+    let next = (job.rank() + 1) % job.size();
+    job.put(inbox.on(next), &[next as u64 + 100])?;
+    job.barrier()?;
+    assert_eq!(job.load(inbox.on(job.rank()).at(0))?, job.rank() as u64 + 100);
+    println!("ring: {} {}", job.rank(), rustix::system::uname().nodename().to_string_lossy());
+    job.finalize()
+}
+
+/// The host of each rank of a [`ring`] that went well.
+#[track_caller]
+fn ring_hosts(outcome: &common::Outcome) -> Vec<&str> {
+    let lines = outcome.expect(0, "").stdout.lines().filter_map(|line| line.strip_prefix("ring: ")?.split_once(' '));
+    let hosts: BTreeMap<usize, &str> = lines.map(|(rank, host)| (rank.parse().unwrap(), host)).collect();
+    hosts.into_values().collect()
+}
+
+/// Prints this rank's process id, then meets the others in barriers until that fails.
+fn endless_barriers() -> farside::Result<()> {
+    let job = farside::init()?;
+    job.barrier()?;
+    println!("process: {} {}", job.rank(), std::process::id());
+    loop {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        job.barrier()?;
+    }
+}
+
+/// The process ids that [`endless_barriers`] printed, by rank.
+fn processes(job: &mut common::Running, ranks: usize) -> Vec<Pid> {
+    let mut next = || {
+        common::read_until(job.child.stdout.as_mut().unwrap(), "process: ");
+        let line = job.line();
+        let (rank, id) = line.split_once(' ').unwrap();
+        (rank.parse().unwrap(), Pid::from_raw(id.parse().unwrap()).unwrap())
+    };
+    (0..ranks).map(|_| next()).collect::<BTreeMap<usize, Pid>>().into_values().collect()
+}
+
+/// Checks that the job failed with `status` and one message, which has all of `parts`.
+#[track_caller]
+fn expect_message(outcome: &common::Outcome, status: i32, parts: &[&str]) {
+    let messages = outcome.stderr.lines().filter(|line| line.starts_with("farside:")).count();
+    assert!((outcome.status, messages) == (status, 1), "{outcome:?}");
+    assert!(parts.iter().all(|part| outcome.stderr.contains(part)), "{outcome:?}");
 }

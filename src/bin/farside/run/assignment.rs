@@ -77,8 +77,9 @@ pub struct Assignment {
     hosts_own: Vec<String>,
     /// Variables that override both.
     added: Vec<(OsString, OsString)>,
-    /// Names for the ranks' directory, best first. With none, they stay in the keeper's.
-    directories: Vec<PathBuf>,
+    /// Names for the ranks' directory, best first. With none, they stay in the keeper's. (Serde refuses a
+    /// `PathBuf` that is not UTF-8.)
+    directories: Vec<OsString>,
     pub binding: Binding,
     pub label: bool,
     pub inherit_output: bool,
@@ -105,7 +106,7 @@ impl Assignment {
             inherited: std::env::vars_os().filter(|(name, _)| !is_stale(name)).collect(),
             hosts_own: vec![],
             added,
-            directories: directory.into_iter().collect(),
+            directories: directory.into_iter().map(OsString::from).collect(),
             binding: plan.binding,
             label: plan.label,
             inherit_output: plan.inherit_output,
@@ -151,12 +152,12 @@ impl Assignment {
 }
 
 /// An automounter gives a directory the same name on every host only by way of the links that `PWD` keeps.
-fn working_directories() -> Result<Vec<PathBuf>> {
+fn working_directories() -> Result<Vec<OsString>> {
     let physical = std::env::current_dir().map_err(|cause| system("find the working directory", cause))?;
     let identity = |path: &Path| path.metadata().ok().map(|status| (status.dev(), status.ino()));
     let logical = std::env::var_os("PWD").map(PathBuf::from);
     let logical = logical.filter(|path| path.is_absolute() && identity(path) == identity(&physical));
-    Ok(logical.into_iter().chain([physical]).collect())
+    Ok(logical.into_iter().chain([physical]).map(OsString::from).collect())
 }
 
 fn is_among(name: &OsStr, patterns: &[impl AsRef<str>]) -> bool {

@@ -23,7 +23,7 @@ mod spellings;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+
 use std::process::ExitCode;
 
 use farside::{Error, ErrorCode, Result, tools};
@@ -46,7 +46,7 @@ pub struct Plan {
     /// Variables to add to this process's. The last value of a name counts.
     pub environment: Vec<(OsString, OsString)>,
     /// Where ranks start, if not in this process's working directory.
-    pub directory: Option<PathBuf>,
+    pub directory: Option<OsString>,
     pub binding: Binding,
     /// Starts each output line with its rank.
     pub label: bool,

@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
@@ -33,7 +32,7 @@ pub struct Arguments {
     exports: Vec<(OsString, Option<OsString>)>,
     /// Start the ranks in this directory
     #[arg(long, value_name = "DIR")]
-    directory: Option<PathBuf>,
+    directory: Option<OsString>,
     /// Bind each rank to K CPUs, instead of an equal share
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..))]
     cpus_per_rank: Option<u32>,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use farside::Result;
-use farside::tools::launch::{Demand, HostList};
+use farside::tools::launch::{Demand, HostList, ListedHost};
 use serde::{Deserialize, Serialize};
 
 // The options of any command that starts a job on several hosts.
@@ -40,6 +40,8 @@ pub struct Host {
     pub name: String,
     pub ranks: Range<usize>,
     pub(super) user: Option<String>,
+    /// It is plainly this host and this user. No name server is asked: any other name for it works over ssh.
+    pub(super) is_here: bool,
 }
 
 impl HostOptions {
@@ -64,9 +66,20 @@ impl HostOptions {
         let Some(list) = list else {
             return Ok(Placement::here(HostList::from_list("localhost", "this host")?.place(demand)?[0]));
         };
-        let hosts = list.hosts().iter().zip(list.place(demand)?).filter(|&(_, count)| count > 0);
-        let hosts =
-            hosts.map(|(host, count)| Host { name: host.name.clone(), ranks: 0..count, user: host.user.clone() });
+        let own = own_name();
+        let own_names = ["localhost", "127.0.0.1", "::1", &own, without_domain(&own)];
+        let is_here = |index, name: &str| {
+            // A batch script runs on the first host, which PBS may know by a longer name than it does itself.
+            let name = if index == 0 && !self.is_given() { without_domain(name) } else { name };
+            own_names.iter().any(|own| own.eq_ignore_ascii_case(name))
+        };
+        let placed = list.hosts().iter().zip(list.place(demand)?).enumerate().filter(|&(_, (_, count))| count > 0);
+        let hosts = placed.map(|(index, (ListedHost { name, user, .. }, count))| Host {
+            name: name.clone(),
+            ranks: 0..count,
+            user: user.clone(),
+            is_here: user.is_none() && is_here(index, name),
+        });
         Ok(Placement { hosts: numbered(hosts), ssh: self.ssh.clone() })
     }
 
@@ -78,7 +91,7 @@ impl HostOptions {
 
 impl Placement {
     pub fn here(ranks: usize) -> Placement {
-        Placement { hosts: vec![Host { name: own_name(), ranks: 0..ranks, user: None }], ssh: None }
+        Placement { hosts: vec![Host { name: own_name(), ranks: 0..ranks, user: None, is_here: true }], ssh: None }
     }
 
     pub fn ranks(&self) -> usize {
@@ -88,15 +101,6 @@ impl Placement {
     /// The same without some hosts and their ranks.
     pub fn only(&self, mut keep: impl FnMut(&Host) -> bool) -> Placement {
         Placement { hosts: numbered(self.hosts.iter().filter(|host| keep(host)).cloned()), ssh: self.ssh.clone() }
-    }
-}
-
-impl Host {
-    /// Whether it is plainly this host and this user. No name server is asked: any other name for it works over ssh.
-    pub(super) fn is_here(&self) -> bool {
-        let own = own_name();
-        let names = ["localhost", "127.0.0.1", "::1", &own, own.split('.').next().unwrap_or_default()];
-        self.user.is_none() && names.iter().any(|name| name.eq_ignore_ascii_case(&self.name))
     }
 }
 
@@ -112,4 +116,8 @@ fn numbered(hosts: impl Iterator<Item = Host>) -> Vec<Host> {
 
 fn own_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+fn without_domain(name: &str) -> &str {
+    name.split('.').next().unwrap_or_default()
 }

@@ -58,13 +58,13 @@ impl Route {
     pub fn choose(placement: &Placement, settings: &LaunchSettings) -> Result<Vec<Route>> {
         // A task of a step that starts a job on its own node keeps the CPUs that Slurm gave it.
         let in_step = std::env::var_os("SLURM_STEP_NODELIST").is_some();
-        let stays = in_step && matches!(&placement.hosts[..], [host] if host.is_here());
+        let stays = in_step && matches!(&placement.hosts[..], [host] if host.is_here);
         let srun = settings.srun.as_ref().filter(|_| placement.ssh.is_none() && !stays);
         let allocation = if srun.is_some() { HostList::from_slurm()? } else { None };
         let nodes: HashSet<&str> = allocation.iter().flat_map(HostList::hosts).map(|node| &*node.name).collect();
         let route = |host: &Host| match srun {
             Some(srun) if host.user.is_none() && nodes.contains(&*host.name) => Route::Srun(srun.clone()),
-            _ if host.is_here() => Route::Here,
+            _ if host.is_here => Route::Here,
             _ => Route::Ssh(placement.ssh.as_ref().unwrap_or(&settings.ssh).clone()),
         };
         Ok(placement.hosts.iter().map(route).collect())
