@@ -42,3 +42,34 @@ fn ring() {
 fn ping_pong() {
     check("ping_pong", |rank, size| format!("rank {rank} had 100 replies from rank {}", (rank + 1) % size));
 }
+
+/// For a program that checks its own answer, and whose rank 0 prints one line that starts with `expected`.
+fn check_program(name: &str, arguments: &[&str], expected: &str) {
+    let example = build(name);
+    for options in ["-n 1", "-n 2", "-n 7", "-n 3 --conduit udp --env FARSIDE_SHARED_MEMORY=off"] {
+        let outcome = run(farside(&format!("run {options}")).arg(&example).args(arguments));
+        let lines = outcome.expect(0, "").sorted_lines();
+        assert!(lines.len() == 1 && lines[0].starts_with(expected), "{options}: {lines:?}");
+    }
+}
+
+#[test]
+fn gups() {
+    check_program("gups", &["13"], "32768 updates, none lost");
+}
+
+#[test]
+fn heat() {
+    check_program("heat", &[], "100 steps match the exact solution");
+}
+
+#[test]
+fn kmers() {
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/sample.fasta");
+    check_program("kmers", &[sample], "1030 21-mers, 968 distinct, the commonest 4 times");
+}
+
+#[test]
+fn bfs() {
+    check_program("bfs", &[], "reached 18837 of 20000 vertices in 15 steps");
+}
