@@ -102,6 +102,13 @@ impl<'a> Token<'a> {
         self.sender()?.send_long(handler, args, bytemuck::cast_slice(payload), to.cast()).map(drop)
     }
 
+    /// A second token for the same message, for a caller that may drop a draft and then reply in another way. It must
+    /// see to it that only one of the two replies, since flow control counts on that.
+    #[doc(hidden)]
+    pub fn duplicate(&self) -> Token<'a> {
+        Token { ..*self }
+    }
+
     /// One-sided: starts a reply whose payload is built in place, in a buffer of one of these `sizes`.
     pub fn prepare_reply(self, sizes: RangeInclusive<usize>) -> Result<Draft<'a>> {
         Ok(Draft::prepare(self.sender()?, sizes)?.expect("a patient sender gets room"))

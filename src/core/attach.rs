@@ -58,6 +58,26 @@ impl Job {
         self.runtime.attach(Source::Own(NonNull::from(&mut *memory).cast(), memory.len()), Serve::permitted())
     }
 
+    /// One-sided: the bytes that this rank would get if every rank now attached [`SegmentSize::Largest`].
+    ///
+    /// ```
+    /// let job = farside::Builder::new().connect()?;
+    /// job.attach(farside::SegmentSize::Bytes(job.largest_segment().min(1 << 20)))?;
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn largest_segment(&self) -> usize {
+        let runtime = &*self.runtime;
+        let Ok((wish, _)) = runtime.wish(SegmentSize::Largest) else { return 0 };
+        let sizes = sizing::grant(&runtime.budgets, &vec![wish; runtime.size], |rank| runtime.attached(rank));
+        sizes.map_or(0, |sizes| sizes[runtime.rank] as usize)
+    }
+
+    /// One-sided: the ranks on this host, in order. They draw on the same memory, whether or not they share it.
+    pub fn host_ranks(&self) -> &[usize] {
+        sizing::host_ranks(&self.runtime.budgets, self.rank())
+    }
+
     /// One-sided: all of `rank`'s part of a segment.
     pub fn segment<T: Pod>(&self, segment: Segment, rank: usize) -> Result<GlobalSlice<T>> {
         let (table, address) = (&self.runtime.segments, Address { rank, segment: segment.0, offset: 0 });
@@ -120,8 +140,7 @@ impl Runtime {
     /// A neighbourhood's segments lie one after another in one memfd, so that each rank maps once.
     fn make_segment(&self, size: SegmentSize) -> Result<segments::Segment> {
         let (wishes, pinched): (Vec<Wish>, Vec<bool>) = self.control.agree(self.wish(size))?.into_iter().unzip();
-        let attached = |rank: usize| self.segments.iter().map(|segment| segment.spans[rank].length).sum();
-        let lengths = sizing::grant(&self.budgets, &wishes, attached)?;
+        let lengths = sizing::grant(&self.budgets, &wishes, |rank| self.attached(rank))?;
         if let Some(first) = pinched.iter().position(|&pinched| pinched).filter(|_| self.rank == 0) {
             let ranks = name_ranks((0..self.size).filter(|&rank| pinched[rank]));
             self.diagnostics.warn(format_args!(
@@ -140,6 +159,10 @@ impl Runtime {
             offset += room(rank);
         }
         Ok(segments::Segment { spans, skews: Box::default(), _mapping: Some(mapping) })
+    }
+
+    fn attached(&self, rank: usize) -> u64 {
+        self.segments.iter().map(|segment| segment.spans[rank].length).sum()
     }
 
     /// This rank's wish within what its conduit can register, and whether that shrank the default.

@@ -8,11 +8,12 @@ use super::runtime::Runtime;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::conduits::conduit::{Stream, Transfers};
 
-const SEQUENCE_BITS: u32 = 38;
-const SEQUENCE_MASK: u64 = (1 << SEQUENCE_BITS) - 1;
-const NATIVE: u64 = 1 << SEQUENCE_BITS;
-const PENDING: u64 = NATIVE << 1;
-const PEER_SHIFT: u32 = SEQUENCE_BITS + 2;
+// From the lowest bit up: pending, native, the peer's rank plus one, and the low bits of the sequence number.
+const PENDING: u64 = 1;
+const NATIVE: u64 = 2;
+const PEER_SHIFT: u32 = 2;
+const SEQUENCE_SHIFT: u32 = 26;
+const SEQUENCE_MASK: u64 = u64::MAX >> SEQUENCE_SHIFT;
 
 /// The completion of a put or get. It is one word that owns nothing: copy it, hand it to another thread, or drop it.
 ///
@@ -32,10 +33,23 @@ impl Event {
     /// An event that has already happened, as every transfer with a mapped peer has.
     pub const COMPLETE: Event = Event(0);
 
+    /// The event as a word, for a foreign caller: 0 if it is [`COMPLETE`](Event::COMPLETE), and otherwise odd and
+    /// greater than 1. So the word can share a field with aligned pointers.
+    #[inline]
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The event that [`to_bits`](Event::to_bits) came from. Waiting for any other word does no harm.
+    #[inline]
+    pub const fn from_bits(bits: u64) -> Event {
+        Event(bits)
+    }
+
     /// Operation `sequence` of the stream to `peer`: the conduit's if `native`, else the fallback's.
     #[inline]
     pub(super) fn new(peer: usize, native: bool, sequence: u64) -> Event {
-        Event((peer as u64) << PEER_SHIFT | PENDING | if native { NATIVE } else { 0 } | sequence & SEQUENCE_MASK)
+        Event(sequence << SEQUENCE_SHIFT | (peer as u64 + 1) << PEER_SHIFT | if native { NATIVE } else { 0 } | PENDING)
     }
 
     #[inline]
@@ -46,25 +60,30 @@ impl Event {
     /// Equal for the events of one stream.
     #[inline]
     pub(super) fn stream(self) -> u64 {
-        self.0 >> SEQUENCE_BITS
+        self.0 & ((1 << SEQUENCE_SHIFT) - 1)
+    }
+
+    #[inline]
+    fn sequence(self) -> u64 {
+        self.0 >> SEQUENCE_SHIFT
     }
 
     /// Of two events in one stream, the one whose completion implies the other's.
     #[inline]
     pub(super) fn later(self, other: Event) -> Event {
-        if other.0.wrapping_sub(self.0) & SEQUENCE_MASK <= SEQUENCE_MASK / 2 { other } else { self }
+        if other.sequence().wrapping_sub(self.sequence()) & SEQUENCE_MASK <= SEQUENCE_MASK / 2 { other } else { self }
     }
 
     #[inline]
     fn peer(self) -> usize {
-        (self.0 >> PEER_SHIFT) as usize
+        ((self.stream() >> PEER_SHIFT) as usize).wrapping_sub(1)
     }
 
     /// The operation's whole number, if it is outstanding. An event so old that its bits have come round again waits
     /// for a later operation, which is harmless.
     #[inline]
     fn outstanding_in(self, Stream { issued, completed }: Stream) -> Option<u64> {
-        let ahead = self.0.wrapping_sub(completed + 1) & SEQUENCE_MASK;
+        let ahead = self.sequence().wrapping_sub(completed + 1) & SEQUENCE_MASK;
         (ahead < issued.saturating_sub(completed)).then(|| completed + 1 + ahead)
     }
 }
@@ -77,8 +96,9 @@ impl Runtime {
         let transfers: &dyn Transfers = match self.routes.rdma() {
             _ if event == Event::COMPLETE || peer >= self.size => return Ok(true),
             _ if !event.is_native() => return Ok(event.outstanding_in(self.fallback.stream(peer)).is_none()),
-            Some(rdma) if !self.routes.smp.reaches(peer) => rdma,
-            _ => return Ok(true),
+            // A network card's atomics make streams to neighbours too, and to this rank.
+            Some(rdma) => rdma,
+            None => return Ok(true),
         };
         let Some(sequence) = event.outstanding_in(transfers.stream(peer)) else { return Ok(true) };
         self.fatal(transfers.hasten(peer, sequence)).map(|()| false)
@@ -92,12 +112,17 @@ impl Runtime {
 
     #[track_caller]
     pub fn await_events(&self, events: &[Event]) -> Result<()> {
+        self.await_serving(events, Serve::Internal)
+    }
+
+    #[track_caller]
+    fn await_serving(&self, events: &[Event], serve: Serve) -> Result<()> {
         // Hastening all of them first lets their round trips overlap.
         if events.len() > 1 {
             events.iter().try_for_each(|&event| self.has_happened(event).map(drop))?;
         }
         for &event in events {
-            self.wait(Reason::Transfer(event.peer()), Serve::Internal, || Ok(self.has_happened(event)?.then_some(())))?;
+            self.wait(Reason::Transfer(event.peer()), serve, || Ok(self.has_happened(event)?.then_some(())))?;
         }
         Ok(())
     }
@@ -129,7 +154,7 @@ impl Runtime {
     }
 }
 
-/// Completion. All of these are one-sided, and none runs a handler.
+/// Completion. All of these are one-sided, and only `wait_polling` runs handlers.
 impl Job {
     /// Whether `event` has happened, without waiting.
     #[inline]
@@ -153,6 +178,24 @@ impl Job {
     #[track_caller]
     pub fn wait_all(&self, events: &[Event]) -> Result<()> {
         self.runtime.await_events(events)
+    }
+
+    /// Like [`wait_all`](Job::wait_all), but runs handlers while it waits, unless this thread may not.
+    #[track_caller]
+    pub fn wait_polling(&self, events: &[Event]) -> Result<()> {
+        self.runtime.await_serving(events, Serve::permitted())
+    }
+
+    /// Sends what was held back, and polls once without running a handler.
+    pub fn advance(&self) -> Result<()> {
+        self.runtime.glance(|| Ok(false)).map(drop)
+    }
+
+    /// Whether `event` is known to have happened. Unlike [`test`](Job::test) it does not poll, so it suits a look
+    /// at many events after one [`advance`](Job::advance).
+    #[inline]
+    pub fn has_happened(&self, event: Event) -> Result<bool> {
+        if event == Event::COMPLETE { Ok(true) } else { self.runtime.has_happened(event) }
     }
 
     /// The indices of the events that have happened, without waiting.

@@ -1,6 +1,7 @@
 //! Groups of events: the program's own, and the implicit ones that each thread has.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 
 use super::event::Event;
 use super::job::Job;
@@ -75,11 +76,33 @@ pub enum Implicit {
     Gets,
     /// For sources that may be used again.
     SourceReuse,
+    /// For atomic operations that have taken effect, and whose results have arrived.
+    Atomics,
 }
 
+/// One group of each kind for each job, by its serial number, that this thread has events of.
+type Groups = Vec<(u64, [Group; 4])>;
+
 thread_local! {
-    /// One group of each kind for each job, by its serial number, that this thread has events of.
-    static IMPLICIT: RefCell<Vec<(u64, [Group; 3])>> = const { RefCell::new(Vec::new()) };
+    /// It has no destructor, because `exit` runs those before the program's exit handlers, which may still wait.
+    static IMPLICIT: RefCell<ManuallyDrop<Groups>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    static SWEEPER: Sweeper = const { Sweeper };
+}
+
+/// Frees a thread's groups when it ends, except those with events that it has yet to wait for.
+struct Sweeper;
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        IMPLICIT.with_borrow_mut(|jobs| {
+            forget_idle(jobs);
+            jobs.shrink_to_fit();
+        });
+    }
+}
+
+fn forget_idle(jobs: &mut Groups) {
+    jobs.retain(|(_, groups)| groups.iter().any(|group| !group.events.is_empty()));
 }
 
 /// Implicit groups. All of these are one-sided, and concern the calling thread alone.
@@ -105,13 +128,19 @@ impl Job {
     /// Waits for everything in one of this thread's groups.
     #[track_caller]
     pub fn wait_implicit(&self, kind: Implicit) -> Result<()> {
-        self.wait_all(self.with_implicit(kind, std::mem::take).events())
+        self.wait_all(self.take_implicit(kind).events())
+    }
+
+    /// Empties one of this thread's groups, and gives what it held.
+    pub fn take_implicit(&self, kind: Implicit) -> Group {
+        self.with_implicit(kind, std::mem::take)
     }
 
     fn with_implicit<T>(&self, kind: Implicit, act: impl FnOnce(&mut Group) -> T) -> T {
         IMPLICIT.with_borrow_mut(|jobs| {
             let index = jobs.iter().position(|&(serial, _)| serial == self.serial).unwrap_or_else(|| {
-                jobs.retain(|(_, groups)| groups.iter().any(|group| !group.events.is_empty()));
+                let _ = SWEEPER.try_with(|_| ());
+                forget_idle(jobs);
                 jobs.push((self.serial, Default::default()));
                 jobs.len() - 1
             });

@@ -10,6 +10,7 @@ mod buffer;
 mod builder;
 mod event;
 pub(crate) mod exchange;
+mod exposed;
 mod fallback;
 mod group;
 mod heap;
@@ -38,6 +39,7 @@ pub use barrier::PendingBarrier;
 pub use buffer::Buffer;
 
 pub use event::Event;
+pub use exposed::Exposed;
 pub use group::{Group, Implicit};
 
 pub use aggregator::Aggregator;

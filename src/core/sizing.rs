@@ -72,6 +72,11 @@ impl Budget {
     }
 }
 
+/// The ranks of `rank`'s host. A host's budget follows those of its cgroups.
+pub(super) fn host_ranks(budgets: &[Budget], rank: usize) -> &[usize] {
+    budgets.iter().rfind(|budget| budget.ranks.contains(&rank)).map_or(&[], |host| &host.ranks)
+}
+
 /// Each rank's size, given what each has `attached` already. Every rank computes the same.
 pub(super) fn grant(budgets: &[Budget], wishes: &[Wish], attached: impl Fn(usize) -> u64) -> Result<Vec<u64>> {
     let mut sizes: Vec<u64> = wishes.iter().map(|&(Wish::Exactly(bytes) | Wish::AtMost(bytes))| bytes).collect();

@@ -1,0 +1,107 @@
+//! Segments that one rank makes alone, and that other ranks learn of from a ticket.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use super::job::Job;
+use crate::base::address::Address;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::pointer::GlobalSlice;
+use crate::base::segments::{MAX_SEGMENTS, Span};
+
+/// Memory of this rank's that is open to others. See [`Job::expose`].
+#[derive(Debug)]
+pub struct Exposed {
+    memory: GlobalSlice<u8>,
+    ticket: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ticket {
+    rank: usize,
+    index: u32,
+    length: usize,
+    skew: u8,
+    /// The conduit's.
+    keys: Vec<u8>,
+}
+
+impl Exposed {
+    /// All of the memory. Another rank can use this only after it has [adopted](Job::adopt) the ticket.
+    pub fn memory(&self) -> GlobalSlice<u8> {
+        self.memory
+    }
+
+    /// What another rank needs to reach the memory.
+    pub fn ticket(&self) -> &[u8] {
+        &self.ticket
+    }
+}
+
+/// Segments that come and go without a collective call. All of these are one-sided.
+impl Job {
+    /// Opens memory that the program already has to any rank that is given the ticket. Other ranks on this host cannot
+    /// map it, so their puts and gets travel as messages.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let mut bytes = [0u8; 4];
+    /// // SAFETY: nothing else uses `bytes` until they are withdrawn.
+    /// let exposed = unsafe { job.expose(&raw mut bytes) }?;
+    /// job.put(job.adopt(exposed.ticket())?, &[1, 2, 3, 4])?;
+    /// job.withdraw(exposed);
+    /// assert_eq!(bytes, [1, 2, 3, 4]);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// The memory is writable, and counts as a segment, until the job ends or it is withdrawn. It is not withdrawn
+    /// while any rank has an operation on it under way.
+    pub unsafe fn expose(&self, memory: *mut [u8]) -> Result<Exposed> {
+        // No index is used twice, so that a stale ticket cannot reach other memory.
+        static NEXT: AtomicU32 = AtomicU32::new(MAX_SEGMENTS as u32);
+        let (runtime, length) = (&*self.runtime, memory.len());
+        let base = NonNull::new(memory.cast::<u8>()).filter(|_| length > 0);
+        let base = base.ok_or_else(|| Error::new(ErrorCode::BadArgument, "there is no memory to expose"))?;
+        let index = NEXT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |next| next.checked_add(1));
+        let index = index.map_err(|_| Error::new(ErrorCode::SegmentFull, "no segment index is left"))?;
+        let keys = match runtime.routes.rdma() {
+            // SAFETY: the caller's promise.
+            Some(rdma) => unsafe { rdma.register_segment(index, base.as_ptr(), length) }?,
+            None => Vec::new(),
+        };
+        let (rank, skew) = (runtime.rank, base.as_ptr() as u8);
+        runtime.segments.insert_lone(rank, index, Span { length: length as u64, base: Some(base) }, skew);
+        let ticket = postcard::to_stdvec(&Ticket { rank, index, length, skew, keys }).expect("plain data");
+        Ok(Exposed { memory: GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length), ticket })
+    }
+
+    /// Gives the memory that a ticket of this job names. A ticket may be adopted any number of times.
+    pub fn adopt(&self, ticket: &[u8]) -> Result<GlobalSlice<u8>> {
+        let runtime = &*self.runtime;
+        let ticket = postcard::from_bytes::<Ticket>(ticket).ok();
+        let Ticket { rank, index, length, skew, keys } = ticket
+            .filter(|ticket| ticket.rank < runtime.size && ticket.index as usize >= MAX_SEGMENTS)
+            .ok_or_else(|| Error::new(ErrorCode::BadArgument, "these bytes are not a ticket from `expose`"))?;
+        if rank != runtime.rank {
+            if let Some(rdma) = runtime.routes.rdma() {
+                rdma.adopt_lone_segment(index, rank, &keys)?;
+            }
+            runtime.segments.insert_lone(rank, index, Span { length: length as u64, base: None }, skew);
+        }
+        Ok(GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length))
+    }
+
+    /// Gives exposed memory back to the program. No rank may use it again: one that does is refused here, and its
+    /// operation never completes.
+    pub fn withdraw(&self, exposed: Exposed) {
+        let Address { rank, segment, .. } = exposed.memory.start.address();
+        let base = self.runtime.segments.remove_lone(rank, segment).and_then(|span| span.base);
+        if let (Some(base), Some(rdma)) = (base, self.runtime.routes.rdma()) {
+            rdma.unregister(base.as_ptr());
+        }
+    }
+}
