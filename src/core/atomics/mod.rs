@@ -1,6 +1,6 @@
 //! Atomic domains: the calls, and the choice of who performs an operation.
 
-mod batch;
+pub(super) mod batch;
 mod fetch;
 mod relayed;
 mod word;
