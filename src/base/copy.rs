@@ -109,6 +109,22 @@ pub(crate) unsafe fn zero(to: *mut u8, length: usize) {
     unsafe { hide(libc::memset as unsafe extern "C" fn(_, _, _) -> _)(to.cast(), 0, length) };
 }
 
+/// Starts to fetch a cache line that is about to be written.
+#[inline(always)]
+#[allow(unused_variables, reason = "other machines have no hint")]
+pub(crate) fn prefetch_for_writing<T>(address: *const T) {
+    // SAFETY: a prefetch changes no memory and cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        asm!("prefetchw [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        asm!("prfm pstl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+}
+
 /// Lays a branch out of line, so that a transfer of 8 bytes runs straight through. Others lose only a jump.
 #[cold]
 #[inline]

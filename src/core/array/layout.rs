@@ -1,5 +1,6 @@
 //! Which rank owns each element of a global array, and where it keeps it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::base::error::{Error, ErrorCode, Result};
@@ -50,8 +51,9 @@ impl Map {
     /// The owner of an element, and its index in the owner's part.
     #[inline]
     pub fn place(self, index: usize) -> (usize, usize) {
-        let (block, within) = (index / self.block, index % self.block);
-        (block % self.ranks, block / self.ranks * self.block + within)
+        let (block, within) = divide(index, self.block);
+        let (round, rank) = divide(block, self.ranks);
+        (rank, round * self.block + within)
     }
 
     /// Undoes `place`.
@@ -75,6 +77,21 @@ impl Map {
         blocks / self.ranks * self.block + last_round
     }
 
+    /// Deals out `count` items, each given with its owner, and leaves out the ranks that get none.
+    #[inline]
+    pub fn by_owner<I>(self, count: usize, items: impl Iterator<Item = (usize, I)>) -> Vec<(usize, Vec<I>)> {
+        if self.ranks > count {
+            let mut hands = BTreeMap::<usize, Vec<I>>::new();
+            items.for_each(|(rank, item)| hands.entry(rank).or_default().push(item));
+            return hands.into_iter().collect();
+        }
+        let mut hands: Vec<_> =
+            (0..self.ranks).map(|rank| (rank, Vec::with_capacity(count / self.ranks * 5 / 4))).collect();
+        items.for_each(|(rank, item)| hands[rank].1.push(item));
+        hands.retain(|(_, hand)| !hand.is_empty());
+        hands
+    }
+
     /// Covers a range within the array: a part of a block at each end, and at most one stretch of whole ones a rank.
     pub fn stretches(self, Range { start, end }: Range<usize>) -> impl Iterator<Item = Stretch> {
         let head_end = start.next_multiple_of(self.block).min(end);
@@ -88,6 +105,15 @@ impl Map {
         middle
             .chain([part(start..head_end), part(head_end + whole * self.block..end)])
             .filter(|stretch| stretch.block > 0)
+    }
+}
+
+/// The quotient and remainder. Divisors are often powers of two, which need no division.
+#[inline(always)]
+fn divide(number: usize, divisor: usize) -> (usize, usize) {
+    match divisor & (divisor - 1) {
+        0 => (number >> divisor.trailing_zeros(), number & (divisor - 1)),
+        _ => (number / divisor, number % divisor),
     }
 }
 

@@ -3,13 +3,12 @@
 mod layout;
 mod local;
 
-use std::collections::BTreeMap;
-
 use bytemuck::Pod;
 
 pub use self::layout::Layout;
 use self::layout::{Map, Stretch};
 pub use self::local::LocalPart;
+use super::atomics::batch::Update;
 use super::atomics::{Atomic, AtomicOp, Atomics};
 use super::barrier::{Ballot, Call};
 use super::group::Group;
@@ -198,20 +197,16 @@ impl<'job, T: Pod> GlobalArray<'job, T> {
         })
     }
 
-    fn pieces_by_owner(self, indices: &[usize], values: usize) -> Result<BTreeMap<usize, Vec<Piece>>> {
+    fn pieces_by_owner(self, indices: &[usize], values: usize) -> Result<Vec<(usize, Vec<Piece>)>> {
         if indices.len() != values {
             return Err(Error::new(
                 ErrorCode::BadArgument,
                 format!("{} indices came with {values} values", indices.len()),
             ));
         }
-        let mut pieces = BTreeMap::<usize, Vec<Piece>>::new();
-        for (local, &index) in indices.iter().enumerate() {
-            self.require_range(index, 1)?;
-            let (rank, remote) = self.map.place(index);
-            pieces.entry(rank).or_default().push(Piece { local, remote, count: 1 });
-        }
-        Ok(pieces)
+        indices.iter().try_for_each(|&index| self.require_range(index, 1))?;
+        let places = indices.iter().map(|&index| self.map.place(index)).enumerate();
+        Ok(self.map.by_owner(values, places.map(|(local, (rank, remote))| (rank, Piece { local, remote, count: 1 }))))
     }
 
     #[inline]
@@ -242,7 +237,17 @@ impl<T: Atomic> GlobalArray<'_, T> {
     #[track_caller]
     pub fn start_update(self, atomics: Atomics<'_, T>, op: AtomicOp, updates: &[(usize, T)]) -> Result<Group> {
         updates.iter().try_for_each(|&(index, _)| self.require_range(index, 1))?;
-        atomics.start_batch(op, updates.iter().map(|&(index, operand)| (self.at(index), operand)))
+        atomics.require_for_batch(op)?;
+        let placed = updates.iter().map(|&(index, operand)| {
+            let (rank, index) = self.map.place(index);
+            (rank, Update { index, operand: operand.to_word() })
+        });
+        let mut group = Group::new();
+        for (rank, updates) in self.map.by_owner(updates.len(), placed) {
+            // SAFETY: an element of the array lies within its owner's part.
+            unsafe { atomics.start_batch(op, self.parts.on(rank), &updates, &mut group) }?;
+        }
+        Ok(group)
     }
 }
 

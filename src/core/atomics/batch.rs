@@ -1,45 +1,89 @@
-//! Many atomic updates at once.
+//! One atomic operation on many words of one rank.
 
-use std::collections::BTreeMap;
-use std::ptr::null_mut;
+use bytemuck::{Pod, Zeroable};
 
-use super::relayed::Update;
-use super::{Atomic, AtomicOp, Atomics, Mechanism, apply_here, require_one_operand};
+use super::{Atomic, AtomicOp, Atomics, Mechanism, require_one_operand};
+use crate::base::copy;
 use crate::base::error::Result;
-use crate::base::pointer::GlobalPtr;
+use crate::base::pointer::GlobalSlice;
+use crate::core::event::Event;
 use crate::core::group::Group;
+use crate::core::traffic::Way;
 use crate::core::watch::Kind;
 
+/// A locked instruction waits for its own cache miss, so each is asked for this many updates ahead.
+const LOOK_AHEAD: usize = 16;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(in crate::core) struct Update {
+    /// The word's index in a slice.
+    pub index: usize,
+    /// Its bits, extended with zeroes.
+    pub operand: u64,
+}
+
 impl<T: Atomic> Atomics<'_, T> {
-    /// Starts `op` on each word with its operand. Those that travel in messages share them.
+    /// Whether a batch may have `op`.
+    pub(in crate::core) fn require_for_batch(self, op: AtomicOp) -> Result<()> {
+        require_one_operand(op).and_then(|()| self.require(op))
+    }
+
+    /// Starts `op`, which has been checked, on some of `words`. Those that travel in messages share them.
+    ///
+    /// # Safety
+    /// Every index is within `words`.
     #[track_caller]
-    pub(in crate::core) fn start_batch(
+    pub(in crate::core) unsafe fn start_batch(
         self,
         op: AtomicOp,
-        updates: impl Iterator<Item = (GlobalPtr<T>, T)>,
-    ) -> Result<Group> {
-        require_one_operand(op)?;
-        self.require(op)?;
-        let (runtime, mut group) = (&*self.job.runtime, Group::new());
-        let mut relayed = BTreeMap::<(usize, u32), Vec<Update>>::new();
-        for (word, operand) in updates {
-            if self.mechanism() != Mechanism::Cpu {
-                group.add(self.start_update(op, word, operand)?);
-                continue;
-            }
-            let (mapped, address) = (runtime.claim_word(Kind::Atomic, word)?, word.address());
-            match mapped {
-                // SAFETY: the word has been checked, and there is no result.
-                Some(mapped) => _ = unsafe { apply_here(mapped, op, [operand; 2], null_mut()) },
-                None => {
-                    let update = Update { offset: address.offset, operand: operand.to_word() };
-                    relayed.entry((address.rank, address.segment)).or_default().push(update);
-                }
-            }
+        words: GlobalSlice<T>,
+        updates: &[Update],
+        group: &mut Group,
+    ) -> Result<()> {
+        if self.mechanism() != Mechanism::Cpu {
+            let start = |update: &Update| self.start_update(op, words.at(update.index), T::from_word(update.operand));
+            return updates.iter().try_for_each(|update| start(update).map(|event| group.add(event)));
         }
-        for ((rank, segment), updates) in relayed {
-            group.add(runtime.relay_updates::<T>(rank, segment, op, &updates)?);
+        let runtime = &*self.job.runtime;
+        runtime.segments.resolve(words, words.len())?;
+        let mapped = runtime.resolve_word(words.at(0))?;
+        let way = if mapped.is_some() { Way::Mapped } else { Way::Relayed };
+        runtime.count_transfer(Kind::Atomic, words.rank(), updates.len() * size_of::<T>(), way);
+        group.add(match mapped {
+            Some(first) => {
+                // SAFETY: the words are in bounds and aligned, and the caller vouches for the indices.
+                unsafe { apply_all::<T>(first, op, updates) };
+                Event::COMPLETE
+            }
+            None => runtime.relay_updates::<T>(words.start.address(), op, updates)?,
+        });
+        Ok(())
+    }
+}
+
+/// # Safety
+/// `first` is aligned, and the word at each index from there lies in a mapped segment.
+pub(super) unsafe fn apply_all<T: Atomic>(first: *mut u8, op: AtomicOp, updates: &[Update]) {
+    #[inline(always)]
+    unsafe fn each<T: Atomic>(first: *mut u8, op: AtomicOp, updates: &[Update]) {
+        let word = |update: &Update| first.wrapping_add(update.index * size_of::<T>());
+        let mut ahead = updates.iter().map(|update| copy::prefetch_for_writing(word(update)));
+        ahead.by_ref().take(LOOK_AHEAD).for_each(drop);
+        for update in updates {
+            ahead.next();
+            // SAFETY: the caller's promise.
+            unsafe { T::apply(word(update), op, T::from_word(update.operand), T::zeroed()) };
         }
-        Ok(group)
+    }
+    // SAFETY: the caller's promise. With a constant operation and no result, each of these is one instruction.
+    unsafe {
+        match op {
+            AtomicOp::Add => each::<T>(first, AtomicOp::Add, updates),
+            AtomicOp::And => each::<T>(first, AtomicOp::And, updates),
+            AtomicOp::Or => each::<T>(first, AtomicOp::Or, updates),
+            AtomicOp::Xor => each::<T>(first, AtomicOp::Xor, updates),
+            _ => each::<T>(first, op, updates),
+        }
     }
 }

@@ -5,6 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::batch::{Update, apply_all};
 use super::word::{Atomic, AtomicOp, Word};
 use crate::base::address::Address;
 use crate::base::error::Result;
@@ -15,19 +16,14 @@ use crate::core::runtime::Runtime;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Update {
-    pub offset: u64,
-    pub operand: u64,
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
 struct Order {
+    /// Where the word with index 0 lies.
+    offset: u64,
     expected: u64,
     segment: u32,
     kind: u8,
     op: u8,
-    /// Not 0 if the origin wants the old value of the last word.
+    /// Not 0 if the origin wants the old value. There is then one update.
     fetches: u16,
 }
 
@@ -44,9 +40,16 @@ impl Runtime {
         [operand, expected]: [T; 2],
         result: *mut T,
     ) -> Result<Event> {
-        let update = Update { offset: at.offset, operand: operand.to_word() };
+        let update = Update { index: 0, operand: operand.to_word() };
         let fetches = (!result.is_null()).into();
-        let order = Order { expected: expected.to_word(), segment: at.segment, kind: T::KIND, op: op as u8, fetches };
+        let order = Order {
+            offset: at.offset,
+            expected: expected.to_word(),
+            segment: at.segment,
+            kind: T::KIND,
+            op: op as u8,
+            fetches,
+        };
         let sink = (!result.is_null()).then(|| Sink::Flat(result.cast(), size_of::<T>()));
         // SAFETY: the caller's promise.
         unsafe { self.relay(at.rank, tag::ATOMIC, bytemuck::bytes_of(&update), bytemuck::bytes_of(&order), sink) }
@@ -56,12 +59,11 @@ impl Runtime {
     #[track_caller]
     pub(super) fn relay_updates<T: Atomic>(
         &self,
-        rank: usize,
-        segment: u32,
+        Address { rank, segment, offset }: Address,
         op: AtomicOp,
         updates: &[Update],
     ) -> Result<Event> {
-        let order = Order { expected: 0, segment, kind: T::KIND, op: op as u8, fetches: 0 };
+        let order = Order { offset, expected: 0, segment, kind: T::KIND, op: op as u8, fetches: 0 };
         let most = (self.routes.max_message - size_of::<Order>()) / size_of::<Update>();
         updates.chunks(most).try_fold(Event::COMPLETE, |_, updates| {
             // SAFETY: nothing comes back.
@@ -86,13 +88,17 @@ impl Runtime {
     }
 
     fn perform<T: Atomic>(&self, order: Order, updates: &[Update]) -> Option<Answer> {
-        let (op, mut old) = (*AtomicOp::ALL.get(usize::from(order.op))?, T::zeroed());
-        for &Update { offset, operand } in updates {
-            let word = self.segments.own(order.segment, offset, size_of::<T>());
-            let word = word.filter(|word| word.addr().is_multiple_of(size_of::<T>()))?;
-            // SAFETY: the word is in bounds and aligned.
-            old = unsafe { T::apply(word, op, T::from_word(operand), T::from_word(order.expected)) };
-        }
+        let op = *AtomicOp::ALL.get(usize::from(order.op))?;
+        let words = updates.iter().map(|update| update.index).max()?.checked_add(1)?;
+        let first = self.segments.own(order.segment, order.offset, words.checked_mul(size_of::<T>())?);
+        let first = first.filter(|first| first.addr().is_multiple_of(size_of::<T>()))?;
+        let &[Update { index: 0, operand }] = updates else {
+            // SAFETY: the words are in bounds and aligned.
+            unsafe { apply_all::<T>(first, op, updates) };
+            return Some(Answer::Done(1));
+        };
+        // SAFETY: as above.
+        let old = unsafe { T::apply(first, op, T::from_word(operand), T::from_word(order.expected)) };
         Some(if order.fetches == 0 { Answer::Done(1) } else { Answer::word(bytemuck::bytes_of(&old)) })
     }
 }
