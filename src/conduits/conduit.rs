@@ -216,4 +216,30 @@ pub(crate) trait Rdma: Transfers {
 
     /// Ends the registration at `base`. No operation on that memory is outstanding.
     fn unregister(&self, base: *mut u8);
+
+    /// Atomics that network cards perform. Either every rank has them, or none.
+    fn atomics(&self) -> Option<&dyn CardAtomics> {
+        None
+    }
+}
+
+/// What a network card can do to a 64-bit word, in the host's byte order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum CardOp {
+    Add(u64),
+    CompareSwap { expected: u64, value: u64 },
+}
+
+/// Atomics that the card of a word's owner performs. They join the streams of puts and gets, and may be addressed to
+/// any rank, this one and its neighbours included.
+pub(crate) trait CardAtomics: Send + Sync {
+    /// Whether they are atomic with those of CPUs. It is the same on every rank.
+    fn agree_with_cpus(&self) -> bool;
+
+    /// Starts an operation on a word that is in bounds and aligned, and gives its number in the stream, or `None` with
+    /// no effect if there is no room. `awaited` is as in [`Mode`].
+    ///
+    /// # Safety
+    /// `result` is null, or writable for 8 bytes until the operation completes or the conduit halts.
+    unsafe fn try_atomic(&self, at: Address, op: CardOp, result: *mut u8, awaited: bool) -> Result<Option<u64>>;
 }

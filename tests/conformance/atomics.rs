@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use farside::AtomicOp::*;
-use farside::{Atomic, AtomicOp, Atomics, ErrorCode, GlobalPtr, Job, Result, Signal};
+use farside::{Atomic, AtomicOp, Atomics, ErrorCode, GlobalPtr, Job, Mechanism, Path, Result, Signal};
 
 use crate::{code, everywhere, on_both_kinds_of_memory, opposite};
 
@@ -119,6 +119,48 @@ fn a_word_hit_by_its_owner_a_neighbour_and_a_remote_rank_loses_nothing() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_small_domain_is_the_cards_on_ibv_and_works_on_every_rank_and_kind_of_memory() {
+    for test in crate::configurations(4) {
+        test.set("FARSIDE_STATS", "on").run(|job| {
+            let on_ibv = job.path_to(opposite(job))? == Path::Ibv && std::env::var_os("FARSIDE_IBV_ATOMICS").is_none();
+            let atomics = job.atomic_domain::<i64>(&[Load, Add, Subtract, CompareSwap])?;
+            assert_eq!(atomics.mechanism(), if on_ibv { Mechanism::Nic } else { Mechanism::Cpu });
+            assert_eq!(job.atomic_domain::<i64>(&[Add, Swap])?.mechanism(), Mechanism::Cpu);
+            assert_eq!(job.atomic_domain::<u32>(&[Add])?.mechanism(), Mechanism::Cpu);
+            assert_eq!(job.atomic_domain::<f64>(&[Add])?.mechanism(), Mechanism::Cpu);
+
+            let (shared, attached) = (job.alloc::<i64>(job.size())?, job.attach_memory(words(job.size()))?);
+            let mut all = Vec::new();
+            for rank in 0..job.size() {
+                all.extend([shared.on(rank).at(job.rank()), job.segment(attached, rank)?.at(job.rank())]);
+            }
+            all.iter().try_for_each(|&word| job.store(word, 0x0102_0304_0506_07ff))?;
+            let before = job.traffic().native.operations;
+            for &word in &all {
+                assert_eq!(atomics.fetch_add(word, 1)?, 0x0102_0304_0506_07ff);
+                assert_eq!(atomics.compare_swap(word, 0, 1)?, 0x0102_0304_0506_0800);
+                assert_eq!(atomics.start_compare_swap(word, 0x0102_0304_0506_0800, 5)?.wait()?, 0x0102_0304_0506_0800);
+                atomics.start_update(Subtract, word, 7)?;
+            }
+            job.flush()?;
+            assert_eq!(job.traffic().native.operations - before, if on_ibv { 4 * all.len() as u64 } else { 0 });
+            for &word in &all {
+                assert_eq!((job.load(word)?, atomics.load(word)?), (-2, -2));
+            }
+            let crooked = shared.on(job.rank()).cast::<u8>().slice(4..).cast().at(0);
+            assert_eq!(code(atomics.load(crooked)), ErrorCode::Misaligned);
+            assert_eq!(code(atomics.load(shared.on(0).at(1 << 40))), ErrorCode::OutOfBounds);
+            job.barrier()
+        });
+    }
+}
+
+/// Zeroed words for the rest of the job.
+fn words(count: usize) -> &'static mut [u8] {
+    bytemuck::cast_slice_mut(vec![0u64; count].leak())
 }
 
 #[test]

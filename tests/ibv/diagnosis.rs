@@ -147,6 +147,14 @@ fn a_failure_in_mid_run_names_the_peer_and_the_cause() {
 }
 
 #[test]
+fn a_refused_request_is_the_networks_fault_only_if_its_peer_lives() {
+    let job = |state| Job::new("refused", 2).device_of(0, "refused=77").set("PEER", state);
+    job("alive").fails(IbvFailed, &["(status 10) on the connection to rank 1 ("]);
+    job("dying").losing(1).fails(PeerLost, &["rank 1"]);
+    job("stopped").losing(1).fails(PeerLost, &["rank 1 (", "neither over RDMA nor over TCP", "status 10"]);
+}
+
+#[test]
 fn a_device_that_runs_out_of_queue_pairs_says_how_many_are_open() {
     Job::new("exercise", 4)
         .impatient()

@@ -39,11 +39,13 @@ pub struct Job {
     program: &'static str,
     /// Each rank's stand-in options and variables.
     ranks: Vec<(String, Vec<(String, String)>)>,
+    /// The rank that is killed, and so says nothing.
+    lost: Option<usize>,
 }
 
 impl Job {
     pub fn new(program: &'static str, ranks: usize) -> Job {
-        Job { program, ranks: vec![Default::default(); ranks] }
+        Job { program, ranks: vec![Default::default(); ranks], lost: None }
     }
 
     pub fn device(self, options: &str) -> Job {
@@ -62,6 +64,10 @@ impl Job {
     pub fn set_on(mut self, rank: usize, name: &str, value: &str) -> Job {
         self.ranks[rank].1.push((name.into(), value.into()));
         self
+    }
+
+    pub fn losing(self, rank: usize) -> Job {
+        Job { lost: Some(rank), ..self }
     }
 
     /// Makes lost packets fail at once.
@@ -101,7 +107,8 @@ impl Job {
         let ended = Ended { logs: ranks.into_iter().map(end).collect() };
         let orderly =
             |log: &String| log.contains("outcome: ") && !log.contains("stand-in: leak") && !log.contains("violation");
-        assert!(ended.logs.iter().all(orderly), "{:?}\n{}", self.ranks, ended.text());
+        let mut survivors = ended.logs.iter().enumerate().filter(|&(rank, _)| Some(rank) != self.lost);
+        assert!(survivors.all(|(_, log)| orderly(log)), "{:?}\n{}", self.ranks, ended.text());
         ended
     }
 

@@ -1,5 +1,6 @@
 //! The ibv conduit and its diagnoses: on a stand-in verbs library, and as system tests on Soft-RoCE.
 
+mod atomics;
 mod conduit;
 mod diagnosis;
 #[cfg(feature = "cli")]

@@ -28,6 +28,8 @@ pub fn run(name: &str) -> Result<()> {
         "small-puts" => small_puts(&job)?,
         "put-stream" => put_stream(&job)?,
         "large-transfers" => large_transfers(&job)?,
+        "atomics" => crate::atomics::contend(&job)?,
+        "refused" => refused(&job)?,
         "endless" => endless(&job)?,
         _ => panic!("no program is named {name}"),
     }
@@ -268,6 +270,37 @@ fn endless(job: &Job) -> Result<()> {
         (1..).try_for_each(|value| job.put(there, &[value]))?;
     }
     job.barrier()
+}
+
+/// Rank 0 puts 77 bytes to rank 1, which `PEER` says is `alive`, `stopped`, or `dying`: stopped, and killed soon after.
+fn refused(job: &Job) -> Result<()> {
+    let (word, bytes, state) = (job.alloc::<i32>(1)?, job.alloc::<u8>(77)?.on(1), std::env::var("PEER").unwrap());
+    job.store(word.on(job.rank()).at(0), std::process::id() as i32)?;
+    job.barrier()?;
+    if job.rank() == 1 {
+        return job.wait_until(|| false);
+    }
+    if state == "alive" {
+        return job.put(bytes, &[0; 77]);
+    }
+    let peer = job.load(word.on(1).at(0))?;
+    // Once more, behind any credits that the first wait sent: the stand-in cannot give up a request on the wire.
+    job.load(word.on(1).at(0))?;
+    // SAFETY: the process is this job's other rank, which the test does not reap before it has ended.
+    let signal = move |signal| assert_eq!(unsafe { libc::kill(peer, signal) }, 0);
+    signal(libc::SIGSTOP);
+    let is_stopped =
+        |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("stat")).unwrap().contains(") T ");
+    while !std::fs::read_dir(format!("/proc/{peer}/task")).unwrap().flatten().all(is_stopped) {
+        std::thread::yield_now();
+    }
+    let event = job.start_put(bytes, &[0; 77])?;
+    if state == "dying" {
+        std::thread::sleep(Duration::from_millis(200));
+        signal(libc::SIGKILL);
+        return job.wait(event);
+    }
+    job.wait(event).inspect_err(|_| signal(libc::SIGKILL))
 }
 
 /// Three jobs in a row, after each of which the process holds no more descriptors or pinned memory than before.

@@ -13,6 +13,7 @@ pub(super) const ALL: &[&dyn Entry] = &[
     &TIMEOUT,
     &RETRIES,
     &FENCE_PUTS,
+    &ATOMICS,
     &MESSAGE_SIZE,
     &SEND_DEPTH,
     &CREDITS,
@@ -140,6 +141,17 @@ pub(crate) const FENCE_PUTS: Setting<Option<bool>> = Setting {
                   memory. `auto` does when the target's host uses more than one HCA.",
     },
     parse: |text| parse::auto_or(text, parse::switch),
+};
+
+pub(crate) const ATOMICS: Setting<bool> = Setting {
+    about: About {
+        name: "FARSIDE_IBV_ATOMICS",
+        default: "on",
+        accepts: "on or off",
+        meaning: "Whether atomic domains may use the HCAs' own atomics, where all have them. `off` on any rank gives \
+                  the whole job CPU atomics.",
+    },
+    parse: parse::switch,
 };
 
 pub(crate) const MESSAGE_SIZE: Setting<u32> = Setting {

@@ -12,11 +12,12 @@ mod verbs;
 
 use serde::{Deserialize, Serialize};
 
-use self::engine::{Ibv, Peers, Resources};
+use self::engine::{Atomicity, Ibv, Peers, Resources};
 use self::fabric::Candidate;
 use self::link::Link;
 use self::proof::{Probe, Target};
 use self::survey::{Port, Survey};
+use self::verbs::abi;
 use super::Setup;
 use super::conduit::{Conduit, MAX_TRAILER};
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
@@ -69,10 +70,10 @@ pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Conduit>> {
         let peers = Peers::new(setup, &places);
         let resources = Link::open(&ports[chosen[rank]], &survey.sysfs, settings)
             .and_then(|link| Resources::new(link, settings, peers.remote, max_message, survey.fork_hides_pages));
-        prove_paths(setup, &peers, resources.as_ref().map(|resources| &resources.link), &places)?;
+        let atomicity = prove_paths(setup, &peers, resources.as_ref().map(|resources| &resources.link), &places)?;
         let resources = resources?;
         setup.diagnostics.info(format_args!("rank {rank} uses {resources}"));
-        Ok(Box::new(Ibv::new(setup, peers, resources)))
+        Ok(Box::new(Ibv::new(setup, peers, resources, atomicity)))
     };
     let spread = fabric::assign(&offered, true).ok_or_else(|| no_common_fabric(&announced))?;
     start(&spread).or_else(|error| {
@@ -88,8 +89,13 @@ pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Conduit>> {
     })
 }
 
-/// Collective, and an error on every rank if `link` is one on any.
-fn prove_paths(setup: &Setup<'_>, peers: &Peers, link: Result<&Link, &Error>, places: &[(usize, &str)]) -> Result<()> {
+/// Collective, and an error on every rank if `link` is one on any. It gives the atomics that all the ports have.
+fn prove_paths(
+    setup: &Setup<'_>,
+    peers: &Peers,
+    link: Result<&Link, &Error>,
+    places: &[(usize, &str)],
+) -> Result<Atomicity> {
     let (rank, control) = (setup.rank, setup.control);
     // Each end of a path is named by the rank that proves the path, and by whether it is that rank's end.
     let mut ends = Vec::new();
@@ -110,8 +116,28 @@ fn prove_paths(setup: &Setup<'_>, peers: &Peers, link: Result<&Link, &Error>, pl
     });
     control.agree(paths.clone().try_for_each(|(probe, _, target, [us, them])| probe.connect(target, [&us, &them])))?;
     let mut ours = paths.filter(|&(_, proves, ..)| proves);
-    control.agree(ours.try_for_each(|(probe, _, target, [us, them])| probe.prove(target, [&us, &them])))?;
-    Ok(())
+    let proved = ours.try_for_each(|(probe, _, target, [us, them])| probe.prove(target, [&us, &them]));
+    let found = proved.and(link.map_err(Error::clone)).map(|link| find_atomics(setup, peers, link, places));
+    Ok(control.agree(found)?.into_iter().min().unwrap_or(Atomicity::None))
+}
+
+/// The lowest rank on each port tries its atomics. A job that is one neighbourhood has better ones in its CPUs.
+fn find_atomics(setup: &Setup<'_>, peers: &Peers, link: &Link, places: &[(usize, &str)]) -> Atomicity {
+    if peers.remote == 0 || !setup.settings.get(&ibv::ATOMICS) {
+        return Atomicity::None;
+    }
+    if !places[..setup.rank].contains(&places[setup.rank])
+        && let Err(cause) = Probe::try_atomics(link)
+    {
+        let (rank, port) = (peers.name(setup.rank), &link.address.name);
+        setup.diagnostics.info(format_args!("the job uses no NIC atomics, because of {port} of {rank}: {cause}"));
+        return Atomicity::None;
+    }
+    match link.port.device.attributes.atomic_cap {
+        abi::IBV_ATOMIC_NONE => Atomicity::None,
+        abi::IBV_ATOMIC_GLOB => Atomicity::Global,
+        _ => Atomicity::Device,
+    }
 }
 
 fn no_common_fabric(announced: &[Announcement]) -> Error {

@@ -57,8 +57,8 @@ impl<'a> Probe<'a> {
     }
 
     /// Two probes on one port, connected to each other.
-    pub fn loopback(link: &'a Link, extra_access: u32, name: &str) -> Result<[Probe<'a>; 2]> {
-        let [near, far] = [Probe::new(link, extra_access)?, Probe::new(link, extra_access)?];
+    pub fn loopback(link: &'a Link, name: &str) -> Result<[Probe<'a>; 2]> {
+        let [near, far] = [Probe::new(link, 0)?, Probe::new(link, 0)?];
         near.connect(&far.target, [name; 2])?;
         far.connect(&near.target, [name; 2])?;
         Ok([near, far])
@@ -97,15 +97,28 @@ impl<'a> Probe<'a> {
         Ok(())
     }
 
-    /// Adds 1 to the other end's first word twice, and says why that did not work.
-    pub fn try_atomic(&self, other: &Target) -> Result<(), String> {
-        let add = || {
-            let opcode = abi::IBV_WR_ATOMIC_FETCH_AND_ADD;
-            let request = abi::SendWr { opcode, rkey: 1, atomic_rkey: other.key, ..Default::default() };
-            let outcome = self.run(request, other, 0, 8, Instant::now() + PATIENCE);
-            outcome.map(|()| self.bytes(0, 8)).map_err(|(Stop::Silence(cause) | Stop::Failure(cause))| cause)
-        };
-        if add()? != add()? { Ok(()) } else { Err("fetch-and-add changed nothing".into()) }
+    /// Uses both atomics as a rank does on its own words, through a queue pair that is connected to itself, and says
+    /// why that did not work. Some devices keep the word or the answer in network order, which this refuses.
+    pub fn try_atomics(link: &Link) -> Result<(), String> {
+        const FIRST: u64 = 0x0102_0304_0506_07ff;
+        if link.port.device.attributes.atomic_cap == abi::IBV_ATOMIC_NONE {
+            return Err("the device has none".into());
+        }
+        let probe = Probe::new(link, abi::IBV_ACCESS_REMOTE_ATOMIC).map_err(|error| error.summary().to_owned())?;
+        probe.connect(&probe.target, ["this host"; 2]).map_err(|error| error.summary().to_owned())?;
+        let (swap, add) = (abi::IBV_WR_ATOMIC_CMP_AND_SWP, abi::IBV_WR_ATOMIC_FETCH_AND_ADD);
+        for (opcode, operand, old, new) in [(swap, 0, 0, FIRST), (add, 1, FIRST, FIRST + 1)] {
+            let mut request = abi::SendWr { opcode, rkey: probe.target.key, ..Default::default() };
+            request.make_atomic(operand, FIRST);
+            let outcome = probe.run(request, &probe.target, 0, 8, Instant::now() + PATIENCE);
+            outcome.map_err(|(Stop::Silence(cause) | Stop::Failure(cause))| cause)?;
+            let found = [0, 2 * LENGTH].map(|offset| bytemuck::pod_read_unaligned::<u64>(&probe.bytes(offset, 8)));
+            if found != [old, new] {
+                let is_swapped = found[0] != old && found[0] == old.swap_bytes() || found[1] == new.swap_bytes();
+                return Err(if is_swapped { "not in this host's byte order" } else { "they give wrong values" }.into());
+            }
+        }
+        Ok(())
     }
 
     fn round_trip(&self, other: &Target, length: usize, deadline: Instant) -> Result<(), Stop> {

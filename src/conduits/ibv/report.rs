@@ -95,7 +95,7 @@ pub fn status(settings: &Settings) -> Result<String> {
 }
 
 fn loopback(link: &Link) -> Result<()> {
-    let [near, far] = Probe::loopback(link, 0, "this host")?;
+    let [near, far] = Probe::loopback(link, "this host")?;
     near.prove(&far.target, ["this host"; 2])
 }
 
@@ -199,12 +199,7 @@ fn capabilities(link: &Link) -> BTreeMap<&'static str, Capability> {
     });
     let paged = Pages::new(&link.domain, 4096, abi::IBV_ACCESS_LOCAL_WRITE | abi::IBV_ACCESS_ON_DEMAND).map(|_| None);
     let atomics = || {
-        if device.attributes.atomic_cap == abi::IBV_ATOMIC_NONE {
-            return Err("the device has none".to_owned());
-        }
-        let probes = Probe::loopback(link, abi::IBV_ACCESS_REMOTE_ATOMIC, "this host");
-        let [near, far] = probes.map_err(|error| error.summary().to_owned())?;
-        near.try_atomic(&far.target)?;
+        Probe::try_atomics(link)?;
         Ok((device.attributes.atomic_cap != abi::IBV_ATOMIC_GLOB).then(|| "only among users of this HCA".to_owned()))
     };
     let outcomes = [

@@ -2,6 +2,7 @@
 
 pub(super) mod batch;
 mod fetch;
+mod nic;
 mod relayed;
 mod word;
 
@@ -67,6 +68,9 @@ impl Job {
     /// can. That suits words that mostly other hosts use. The same type and operations give the same mechanism on
     /// every rank.
     ///
+    /// The cards of an ibv job on several hosts have `Load`, `Add`, `Subtract` and `CompareSwap` on `u64` and `i64`.
+    /// Such a word gets its first value from a put.
+    ///
     /// ```
     /// use farside::AtomicOp::{Add, Load};
     ///
@@ -80,7 +84,8 @@ impl Job {
     pub fn atomic_domain<T: Atomic>(&self, operations: &[AtomicOp]) -> Result<Atomics<'_, T>> {
         operations.iter().try_for_each(|&op| self.atomics::<T>().require(op))?;
         let operations = operations.iter().fold(0, |set, op| set | op.bit());
-        Ok(Atomics { job: self, operations, by_cpu: operations, word: PhantomData })
+        let by_cpu = if self.runtime.cards_can::<T>(operations) { 0 } else { operations };
+        Ok(Atomics { job: self, operations, by_cpu, word: PhantomData })
     }
 }
 
@@ -154,7 +159,7 @@ impl<T: Atomic> Atomics<'_, T> {
     fn perform_slowly(self, op: AtomicOp, word: GlobalPtr<T>, operand: T, expected: T) -> Result<T> {
         let mut old = T::zeroed();
         // SAFETY: `old` outlives the wait, which ends only on completion or once the conduits have halted.
-        self.job.wait(unsafe { self.start_slowly(op, word, [operand, expected], &raw mut old) }?)?;
+        self.job.wait(unsafe { self.start_slowly(op, word, [operand, expected], &raw mut old, true) }?)?;
         Ok(old)
     }
 }
@@ -214,7 +219,7 @@ impl<'job, T: Atomic> Atomics<'job, T> {
             // SAFETY: `locate` has checked the word, and the caller vouches for the result.
             Some(word) => Ok(unsafe { apply_here(word, op, [operand, expected], result) }),
             // SAFETY: the caller's promise.
-            None => unsafe { self.start_slowly(op, word, [operand, expected], result) },
+            None => unsafe { self.start_slowly(op, word, [operand, expected], result, false) },
         }
     }
 
@@ -232,12 +237,25 @@ impl<'job, T: Atomic> Atomics<'job, T> {
 
     #[inline(never)]
     #[track_caller]
-    unsafe fn start_slowly(self, op: AtomicOp, word: GlobalPtr<T>, operands: [T; 2], result: *mut T) -> Result<Event> {
+    unsafe fn start_slowly(
+        self,
+        op: AtomicOp,
+        word: GlobalPtr<T>,
+        operands: [T; 2],
+        result: *mut T,
+        awaited: bool,
+    ) -> Result<Event> {
         self.require(op)?;
         if op == AtomicOp::Store && !result.is_null() {
             return Err(Error::new(ErrorCode::BadArgument, "`Store` fetches nothing").fix("use `Swap`"));
         }
         let runtime = &*self.job.runtime;
+        if self.mechanism() == Mechanism::Nic
+            && let Some(cards) = runtime.cards()
+        {
+            // SAFETY: the caller's promise.
+            return unsafe { runtime.start_on_card(cards, word, op, operands, result, awaited) };
+        }
         let mapped = runtime.claim_word(Kind::Atomic, word)?;
         // SAFETY: the word has been checked, and the caller vouches for the result.
         unsafe {

@@ -4,6 +4,8 @@
 for program in exercise flood remap fork restart; do
   check "$program" 0 'outcome: ok' job $program
 done
+check "atomics of an owner, a neighbour and remote ranks" 0 'outcome: ok' env FARSIDE_TEST_IBV=atomics \
+  FARSIDE_NEIGHBOURHOOD_SIZE=2 timeout 120 farside run -n 4 ranks --exact rank --nocapture
 check "bench" 0 '"put-latency".*"ibv"|"get-bandwidth"|"am-latency"' \
   farside bench put-latency get-bandwidth am-latency --conduit ibv --sizes 8,4KiB --seconds 0.05 --format json
 check "doctor" 0 'libibverbs.so.1.[0-9]|librxe-rdmav|kernel driver  *rxe|GID . = 192.0.2.1 (RoCE v2)|srq  *yes|xrc  *no|atomics  *yes|paging  *no|write and read passed|ibv across hosts' \

@@ -151,6 +151,7 @@ int ibv_query_device(struct context *context, struct ibv_device_attr *attributes
         .fw_ver = "1.2.3", .max_mr_size = (uint64_t)option("max_mr", -1), .max_mr = 1 << 20, .max_qp = MOST_PAIRS,
         .max_qp_wr = (int)option("max_wr", 4096), .max_cqe = (int)option("max_cqe", 65536),
         .max_qp_rd_atom = (int)option("reads", 4), .max_qp_init_rd_atom = (int)option("reads", 4),
+        .atomic_cap = (int)option("atomics", IBV_ATOMIC_NONE),
         .max_srq_wr = (int)option("max_srq_wr", 4096), .phys_port_cnt = (uint8_t)option("ports", 1),
     };
     return 0;

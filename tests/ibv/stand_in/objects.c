@@ -38,6 +38,7 @@ struct region *ibv_reg_mr(struct domain *domain, void *base, size_t length, unsi
     LOCKED;
     if (fails(__func__)) return NULL;
     if (access & IBV_ACCESS_ON_DEMAND) return refuse(EOPNOTSUPP);
+    if (access & IBV_ACCESS_REMOTE_ATOMIC && !option("atomics", 0)) return refuse(EINVAL);
     require(length && length <= (uint64_t)option("max_mr", -1), "a region is neither empty nor above max_mr_size");
     struct region *region = create(sizeof *region);
     keys += 2;
@@ -60,7 +61,7 @@ int ibv_dereg_mr(struct region *region) {
 
 /* The memory, if the key covers it with that access. */
 char *reach(struct domain *domain, uint32_t key, uint64_t address, uint64_t length, unsigned access) {
-    bool remote = access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+    bool remote = access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
     for (struct region *region = regions; region; region = region->next)
         if (key == (remote ? region->verbs.rkey : region->verbs.lkey) && region->domain == domain &&
             (region->access & access) == access && address >= region->base &&
@@ -287,12 +288,16 @@ static int ibv_post_send(void *object, struct ibv_send_wr *request, struct ibv_s
         require(!request->num_sge || copy->piece.length, "no piece is empty");
         require(copy->piece.length <= option("max_msg", 1 << 30), "a request fits max_msg_sz");
         if (request->send_flags & IBV_SEND_INLINE) {
-            require(request->opcode != IBV_WR_RDMA_READ, "a read is not inline");
+            require(!fetches(request), "a read or an atomic is not inline");
             require(copy->piece.length <= pair->capacity.max_inline_data, "inline bytes fit");
             memcpy(copy->bytes, (void *)copy->piece.addr, copy->piece.length);
             count("inline", 1);
         }
-        count(request->opcode == IBV_WR_RDMA_WRITE ? "writes" : request->opcode == IBV_WR_RDMA_READ ? "reads" : "sends", 1);
+        if (is_atomic(request))
+            require(copy->piece.length == 8 && (copy->piece.addr | request->wr.atomic.remote_addr) % 8 == 0,
+                    "an atomic has aligned words at both ends");
+        const char *kind = request->opcode == IBV_WR_RDMA_WRITE ? "writes" : "sends";
+        count(is_atomic(request) ? "atomics" : fetches(request) ? "reads" : kind, 1);
         count("signalled", !!(request->send_flags & IBV_SEND_SIGNALED));
         break_when_due(pair);
     }

@@ -15,12 +15,15 @@
  *   inline=64 max_wr=4096 max_cqe=65536 max_qp=4096 max_srq_wr=4096 max_msg=1073741824 max_mr=(no limit) reads=4
  *   real_wr=(max_wr)   the queue size above which creation really fails
  *   srq=1 rc=1 transport=0
+ *   atomics=0          atomic_cap. With 1, an atomic lingers between its read and its write, so a CPU's would be lost
+ *   atomic_fault=0     1: the word is big-endian; 2: the answer is; 3: atomics are refused
  *   old_kernel=0       1: registered pages are missing from a forked child
  *   wire_mtu=4096      longer packets are lost
  *   deaf_to=-1         packets from this host are lost
  *   fail=CALL:N        the Nth use of the call fails, with errno=(EIO); with sticky=1, so do later ones
  *   break_after=N      at the Nth request, break=1 takes the ports down, 2 kills the device, 3 the queue pair;
  *                      4 shows the ports as down, but lets requests pass
+ *   refused=-1         a request of this length ends as if its peer's region had gone, without travelling
  *   sysfs=PATH
  *   report=0           1 prints counts, and the last path, at exit
  */
@@ -39,6 +42,7 @@
 
 enum { MOST_INLINE = 1024, MOST_PAIRS = 4096 };
 enum { PORTS_DOWN = 1, DEVICE_DEAD, PAIR_DEAD, PORTS_SEEM_DOWN };
+enum { WORD_SWAPPED = 1, ANSWER_SWAPPED, ATOMICS_REFUSED };
 
 struct context {
     struct ibv_context verbs;
@@ -141,6 +145,10 @@ void fill_calls(struct ibv_context *context);
 /* wire.c */
 unsigned wire_open(void);
 void wire_close(void);
+
+static inline bool is_atomic(const struct ibv_send_wr *request) { return request->opcode >= IBV_WR_ATOMIC_CMP_AND_SWP; }
+/* Whether bytes come back to the request's local memory. */
+static inline bool fetches(const struct ibv_send_wr *request) { return request->opcode >= IBV_WR_RDMA_READ; }
 
 static inline int hold(void) { return pthread_mutex_lock(&lock); }
 static inline void let_go(int *unused) {

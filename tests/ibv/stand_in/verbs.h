@@ -14,9 +14,10 @@ enum { IBV_ATOMIC_NONE, IBV_ATOMIC_HCA, IBV_ATOMIC_GLOB };
 enum { IBV_FORK_DISABLED, IBV_FORK_ENABLED, IBV_FORK_UNNEEDED };
 enum { IBV_XRCD_INIT_ATTR_FD = 1, IBV_XRCD_INIT_ATTR_OFLAGS };
 enum { IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_ERR = 6 };
-enum { IBV_WR_RDMA_WRITE, IBV_WR_SEND_WITH_IMM = 3, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD = 6 };
+enum { IBV_WR_RDMA_WRITE, IBV_WR_SEND_WITH_IMM = 3, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD };
 enum { IBV_SEND_SIGNALED = 2, IBV_SEND_INLINE = 8 };
-enum { IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR = 5, IBV_WC_REM_ACCESS_ERR = 10, IBV_WC_RETRY_EXC_ERR = 12 };
+enum { IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR = 5 };
+enum { IBV_WC_REM_INV_REQ_ERR = 9, IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_OP_ERR, IBV_WC_RETRY_EXC_ERR };
 enum { IBV_EVENT_CQ_ERR, IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR };
 enum { IBV_EVENT_DEVICE_FATAL = 8, IBV_EVENT_PORT_ERR = 10, IBV_EVENT_SRQ_ERR = 14 };
 enum {
@@ -41,7 +42,7 @@ struct ibv_send_wr {
     uint32_t opcode, send_flags, imm_data;
     union {
         struct { uint64_t remote_addr; uint32_t rkey; } rdma;
-        struct { uint64_t unused[3]; uint32_t rkey; } atomic;
+        struct { uint64_t remote_addr, compare_add, swap; uint32_t rkey; } atomic;
     } wr;
     uint64_t unused[7];
 };

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-/* A request's header. Its payload follows it, or for a read follows the status that comes back. */
+/* A request's header. Its payload follows it, or for a read or an atomic follows the status that comes back. */
 struct packet {
     struct ibv_send_wr request;
     struct ibv_qp_attr path, sending;
@@ -63,6 +63,30 @@ static bool arrives(struct packet *packet, struct pair *pair) {
            packet->sending.sq_psn == pair->path.rq_psn;
 }
 
+static uint32_t apply_atomic(struct pair *pair, struct ibv_send_wr *request, char *answer) {
+    unsigned access = IBV_ACCESS_REMOTE_ATOMIC;
+    long fault = option("atomic_fault", 0);
+    uint64_t *word = (void *)reach(pair->domain, request->wr.atomic.rkey, request->wr.atomic.remote_addr, 8, access);
+    if (fault == ATOMICS_REFUSED) return IBV_WC_REM_INV_REQ_ERR;
+    if (!word || !(pair->init.qp_access_flags & access)) return IBV_WC_REM_ACCESS_ERR;
+    uint64_t operand = request->wr.atomic.compare_add, stored = __atomic_load_n(word, __ATOMIC_SEQ_CST), old;
+    for (;;) {
+        old = fault == WORD_SWAPPED ? __builtin_bswap64(stored) : stored;
+        bool adds = request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+        uint64_t new = adds ? old + operand : old == operand ? request->wr.atomic.swap : old;
+        if (fault == WORD_SWAPPED) new = __builtin_bswap64(new);
+        if (option("atomics", 0) != IBV_ATOMIC_GLOB) {
+            for (volatile int pause = 0; pause < 5000; pause++) continue;
+            __atomic_store_n(word, new, __ATOMIC_SEQ_CST);
+            break;
+        }
+        if (__atomic_compare_exchange_n(word, &stored, new, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) break;
+    }
+    if (fault == ANSWER_SWAPPED) old = __builtin_bswap64(old);
+    memcpy(answer, &old, 8);
+    return IBV_WC_SUCCESS;
+}
+
 /* Applies a peer's request, and returns its status. */
 static uint32_t apply(struct packet *packet, char *payload) {
     LOCKED;
@@ -83,7 +107,8 @@ static uint32_t apply(struct packet *packet, char *payload) {
         complete(pair, (struct ibv_wc){.wr_id = next.id, .byte_len = packet->length, .imm_data = request->imm_data}, 0);
         return IBV_WC_SUCCESS;
     }
-    bool reads = request->opcode == IBV_WR_RDMA_READ;
+    if (is_atomic(request)) return apply_atomic(pair, request, payload);
+    bool reads = fetches(request);
     unsigned access = reads ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     char *place = reach(pair->domain, request->wr.rdma.rkey, request->wr.rdma.remote_addr, packet->length, access);
     if (!place || !(pair->init.qp_access_flags & access)) return IBV_WC_REM_ACCESS_ERR;
@@ -95,7 +120,7 @@ static bool answer(int socket) {
     struct packet packet;
     if (!move(socket, &packet, sizeof packet, false)) return false;
     char *payload = malloc(packet.length + 1);
-    bool reads = packet.request.opcode == IBV_WR_RDMA_READ, open = reads || move(socket, payload, packet.length, false);
+    bool reads = fetches(&packet.request), open = reads || move(socket, payload, packet.length, false);
     if (open) {
         uint32_t status = apply(&packet, payload);
         open = move(socket, &status, sizeof status, true) && (!reads || status || move(socket, payload, packet.length, true));
@@ -131,11 +156,13 @@ static uint32_t transmit(struct pair *pair, struct request *request) {
         request->verbs, pair->path, pair->sending, pair->verbs.qp_num, piece.length, option("host", 0),
         network_of(device, port), source.gid_type, pkey_at(pair->init.pkey_index),
     };
-    bool reads = request->verbs.opcode == IBV_WR_RDMA_READ;
+    bool reads = fetches(&request->verbs);
     char *local = request->bytes;
     if (piece.length && !(request->verbs.send_flags & IBV_SEND_INLINE))
         local = reach(pair->domain, piece.lkey, piece.addr, piece.length, reads ? IBV_ACCESS_LOCAL_WRITE : 0);
     require(local, "a request's memory is registered until it completes");
+
+    if (piece.length == option("refused", -1)) return IBV_WC_REM_ACCESS_ERR;
 
     uint32_t status;
     pair->on_the_wire = true;

@@ -2,15 +2,17 @@
 //!
 //! Each side sends its offer when it creates its queue pair, whether for its own sake or on the other's offer, and
 //! says `Ready` when it has connected that queue pair. So it does not matter who starts, or whether both do.
+//!
+//! A connection to a neighbour, or to the rank itself, carries only atomics, and so has no receives.
 
 use serde::{Deserialize, Serialize};
 
-use super::State;
 use super::credits::{Credits, NOTICES};
 use super::pool::CHUNK_BYTES;
 use super::send_queue::SendQueue;
+use super::{Atomicity, State};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::conduits::ibv::link::{Endpoint, PortAddress, REMOTE_ACCESS, is_no_route};
+use crate::conduits::ibv::link::{Endpoint, PortAddress, is_no_route};
 use crate::conduits::ibv::memlock::QUEUE_BYTES;
 use crate::conduits::ibv::verbs::{CompletionQueue, Outcome, QueuePair};
 
@@ -18,9 +20,15 @@ use crate::conduits::ibv::verbs::{CompletionQueue, Outcome, QueuePair};
 const FIRST_CONNECTIONS: usize = 16;
 
 #[derive(Serialize, Deserialize)]
-enum Handshake {
-    Offer { endpoint: Endpoint, credits: u32 },
+pub enum Handshake {
+    Offer {
+        endpoint: Endpoint,
+        credits: u32,
+    },
     Ready,
+    /// A request has failed at the receiver's end. If it is still running, it answers `Alive`.
+    Inquire,
+    Alive,
 }
 
 pub struct Connection {
@@ -45,8 +53,9 @@ impl State {
         if self.connections[peer].is_some() || self.halted {
             return Ok(());
         }
-        let credits = self.resources.budget.first_window;
-        let endpoint = self.create(peer).map_err(|failure| {
+        let is_near = peer == self.rank || self.peers.is_on_near_host(peer);
+        let credits = if is_near { 0 } else { self.resources.budget.first_window };
+        let endpoint = self.create(peer, credits).map_err(|failure| {
             let bytes = QUEUE_BYTES + CHUNK_BYTES.max((3 * credits + NOTICES) as usize * self.receives.size) as u64;
             let action = format!("create a connection to {}", self.peers.name(peer));
             let open = format!("{} connections are open", self.numbers.len());
@@ -56,18 +65,17 @@ impl State {
         Ok(())
     }
 
-    fn create(&mut self, peer: usize) -> Outcome<Endpoint> {
-        let (shape, window) = (self.resources.shape, self.resources.budget.first_window);
-        let receives = 3 * window + NOTICES;
+    fn create(&mut self, peer: usize, window: u32) -> Outcome<Endpoint> {
+        let (shape, receives) = (self.resources.shape, if window == 0 { 0 } else { 3 * window + NOTICES });
         self.receives.reserve(receives)?;
         let completions = self.claim_completions(shape.sends + shape.receives)?;
         let shared = self.resources.shared.as_ref().filter(|_| self.shared_room >= receives).map(|(shared, _)| shared);
         let pair = QueuePair::new(&self.resources.link.domain, &self.completions[completions].0, shared, shape)?;
-        let ours = self.resources.link.bind(&pair, REMOTE_ACCESS)?;
+        let ours = self.resources.link.bind(&pair, self.atomicity.access())?;
         let place = self.numbers.partition_point(|&(number, _)| number < ours.queue_pair);
         self.numbers.insert(place, (ours.queue_pair, peer));
         self.connections[peer] = Some(Box::new(Connection {
-            queue: SendQueue::new(pair, peer, shape.sends, self.peers.needs_fence(peer).then_some(self.fence_sink)),
+            queue: SendQueue::new(pair, peer, shape.sends, self.peers.needs_fence(peer).then_some(self.sink)),
             credits: Credits::new(window),
             max_transfer: 0,
             shares: shared.is_some(),
@@ -84,8 +92,8 @@ impl State {
     fn claim_completions(&mut self, entries: u32) -> Outcome<usize> {
         if self.completions.last().is_none_or(|&(_, free)| free < entries) {
             let device = &self.resources.link.port.device;
-            let wanted =
-                self.numbers.len().max(FIRST_CONNECTIONS).min(self.peers.remote.saturating_sub(self.numbers.len()));
+            let most = if self.atomicity == Atomicity::None { self.peers.remote } else { self.connections.len() };
+            let wanted = self.numbers.len().max(FIRST_CONNECTIONS).min(most.saturating_sub(self.numbers.len()));
             let connections = (device.attributes.max_cqe as u32 / entries).min(wanted as u32).max(1);
             let create =
                 |size| CompletionQueue::new(device, size, Some(&self.resources.channel)).map(|queue| (queue, size));
@@ -108,6 +116,14 @@ impl State {
         let link = &self.resources.link;
         let mut outcome = None;
         match handshake {
+            Handshake::Inquire => {
+                // A rank that has failed answers with its failure, which the tree brings.
+                if self.failure.is_none() {
+                    self.tell(peer, &Handshake::Alive);
+                }
+                return Ok(());
+            }
+            Handshake::Alive => return self.close_inquiry(),
             Handshake::Ready => connection.peer_is_ready = true,
             Handshake::Offer { endpoint, credits } => {
                 outcome = Some(link.connect(&connection.queue.pair, &connection.ours, &endpoint));
@@ -133,7 +149,7 @@ impl State {
         Ok(())
     }
 
-    fn tell(&self, peer: usize, handshake: &Handshake) {
+    pub(super) fn tell(&self, peer: usize, handshake: &Handshake) {
         self.control.send(peer, postcard::to_stdvec(handshake).expect("plain data"));
     }
 }

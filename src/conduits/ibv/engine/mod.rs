@@ -2,6 +2,7 @@
 //!
 //! The lock is never held across a handler, a wait, or the registration of a user's memory.
 
+mod atomics;
 mod connection;
 mod credits;
 mod messages;
@@ -19,12 +20,15 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+pub(super) use self::atomics::Atomicity;
 pub(super) use self::resources::{Resources, largest_inline, shared_queue};
 
 use self::connection::Connection;
 use self::messages::Arrival;
 use self::pool::{Buffer, Pool};
+use self::progress::Inquiry;
 use self::regions::{Registry, RemoteSegment};
+use super::memlock::QUEUE_BYTES;
 use super::verbs::{Channel, CompletionQueue, ProtectionDomain};
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, Result};
@@ -35,8 +39,10 @@ use crate::conduits::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polle
 
 /// Where the other ranks are.
 pub(super) struct Peers {
-    /// How many ranks this conduit may have to reach.
+    /// How many ranks this conduit may have to carry messages, puts and gets to.
     pub remote: usize,
+    /// The host whose ranks are all neighbours of this one, if they are.
+    near_host: Option<u32>,
     host_of: Vec<u32>,
     /// Each host's name, and whether puts to it need a fence.
     hosts: Vec<(String, bool)>,
@@ -56,6 +62,7 @@ impl Peers {
         let near = if setup.shared_memory { hosts.ranks_on(hosts.index_of(setup.rank)).len() } else { 1 };
         Peers {
             remote: setup.size - near,
+            near_host: setup.shared_memory.then_some(places[setup.rank].0 as u32),
             host_of: places.iter().map(|&(host, _)| host as u32).collect(),
             hosts: (0..hosts.count()).map(describe).collect(),
         }
@@ -63,6 +70,10 @@ impl Peers {
 
     pub fn name(&self, rank: usize) -> String {
         format!("rank {rank} ({})", self.hosts[self.host_of[rank] as usize].0)
+    }
+
+    fn is_on_near_host(&self, rank: usize) -> bool {
+        self.near_host == Some(self.host_of[rank])
     }
 
     fn needs_fence(&self, rank: usize) -> bool {
@@ -76,6 +87,7 @@ pub(super) struct Ibv {
     /// Each class's batch, held by the thread that delivers it.
     batches: [Mutex<Vec<Arrival>>; 3],
     limits: Limits,
+    atomicity: Atomicity,
     domain: Arc<ProtectionDomain>,
     channel: Arc<Channel>,
     diagnostics: Diagnostics,
@@ -105,7 +117,9 @@ struct State {
     numbers: Vec<(u32, usize)>,
     /// The receives that the shared queue could still take.
     shared_room: u32,
-    fence_sink: Buffer,
+    /// For what has to be read, though nobody wants it: fences, and the old values of atomics.
+    sink: Buffer,
+    atomicity: Atomicity,
     arrivals: [VecDeque<Arrival>; 3],
     /// The peers whose connections have a batch or a notice to send.
     pending: Vec<usize>,
@@ -114,6 +128,8 @@ struct State {
     polls: u32,
     /// When a port that went down has to be up again.
     port_deadline: Option<Instant>,
+    /// A failed request whose peer has been asked whether it still lives.
+    inquiry: Option<Inquiry>,
     /// How many more pieces to bounce before trying again to register a transfer's memory.
     registration_pause: u32,
     warned_of_bouncing: bool,
@@ -132,10 +148,14 @@ struct Counts {
     bounced: u64,
     zero_copy: u64,
     registered: u64,
+    atomics: u64,
 }
 
 impl Ibv {
-    pub fn new(setup: &Setup<'_>, peers: Peers, mut resources: Resources) -> Ibv {
+    pub fn new(setup: &Setup<'_>, peers: Peers, mut resources: Resources, atomicity: Atomicity) -> Ibv {
+        if atomicity == Atomicity::Device {
+            resources.growth += (setup.size - peers.remote) as u64 * QUEUE_BYTES;
+        }
         let published = Arc::new(Published {
             streams: (0..setup.size).map(|_| Default::default()).collect(),
             has_arrivals: Default::default(),
@@ -152,13 +172,15 @@ impl Ibv {
             lone_segments: Default::default(),
             numbers: Vec::new(),
             shared_room: resources.shared.as_ref().map_or(0, |&(_, capacity)| capacity),
-            fence_sink: resources.bounce.take().expect("one was reserved for this"),
+            atomicity,
+            sink: resources.bounce.take().expect("one was reserved for this"),
             resources,
             arrivals: Default::default(),
             pending: Vec::new(),
             news: false,
             polls: 0,
             port_deadline: None,
+            inquiry: None,
             registration_pause: 0,
             warned_of_bouncing: false,
             failure: None,
@@ -170,7 +192,7 @@ impl Ibv {
             control: setup.control.clone(),
         };
         let (state, diagnostics) = (Mutex::new(state), setup.diagnostics.clone());
-        Ibv { state, published, batches: Default::default(), limits, domain, channel, diagnostics }
+        Ibv { state, published, batches: Default::default(), limits, atomicity, domain, channel, diagnostics }
     }
 }
 
@@ -215,7 +237,7 @@ impl Conduit for Ibv {
         let mut state = self.state.lock();
         let armed = state.arm()?;
         let descriptors = if armed { vec![self.channel.descriptor(), self.domain.device.events()] } else { Vec::new() };
-        Ok(Sleep { descriptors, deadline: state.port_deadline.filter(|_| armed) })
+        Ok(Sleep { descriptors, deadline: state.deadline().filter(|_| armed) })
     }
 
     fn is_drained(&self) -> bool {
@@ -243,6 +265,7 @@ impl Conduit for Ibv {
             ("bounced transfers", state.counts.bounced),
             ("zero-copy transfers", state.counts.zero_copy),
             ("registrations for one transfer", state.counts.registered),
+            ("NIC atomics", state.counts.atomics),
         ]
     }
 

@@ -2,9 +2,10 @@
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::State;
+use super::connection::Handshake;
 use super::send_queue::Ticket;
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
 use crate::conduits::conduit::Polled;
@@ -15,6 +16,18 @@ const COMPLETION_BATCH: usize = 32;
 
 /// Events take a system call to read, so a program that never sleeps looks once in this many polls.
 const POLLS_PER_EVENT_CHECK: u32 = 1024;
+
+/// How long a peer has to say that it lives. One whose process has died is reported by the control tree long before.
+const INQUIRY_PATIENCE: Duration = Duration::from_secs(3);
+
+/// A process that dies takes its queue pairs and registrations with it, and the device may say so before the control
+/// tree does. So the error of a request that fails at the far end stands only once that peer has proved to be alive.
+pub struct Inquiry {
+    peer: usize,
+    error: Error,
+    cause: String,
+    deadline: Instant,
+}
 
 impl State {
     pub(super) fn poll(&mut self) -> Result<Polled> {
@@ -50,7 +63,7 @@ impl State {
     #[inline]
     fn complete(&mut self, completion: &abi::Wc) -> Result<()> {
         if completion.status != abi::IBV_WC_SUCCESS {
-            return Err(self.request_failed(completion));
+            return self.request_failed(completion);
         }
         if completion.wr_id & Ticket::RECEIVE != 0 {
             let Some(peer) = self.peer_of(completion.qp_num) else { return Ok(()) };
@@ -122,7 +135,11 @@ impl State {
         while let Some(Event { kind, subject }) = device.next_event().map_err(|cause| self.call_failed(None, cause))? {
             let peer = match kind {
                 abi::IBV_EVENT_QP_FATAL | abi::IBV_EVENT_QP_REQ_ERR | abi::IBV_EVENT_QP_ACCESS_ERR => {
-                    self.peer_of(subject)
+                    let peer = self.peer_of(subject);
+                    if self.inquiry.as_ref().is_some_and(|inquiry| peer == Some(inquiry.peer)) {
+                        continue;
+                    }
+                    peer
                 }
                 abi::IBV_EVENT_DEVICE_FATAL | abi::IBV_EVENT_CQ_ERR | abi::IBV_EVENT_SRQ_ERR => None,
                 abi::IBV_EVENT_PORT_ERR if subject == port && self.peers.remote > 0 => {
@@ -134,11 +151,23 @@ impl State {
             let cause = device.library.describe_event(kind);
             return Err(self.broken(peer, &cause, format!("the device reported: {cause}")));
         }
+        if let Some(Inquiry { peer, cause, .. }) = self.inquiry.take_if(|inquiry| inquiry.deadline <= Instant::now()) {
+            let (us, them) = (self.peers.name(self.rank), self.peers.name(peer));
+            let error = Error::new(ErrorCode::PeerLost, format!("{them} answers {us} neither over RDMA nor over TCP"));
+            return Err(
+                self.fail(error.evidence(cause).fix("check that its host is up, and that it is on the network"))
+            );
+        }
         let overdue = self.port_deadline.take_if(|deadline| *deadline <= Instant::now());
         match overdue.and_then(|_| self.resources.link.own_fault(&self.during(None))) {
             Some(error) => Err(self.fail(error)),
             None => Ok(()),
         }
+    }
+
+    /// When `check_events` next has something to do unasked.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.port_deadline.into_iter().chain(self.inquiry.as_ref().map(|inquiry| inquiry.deadline)).min()
     }
 
     /// Keeps the first error, since all later ones follow from it, and returns it.
@@ -153,41 +182,67 @@ impl State {
     }
 
     #[cold]
-    fn request_failed(&mut self, completion: &abi::Wc) -> Error {
+    fn request_failed(&mut self, completion: &abi::Wc) -> Result<()> {
+        let peer = self.peer_of(completion.qp_num);
+        if let Some(connection) = peer.and_then(|peer| self.connections[peer].as_mut()) {
+            connection.queue.close();
+        }
+        // The job ends with the inquiry, whichever way that goes.
+        if self.inquiry.is_some() {
+            return Ok(());
+        }
         // A flush is a consequence, and an event may have its cause.
-        if completion.status == abi::IBV_WC_WR_FLUSH_ERR
-            && let Err(error) = self.check_events()
-        {
-            return error;
+        if completion.status == abi::IBV_WC_WR_FLUSH_ERR {
+            self.check_events()?;
         }
         let status = self.resources.link.port.device.library.describe_status(completion.status);
-        let detail = format!("a work request ended with {status}, vendor error {:#x}", completion.vendor_err);
-        match self.peer_of(completion.qp_num) {
-            Some(peer) if completion.status == abi::IBV_WC_RETRY_EXC_ERR => self.unreachable(peer, &detail),
-            peer => self.broken(peer, &status, detail),
+        let cause = format!("a work request ended with {status}, vendor error {:#x}", completion.vendor_err);
+        if let Some(error) = self.own_fault(peer, &cause) {
+            return Err(self.fail(error));
         }
+        let (peer, error) = match (peer, completion.status) {
+            (Some(peer), abi::IBV_WC_RETRY_EXC_ERR) => (peer, self.silence(peer, &cause)),
+            (Some(peer), abi::IBV_WC_REM_INV_REQ_ERR | abi::IBV_WC_REM_ACCESS_ERR | abi::IBV_WC_REM_OP_ERR) => {
+                (peer, self.breakage(Some(peer), &status, cause.clone()))
+            }
+            _ => return Err(self.fail(self.breakage(peer, &status, cause))),
+        };
+        self.inquiry = Some(Inquiry { peer, error, cause, deadline: Instant::now() + INQUIRY_PATIENCE });
+        self.tell(peer, &Handshake::Inquire);
+        Ok(())
+    }
+
+    /// The peer lives, so the fault is the network's.
+    pub(super) fn close_inquiry(&mut self) -> Result<()> {
+        self.inquiry.take().map_or(Ok(()), |inquiry| Err(self.fail(inquiry.error)))
     }
 
     #[cold]
     pub(super) fn unreachable(&mut self, peer: usize, cause: &str) -> Error {
-        let (link, names) = (&self.resources.link, [self.peers.name(self.rank), self.peers.name(peer)]);
-        let there = self.connections[peer].as_ref().and_then(|connection| connection.there.as_ref());
-        let error = link.own_fault(&self.during(Some(peer))).map(|error| error.evidence(cause)).unwrap_or_else(|| {
-            let summary = format!("{} gets no answer over RDMA from {}", names[0], names[1]);
-            link.unreachable(summary, [&names[0], &names[1]], there.unwrap_or(&link.address), cause)
-                .fix("if traffic had passed before, run `farside doctor` on the second host: its port may be down")
-        });
-        self.fail(error)
+        self.fail(self.own_fault(Some(peer), cause).unwrap_or_else(|| self.silence(peer, cause)))
     }
 
     #[cold]
     fn broken(&mut self, peer: Option<usize>, cause: &str, detail: String) -> Error {
-        let (link, during) = (&self.resources.link, self.during(peer));
-        let error = link.own_fault(&during).map(|error| error.evidence(&detail)).unwrap_or_else(|| {
-            let fix = "look for the driver's messages in `dmesg` on both hosts, and run `farside doctor` there";
-            Fault::new(ErrorCode::IbvFailed, detail, fix).into_error(format!("{cause} {during}"), &link.address.name)
-        });
-        self.fail(error)
+        self.fail(self.own_fault(peer, &detail).unwrap_or_else(|| self.breakage(peer, cause, detail)))
+    }
+
+    fn own_fault(&self, peer: Option<usize>, detail: &str) -> Option<Error> {
+        self.resources.link.own_fault(&self.during(peer)).map(|error| error.evidence(detail))
+    }
+
+    fn silence(&self, peer: usize, cause: &str) -> Error {
+        let (link, names) = (&self.resources.link, [self.peers.name(self.rank), self.peers.name(peer)]);
+        let there = self.connections[peer].as_ref().and_then(|connection| connection.there.as_ref());
+        let summary = format!("{} gets no answer over RDMA from {}", names[0], names[1]);
+        link.unreachable(summary, [&names[0], &names[1]], there.unwrap_or(&link.address), cause)
+            .fix("if traffic had passed before, run `farside doctor` on the second host: its port may be down")
+    }
+
+    fn breakage(&self, peer: Option<usize>, cause: &str, detail: String) -> Error {
+        let fix = "look for the driver's messages in `dmesg` on both hosts, and run `farside doctor` there";
+        let summary = format!("{cause} {}", self.during(peer));
+        Fault::new(ErrorCode::IbvFailed, detail, fix).into_error(summary, &self.resources.link.address.name)
     }
 
     /// Ends a summary with the peer concerned, or else with all that are connected.

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::conduits::ibv::verbs::{Outcome, ProtectionDomain, Region};
 
 /// A range in pieces of equal size, a power of two, since a device may limit the size of one region.
+///
+/// The pieces are counted from the word in which the range starts, so that no aligned word lies in two.
 pub struct Registration {
     base: usize,
     length: usize,
@@ -26,11 +28,13 @@ impl Registration {
         access: u32,
     ) -> Outcome<Registration> {
         let piece_bits = domain.device.attributes.max_mr_size.clamp(4096, 1 << 62).ilog2();
-        let register = |offset: usize| {
+        let register = |from: usize| {
+            let (start, end) = (from.max(base), (from + (1 << piece_bits)).min(base + length));
             // SAFETY: the caller's promise.
-            unsafe { Region::new(domain, base + offset, (length - offset).min(1 << piece_bits), access) }
+            unsafe { Region::new(domain, start, end - start, access) }
         };
-        let pieces = (0..length).step_by(1 << piece_bits).map(register).collect::<Outcome<_>>()?;
+        let starts = (base - base % 8..base + length).step_by(1 << piece_bits).filter(|_| length > 0);
+        let pieces = starts.map(register).collect::<Outcome<_>>()?;
         Ok(Registration { base, length, piece_bits, pieces })
     }
 
@@ -42,7 +46,7 @@ impl Registration {
 }
 
 /// How to reach a peer's part of a segment.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct RemoteSegment {
     base: u64,
     piece_bits: u32,
@@ -60,11 +64,11 @@ impl RemoteSegment {
     /// The address and key of a byte in bounds, and how many bytes from there the key covers at most.
     #[inline]
     pub fn locate(&self, offset: u64) -> (u64, u32, u64) {
-        let size = 1 << self.piece_bits;
-        if offset < size {
-            return (self.base + offset, self.first_key, size - offset);
+        let (size, place) = (1 << self.piece_bits, offset + self.base % 8);
+        if place < size {
+            return (self.base + offset, self.first_key, size - place);
         }
-        (self.base + offset, self.later_keys[(offset >> self.piece_bits) as usize - 1], size - (offset & (size - 1)))
+        (self.base + offset, self.later_keys[(place >> self.piece_bits) as usize - 1], size - (place & (size - 1)))
     }
 }
 
@@ -89,7 +93,8 @@ impl Registry {
     pub fn locate(&self, address: usize) -> Option<(u32, usize)> {
         let found = self.0[..self.0.partition_point(|other| other.base <= address)].last()?;
         let offset = Some(address - found.base).filter(|&offset| offset < found.length)?;
-        let piece = offset >> found.piece_bits;
-        Some((found.pieces[piece].local_key, found.length.min((piece + 1) << found.piece_bits) - offset))
+        let skew = found.base % 8;
+        let piece = (offset + skew) >> found.piece_bits;
+        Some((found.pieces[piece].local_key, found.length.min(((piece + 1) << found.piece_bits) - skew) - offset))
     }
 }

@@ -45,7 +45,7 @@ impl Resources {
             return Err(too_small(&link, format!("the job's ports carry at most {max_message} bytes in one request")));
         }
         let mut bounce = Pool::new(&link.domain, max_message);
-        // One more, for fences to read into.
+        // One more, as the sink.
         let count = settings.get(&ibv::BOUNCE_BUFFERS) + 1;
         let bytes = u64::from(count) * bounce.size as u64 + CHUNK_BYTES as u64 + 2 * QUEUE_BYTES;
         bounce.reserve(count).map_err(|failure| link.cannot("register message buffers", failure, bytes))?;

@@ -46,12 +46,21 @@ pub struct Work {
     pub remote: u64,
     pub remote_key: u32,
     pub immediate: u32,
+    /// An atomic's `compare_add` and `swap`.
+    pub operands: [u64; 2],
+}
+
+impl Work {
+    #[inline(always)]
+    fn is_atomic(&self) -> bool {
+        matches!(self.opcode, abi::IBV_WR_ATOMIC_FETCH_AND_ADD | abi::IBV_WR_ATOMIC_CMP_AND_SWP)
+    }
 }
 
 /// What a request needs until it completes.
 pub enum Hold {
     Bounce(Buffer),
-    /// A get's buffer, and where its bytes belong.
+    /// The buffer of a get or an atomic, and where its bytes belong.
     Landing {
         buffer: Buffer,
         target: usize,
@@ -80,14 +89,14 @@ pub struct SendQueue {
     /// `issued` may grow until it reaches this. It is 0 until the peer is ready.
     limit: u64,
     depth: u64,
-    /// The same two counts for puts and gets alone.
+    /// The same two counts for puts, gets and atomics alone.
     pub transfers_issued: u64,
     pub transfers_retired: u64,
     holds: VecDeque<(u64, Hold)>,
     peer: u64,
     /// Where fences read to, if puts to this peer need them.
     fence_sink: Option<Buffer>,
-    /// The fence for the latest put in the batch.
+    /// The fence for the latest put or atomic in the batch.
     fence: Option<Work>,
 }
 
@@ -128,6 +137,11 @@ impl SendQueue {
         self.limit = self.retired + self.depth;
     }
 
+    /// The queue pair has failed, so nothing more may go.
+    pub fn close(&mut self) {
+        (self.limit, self.waiting, self.fence) = (0, 0, None);
+    }
+
     #[inline]
     pub fn has_room(&self) -> bool {
         self.issued < self.limit
@@ -154,7 +168,7 @@ impl SendQueue {
     /// The local bytes are valid: during the call if inline, else until the request completes or the queue is dropped.
     #[inline(always)]
     pub unsafe fn issue(&mut self, work: Work, urgent: bool) -> Outcome<()> {
-        if work.opcode == abi::IBV_WR_RDMA_WRITE
+        if (work.opcode == abi::IBV_WR_RDMA_WRITE || work.is_atomic())
             && let Some(sink) = self.fence_sink
         {
             let (opcode, remote) = (abi::IBV_WR_RDMA_READ, work.remote + u64::from(work.length) - 1);
@@ -223,6 +237,9 @@ impl SendQueue {
             request.send_flags = if work.key.is_none() && work.length > 0 { abi::IBV_SEND_INLINE } else { 0 };
             request.imm_data = work.immediate.to_be();
             (request.remote_addr, request.rkey) = (work.remote, work.remote_key);
+            if work.is_atomic() {
+                request.make_atomic(work.operands[0], work.operands[1]);
+            }
             slot
         }
     }
@@ -259,7 +276,7 @@ impl SendQueue {
         while self.holds.front().is_some_and(|&(request, _)| request <= self.retired) {
             match self.holds.pop_front() {
                 Some((_, Hold::Landing { buffer, target, length })) => {
-                    // SAFETY: `try_get`'s caller keeps the target writable until the get is reported complete.
+                    // SAFETY: the caller keeps the target writable until the operation is reported complete.
                     unsafe { copy(target as *mut u8, buffer.address as *const u8, length) };
                     bounce.give(buffer);
                 }

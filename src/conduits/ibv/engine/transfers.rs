@@ -9,14 +9,14 @@ use bytesize::ByteSize;
 use parking_lot::MutexGuard;
 
 use super::messages::WORTH_A_POST;
-use super::regions::Registration;
+use super::regions::{Registration, RemoteSegment};
 use super::send_queue::{Hold, Work};
-use super::{Ibv, State};
+use super::{Atomicity, Ibv, State};
 use crate::base::address::Address;
 use crate::base::copy::copy;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::conduits::conduit::{Mode, Rdma, Started, Stream, Transfers};
-use crate::conduits::ibv::link::REMOTE_ACCESS;
+use crate::base::segments::MAX_SEGMENTS;
+use crate::conduits::conduit::{CardAtomics, Mode, Rdma, Started, Stream, Transfers};
 use crate::conduits::ibv::memlock;
 use crate::conduits::ibv::verbs::{Region, abi};
 
@@ -139,12 +139,16 @@ impl Ibv {
 
 impl State {
     #[inline(always)]
-    fn piece(&self, at: Address, is_put: bool, local: usize, length: usize, mode: Mode) -> Piece {
-        let segment = match self.segments.get(at.segment as usize) {
+    pub(super) fn segment(&self, at: Address) -> &RemoteSegment {
+        match self.segments.get(at.segment as usize) {
             Some(ranks) => &ranks[at.rank],
             None => &self.lone_segments[&(at.rank, at.segment)],
-        };
-        let (remote, remote_key, covered) = segment.locate(at.offset);
+        }
+    }
+
+    #[inline(always)]
+    fn piece(&self, at: Address, is_put: bool, local: usize, length: usize, mode: Mode) -> Piece {
+        let (remote, remote_key, covered) = self.segment(at).locate(at.offset);
         Piece {
             peer: at.rank,
             is_put,
@@ -165,7 +169,7 @@ impl State {
         let Piece { peer, local, length, remote, remote_key, .. } = piece;
         let Some(connection) = &mut self.connections[peer] else { return Ok(None) };
         let opcode = if piece.is_put { abi::IBV_WR_RDMA_WRITE } else { abi::IBV_WR_RDMA_READ };
-        let work = Work { opcode, local, length: length as u32, key, remote, remote_key, immediate: 0 };
+        let work = Work { opcode, local, length: length as u32, key, remote, remote_key, ..Work::default() };
         connection.queue.transfers_issued += 1;
         let sequence = connection.queue.transfers_issued;
         // SAFETY: the caller's promise.
@@ -239,9 +243,9 @@ impl Rdma for Ibv {
         Some((free, error.fix(format!("or set FARSIDE_SEGMENT_SIZE to at most {}KiB", free >> 10))))
     }
 
-    unsafe fn register_segment(&self, _segment: u32, base: *mut u8, length: usize) -> Result<Vec<u8>> {
+    unsafe fn register_segment(&self, segment: u32, base: *mut u8, length: usize) -> Result<Vec<u8>> {
         // SAFETY: the caller's promise.
-        let registration = unsafe { Registration::new(&self.domain, base as usize, length, REMOTE_ACCESS) };
+        let registration = unsafe { Registration::new(&self.domain, base as usize, length, self.atomicity.access()) };
         let mut state = self.state.lock();
         let registration = registration.map_err(|failure| {
             let error = state.resources.link.cannot("register the segment", failure, length as u64);
@@ -253,6 +257,11 @@ impl Rdma for Ibv {
             MutexGuard::unlocked(&mut state, || self.diagnostics.warn(warning));
         }
         let description = postcard::to_stdvec(&registration.describe()).expect("plain data");
+        if segment as usize >= MAX_SEGMENTS {
+            // No rank adopts its own lone segment, and yet its atomics need the keys.
+            let rank = state.rank;
+            state.lone_segments.insert((rank, segment), registration.describe());
+        }
         state.registry.insert(registration);
         Ok(description)
     }
@@ -297,7 +306,16 @@ impl Rdma for Ibv {
     }
 
     fn unregister(&self, base: *mut u8) {
-        let registration = self.state.lock().registry.remove(base as usize);
+        let mut state = self.state.lock();
+        let (registration, rank) = (state.registry.remove(base as usize), state.rank);
+        if let Some(gone) = registration.as_ref().map(Registration::describe) {
+            state.lone_segments.retain(|&(owner, _), keys| owner != rank || *keys != gone);
+        }
+        drop(state);
         drop(registration);
+    }
+
+    fn atomics(&self) -> Option<&dyn CardAtomics> {
+        (self.atomicity != Atomicity::None).then_some(self)
     }
 }

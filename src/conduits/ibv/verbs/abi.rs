@@ -96,11 +96,15 @@ constants! {
     IBV_WR_RDMA_WRITE: u32 = 0;
     IBV_WR_SEND_WITH_IMM: u32 = 3;
     IBV_WR_RDMA_READ: u32 = 4;
+    IBV_WR_ATOMIC_CMP_AND_SWP: u32 = 5;
     IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
     IBV_SEND_SIGNALED: u32 = 2;
     IBV_SEND_INLINE: u32 = 8;
     IBV_WC_SUCCESS: u32 = 0;
     IBV_WC_WR_FLUSH_ERR: u32 = 5;
+    IBV_WC_REM_INV_REQ_ERR: u32 = 9;
+    IBV_WC_REM_ACCESS_ERR: u32 = 10;
+    IBV_WC_REM_OP_ERR: u32 = 11;
     IBV_WC_RETRY_EXC_ERR: u32 = 12;
 
     IBV_EVENT_CQ_ERR: u32 = 0;
@@ -324,9 +328,10 @@ structures! {
         send_flags: u32,
         imm_data: u32,
         remote_addr as "wr.rdma.remote_addr": u64,
-        // An atomic's operand lies here too: the low half of `wr.atomic.compare_add`, on a little-endian machine.
+        // `wr.atomic.compare_add` lies over this and the next. See `make_atomic`.
         rkey as "wr.rdma.rkey": u32,
-        _operands: [u32; 3],
+        _after_rkey: u32,
+        swap as "wr.atomic.swap": u64,
         atomic_rkey as "wr.atomic.rkey": u32,
         _other_transports: [u64; 7],
     }
@@ -347,5 +352,14 @@ structures! {
         imm_data: u32,
         qp_num: u32,
         _source: [u32; 4],
+    }
+}
+
+impl SendWr {
+    /// Turns a request that has its `rkey` into an atomic one.
+    #[inline]
+    pub fn make_atomic(&mut self, compare_add: u64, swap: u64) {
+        (self.atomic_rkey, self.swap) = (self.rkey, swap);
+        [self.rkey, self._after_rkey] = bytemuck::cast(compare_add);
     }
 }

@@ -23,6 +23,9 @@ fn claims() -> Vec<String> {
             claims.push(format!("sizeof((({name} *)0)->{field}) == {size}"));
         }
     }
+    claims.push(
+        "offsetof(struct ibv_send_wr, wr.atomic.compare_add) == offsetof(struct ibv_send_wr, wr.rdma.rkey)".into(),
+    );
     claims
 }
 
