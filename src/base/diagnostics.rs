@@ -48,9 +48,13 @@ impl Diagnostics {
     }
 
     fn emit(&self, level: Level, text: fmt::Arguments<'_>) {
-        if Some(level) > self.filter {
-            return;
+        if Some(level) <= self.filter {
+            self.insist(level, text);
         }
+    }
+
+    /// For output that a setting has asked for, which the filter does not hold back.
+    pub fn insist(&self, level: Level, text: fmt::Arguments<'_>) {
         match &self.sink {
             // The thread may be the service thread, which has to survive.
             Some(sink) => drop(catch_unwind(AssertUnwindSafe(|| sink(level, &text.to_string())))),

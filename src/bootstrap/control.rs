@@ -1,26 +1,29 @@
 //! The control tree over real sockets. Init drives it at first, and the service thread from then on.
 
 mod agreement;
+mod departure;
 mod forming;
+mod steps;
 
 use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
 use self::forming::Entrance;
+use super::desk::{Desk, STALLED, Witness};
 use super::identity::Identity;
 use super::key::Key;
 use super::launcher::Launcher;
-use super::link::{Link, Watch};
-use super::parts::Parts;
+use super::link::{Link, Watch, is_out_of_reach};
 use super::rendezvous::Seat;
 use super::tree::{Frame, Tree};
 use crate::base::diagnostics::Diagnostics;
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode};
 use crate::base::machine::host_name;
 use crate::base::settings::Settings;
-use crate::base::wait::{NAP, await_readable};
+use crate::base::settings::watch::LINK_TIMEOUT;
 
 /// How long a rank that is giving up still tries to tell others why.
 const LINGER: Duration = Duration::from_secs(1);
@@ -30,6 +33,7 @@ pub(crate) struct Control {
     host: String,
     diagnostics: Diagnostics,
     watch: Watch,
+    pub desk: Arc<Desk>,
     state: Mutex<State>,
     /// Signalled after the service thread has served the sockets.
     served: Condvar,
@@ -41,8 +45,11 @@ struct State {
     links: Vec<(usize, Link)>,
     entrance: Entrance,
     launcher: Option<Launcher>,
-    /// Host names by rank, once the first gather has shown that everybody is here.
-    hosts: Vec<String>,
+    desk: Arc<Desk>,
+    /// How long a link's other host may be out of reach.
+    patience: Option<Duration>,
+    /// How many gathers are over.
+    steps: u64,
     has_service_thread: bool,
     /// The gather under way is the last.
     leaving: bool,
@@ -51,6 +58,8 @@ struct State {
     /// Whether this rank prints the job's errors: rank 0 does, and its first child once it is gone.
     speaks: bool,
     reported: bool,
+    /// The job is being ended for a stall, so a link that closes means only that.
+    is_doomed: bool,
 }
 
 /// Something that the service thread has to act on.
@@ -59,6 +68,8 @@ pub(crate) enum Notice {
     Message(usize, Vec<u8>),
     Failure(Error),
     Abort(i32),
+    /// Every rank is to exit with this code, in good order.
+    Exit(i32),
 }
 
 impl Control {
@@ -68,39 +79,28 @@ impl Control {
         launcher: Option<Launcher>,
         seat: Seat,
         diagnostics: &Diagnostics,
-        _settings: &Settings,
+        settings: &Settings,
     ) -> Self {
         let Seat { position, parent, door } = seat;
+        let desk = Desk::new(&identity, settings, diagnostics);
         let state = State {
             tree: Tree::new(identity.rank, identity.size, position, parent.as_ref().map(|&(rank, _)| rank)),
             position,
             links: parent.into_iter().collect(),
             entrance: Entrance::new(door, &identity),
             launcher,
-            hosts: Vec::new(),
+            desk: desk.clone(),
+            patience: settings.get(&LINK_TIMEOUT),
+            steps: 0,
             has_service_thread: false,
             leaving: false,
             left: false,
             speaks: position == 0,
             reported: false,
+            is_doomed: false,
         };
         let (host, diagnostics) = (host_name(), diagnostics.clone());
-        Control { identity, host, diagnostics, watch, state: Mutex::new(state), served: Condvar::new() }
-    }
-
-    /// Waits until `socket` is readable or the job fails, and keeps the tree served meanwhile.
-    pub(super) fn await_socket(&self, socket: BorrowedFd<'_>) -> Result<()> {
-        loop {
-            let state = self.state.lock();
-            state.tree.failure.clone().map_or(Ok(()), Err)?;
-            let watched = if state.has_service_thread { vec![socket] } else { vec![socket, self.descriptor()] };
-            drop(state);
-            match await_readable(&watched, Some(100 * NAP))[..] {
-                [true, ..] => return Ok(()),
-                [_, true] => self.serve(),
-                _ => {}
-            }
-        }
+        Control { identity, host, diagnostics, watch, desk, state: Mutex::new(state), served: Condvar::new() }
     }
 
     pub fn rank(&self) -> usize {
@@ -115,41 +115,9 @@ impl Control {
         &self.identity.key
     }
 
-    fn gather(&self, part: Vec<u8>, mut idle: Option<&mut dyn FnMut()>) -> Result<Parts> {
-        let mut state = self.state.lock();
-        // After a failure this rank may have skipped a step, and its part would pass for that step's.
-        state.tree.failure.clone().map_or(Ok(()), Err)?;
-        state.handle(self.rank(), Frame::Gather(vec![(self.rank(), part)]));
-        drop(state);
-        let timeout = idle.is_some().then_some(NAP);
-        loop {
-            idle.iter_mut().for_each(|idle| idle());
-            let mut state = self.state.lock();
-            // An outcome counts before a failure, which may only be a quicker rank that has gone on to exit.
-            if let Some(outcome) = state.tree.gathered.take().map(Ok).or_else(|| state.tree.failure.clone().map(Err)) {
-                return outcome;
-            }
-            match (state.has_service_thread, timeout) {
-                (true, Some(timeout)) => drop(self.served.wait_for(&mut state, timeout)),
-                (true, None) => self.served.wait(&mut state),
-                (false, _) => {
-                    drop(state);
-                    self.watch.sleep(timeout);
-                    self.serve();
-                }
-            }
-        }
-    }
-
-    /// Collective: the last gather. After it, ranks may go without being missed.
-    pub fn leave(&self) -> Result<()> {
-        self.identity.prepare_to_depart();
-        let mut state = self.state.lock();
-        // A rank that starts again must not find this job's door.
-        state.entrance.shut();
-        state.leaving = true;
-        drop(state);
-        self.gather(Vec::new(), None).map(drop)
+    /// Empty until the job has formed.
+    fn host_of(&self, rank: usize) -> &str {
+        self.desk.directory().map_or("", |directory| directory.host(rank))
     }
 
     /// Sends bytes to the conduit on rank `to`, without waiting.
@@ -163,17 +131,6 @@ impl Control {
         state.handle(self.rank(), Frame::Failed(error.clone()));
         self.served.notify_all();
         state.tree.failure.clone().unwrap_or(error)
-    }
-
-    /// Tells the launcher and every rank to end with `code`.
-    pub fn abort(&self, code: i32) {
-        let mut state = self.state.lock();
-        match &state.launcher {
-            Some(launcher) => launcher.tell(&format!("abort {code}")),
-            None => self.diagnostics.warn(format_args!("rank {} aborted the job with code {code}", self.rank())),
-        }
-        state.reported = true;
-        state.handle(self.rank(), Frame::Abort { code });
     }
 
     /// Makes sure that the job prints `error`, which every rank has, once; and tells the launcher.
@@ -196,6 +153,7 @@ impl Control {
     /// Closes every socket. Unless the last gather is over, the other ranks take that for a loss.
     pub fn close(&self) {
         self.shut_door();
+        self.desk.close();
         let mut state = self.state.lock();
         let deadline = Instant::now() + LINGER;
         state.links.drain(..).for_each(|(_, link)| link.close(deadline));
@@ -206,7 +164,8 @@ impl Control {
     }
 
     /// Hands the sockets to the service thread, which sleeps on the descriptor and then calls `serve`.
-    pub fn hand_over(&self) {
+    pub fn hand_over(&self, witness: Weak<dyn Witness>) {
+        self.desk.appoint(witness);
         self.state.lock().has_service_thread = true;
     }
 
@@ -220,17 +179,26 @@ impl Control {
         self.watch.clear();
         state.admit(&self.identity, &self.watch);
         state.read_links();
-        let forming = state.hosts.is_empty() && state.tree.gathered.is_none();
+        let forming = state.steps == 0 && state.tree.gathered.is_none();
         if let Some(error) = state.launcher.as_mut().and_then(Launcher::missing_rank).filter(|_| forming) {
             state.handle(self.rank(), Frame::Failed(error));
         }
         self.served.notify_all();
+        drop(state);
+        self.desk.serve(&self.watch, |errand| self.run_errand(errand));
     }
 
-    /// What has come in for the service thread. A failure is repeated each time.
+    /// Keeps the status page fresh and looks for a stall, if the desk's `next_look` has come.
+    pub fn look(&self) {
+        self.desk.look().into_iter().for_each(|errand| self.run_errand(errand));
+    }
+
+    /// What has come in for the service thread. An end or a failure is repeated each time.
     pub fn notices(&self) -> Vec<Notice> {
         let tree = &mut self.state.lock().tree;
-        let ends = tree.abort.map(Notice::Abort).into_iter().chain(tree.failure.clone().map(Notice::Failure));
+        let ends =
+            [tree.abort.map(Notice::Abort), tree.exit.map(Notice::Exit), tree.failure.clone().map(Notice::Failure)];
+        let ends = ends.into_iter().flatten();
         ends.chain(tree.messages.drain(..).map(|(source, bytes)| Notice::Message(source, bytes))).collect()
     }
 }
@@ -239,6 +207,7 @@ impl State {
     fn handle(&mut self, from: usize, frame: Frame) {
         self.tree.handle(from, frame);
         self.left |= self.leaving && self.tree.gathered.is_some();
+        self.reported |= self.tree.exit.is_some();
         self.transmit();
     }
 
@@ -255,23 +224,35 @@ impl State {
             match link.receive() {
                 Ok(Some(frame)) => self.handle(rank, frame),
                 Ok(None) => index += 1,
-                Err(_) => {
+                Err(cause) => {
                     self.links.remove(index);
-                    self.lose(rank);
+                    self.lose(rank, is_out_of_reach(cause.kind()));
                 }
             }
         }
     }
 
-    fn lose(&mut self, rank: usize) {
+    fn lose(&mut self, rank: usize, is_cut_off: bool) {
+        if self.is_doomed {
+            return self.handle(rank, Frame::Abort { code: STALLED });
+        }
+        if self.tree.exit.is_some() {
+            self.tree.excuse(rank);
+            return self.transmit();
+        }
         if self.left || self.tree.failure.is_some() {
             return;
         }
         // Before the first gather is taken up, rank 0 may have gone after printing that gather's error.
         self.speaks |= rank == 0 && self.position == 1 && self.tree.gathered.is_none();
-        let host = self.hosts.get(rank).map(|host| format!(" ({host})")).unwrap_or_default();
-        let error = Error::new(ErrorCode::PeerLost, format!("rank {rank}{host} died, or ended without finalize"))
-            .fix("look at that rank's output for the cause");
+        let host = self.desk.directory().map(|directory| format!(" ({})", directory.host(rank))).unwrap_or_default();
+        let error = if is_cut_off {
+            Error::new(ErrorCode::PeerLost, format!("rank {rank}{host} is out of reach: its host or its link is down"))
+                .fix("to outlast a longer outage, raise FARSIDE_LINK_TIMEOUT")
+        } else {
+            Error::new(ErrorCode::PeerLost, format!("rank {rank}{host} died, or ended without finalize"))
+                .fix("look at that rank's output for the cause")
+        };
         self.handle(rank, Frame::Failed(error));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -26,7 +27,8 @@ pub(super) struct Link {
     input: Vec<u8>,
     output: VecDeque<u8>,
     longest_frame: usize,
-    ended: bool,
+    /// Why the stream has ended.
+    ended: Option<io::ErrorKind>,
 }
 
 impl Link {
@@ -34,7 +36,7 @@ impl Link {
         socket.set_nonblocking(true)?;
         if !socket.local_addr()?.is_unix() {
             socket.set_tcp_nodelay(true)?;
-            // A host that vanishes closes nothing. This notices it within two minutes.
+            // A host that vanishes closes nothing. Until `set_patience`, this notices it within two minutes.
             let pause = Duration::from_secs(15);
             socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(pause).with_interval(pause).with_retries(6))?;
         }
@@ -45,7 +47,7 @@ impl Link {
             input: Vec::new(),
             output: VecDeque::new(),
             longest_frame: STRANGER_FRAME,
-            ended: false,
+            ended: None,
         })
     }
 
@@ -55,8 +57,26 @@ impl Link {
 
     /// Lifts the limit on frames, once the other end has proved the job key.
     pub fn trust(&mut self) {
-        self.longest_frame = u32::MAX as usize;
+        self.allow_long_frames();
         self.parent_only = ParentOnly::new(self.socket.as_fd());
+    }
+
+    pub fn allow_long_frames(&mut self) {
+        self.longest_frame = u32::MAX as usize;
+    }
+
+    /// Ends a TCP link once the other host's kernel has answered nothing for `patience`, which is 2 s or more.
+    pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {
+        let Some(patience) = patience else { return self.socket.set_keepalive(false) };
+        // Probes are dense enough that a lossy network does not lose them all. The timeout replaces their count.
+        let share = |parts: u32| (patience / parts).max(Duration::from_secs(1));
+        self.socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(share(4)).with_interval(share(16)))?;
+        self.socket.set_tcp_user_timeout(Some(patience))
+    }
+
+    /// The address of this end, unless it is a Unix socket.
+    pub fn local_ip(&self) -> Option<IpAddr> {
+        Some(self.socket.local_addr().ok()?.as_socket()?.ip().to_canonical())
     }
 
     pub fn send(&mut self, frame: &impl Serialize) {
@@ -72,7 +92,11 @@ impl Link {
             match self.socket.send_with_flags(self.output.as_slices().0, libc::MSG_NOSIGNAL) {
                 Ok(sent) => drop(self.output.drain(..sent)),
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return false,
-                Err(_) => self.output.clear(),
+                Err(cause) => {
+                    // The socket reports a timeout once, to whichever call comes first.
+                    self.ended = self.ended.or(Some(cause.kind()).filter(|&kind| is_out_of_reach(kind)));
+                    self.output.clear();
+                }
             }
         }
         self.output.shrink_to(KEPT);
@@ -95,13 +119,14 @@ impl Link {
                     return Ok(Some(frame));
                 }
             }
-            if self.ended {
-                return Err(io::ErrorKind::UnexpectedEof.into());
+            if let Some(why) = self.ended {
+                return Err(why.into());
             }
             let mut chunk = [0; 16384];
             match (&self.socket).read(&mut chunk) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return Ok(None),
-                Ok(0) | Err(_) => self.ended = true,
+                Err(cause) => self.ended = Some(cause.kind()),
+                Ok(0) => self.ended = Some(io::ErrorKind::UnexpectedEof),
                 Ok(read) => self.input.extend(&chunk[..read]),
             }
         }
@@ -116,6 +141,12 @@ impl Link {
         // Closing with input unread would reset the connection, and the other end could lose our last frame.
         while (&self.socket).read(&mut [0; 4096]).is_ok_and(|read| read > 0) && Instant::now() < deadline {}
     }
+}
+
+/// Whether a link that ended so has lost the other host, and not only the process there.
+pub(super) fn is_out_of_reach(kind: io::ErrorKind) -> bool {
+    use io::ErrorKind::*;
+    matches!(kind, TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown)
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {

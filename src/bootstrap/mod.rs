@@ -2,9 +2,11 @@
 
 mod address;
 mod control;
+pub(crate) mod desk;
 mod dial;
 mod door;
 mod embedder;
+mod ending;
 mod fork;
 mod hosts;
 mod identity;
@@ -24,6 +26,7 @@ mod tree;
 pub use self::{address::Root, identity::describe_launcher};
 pub(crate) use control::{Control, Notice};
 pub(crate) use embedder::Embedder;
+pub(crate) use ending::{end_process, flush_output};
 pub(crate) use hosts::Hosts;
 pub use identity::is_launched;
 pub(crate) use key::random_name;

@@ -25,6 +25,19 @@ pub(super) enum Frame {
     Abort {
         code: i32,
     },
+    /// Upwards: one rank's statistics and trace.
+    Record(Box<[u8]>),
+    /// Upwards: a rank wants the job to exit. The root takes the first.
+    Propose {
+        code: i32,
+    },
+    Exit {
+        code: i32,
+    },
+    /// Upwards: a whole subtree is ready to exit.
+    Ready,
+    /// Every rank is.
+    Dismiss,
 }
 
 /// One rank's node. Neighbours are named by their ranks.
@@ -39,7 +52,7 @@ pub(super) struct Tree {
     routes: Vec<Option<u8>>,
     parts: Vec<(usize, Vec<u8>)>,
     /// The children, and this rank itself, whose parts are in.
-    heard: usize,
+    heard: Vec<usize>,
     /// Frames to send, each with its neighbour.
     pub transmits: VecDeque<(usize, Frame)>,
     /// The outcome of the gather, until it is taken.
@@ -50,6 +63,13 @@ pub(super) struct Tree {
     pub failure: Option<Error>,
     /// The first abort heard of.
     pub abort: Option<i32>,
+    /// The code with which the job exits.
+    pub exit: Option<i32>,
+    /// The children, and this rank itself, that are ready to exit or have gone.
+    ready: Vec<usize>,
+    pub is_dismissed: bool,
+    /// At the root.
+    pub records: Vec<Vec<u8>>,
 }
 
 impl Tree {
@@ -65,6 +85,12 @@ impl Tree {
 
     pub fn awaits_children(&self) -> bool {
         self.children.len() < self.family
+    }
+
+    /// The neighbour that a gather waits for here, and whether that is a child.
+    pub fn awaited(&self) -> Option<(usize, bool)> {
+        let child = self.children.iter().find(|child| !self.heard.is_empty() && !self.heard.contains(child));
+        child.map(|&child| (child, true)).or(self.parent.map(|parent| (parent, false)))
     }
 
     pub fn adopt(&mut self, child: usize) {
@@ -86,7 +112,7 @@ impl Tree {
                 let next = child.or(self.parent).filter(|&next| next != from);
                 self.transmits.extend(next.map(|next| (next, frame)));
             }
-            Frame::Failed(ref error) if self.failure.is_none() => {
+            Frame::Failed(ref error) if self.failure.is_none() && self.exit.is_none() => {
                 self.failure = Some(error.clone());
                 self.flood(from, frame);
             }
@@ -94,7 +120,35 @@ impl Tree {
                 self.abort = Some(code);
                 self.flood(from, frame);
             }
-            Frame::Failed(_) | Frame::Abort { .. } => {}
+            Frame::Record(record) if self.parent.is_none() => self.records.push(record.into()),
+            Frame::Propose { code } if self.parent.is_none() => self.handle(self.rank, Frame::Exit { code }),
+            Frame::Record(_) | Frame::Propose { .. } => self.transmits.extend(self.parent.map(|to| (to, frame))),
+            Frame::Exit { code } if self.exit.is_none() && self.failure.is_none() => {
+                self.exit = Some(code);
+                self.flood(from, frame);
+            }
+            Frame::Ready => self.excuse(from),
+            Frame::Dismiss if !self.is_dismissed => {
+                self.is_dismissed = true;
+                self.flood(from, frame);
+            }
+            Frame::Failed(_) | Frame::Abort { .. } | Frame::Exit { .. } | Frame::Dismiss => {}
+        }
+    }
+
+    /// Stops waiting for a neighbour, or for this rank, during an exit. Without its parent, a node is a root.
+    pub fn excuse(&mut self, rank: usize) {
+        if self.parent == Some(rank) {
+            self.parent = None;
+        } else if self.ready.contains(&rank) {
+            return;
+        } else {
+            self.ready.push(rank);
+        }
+        match self.parent {
+            _ if self.ready.len() <= self.children.len() => {}
+            Some(parent) => self.transmits.push_back((parent, Frame::Ready)),
+            None => self.handle(self.rank, Frame::Dismiss),
         }
     }
 
@@ -107,11 +161,11 @@ impl Tree {
             }
         }
         self.parts.extend(parts);
-        self.heard += 1;
-        if self.heard <= self.family {
+        self.heard.push(from);
+        if self.heard.len() <= self.family {
             return;
         }
-        self.heard = 0;
+        self.heard.clear();
         let mut parts = std::mem::take(&mut self.parts);
         match self.parent {
             Some(parent) => self.transmits.push_back((parent, Frame::Gather(parts))),
@@ -180,6 +234,22 @@ mod tests {
         }
         settle(&mut nodes);
         assert!(nodes.iter().all(|node| node.messages == [((node.rank + 293) % 300, vec![1])]));
+    }
+
+    #[test]
+    fn all_take_one_of_many_exit_codes_and_none_goes_before_the_last_is_ready() {
+        let (mut nodes, _) = gathered(300);
+        for rank in 7..300 {
+            nodes[rank].handle(rank, Frame::Propose { code: rank as i32 });
+        }
+        settle(&mut nodes);
+        assert!(nodes[0].exit.is_some() && nodes.iter().all(|node| node.exit == nodes[0].exit));
+        for rank in 0..300 {
+            assert!(nodes.iter().all(|node| !node.is_dismissed));
+            nodes[rank].handle(rank, Frame::Ready);
+            settle(&mut nodes);
+        }
+        assert!(nodes.iter().all(|node| node.is_dismissed));
     }
 
     #[test]

@@ -29,6 +29,8 @@ pub(crate) struct Activity {
     traffic: AtomicBool,
     /// Since the last tick, the program has polled.
     polled: AtomicBool,
+    /// The same, since the rank's status was last sampled.
+    has_polled: AtomicBool,
     /// The program's threads that are asleep in a wait.
     sleepers: AtomicUsize,
     wake_up: OwnedFd,
@@ -38,8 +40,8 @@ impl Activity {
     pub fn new() -> Result<Activity> {
         let wake_up = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|cause| Error::system("create an eventfd", cause))?;
-        let (traffic, polled, sleepers) = Default::default();
-        Ok(Activity { duty: AtomicU8::new(Duty::Watching as u8), traffic, polled, sleepers, wake_up })
+        let (traffic, polled, has_polled, sleepers) = Default::default();
+        Ok(Activity { duty: AtomicU8::new(Duty::Watching as u8), traffic, polled, has_polled, sleepers, wake_up })
     }
 
     /// Follows a call that may have left a conduit with a timer, or with something held back.
@@ -83,13 +85,22 @@ impl Activity {
 
     /// For the service thread: decides and publishes its next duty.
     pub fn next_duty(&self) -> Duty {
-        let duty = match (self.traffic.swap(false, SeqCst), self.polled.swap(false, SeqCst)) {
+        let polled = self.polled.swap(false, SeqCst);
+        if polled {
+            raise(&self.has_polled);
+        }
+        let duty = match (self.traffic.swap(false, SeqCst), polled) {
             (false, _) => Duty::Parked,
             (true, true) if self.sleepers.load(SeqCst) == 0 => Duty::Resting,
             (true, _) => Duty::Watching,
         };
         self.duty.store(duty as u8, SeqCst);
         duty
+    }
+
+    /// Whether the program has polled since the last call.
+    pub fn take_sign_of_polling(&self) -> bool {
+        self.has_polled.swap(false, Relaxed) | self.polled.load(Relaxed)
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {

@@ -37,15 +37,18 @@ pub(crate) struct Routes {
     /// The most bytes that every route takes in a message.
     pub max_message: usize,
     pub activity: Activity,
-    /// Messages are being counted, so none may take the short cut to a neighbour.
+    /// Statistics or a trace are being kept, so nothing may take a short cut past the counting.
     pub counting: bool,
+    /// A poll has more to do than look at shared memory.
+    pub has_detours: bool,
 }
 
 impl Routes {
     pub fn new(smp: Smp, network: Option<(Path, Box<dyn Conduit>)>, activity: Activity, counting: bool) -> Routes {
         let (path, network) = network.map_or((Path::Smp, None), |(path, conduit)| (path, Some(conduit)));
         let limit = network.as_ref().map_or(usize::MAX, |network| network.limits().max_message);
-        Routes { max_message: limit.min(smp.limits().max_message), smp, network, path, activity, counting }
+        let (max_message, has_detours) = (limit.min(smp.limits().max_message), network.is_some() || counting);
+        Routes { smp, network, path, max_message, activity, counting, has_detours }
     }
 
     pub fn conduits(&self) -> impl Iterator<Item = &dyn Conduit> {

@@ -6,12 +6,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::barrier::{Ballot, Call};
+pub use super::progress::Waiter;
 use super::progress::{Reason, Serve};
 use super::runtime::Runtime;
-use super::service::{self, Worker};
+use super::service::Worker;
+use super::watch::{Coroner, Usher};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::{Windows, no_such_rank};
+use crate::base::status::Stage;
+use crate::bootstrap::{end_process, flush_output};
 use crate::conduits::conduit::Polled;
 use crate::conduits::routes::Path;
 
@@ -24,6 +28,8 @@ pub struct Job {
     pub(super) runtime: Arc<Runtime>,
     pub(super) handler_thread: Mutex<Option<Worker>>,
     service_thread: Option<Worker>,
+    usher: Option<Usher>,
+    coroner: Option<Coroner>,
     process: u32,
     /// Differs between the jobs of one process.
     pub(super) serial: u64,
@@ -38,10 +44,15 @@ impl Job {
             runtime: runtime.clone(),
             handler_thread: Mutex::new(None),
             service_thread: None,
+            usher: None,
+            coroner: None,
             process: std::process::id(),
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
         };
-        runtime.control.hand_over();
+        job.coroner = runtime.fatal(Coroner::start(&runtime))?;
+        // It comes before the service thread, which may hear of an exit at once.
+        job.usher = runtime.fatal(Usher::start(&runtime))?;
+        runtime.control.hand_over(Arc::<Runtime>::downgrade(&runtime));
         let spawned = Worker::spawn("farside-service", move |stop| runtime.serve(stop));
         job.service_thread = Some(job.runtime.fatal(spawned)?);
         Ok(job)
@@ -86,6 +97,7 @@ impl Job {
         self.stop_handler_thread();
         let runtime = &*self.runtime;
         let mut turn = runtime.take_turn(Call::Finalize)?;
+        runtime.set_stage(Stage::Finalizing);
         // The first round brings in all requests, the second their replies, and the third news of dropped replies.
         for _ in 0..3 {
             runtime.flush()?;
@@ -95,7 +107,9 @@ impl Job {
                 Ok((runtime.poll(Serve::Everything)? == Polled::Idle).then_some(()))
             })?;
         }
+        runtime.send_record();
         self.leave()?;
+        runtime.publish_records();
         runtime.take_deferred()
     }
 
@@ -110,10 +124,23 @@ impl Job {
     /// that child.
     pub fn abort(&self, code: i32) -> ! {
         if !self.is_forked() {
-            service::flush_output();
+            flush_output(None);
+            self.runtime.examine_self(&format!("aborted with code {code}"));
             self.runtime.control.abort(code);
         }
-        service::exit(code)
+        end_process(code)
+    }
+
+    /// The error that has ended the job on every rank, if one has. The job has printed it, or left that to its launcher.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// assert!(job.alloc::<u8>(usize::MAX).is_err() && job.failure().is_none());
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn failure(&self) -> Option<Error> {
+        self.runtime.require_alive().err()
     }
 
     pub(super) fn is_forked(&self) -> bool {
@@ -144,9 +171,13 @@ impl Drop for Job {
             return std::mem::forget((
                 self.runtime.clone(),
                 self.service_thread.take(),
+                self.usher.take(),
+                self.coroner.take(),
                 self.handler_thread.get_mut().take(),
             ));
         }
+        self.usher.take().into_iter().for_each(Usher::stop);
+        self.coroner.take().into_iter().for_each(Coroner::stop);
         if let Some(thread) = self.service_thread.take() {
             thread.stop(|| self.runtime.routes.activity.wake_service());
         }

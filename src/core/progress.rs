@@ -1,14 +1,19 @@
 //! Polling, and the one function in which every wait polls, spins, yields and then sleeps.
 
-use std::fmt;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
+use std::time::Instant;
+
+use super::job::Job;
 use super::runtime::Runtime;
-use super::watch::{Collective, LockId, TeamWatch};
+use super::watch::{self, Collective, LockId, Published, Site, TeamWatch};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::{Backoff, NAP};
-use crate::conduits::conduit::{Class, Polled};
+use crate::conduits::conduit::{Class, Incoming, Polled};
+
+/// A wait that keeps finding other work never sleeps. It shows in the rank's status after finding some this often.
+const BUSY_ROUNDS: u32 = 64;
 
 /// Which handlers a poll runs. Internal operations are always served.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +33,7 @@ impl Serve {
 
 /// What a wait is for.
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "their callers are on their way")]
+
 pub(crate) enum Reason<'a> {
     /// The job's barrier with this number, on behalf of the named call.
     Collective(&'static str, u32),
@@ -42,8 +47,6 @@ pub(crate) enum Reason<'a> {
     Reply(usize),
     /// The end of all messages and of what their handlers send.
     Quiesce,
-    /// An atomic operation on this rank's memory.
-    Atomic(usize),
     /// Messages, on the handler thread, which is not stalled however long it waits.
     Work,
     Room(usize, Class),
@@ -59,34 +62,13 @@ pub(crate) enum Reason<'a> {
     Drain,
 }
 
-impl fmt::Display for Reason<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Reason::Collective(call, epoch) => write!(f, "{call} (collective {epoch})"),
-            Reason::Room(peer, class) => write!(f, "room in the {class:?} queue of rank {peer}"),
-            Reason::Transfer(peer) => write!(f, "a put or get to rank {peer}"),
-            Reason::Team(_, call) => write!(f, "{} {}", call.kind.name(), call.sequence),
-            Reason::Lock(lock) => write!(f, "the lock at offset {} of rank {}", lock.offset, lock.home),
-            Reason::Signal(offset) => write!(f, "a signal at offset {offset}"),
-            Reason::Reply(peer) => write!(f, "a reply from rank {peer}"),
-            Reason::Quiesce => f.write_str("quiescence"),
-            Reason::Atomic(peer) => write!(f, "an atomic on rank {peer}"),
-            Reason::Work => f.write_str("work"),
-            Reason::Events => f.write_str("one of several events"),
-            Reason::Messages => f.write_str("messages"),
-            Reason::Condition => f.write_str("a condition"),
-            Reason::Drain => f.write_str("messages to be delivered"),
-        }
-    }
-}
-
 impl Runtime {
     /// One look for work, by one of the program's threads.
     #[inline(always)]
     pub fn poll(&self, serve: Serve) -> Result<Polled> {
         self.routes.activity.note_poll();
         let smp = &self.routes.smp;
-        if self.routes.network.is_some() || smp.has_mail(Class::Internal) || self.owes_messages() || self.has_tasks() {
+        if self.routes.has_detours || smp.has_mail(Class::Internal) || self.owes_messages() || self.has_tasks() {
             return self.poll_everything(serve);
         }
         let mut polled = Polled::Idle;
@@ -108,10 +90,14 @@ impl Runtime {
         }
         for (class, least) in [(Class::Reply, Serve::Replies), (Class::Request, Serve::Everything)] {
             if serve >= least && self.routes.smp.expect_mail(class) {
-                polled = polled.max(self.run_near_handlers(class));
+                polled = polled.max(if self.is_counting() {
+                    self.time_near_handlers(class)
+                } else {
+                    self.run_near_handlers(class)
+                });
             }
             let Some(network) = self.routes.network.as_ref().filter(|_| serve >= least) else { continue };
-            let far = network.receive(class, &mut |message| am::dispatch(self, &self.handlers, class, message));
+            let far = network.receive(class, &mut |message| self.dispatch_slowly(class, true, message));
             if far == Polled::Progress {
                 self.fatal(network.push())?;
                 self.routes.smp.wake_threads();
@@ -127,16 +113,39 @@ impl Runtime {
 
     #[inline(never)]
     fn run_near_handlers(&self, class: Class) -> Polled {
+        let delivery = self.delivery(class, false);
         let polled = self.routes.smp.drain(
             class,
             #[inline(always)]
-            |message| am::dispatch(self, &self.handlers, class, message),
+            |message| {
+                delivery.begin(&message);
+                am::dispatch(self, &self.handlers, class, message);
+                delivery.end();
+            },
         );
         // A handler may have done what another thread waits for.
         if polled == Polled::Progress {
             self.routes.smp.wake_threads();
         }
         polled
+    }
+
+    #[cold]
+    fn time_near_handlers(&self, class: Class) -> Polled {
+        let polled = self.routes.smp.drain(class, |message| self.dispatch_slowly(class, false, message));
+        if polled == Polled::Progress {
+            self.routes.smp.wake_threads();
+        }
+        polled
+    }
+
+    #[inline]
+    fn dispatch_slowly(&self, class: Class, is_far: bool, message: Incoming<'_>) {
+        let (delivery, began) = (self.delivery(class, is_far), self.is_counting().then(Instant::now));
+        delivery.begin(&message);
+        am::dispatch(self, &self.handlers, class, message);
+        delivery.end();
+        began.into_iter().for_each(|began| self.watch.add_handler(message, began));
     }
 
     /// Waits until `ready` gives a value or the job fails.
@@ -150,7 +159,14 @@ impl Runtime {
 
         // A barrier's last arrival writes its line more than once, and an eager reader would take it away in between.
         let pauses = matches!(reason, Reason::Collective(..));
-        let (mut backoff, mut published) = (Backoff::new(self.crowding), None);
+        if matches!(reason, Reason::Work) {
+            watch::admit_stack_signals();
+        }
+        let caller = Location::caller();
+        // SAFETY: the result is a local, which is dropped on return and on unwind.
+        let publish = || unsafe { self.publish(reason, Site::at(caller)) };
+        let (mut backoff, mut rounds, mut published) =
+            (Backoff::new(self.crowding), 0, self.is_counting().then(publish));
         loop {
             let polled = match self.poll(serve).and_then(|polled| self.require_alive().map(|()| polled)) {
                 Ok(polled) => polled,
@@ -161,11 +177,12 @@ impl Runtime {
                 return Ok(value);
             }
             if polled == Polled::Progress {
-                backoff = Backoff::new(self.crowding);
-            } else if !backoff.snooze(pauses, || self.call_yield_hook()) {
-                if published.is_none() {
-                    published = Some(self.status.publish(reason, Location::caller()));
+                (backoff, rounds) = (Backoff::new(self.crowding), u32::wrapping_add(rounds, 1));
+                if rounds == BUSY_ROUNDS {
+                    published.get_or_insert_with(publish);
                 }
+            } else if !backoff.snooze(pauses, || self.call_yield_hook()) {
+                published.get_or_insert_with(publish);
                 let mut value = None;
                 let rung = self.sleep(reason, serve, &mut || {
                     value = ready()?;
@@ -210,5 +227,75 @@ impl Runtime {
         }
         let timeout = (!sure_of_waking || polled == Polled::Contended).then_some(NAP);
         Ok(self.routes.activity.while_asleep(|| smp.doorbell().sleep(announcement, timeout)))
+    }
+}
+
+/// A wait whose condition the caller tests, for one that cannot be a closure. Until it is dropped, `farside where` and
+/// stall reports count it as one wait. See [`Job::waiter`].
+#[must_use = "it waits only in `step`"]
+pub struct Waiter<'job> {
+    runtime: &'job Runtime,
+    site: Site,
+    backoff: Backoff,
+    rounds: u32,
+    published: Option<Published<'job>>,
+}
+
+impl Job {
+    /// One-sided: starts a wait like that of [`wait_until`](Job::wait_until), with the loop left to the caller.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let flag = job.alloc::<u64>(1)?.on(0).at(0);
+    /// job.store(flag, 1)?;
+    /// let mut waiter = job.waiter()?;
+    /// while job.load(flag)? == 0 {
+    ///     waiter.step()?;
+    /// }
+    /// # drop(waiter);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn waiter(&self) -> Result<Waiter<'_>> {
+        am::require_outside_handlers("waiter")?;
+        let runtime = &*self.runtime;
+        runtime.fatal(runtime.routes.push())?;
+        let (site, backoff) = (Site::of_caller(), Backoff::new(runtime.crowding));
+        let mut waiter = Waiter { runtime, site, backoff, rounds: 0, published: None };
+        if runtime.is_counting() {
+            waiter.publish();
+        }
+        Ok(waiter)
+    }
+}
+
+impl Waiter<'_> {
+    /// Runs the handlers of what has arrived or, if nothing has, spins, yields or sleeps for at most a millisecond.
+    #[inline]
+    pub fn step(&mut self) -> Result<()> {
+        am::require_outside_handlers("Waiter::step")?;
+        let (runtime, serve) = (self.runtime, Serve::permitted());
+        let polled = runtime.poll(serve)?;
+        runtime.require_alive()?;
+        if polled == Polled::Progress {
+            (self.backoff, self.rounds) = (Backoff::new(runtime.crowding), self.rounds.wrapping_add(1));
+            if self.rounds == BUSY_ROUNDS {
+                self.publish();
+            }
+        } else if !self.backoff.snooze(false, || runtime.call_yield_hook()) {
+            self.publish();
+            if runtime.sleep(Reason::Condition, serve, &mut || Ok(false))? {
+                self.backoff = Backoff::new(runtime.crowding);
+            }
+        }
+        runtime.take_deferred()
+    }
+
+    #[cold]
+    fn publish(&mut self) {
+        // SAFETY: the reason borrows nothing.
+        self.published.get_or_insert_with(|| unsafe { self.runtime.publish(Reason::Condition, self.site) });
     }
 }

@@ -13,13 +13,13 @@ use super::heap::Heap;
 use super::internal::Outbox;
 use super::sizing::Budget;
 use super::traffic::Counters;
-use super::watch::Watch;
+use super::watch::{Usher, Watch};
 use crate::am::Handlers;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::SegmentTable;
 use crate::base::settings::Settings;
-use crate::base::status::StatusPage;
+
 use crate::base::wait::{Crowding, YieldHook};
 use crate::bootstrap::{Control, Neighbourhood};
 use crate::conduits::routes::Routes;
@@ -44,7 +44,7 @@ pub(super) struct Runtime {
     pub budgets: Vec<Budget>,
     pub crowding: Crowding,
     pub yield_hook: Option<YieldHook>,
-    pub status: StatusPage,
+    pub watch: Watch,
     pub neighbourhood: Neighbourhood,
     pub control: Arc<Control>,
     pub settings: Settings,
@@ -58,15 +58,9 @@ pub(super) struct Faults {
     /// Errors of single messages, which arise where nobody can be handed them.
     deferred: Mutex<VecDeque<Error>>,
     has_deferred: AtomicBool,
-    watch: Watch,
 }
 
 impl Runtime {
-    #[inline(always)]
-    pub fn watch(&self) -> &Watch {
-        &self.faults.watch
-    }
-
     /// Fails the job for good, here and on every other rank, and returns its first failure.
     #[cold]
     pub fn fail(&self, error: Error) -> Error {
@@ -80,6 +74,7 @@ impl Runtime {
         if first {
             self.routes.smp.doorbell().force();
             self.control.report(failure);
+            Usher::ring();
         }
         failure.clone()
     }

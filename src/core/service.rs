@@ -1,15 +1,14 @@
 //! The service thread. It serves the control tree, and internal operations whenever the program does not poll.
 
-use std::io::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::runtime::Runtime;
 use crate::base::error::{Error, Result};
-use crate::base::wait::{NAP, await_readable};
-use crate::bootstrap::Notice;
+use crate::base::wait::{NAP, await_readable, spawn_deaf};
+use crate::bootstrap::{Notice, end_process};
 use crate::conduits::activity::Duty;
 use crate::conduits::conduit::{Polled, Sleep};
 
@@ -23,17 +22,8 @@ impl Worker {
     /// The thread starts with every signal blocked, so that the program's handlers never run on it.
     pub fn spawn(name: &str, work: impl FnOnce(&AtomicBool) + Send + 'static) -> Result<Worker> {
         let stop = Arc::new(AtomicBool::new(false));
-        let (builder, flag) = (std::thread::Builder::new().name(name.into()), stop.clone());
-        // SAFETY: a zeroed `sigset_t` is valid, and both calls only read and write the two sets.
-        let previous = unsafe {
-            let (mut all, mut previous) = std::mem::zeroed();
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
-            previous
-        };
-        let thread = builder.spawn(move || work(&flag));
-        // SAFETY: `previous` is the mask that the call above gave.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
+        let flag = stop.clone();
+        let thread = spawn_deaf(name, move || work(&flag));
         Ok(Worker { thread: thread.map_err(|cause| Error::system("start a thread", cause))?, stop })
     }
 
@@ -50,16 +40,22 @@ impl Worker {
 impl Runtime {
     pub fn serve(&self, stop: &AtomicBool) {
         let (activity, mut control_is_ready) = (&self.routes.activity, true);
+        let mut next_look = Instant::now();
         while !stop.load(Ordering::SeqCst) {
-            if control_is_ready {
+            let is_time_to_look = Instant::now() >= next_look;
+            if is_time_to_look {
+                self.control.look();
+                next_look = self.control.desk.next_look();
+            }
+            if control_is_ready || is_time_to_look {
                 self.control.serve();
                 self.control.notices().into_iter().for_each(|notice| self.take_notice(notice));
             }
             // After a failure only the control tree is left to serve.
             let Sleep { descriptors, deadline } = self.attend(activity.next_duty()).unwrap_or_default();
             let descriptors = [vec![self.control.descriptor(), activity.descriptor()], descriptors].concat();
-            let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let ready = await_readable(&descriptors, timeout);
+            let deadline = deadline.map_or(next_look, |deadline| deadline.min(next_look));
+            let ready = await_readable(&descriptors, Some(deadline.saturating_duration_since(Instant::now())));
             control_is_ready = ready[0];
             if ready[1] {
                 activity.clear_wake_up();
@@ -99,7 +95,8 @@ impl Runtime {
 
     fn take_notice(&self, notice: Notice) {
         match notice {
-            Notice::Abort(code) => exit(code),
+            Notice::Abort(code) => end_process(code),
+            Notice::Exit(code) => self.hear_of_exit(code),
             Notice::Failure(error) => drop(self.fail(error)),
             Notice::Message(source, bytes) => {
                 if let Some(network) = self.routes.network.as_ref().filter(|_| self.require_alive().is_ok()) {
@@ -109,23 +106,4 @@ impl Runtime {
             }
         }
     }
-}
-
-/// Flushes Rust's and C's output. Another thread may hold their locks for ever, so it gives up after a while.
-pub(super) fn flush_output() {
-    let (done, finished) = mpsc::channel();
-    let _ = std::thread::Builder::new().spawn(move || {
-        // SAFETY: a null stream asks for all streams.
-        unsafe { libc::fflush(std::ptr::null_mut()) };
-        done.send(std::io::stdout().flush())
-    });
-    let _ = finished.recv_timeout(Duration::from_millis(300));
-}
-
-/// Ends the process without running exit handlers, which could wait for ranks that are gone.
-pub(super) fn exit(code: i32) -> ! {
-    flush_output();
-    crate::bootstrap::farewell();
-    // SAFETY: `_exit` has no requirements.
-    unsafe { libc::_exit(code) }
 }

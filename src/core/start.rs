@@ -9,7 +9,7 @@ use super::exchange::Exchange;
 use super::fallback::Fallback;
 use super::runtime::Runtime;
 use super::sizing::Budget;
-use super::traffic::Counters;
+use super::watch::Watch;
 use crate::am::Handlers;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -17,8 +17,8 @@ use crate::base::machine::Machine;
 use crate::base::segments::SegmentTable;
 use crate::base::settings::Settings;
 use crate::base::settings::join::NEIGHBOURHOOD_SIZE;
-use crate::base::settings::table::{CONDUIT, ConduitChoice, SHARED_MEMORY, STATS};
-use crate::base::status::StatusPage;
+use crate::base::settings::table::{CONDUIT, ConduitChoice, SHARED_MEMORY};
+
 use crate::base::wait::{Crowding, Fencing, YieldHook};
 use crate::bootstrap::{Control, Embedder, Handout, Hosts, Neighbourhood};
 use crate::conduits::Setup;
@@ -59,10 +59,11 @@ fn assemble(
     yield_hook: Option<YieldHook>,
 ) -> Result<Runtime> {
     let (rank, size) = (control.rank(), control.size());
-    let local = settings.check().and_then(|()| Ok((Handout::open()?, Activity::new()?, StatusPage::new(rank, size)?)));
+    let local =
+        settings.check().and_then(|()| Ok((Handout::open()?, Activity::new()?, Watch::new(rank, size, &settings)?)));
     let cards =
         control.agree(local.as_ref().map_err(Error::clone).and_then(|(handout, ..)| card(&settings, handout)))?;
-    let (handout, activity, status) = local?;
+    let (handout, activity, watch) = local?;
     require_agreement(&cards, CONDUIT.about.name, |card| card.conduit)?;
     require_agreement(&cards, SHARED_MEMORY.about.name, |card| card.shared_memory)?;
     require_agreement(&cards, NEIGHBOURHOOD_SIZE.about.name, |card| card.most_neighbours)?;
@@ -114,7 +115,7 @@ fn assemble(
         secret,
         shared_memory,
     };
-    let routes = Routes::new(smp?, setup.open_network()?, activity, settings.get(&STATS));
+    let routes = Routes::new(smp?, setup.open_network()?, activity, watch.has_ledger());
     if rank == 0 {
         diagnostics.info(format_args!("{size} ranks on {} hosts, over {}", hosts.count(), routes.path));
     }
@@ -132,11 +133,11 @@ fn assemble(
         outbox: Default::default(),
         faults: Default::default(),
         heap: Default::default(),
-        counters: Counters::new(settings.get(&STATS)),
+        counters: super::traffic::Counters::new(watch.has_ledger()),
         budgets: Budget::for_job(&hosts, |rank| &cards[rank].machine),
         crowding,
         yield_hook,
-        status,
+        watch,
         neighbourhood,
         control: control.clone(),
         settings,

@@ -17,15 +17,15 @@ pub struct Tally {
     pub bytes: u64,
 }
 
-/// What this rank has started so far. The tallies stay 0 unless `FARSIDE_STATS` is on.
+/// What this rank has started so far. The tallies stay 0 unless `FARSIDE_STATS` or `FARSIDE_TRACE` is set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {
-    /// Puts and gets that were copies in shared memory.
+    /// Puts, gets, atomics and signals that were carried out in shared memory.
     pub mapped: Tally,
-    /// Puts and gets that the network conduit made itself.
+    /// Those that the network conduit made itself.
     pub native: Tally,
-    /// Puts and gets that travelled in the library's own messages.
+    /// Those that travelled in the library's own messages.
     pub relayed: Tally,
     /// Requests and replies through shared memory.
     pub near_messages: Tally,
@@ -42,7 +42,6 @@ struct Counter {
 }
 
 impl Counter {
-    #[cold]
     fn add(&self, length: usize) {
         self.operations.fetch_add(1, Relaxed);
         self.bytes.fetch_add(length as u64, Relaxed);
@@ -61,7 +60,7 @@ pub(super) struct Counters {
     relayed: Counter,
     near_messages: Counter,
     far_messages: Counter,
-    kinds: [Counter; Kind::ALL.len()],
+
     discards: AtomicU64,
     lost_errors: AtomicU64,
 }
@@ -69,36 +68,6 @@ pub(super) struct Counters {
 impl Counters {
     pub fn new(enabled: bool) -> Counters {
         Counters { enabled, ..Counters::default() }
-    }
-
-    #[inline(always)]
-    pub fn count_mapped(&self, length: usize) {
-        if self.enabled {
-            self.mapped.add(length);
-        }
-    }
-
-    #[inline(always)]
-    pub fn count_unmapped(&self, native: bool, length: usize) {
-        if self.enabled {
-            if native { &self.native } else { &self.relayed }.add(length);
-        }
-    }
-
-    #[cold]
-    pub fn count_message(&self, near: bool, length: usize) {
-        if near { &self.near_messages } else { &self.far_messages }.add(length);
-    }
-
-    #[cold]
-    fn record(&self, kind: Kind, _peer: Option<usize>, bytes: usize) {
-        self.kinds[kind as usize].add(bytes);
-    }
-
-    #[cold]
-    fn record_transfer(&self, kind: Kind, peer: usize, bytes: usize, way: Way) {
-        [&self.mapped, &self.native, &self.relayed][way as usize].add(bytes);
-        self.record(kind, Some(peer), bytes);
     }
 
     pub fn count_discard(&self) {
@@ -121,33 +90,56 @@ impl Runtime {
     #[inline(always)]
     pub fn count(&self, kind: Kind, peer: Option<usize>, bytes: usize) {
         if self.is_counting() {
-            self.counters.record(kind, peer, bytes);
+            self.tally(None, kind, peer, bytes);
         }
     }
 
     /// Counts a put or get, and the way that it went.
     #[inline(always)]
-    #[allow(dead_code)]
     pub fn count_transfer(&self, kind: Kind, peer: usize, bytes: usize, way: Way) {
         if self.is_counting() {
-            self.counters.record_transfer(kind, peer, bytes, way);
+            let Counters { mapped, native, relayed, .. } = &self.counters;
+            self.tally(Some([mapped, native, relayed][way as usize]), kind, Some(peer), bytes);
         }
     }
 
     /// Counts a request or reply.
     #[inline(always)]
-    #[allow(dead_code)]
     pub fn count_sent(&self, peer: usize, bytes: usize) {
         if self.is_counting() {
-            self.counters.count_message(self.routes.smp.reaches(peer), bytes);
-            self.counters.record(Kind::Message, Some(peer), bytes);
+            let Counters { near_messages, far_messages, .. } = &self.counters;
+            let path = if self.routes.smp.reaches(peer) { near_messages } else { far_messages };
+            self.tally(Some(path), Kind::Message, Some(peer), bytes);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn tally(&self, path: Option<&Counter>, kind: Kind, peer: Option<usize>, bytes: usize) {
+        path.into_iter().for_each(|path| path.add(bytes));
+        self.watch.add_operation(kind, peer, bytes);
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let counters = &self.counters;
+        let mut events = vec![
+            ("malformed messages", counters.discards.load(Relaxed)),
+            ("errors not kept", counters.lost_errors.load(Relaxed)),
+        ];
+        events.extend(self.routes.conduits().flat_map(|conduit| conduit.counters()));
+        Traffic {
+            mapped: counters.mapped.read(),
+            native: counters.native.read(),
+            relayed: counters.relayed.read(),
+            near_messages: counters.near_messages.read(),
+            far_messages: counters.far_messages.read(),
+            events,
         }
     }
 }
 
 /// How a put or get travels.
 #[derive(Clone, Copy)]
-#[allow(dead_code)]
 pub(crate) enum Way {
     Mapped,
     Native,
@@ -165,19 +157,6 @@ impl Job {
     /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn traffic(&self) -> Traffic {
-        let counters = &self.runtime.counters;
-        let mut events = vec![
-            ("malformed messages", counters.discards.load(Relaxed)),
-            ("errors not kept", counters.lost_errors.load(Relaxed)),
-        ];
-        events.extend(self.runtime.routes.conduits().flat_map(|conduit| conduit.counters()));
-        Traffic {
-            mapped: counters.mapped.read(),
-            native: counters.native.read(),
-            relayed: counters.relayed.read(),
-            near_messages: counters.near_messages.read(),
-            far_messages: counters.far_messages.read(),
-            events,
-        }
+        self.runtime.traffic()
     }
 }

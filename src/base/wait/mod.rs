@@ -1,6 +1,7 @@
 //! The parts of a wait: how long to spin and yield, and how to sleep without missing a wake-up.
 
 mod backoff;
+mod bell;
 mod doorbell;
 
 use std::os::fd::BorrowedFd;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 pub(crate) use backoff::{Backoff, Crowding, YieldHook};
+pub(crate) use bell::Bell;
 pub(crate) use doorbell::{Doorbell, Fencing};
 
 /// The longest sleep of a wait that nothing is sure to wake, and the service thread's tick.
@@ -19,4 +21,22 @@ pub(crate) fn await_readable(descriptors: &[BorrowedFd<'_>], timeout: Option<Dur
     let mut polled: Vec<PollFd<'_>> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
     let _ = rustix::event::poll(&mut polled, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref());
     polled.iter().map(|fd| !fd.revents().is_empty()).collect()
+}
+
+/// Starts a thread with every signal blocked, so that the program's handlers never run on it.
+pub(crate) fn spawn_deaf<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<T>> {
+    // SAFETY: a zeroed `sigset_t` is valid, and both calls only read and write the two sets.
+    let previous = unsafe {
+        let (mut all, mut previous) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
+        previous
+    };
+    let thread = std::thread::Builder::new().name(name.into()).spawn(work);
+    // SAFETY: `previous` is the mask that the call above gave.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
+    thread
 }

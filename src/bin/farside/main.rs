@@ -3,6 +3,7 @@
 mod bench;
 mod doctor;
 mod info;
+mod locate;
 mod run;
 
 use std::process::ExitCode;
@@ -21,6 +22,8 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Show the version, conduits, limits and settings
     Info(info::Arguments),
+    /// Say what each rank of a running job is doing, and whom it waits for
+    Where(locate::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -29,6 +32,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::main(arguments),
         Command::Doctor(arguments) => doctor::main(arguments),
         Command::Info(arguments) => info::main(arguments),
+        Command::Where(arguments) => locate::main(arguments),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("{}", error.diagnosis());

@@ -28,17 +28,20 @@ impl Control {
         mine: Result<T>,
         idle: Option<&mut dyn FnMut()>,
     ) -> Result<Vec<T>> {
-        let parts = self.gather(encode(&(&self.host, mine)), idle)?;
+        let parts = self.gather(encode(&mine), idle)?;
         let garbled = |_| Error::new(ErrorCode::CollectiveMismatch, "ranks are in different steps of init or attach");
-        let parts = parts.iter().map(|part| postcard::from_bytes::<(String, Result<T>)>(part).map_err(garbled));
-        let (hosts, outcomes): (Vec<String>, Vec<Result<T>>) = parts.collect::<Result<_>>()?;
-        let failures = outcomes.iter().enumerate().filter_map(|(rank, outcome)| Some((rank, outcome.as_ref().err()?)));
-        let failure = merge(failures.map(|(rank, error)| (rank, hosts[rank].as_str(), error.clone())));
+        let (mut values, mut failures) = (Vec::with_capacity(self.size()), Vec::new());
+        for (rank, part) in parts.iter().enumerate() {
+            match postcard::from_bytes::<Result<T>>(part).map_err(garbled)? {
+                Ok(value) => values.push(value),
+                Err(error) => failures.push((rank, self.host_of(rank), error)),
+            }
+        }
         let mut state = self.state.lock();
-        state.hosts = hosts;
+
         state.entrance.agreements += 1;
         state.entrance.register.iter_mut().for_each(Register::close);
         drop(state);
-        failure.map_or_else(|| outcomes.into_iter().collect(), Err)
+        merge(failures).map_or(Ok(values), Err)
     }
 }

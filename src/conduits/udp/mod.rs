@@ -46,7 +46,7 @@ pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Conduit>> {
     let (token, arrivals) = (secrets[0], Arrivals::new());
     let mut survey =
         Survey { rank, socket: &socket, token, control, hosts, candidates: &candidates, ports: &ports, arrivals };
-    let findings = survey.run(timeout.unwrap_or(INIT_PATIENCE).min(INIT_PATIENCE));
+    let findings = control.while_waiting(|| survey.run(timeout.unwrap_or(INIT_PATIENCE).min(INIT_PATIENCE)));
     let findings = control.agree_while(findings, &mut || survey.answer())?;
     survey.answer();
 

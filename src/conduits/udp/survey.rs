@@ -61,16 +61,21 @@ impl Survey<'_> {
         let mut trials: Vec<_> =
             targets.into_iter().map(|target| Trial { target, reached: 0, refusal: None }).collect();
         // Rounds are counted, and time is not, so that a rank that was kept off its CPU still makes all its attempts.
-        let (mut waited, mut graced) = (Duration::ZERO, Duration::ZERO);
+        let (mut waited, mut graced, mut was_stopped) = (Duration::ZERO, Duration::ZERO, false);
         while !Self::is_ideal(&trials) && graced < GRACE {
             let unanswered = trials.iter().find(|trial| trial.reached == 0);
             if let Some(trial) = unanswered.filter(|_| waited >= patience) {
-                return Err(self.blocked(trial, waited));
+                // The silence of a rank that is stopped, or was until just now, says nothing of the network.
+                let is_stopped = self.control.desk.finds_stopped(trial.target, &|| self.control.check());
+                if !std::mem::replace(&mut was_stopped, is_stopped) && !is_stopped {
+                    return Err(self.blocked(trial, waited));
+                }
+                waited = Duration::ZERO;
             }
             let interval = if unanswered.is_some() { (waited / 8).clamp(INTERVAL, GRACE) } else { INTERVAL };
             *if unanswered.is_some() { &mut waited } else { &mut graced } += interval;
             // There is no service thread yet, and a child may still wait for the rest of the ports.
-            self.control.serve();
+            self.control.check()?;
             self.ask(&mut trials);
             self.listen(&mut trials, Instant::now() + interval);
         }

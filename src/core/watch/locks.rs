@@ -48,7 +48,7 @@ impl Runtime {
     #[inline]
     #[track_caller]
     pub fn holding(&self, lock: LockId) {
-        let (held, site) = (&self.watch().held, Site::of_caller());
+        let (held, site) = (&self.watch.held, Site::of_caller());
         let claim = |word| {
             let is_claimed = |slot: &AtomicU64| slot.compare_exchange(FREE, word, Acquire, Relaxed).is_ok();
             held.slots.iter().find(|(slot, _)| slot.load(Relaxed) == FREE && is_claimed(slot))
@@ -62,7 +62,7 @@ impl Runtime {
     /// Undoes [`holding`](Runtime::holding). It comes before the lock is really let go.
     #[inline]
     pub fn released(&self, lock: LockId) {
-        let held = &self.watch().held;
+        let held = &self.watch.held;
         match lock.word().and_then(|word| held.slots.iter().find(|(slot, _)| slot.load(Relaxed) == word)) {
             Some((slot, _)) => slot.store(FREE, Release),
             None => {

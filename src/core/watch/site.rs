@@ -48,7 +48,12 @@ impl Site {
     #[inline(always)]
     #[track_caller]
     pub fn of_caller() -> Site {
-        Site { rust: Some(Location::caller()), foreign: FOREIGN.get() }
+        Site::at(Location::caller())
+    }
+
+    #[inline(always)]
+    pub fn at(location: &'static Location<'static>) -> Site {
+        Site { rust: Some(location), foreign: FOREIGN.get() }
     }
 
     /// `FILE:LINE`, unless that is inside the library, where it would tell the user nothing.

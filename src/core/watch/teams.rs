@@ -79,7 +79,7 @@ impl Runtime {
         member: impl Fn(usize) -> usize + Send + Sync + 'static,
     ) -> Arc<TeamWatch> {
         let team = Arc::new(TeamWatch::new(Some(id), size, Box::new(member)));
-        let mut teams = self.watch().teams.lock();
+        let mut teams = self.watch.teams.lock();
         // Sweeping only when the list would grow keeps making many teams linear.
         if teams.len() == teams.capacity() {
             teams.retain(|team: &Weak<TeamWatch>| team.strong_count() > 0);
@@ -93,8 +93,8 @@ impl Runtime {
     #[track_caller]
     pub fn begin_collective(&self, team: &TeamWatch, call: Collective) {
         // Two threads may take the same stamp, and then either call passes for the later.
-        let stamp = self.watch().stamp.load(Relaxed) + 1;
-        self.watch().stamp.store(stamp, Relaxed);
+        let stamp = self.watch.stamp.load(Relaxed) + 1;
+        self.watch.stamp.store(stamp, Relaxed);
         let slot = &team.calls[call.sequence as usize % KEPT];
         slot.bytes.store(call.bytes, Relaxed);
         slot.sequence.store(call.sequence, Relaxed);
@@ -109,6 +109,6 @@ impl Runtime {
     #[inline(always)]
     #[track_caller]
     pub fn note_arrival(&self, kind: Kind, epoch: u32) {
-        self.begin_collective(&self.watch().job, Collective { kind, sequence: epoch, root: None, bytes: 0 });
+        self.begin_collective(&self.watch.job, Collective { kind, sequence: epoch, root: None, bytes: 0 });
     }
 }

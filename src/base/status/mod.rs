@@ -1,0 +1,201 @@
+//! What a rank is doing, as plain data: on its status page, in its answer to `farside where`, and in a stall report.
+
+mod conclusions;
+pub(crate) mod page;
+mod report;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::report::{Finding, Presence, Report};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub stage: Stage,
+    /// One for each thread that waits, oldest first.
+    pub waits: Vec<Wait>,
+    pub handlers: Vec<Handling>,
+    /// The latest collective calls on each team, and last of all the latest of any.
+    pub calls: Vec<Call>,
+    pub locks: Vec<Holding>,
+    /// How long the program has been doing what `is_polling` says.
+    pub lasted: Duration,
+    /// Whether it keeps calling the library, or has left it alone.
+    pub is_polling: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    #[default]
+    Init,
+    Running,
+    Finalizing,
+    /// It has this error, and has yet to end.
+    Failed(String),
+    /// It waits for a debugger after this event.
+    Frozen(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Wait {
+    pub subject: Subject,
+    pub site: Option<String>,
+    pub lasted: Duration,
+    /// The peer that a wait on the network depends on most, and how the exchange with it stands.
+    pub network: Option<(usize, PeerState)>,
+    /// Since that exchange last moved.
+    pub quiet: Duration,
+}
+
+/// What a wait is for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Subject {
+    Collective(Call, Members),
+    /// A step over the control tree, by its number.
+    Step(u64),
+    Lock(usize, u64),
+    /// Something of this rank's. The text ends in a word that "rank 5" can follow.
+    Peer(String, usize),
+    /// Something that any rank may bring about.
+    Anyone(String),
+}
+
+/// A collective call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Call {
+    /// Its id and first member. The job's own sequence of barriers has none.
+    pub team: Option<(u64, usize)>,
+    pub sequence: u32,
+    pub kind: String,
+    pub root: Option<u32>,
+    pub bytes: u64,
+    pub site: Option<String>,
+}
+
+/// A team's ranks, as runs with a first rank, a stride and a count.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Members(Vec<(usize, usize, usize)>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Handling {
+    pub handler: u8,
+    pub source: usize,
+    pub lasted: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Holding {
+    pub home: usize,
+    pub offset: u64,
+    pub site: Option<String>,
+}
+
+/// How a network conduit's exchange with one peer stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PeerState {
+    /// What this rank may still send, and the most: for requests, replies and internal messages.
+    pub credits: [(u32, u32); 3],
+    /// Puts, gets and atomics that have not completed.
+    pub outstanding: u64,
+    /// Attempts to draw an answer since the last one came, if the conduit can see them.
+    pub retries: Option<u64>,
+    /// Changes whenever the peer acknowledges or sends anything.
+    pub progress: u64,
+    /// Anything else worth knowing, such as "not connected yet".
+    pub remark: String,
+}
+
+/// One thread's calls, innermost first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stack {
+    /// The thread's name.
+    pub thread: String,
+    /// Each has a function and, if they are known, a file and a line.
+    pub frames: Vec<String>,
+}
+
+impl Members {
+    pub fn new(mut ranks: Vec<usize>) -> Members {
+        ranks.sort_unstable();
+        let mut runs: Vec<(usize, usize, usize)> = Vec::new();
+        for rank in ranks {
+            match runs.last_mut() {
+                Some((first, stride, count @ 1)) => (*stride, *count) = (rank - *first, 2),
+                Some((first, stride, count)) if *first + *stride * *count == rank => *count += 1,
+                _ => runs.push((rank, 1, 1)),
+            }
+        }
+        Members(runs)
+    }
+
+    pub fn all(size: usize) -> Members {
+        Members(vec![(0, 1, size)])
+    }
+
+    fn iter(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().flat_map(|&(first, stride, count)| (0..count).map(move |step| first + step * stride))
+    }
+}
+
+impl Call {
+    fn is_same_step(&self, other: &Call) -> bool {
+        (self.team, self.sequence) == (other.team, other.sequence)
+    }
+
+    /// What every member has to agree on.
+    fn terms(&self) -> String {
+        let root = self.root.map(|root| format!(" with root {root}")).unwrap_or_default();
+        let bytes = if self.bytes > 0 { format!(" of {} bytes", self.bytes) } else { String::new() };
+        format!("{}{bytes}{root}", self.kind)
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.sequence)?;
+        match self.team {
+            None => Ok(()),
+            Some((0, _)) => f.write_str(" of the world team"),
+            Some((id, _)) => write!(f, " of team {id}"),
+        }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Subject::Collective(call, _) => call.fmt(f),
+            Subject::Step(_) => f.write_str("a step of init, attach or finalize"),
+            Subject::Lock(home, offset) => write!(f, "the lock at offset {offset} of rank {home}"),
+            Subject::Peer(text, peer) => write!(f, "{text} rank {peer}"),
+            Subject::Anyone(text) => f.write_str(text),
+        }
+    }
+}
+
+impl Status {
+    /// The status as it would be now, had nothing happened for `time`.
+    pub fn aged(mut self, time: Duration) -> Status {
+        self.lasted += time;
+        self.waits.iter_mut().for_each(|wait| (wait.lasted, wait.quiet) = (wait.lasted + time, wait.quiet + time));
+        self.handlers.iter_mut().for_each(|handling| handling.lasted += time);
+        self
+    }
+}
+
+/// " at FILE:LINE", or nothing.
+fn at(site: &Option<String>) -> String {
+    site.as_ref().map(|site| format!(" at {site}")).unwrap_or_default()
+}
+
+fn seconds(time: Duration) -> String {
+    if time < Duration::from_secs(10) {
+        format!("{:.1} s", time.as_secs_f64())
+    } else {
+        format!("{} s", time.as_secs())
+    }
+}

@@ -1,0 +1,110 @@
+//! The status page: a rank's latest [`Status`], which its owner can read even while the rank is stopped.
+//!
+//! The page is the memfd named `farside-status` among `/proc/PID/fd`, so the kernel keeps other users out. It opens
+//! with lines of text for people. Between two zero bytes there follow, in hexadecimal, a checksum and
+//! the same as data.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Status, at};
+use crate::base::memory;
+
+const LABEL: &str = "farside-status";
+/// Memory is committed only as far as it is written.
+const ROOM: usize = 128 << 10;
+/// Changes with the form of anything on the page, or of a question to a rank.
+const FORMAT: u32 = 1;
+
+/// What a page says.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Sheet {
+    pub rank: usize,
+    pub size: usize,
+    /// The same for jobs with the same key.
+    pub family: u64,
+    /// Once the job has formed: what lets its owner ask the other ranks.
+    pub ticket: Vec<u8>,
+    pub written: SystemTime,
+    pub status: Status,
+}
+
+pub(crate) struct StatusPage(File);
+
+/// A page as somebody else finds it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Sighting {
+    pub pid: u32,
+    /// By a signal or a debugger.
+    pub is_stopped: bool,
+    /// Of the sheet, by its own host's clock.
+    pub age: Duration,
+    pub sheet: Sheet,
+}
+
+impl StatusPage {
+    /// A rank that cannot have a page runs without one.
+    pub fn new() -> Option<StatusPage> {
+        memory::create(LABEL, ROOM).ok().map(|file| StatusPage(file.into()))
+    }
+
+    pub fn write(&self, mut sheet: Sheet) {
+        let mut bytes = render(&sheet);
+        while bytes.len() > ROOM {
+            let Status { waits, calls, locks, .. } = &mut sheet.status;
+            waits.truncate(waits.len() / 2);
+            locks.truncate(locks.len() / 2);
+            calls.drain(..calls.len().div_ceil(2));
+            bytes = render(&sheet);
+        }
+        let _ = self.0.write_all_at(&bytes, 0);
+    }
+}
+
+fn render(sheet: &Sheet) -> Vec<u8> {
+    let mut text = format!("rank {} of {}\n", sheet.rank, sheet.size);
+    for wait in &sheet.status.waits {
+        text += &format!("waiting for {}{}\n", wait.subject, at(&wait.site)).replace('\0', "");
+    }
+    let data = postcard::to_stdvec(&(FORMAT, std::process::id(), sheet)).expect("our types always serialize");
+    let bytes = checksum(&data).to_le_bytes().into_iter().chain(data);
+    let digits = bytes.flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+    text.bytes().chain([0]).chain(digits).chain([0]).collect()
+}
+
+/// The writer's process id, as it sees it, and the sheet. `None` if a write was under way.
+fn parse(page: &[u8]) -> Option<(u32, Sheet)> {
+    let pairs = page.split(|&byte| byte == 0).nth(1)?.chunks(2);
+    let bytes: Vec<u8> =
+        pairs.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect::<Option<_>>()?;
+    let (_, data) = bytes.split_first_chunk().filter(|(sum, data)| checksum(data).to_le_bytes() == **sum)?;
+    let (format, data) = postcard::take_from_bytes::<u32>(data).ok()?;
+    postcard::from_bytes(data).ok().filter(|_| format == FORMAT)
+}
+
+/// FNV-1a, which does not change with the compiler as the standard hasher may.
+fn checksum(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |sum, &byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// The pages of a process, if this user may read them. A forked child's copy of its parent's page does not count.
+pub(crate) fn sight(pid: u32) -> Vec<Sighting> {
+    let is_page = |path: &std::path::PathBuf| {
+        fs::read_link(path).is_ok_and(|to| to.to_string_lossy().starts_with(&format!("/memfd:{LABEL}")))
+    };
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let read = |path: std::path::PathBuf| {
+        let (writer, sheet) = (0..3).find_map(|_| parse(&fs::read(&path).ok()?))?;
+        let about = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
+        let field = |name| about.lines().find_map(|line| line.strip_prefix(name));
+        // The last number is the process's own, in a container.
+        let own = field("NSpid:").and_then(|ids| ids.split_whitespace().last()?.parse().ok()).unwrap_or(pid);
+        let is_stopped = field("State:")?.trim_start().starts_with(['T', 't']);
+        let age = sheet.written.elapsed().unwrap_or_default();
+        (own == writer).then_some(Sighting { pid, is_stopped, age, sheet })
+    };
+    descriptors.map(|entry| entry.path()).filter(is_page).filter_map(read).collect()
+}

@@ -1,0 +1,103 @@
+//! The ways in which a job ends over the control tree: finalize, abort, and an exit that all ranks join.
+
+use std::time::{Duration, Instant};
+
+use super::{Control, State, failure_line};
+use crate::base::error::Result;
+use crate::base::wait::NAP;
+use crate::bootstrap::desk::{Errand, STALLED};
+use crate::bootstrap::tree::Frame;
+
+/// How long rank 0 has to say which exit code came first. It may be stopped.
+const RULING: Duration = Duration::from_secs(2);
+
+impl Control {
+    /// Collective: the last gather. After it, ranks may go without being missed.
+    pub fn leave(&self) -> Result<()> {
+        self.identity.prepare_to_depart();
+        let mut state = self.state.lock();
+        // A rank that starts again must not find this job's door.
+        state.entrance.shut();
+        state.leaving = true;
+        drop(state);
+        self.gather(Vec::new(), None).map(drop)
+    }
+
+    /// Sends this rank's statistics and trace to rank 0. They are there once a later gather or departure is over.
+    pub fn send_record(&self, record: Vec<u8>) {
+        if !record.is_empty() {
+            self.state.lock().handle(self.rank(), Frame::Record(record.into()));
+        }
+    }
+
+    /// On rank 0: the records that have come.
+    pub fn take_records(&self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut self.state.lock().tree.records)
+    }
+
+    /// Tells the launcher and every rank to end with `code`.
+    pub fn abort(&self, code: i32) {
+        let mut state = self.state.lock();
+        match &state.launcher {
+            Some(launcher) => launcher.tell(&format!("abort {code}")),
+            None => self.diagnostics.warn(format_args!("rank {} aborted the job with code {code}", self.rank())),
+        }
+        state.reported = true;
+        state.handle(self.rank(), Frame::Abort { code });
+    }
+
+    /// Proposes that the job end with `code`, and returns the code that came first. `None` if the job has failed.
+    pub fn agree_on_exit(&self, code: i32) -> Option<i32> {
+        self.state.lock().handle(self.rank(), Frame::Propose { code });
+        self.serve_until(RULING, |state| state.tree.exit.is_some() || state.tree.failure.is_some());
+        let mut state = self.state.lock();
+        if state.tree.failure.is_none() {
+            state.handle(self.rank(), Frame::Exit { code });
+        }
+        state.tree.exit
+    }
+
+    /// After an exit: says that this rank is ready to go, and waits until all are, so that none misses it.
+    pub fn depart(&self, patience: Duration) {
+        self.state.lock().handle(self.rank(), Frame::Ready);
+        self.serve_until(patience, |state| state.tree.is_dismissed);
+        self.state.lock().handle(self.rank(), Frame::Dismiss);
+    }
+
+    /// The last word of a rank that has departed.
+    pub fn announce_exit(&self, code: i32) {
+        // Closing its link would now look to the rank like the launcher's end.
+        if let Some(launcher) = self.state.lock().launcher.take() {
+            launcher.tell(&format!("exit {code}"));
+        }
+    }
+
+    /// It serves the tree itself, since the service thread may be stuck behind a thread that a signal has interrupted.
+    fn serve_until(&self, patience: Duration, is_over: impl Fn(&State) -> bool) {
+        let deadline = Instant::now() + patience;
+        let mut state = self.state.lock();
+        while !is_over(&state) && Instant::now() < deadline {
+            self.served.wait_for(&mut state, 5 * NAP);
+            state.read_links();
+        }
+    }
+
+    pub(super) fn run_errand(&self, errand: Errand) {
+        let mut state = self.state.lock();
+        match errand {
+            Errand::Doom(error) => {
+                state.is_doomed = true;
+                if !std::mem::replace(&mut state.reported, true) {
+                    state.launcher.iter().for_each(|launcher| launcher.tell(&failure_line(&error)));
+                }
+            }
+            // A launcher ends it anyway, and would take an earlier death for the cause.
+            Errand::Evict(_) if state.launcher.is_some() => {}
+            Errand::Evict(rank) => {
+                drop(state);
+                self.desk.evict(rank);
+            }
+            Errand::End => state.handle(self.rank(), Frame::Abort { code: STALLED }),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Waiting for a collective step over the control tree, with or without the service thread.
+
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use super::{Control, LINGER, State};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::wait::{NAP, await_readable};
+use crate::bootstrap::desk::Whereabouts;
+use crate::bootstrap::end_process;
+use crate::bootstrap::link::encode;
+use crate::bootstrap::parts::Parts;
+use crate::bootstrap::tree::Frame;
+
+impl Control {
+    /// Collective. The first also tells every rank where the others are.
+    pub(super) fn gather(&self, part: Vec<u8>, idle: Option<&mut dyn FnMut()>) -> Result<Parts> {
+        let state = self.state.lock();
+        let (number, locals) =
+            (state.steps, state.links.iter().filter_map(|(_, link)| link.local_ip()).collect::<Vec<_>>());
+        if number > 0 {
+            drop(state);
+            return self.desk.during_step(number, || self.exchange(part, idle, None));
+        }
+        // It fails only on a Unix socket, which needs none.
+        state.links.iter().for_each(|(_, link)| drop(link.set_patience(state.patience)));
+        drop(state);
+        let is_local = |root: &str| {
+            root.starts_with("localhost:") || root.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback())
+        };
+        let mine = self.desk.introduce(&locals, self.identity.root.split(',').all(is_local), &self.watch);
+        // Rank 0 started earlier, and knows better who is missing.
+        let deadline = Instant::now() + self.identity.patience + 2 * LINGER;
+        let parts = self.desk.during_step(0, || self.exchange([encode(&mine), part].concat(), idle, Some(deadline)))?;
+        let split = parts.iter().map(|part| postcard::take_from_bytes::<Whereabouts>(part).ok());
+        let (all, parts): (Vec<Whereabouts>, Vec<&[u8]>) = split
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::new(ErrorCode::VersionMismatch, "the ranks come from different builds of farside"))?;
+        self.desk.open(self.key(), &all, &self.watch);
+        Ok(parts.into_iter().map(<[u8]>::to_vec).collect())
+    }
+
+    fn exchange(&self, part: Vec<u8>, mut idle: Option<&mut dyn FnMut()>, deadline: Option<Instant>) -> Result<Parts> {
+        let mut state = self.state.lock();
+        // After a failure this rank may have skipped a step, and its part would pass for that step's.
+        state.require_going()?;
+        state.handle(self.rank(), Frame::Gather(vec![(self.rank(), part)]));
+        drop(state);
+        let timeout = idle.is_some().then_some(NAP);
+        loop {
+            idle.iter_mut().for_each(|idle| idle());
+            let mut state = self.state.lock();
+            // An outcome counts before a failure, which may only be a quicker rank that has gone on to exit.
+            if let Some(parts) = state.tree.gathered.take() {
+                state.steps += 1;
+                return Ok(parts);
+            }
+            if let Some(error) = deadline.and_then(|deadline| self.silent_neighbour(&state, deadline)) {
+                state.handle(self.rank(), Frame::Failed(error));
+            }
+            state.require_going()?;
+            match (state.has_service_thread, timeout) {
+                (true, Some(timeout)) => drop(self.served.wait_for(&mut state, timeout)),
+                (true, None) => self.served.wait(&mut state),
+                (false, _) => {
+                    drop(state);
+                    let rest = self.desk.next_look().saturating_duration_since(Instant::now());
+                    self.watch.sleep(Some(rest.min(timeout.unwrap_or(Duration::MAX))));
+                    self.serve();
+                    self.look();
+                }
+            }
+        }
+    }
+
+    /// The error for a rank that joined, and then held up the first gather until `deadline`.
+    fn silent_neighbour(&self, state: &State, deadline: Instant) -> Option<Error> {
+        let (rank, is_child) = state.tree.awaited()?;
+        let (who, deadline) = match is_child {
+            true => (format!("rank {rank}, or one that joined through it,"), deadline),
+            false => (format!("rank {rank}"), deadline + LINGER),
+        };
+        let summary = format!("{who} joined the job and then did not answer for {:?}", self.identity.patience);
+        let fix = "look for a rank that is stopped, or raise FARSIDE_JOIN_TIMEOUT";
+        (Instant::now() >= deadline).then(|| Error::new(ErrorCode::RankMissing, summary).fix(fix))
+    }
+
+    /// Waits until `socket` is readable or the job fails, and keeps the tree served meanwhile.
+    pub(in crate::bootstrap) fn await_socket(&self, socket: BorrowedFd<'_>) -> Result<()> {
+        let state = self.state.lock();
+        let (number, is_served) = (state.steps, state.has_service_thread);
+        drop(state);
+        let watched = if is_served { vec![socket] } else { vec![socket, self.descriptor()] };
+        self.desk.during_step(number, || {
+            loop {
+                self.check()?;
+                if await_readable(&watched, Some(100 * NAP))[0] {
+                    return Ok(());
+                }
+            }
+        })
+    }
+
+    /// For a part of init that waits by itself: keeps the tree served, and gives the job's failure if it has one.
+    pub fn check(&self) -> Result<()> {
+        if !self.state.lock().has_service_thread {
+            self.serve();
+            self.look();
+        }
+        self.state.lock().require_going()
+    }
+
+    /// Shows `work`, which calls [`check`](Control::check), as a wait for the other ranks.
+    pub fn while_waiting<T>(&self, work: impl FnOnce() -> T) -> T {
+        let number = self.state.lock().steps;
+        self.desk.during_step(number, work)
+    }
+}
+
+impl State {
+    /// Until there is a service thread to do so, it ends the process of a job that has been aborted.
+    fn require_going(&self) -> Result<()> {
+        if let Some(code) = self.tree.abort.filter(|_| !self.has_service_thread) {
+            end_process(code);
+        }
+        self.tree.failure.clone().map_or(Ok(()), Err)
+    }
+}

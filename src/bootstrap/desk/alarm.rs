@@ -1,0 +1,237 @@
+//! Stall reports: noticing that a wait has lasted too long, and having one rank report it for the whole job.
+//!
+//! The rank that waits calls a **clerk**: the first of ranks 0, 1, 2, 4, 8... that answers. The clerk reports a wait
+//! only if it began after the last report, so a stall is reported once however many ranks share it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Desk;
+use super::calls::{Answer, Calls, Question};
+use super::directory::Directory;
+use super::inquiry::{inquire, peek};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::settings::Settings;
+use crate::base::settings::watch::{STALL_ABORT, STALL_WARN};
+use crate::base::status::{Presence, Report, Status};
+use crate::base::wait::spawn_deaf;
+
+/// The exit status of a job that `FARSIDE_STALL_ABORT` ends, as of a command that `timeout` ends.
+pub(crate) const STALLED: i32 = 124;
+/// The longest time between two looks at a rank's waits.
+const PERIOD: Duration = Duration::from_millis(500);
+/// A look that is this late shows that the process was stopped.
+const GAP: Duration = Duration::from_secs(2);
+/// How long a rank has to answer a question on which a report or the job's end depends.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// How long after a fatal stall a rank ends by itself, should the clerk fail to end it.
+const LAST_RESORT: Duration = Duration::from_secs(30);
+
+/// When to raise the alarm. It does no I/O, and takes the time as an argument.
+pub(super) struct Alarm {
+    warn: Option<Duration>,
+    abort: Option<Duration>,
+    last_look: Instant,
+    /// Time before this does not count, since the whole job may have been suspended.
+    awake_since: Instant,
+    /// Waits that began before this have had their alarm from this rank.
+    raised: Option<Instant>,
+    /// Waits that began before this have been in a report.
+    reported: Option<Instant>,
+    /// Once a stall is fatal.
+    deadline: Option<Instant>,
+    is_ending_job: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Action {
+    Raise { lasted: Duration, is_fatal: bool },
+    GiveUp,
+}
+
+impl Alarm {
+    pub fn new(settings: &Settings, now: Instant) -> Alarm {
+        let abort = settings.get(&STALL_ABORT);
+        let warn = settings.get(&STALL_WARN).filter(|&warn| abort.is_none_or(|abort| warn < abort));
+        let (raised, reported, deadline, is_ending_job) = Default::default();
+        Alarm { warn, abort, last_look: now, awake_since: now, raised, reported, deadline, is_ending_job }
+    }
+
+    pub fn next_look(&self) -> Instant {
+        let shortest = self.warn.or(self.abort).unwrap_or(Duration::MAX);
+        self.last_look + (shortest / 4).clamp(PERIOD / 50, PERIOD)
+    }
+
+    pub fn handle_status(&mut self, status: &Status, now: Instant) -> Option<Action> {
+        if now > self.last_look + GAP {
+            self.awake_since = now;
+        }
+        self.last_look = now;
+        if self.deadline.is_some_and(|deadline| deadline <= now) {
+            return Some(Action::GiveUp);
+        }
+        let exceeding = |limit: Option<Duration>| {
+            let (waits, awake) = (status.waits.iter().map(|wait| wait.lasted), now - self.awake_since);
+            waits.filter(move |&lasted| limit.is_some_and(|limit| lasted.min(awake) >= limit))
+        };
+        if let Some(lasted) = exceeding(self.abort).next().filter(|_| self.deadline.is_none()) {
+            self.doom(now);
+            return Some(Action::Raise { lasted, is_fatal: true });
+        }
+        let lasted = exceeding(self.warn).find(|&lasted| !began_before(lasted, self.raised.max(self.reported), now))?;
+        self.raised = Some(now);
+        Some(Action::Raise { lasted, is_fatal: false })
+    }
+
+    /// For a clerk: whether this alarm needs a report.
+    pub fn handle_alarm(&mut self, lasted: Duration, is_fatal: bool, now: Instant) -> bool {
+        let is_new = self.is_unanswered(lasted, is_fatal, now);
+        if is_new {
+            self.is_ending_job |= is_fatal;
+            self.handle_report(now);
+        }
+        is_new
+    }
+
+    fn is_unanswered(&self, lasted: Duration, is_fatal: bool, now: Instant) -> bool {
+        !self.is_ending_job && (is_fatal || !began_before(lasted, self.reported, now))
+    }
+
+    pub fn handle_report(&mut self, now: Instant) {
+        self.reported = Some(now);
+    }
+
+    /// A clerk is ending the job.
+    pub fn handle_doom(&mut self, now: Instant) {
+        self.is_ending_job = true;
+        self.doom(now);
+    }
+
+    fn doom(&mut self, now: Instant) {
+        self.deadline.get_or_insert(now + LAST_RESORT);
+    }
+}
+
+fn began_before(lasted: Duration, moment: Option<Instant>, now: Instant) -> bool {
+    moment.is_some_and(|moment| lasted >= now.saturating_duration_since(moment))
+}
+
+impl Desk {
+    /// Finds a clerk, on a thread of its own.
+    pub(super) fn raise(self: &Arc<Desk>, lasted: Duration, is_fatal: bool) {
+        let (desk, raised) = (self.clone(), Instant::now());
+        let _ = spawn_deaf("farside-alarm", move || {
+            let directory = desk.directory()?;
+            // Low ranks go first, and their report spares the clerk most of the other calls.
+            std::thread::sleep(Duration::from_millis(desk.rank.min(1000) as u64));
+            let powers = std::iter::successors(Some(1), |rank| Some(2 * rank)).take_while(|&rank| rank < desk.size);
+            let mut calls = Calls::new(directory.token).ok()?;
+            for clerk in [0].into_iter().chain(powers).chain([desk.size - 1, desk.rank]) {
+                let lasted = lasted + raised.elapsed();
+                if !desk.alarm.lock().is_unanswered(lasted, is_fatal, Instant::now()) {
+                    break;
+                }
+                if peek(directory, clerk, directory.pid(clerk)).is_none_or(|sighting| !sighting.is_stopped) {
+                    calls.ask(directory.contact(clerk), Question::Stalled { lasted, is_fatal }, PATIENCE);
+                    if calls.next().is_some_and(|(.., outcome)| outcome.is_ok()) {
+                        break;
+                    }
+                }
+            }
+            Some(())
+        });
+    }
+
+    /// Does the clerk's work, on a thread of its own.
+    pub(super) fn report_stall(self: &Arc<Desk>, lasted: Duration, is_fatal: bool) {
+        let desk = self.clone();
+        let _ = spawn_deaf("farside-clerk", move || {
+            if let Some(Err(error)) = desk.directory().map(|directory| desk.report(directory, lasted, is_fatal)) {
+                desk.diagnostics.warn(format_args!("the job has stalled, and rank {} met {error}", desk.rank));
+            }
+        });
+    }
+
+    fn report(&self, directory: &Directory, lasted: Duration, is_fatal: bool) -> Result<()> {
+        let findings = inquire(directory, &HashMap::new(), true)?;
+        let least = lasted.min(Duration::from_secs(2)) / 2;
+        let report = Report::new(&findings, least);
+        if !is_fatal {
+            let mut waits = findings.iter().flat_map(|finding| &finding.status).flat_map(|status| &status.waits);
+            if waits.any(|wait| wait.lasted >= least) && self.is_open() {
+                let lines: Vec<&str> = report.lines().map(String::as_str).collect();
+                self.diagnostics.warn(format_args!("stall: {}", lines.join("\n  ")));
+            }
+            return Ok(());
+        }
+        let error = Error::new(ErrorCode::Stalled, &report.conclusions[0]);
+        let diagnosis = report.lines().skip(1).fold(error.clone(), Error::evidence);
+        self.diagnostics.error(&diagnosis.fix("if the job is only slow, raise FARSIDE_STALL_ABORT"));
+        let presences: Vec<Presence> = findings.iter().map(|finding| finding.presence).collect();
+        self.end_job(directory, &presences, error)
+    }
+
+    /// Every rank learns why before any ends, so that none takes another's end for the cause.
+    fn end_job(&self, directory: &Directory, presences: &[Presence], error: Error) -> Result<()> {
+        let mut calls = Calls::new(directory.token)?;
+        let running: Vec<usize> = (0..self.size).filter(|&rank| presences[rank] == Presence::Running).collect();
+        running.iter().for_each(|&rank| calls.ask(directory.contact(rank), Question::Doom(error.clone()), PATIENCE));
+        let record = |(_, _, outcome)| if let Ok(Answer::Record(bytes)) = outcome { Some(bytes) } else { None };
+        let records = calls.by_ref().filter_map(record).collect();
+        self.witness().inspect(|witness| witness.publish(records));
+
+        let informants: HashMap<usize, usize> =
+            running.iter().map(|&rank| (directory.host_index(rank), rank)).collect();
+        for rank in (0..self.size).filter(|&rank| matches!(presences[rank], Presence::Stopped(_))) {
+            let informant = informants.get(&directory.host_index(rank)).copied().unwrap_or(self.rank);
+            calls.ask(directory.contact(informant), Question::Evict(rank), PATIENCE);
+        }
+        calls.by_ref().for_each(drop);
+        for rank in running.into_iter().filter(|&rank| rank != self.rank) {
+            calls.ask(directory.contact(rank), Question::End, PATIENCE);
+        }
+        calls.by_ref().for_each(drop);
+        calls.ask(directory.contact(self.rank), Question::End, PATIENCE);
+        calls.for_each(drop);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::status::{Subject, Wait};
+
+    /// What the alarm does in the seconds of `looks`, during a wait that began at second `began`.
+    fn actions(alarm: &mut Alarm, start: Instant, began: u64, looks: std::ops::Range<u64>) -> Vec<(u64, Action)> {
+        let look = |second| {
+            let (subject, lasted) = (Subject::Step(0), Duration::from_secs(second - began));
+            let waits = vec![Wait { subject, site: None, lasted, network: None, quiet: lasted }];
+            let now = start + Duration::from_secs(second);
+            Some((second, alarm.handle_status(&Status { waits, ..Status::default() }, now)?))
+        };
+        looks.filter_map(look).collect()
+    }
+
+    fn raise(seconds: u64, is_fatal: bool) -> Action {
+        Action::Raise { lasted: Duration::from_secs(seconds), is_fatal }
+    }
+
+    #[test]
+    fn by_default_each_stall_has_one_alarm_and_none_is_fatal() {
+        let start = Instant::now();
+        let mut alarm = Alarm::new(&Settings::default(), start);
+        assert_eq!(actions(&mut alarm, start, 0, 0..100_000), [(60, raise(60, false))]);
+        assert_eq!(actions(&mut alarm, start, 100_000, 100_000..101_000), [(100_060, raise(60, false))]);
+    }
+
+    #[test]
+    fn time_spent_suspended_does_not_count() {
+        let start = Instant::now();
+        let settings = Settings::from_sources(&[("FARSIDE_STALL_ABORT".into(), "20".into())], []);
+        let mut alarm = Alarm::new(&settings, start);
+        assert_eq!(actions(&mut alarm, start, 0, 0..10), []);
+        assert_eq!(actions(&mut alarm, start, 0, 500..551), [(520, raise(520, true)), (550, Action::GiveUp)]);
+    }
+}

@@ -1,0 +1,85 @@
+//! A desk's listening socket and its callers. One that cannot prove the token learns nothing, and delays nobody.
+
+use std::collections::VecDeque;
+use std::io;
+
+use socket2::{SockAddr, Socket, Type};
+
+use super::calls::{Answer, Question};
+use super::directory::Token;
+use crate::bootstrap::key::{Nonce, Proof, nonce};
+use crate::bootstrap::link::{Link, Watch};
+
+/// With more callers than this, the oldest is dropped.
+const MOST_CALLERS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Reception {
+    listener: Option<Socket>,
+    callers: VecDeque<(Link, Nonce)>,
+    /// Those whose answers did not fit their sockets at once.
+    leaving: VecDeque<Link>,
+}
+
+impl Reception {
+    /// Returns the port, or 0.
+    pub fn listen(&mut self, address: &SockAddr, watch: &Watch) -> io::Result<u16> {
+        let listener = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+        if address.is_ipv6() {
+            listener.set_only_v6(false)?;
+        }
+        listener.bind(address)?;
+        listener.listen(1024)?;
+        watch.add(&listener)?;
+        let port = listener.local_addr()?.as_socket().map_or(0, |address| address.port());
+        self.listener = Some(listener);
+        Ok(port)
+    }
+
+    /// The questions for `rank` that have come in.
+    pub fn admit(&mut self, rank: usize, token: &Token, watch: &Watch) -> Vec<(Link, Question)> {
+        self.leaving.retain_mut(|link| !link.flush());
+        let mut visits = Vec::new();
+        loop {
+            self.hear(rank, token, &mut visits);
+            let accepted = match self.listener.as_ref().map(Socket::accept) {
+                Some(Ok((socket, _))) => Link::new(socket, watch).ok().zip(nonce().ok()),
+                Some(Err(cause)) if cause.kind() == io::ErrorKind::ConnectionAborted => None,
+                _ => return visits,
+            };
+            if let Some((mut link, challenge)) = accepted {
+                link.send(&challenge);
+                push_bounded(&mut self.callers, (link, challenge));
+            }
+        }
+    }
+
+    fn hear(&mut self, rank: usize, token: &Token, visits: &mut Vec<(Link, Question)>) {
+        for (mut link, challenge) in std::mem::take(&mut self.callers) {
+            match link.receive::<(Proof, Vec<u8>)>() {
+                Ok(None) => self.callers.push_back((link, challenge)),
+                Ok(Some((proof, bytes)))
+                    if token.key().verify("question", &[&challenge[..], &bytes].concat(), &proof) =>
+                {
+                    let question = postcard::from_bytes::<(usize, Question)>(&bytes).ok();
+                    visits.extend(question.filter(|&(asked, _)| asked == rank).map(|(_, question)| (link, question)));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn answer(&mut self, mut link: Link, answer: &Answer) {
+        link.send(answer);
+        if !link.flush() {
+            push_bounded(&mut self.leaving, link);
+        }
+    }
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
+    if queue.len() == MOST_CALLERS {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}

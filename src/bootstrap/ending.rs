@@ -1,0 +1,29 @@
+//! Ending the process, with its output flushed.
+
+use std::io::Write;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use crate::base::wait::spawn_deaf;
+
+/// How long a rank that is being ended waits for its output to be taken.
+const HASTE: Duration = Duration::from_millis(300);
+
+/// Flushes Rust's and C's output. Another thread may hold their locks for ever, so it gives up after `patience`.
+pub(crate) fn flush_output(patience: Option<Duration>) {
+    let (done, finished) = mpsc::channel();
+    let _ = spawn_deaf("farside-flush", move || {
+        // SAFETY: a null stream asks for all streams.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        done.send(std::io::stdout().flush())
+    });
+    let _ = finished.recv_timeout(patience.unwrap_or(HASTE));
+}
+
+/// Ends the process without running exit handlers, which could wait for ranks that are gone.
+pub(crate) fn end_process(code: i32) -> ! {
+    flush_output(None);
+    super::farewell();
+    // SAFETY: `_exit` has no requirements.
+    unsafe { libc::_exit(code) }
+}

@@ -1,0 +1,226 @@
+//! Stack traces of this process's threads.
+//!
+//! A thread notes only the addresses of its own calls, which takes no lock and no memory, so a signal handler may do
+//! it. Another thread finds their names.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::base::status::Stack;
+use crate::base::wait::NAP;
+
+/// It is ignored by default, so one that is delivered after our handler has gone does no harm.
+pub(crate) const SIGNAL: c_int = libc::SIGURG;
+const DEPTH: usize = 128;
+/// How long a thread has to take the signal.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// The library's threads that never run the program's code, as the kernel shortens their names.
+const OURS: [&str; 7] = [
+    "farside-service",
+    "farside-alarm",
+    "farside-clerk",
+    "farside-stacks",
+    "farside-flush",
+    "farside-exit",
+    "farside-crash",
+];
+
+/// The addresses of one thread's calls.
+pub(super) struct Trail {
+    /// The thread that is to fill it.
+    pub thread: AtomicI32,
+    pub is_full: AtomicBool,
+    length: AtomicUsize,
+    addresses: [AtomicUsize; DEPTH],
+}
+
+static TRAILS: [Trail; 16] = [const { Trail::new() }; 16];
+
+impl Trail {
+    pub const fn new() -> Trail {
+        Trail {
+            thread: AtomicI32::new(0),
+            is_full: AtomicBool::new(false),
+            length: AtomicUsize::new(0),
+            addresses: [const { AtomicUsize::new(0) }; DEPTH],
+        }
+    }
+
+    /// Notes the calling thread's stack.
+    ///
+    /// # Safety
+    /// `context` is null, or the third argument of the signal handler that calls this.
+    pub unsafe fn fill(&self, context: *const c_void) {
+        // SAFETY: the caller's promise.
+        let mut interrupted = unsafe { context.cast::<libc::ucontext_t>().as_ref() }.and_then(program_counter);
+        let mut length = 0;
+        let note = |frame: &backtrace::Frame| {
+            let mut address = frame.ip() as usize;
+            // What came before is the handler. The other addresses follow their calls, and this one is made like them.
+            if interrupted.take_if(|interrupted| *interrupted == address).is_some() {
+                (length, address) = (0, address + 1);
+            }
+            self.addresses[length].store(address, Relaxed);
+            length += usize::from(address != 0);
+            length < DEPTH
+        };
+        // SAFETY: on Linux this is `_Unwind_Backtrace`, which any number of threads may call at once.
+        unsafe { backtrace::trace_unsynchronized(note) };
+        self.length.store(length, Relaxed);
+        self.is_full.store(true, Release);
+    }
+
+    pub fn addresses(&self) -> Vec<usize> {
+        self.addresses[..self.length.load(Relaxed)].iter().map(|address| address.load(Relaxed)).collect()
+    }
+}
+
+#[allow(unreachable_code, unused_variables, reason = "it depends on the architecture")]
+fn program_counter(context: &libc::ucontext_t) -> Option<usize> {
+    #[cfg(target_arch = "x86_64")]
+    return Some(context.uc_mcontext.gregs[libc::REG_RIP as usize] as usize);
+    #[cfg(target_arch = "aarch64")]
+    return Some(context.uc_mcontext.pc as usize);
+    None
+}
+
+pub(super) fn thread_id() -> i32 {
+    rustix::thread::gettid().as_raw_nonzero().get()
+}
+
+pub(super) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+/// Installs `handler`, and returns what it replaces.
+pub(super) fn catch(signal: c_int, handler: Handler, flags: c_int) -> libc::sigaction {
+    // SAFETY: a zeroed `sigaction` is valid, and the handler has the form that `SA_SIGINFO` asks for.
+    unsafe {
+        let (mut action, mut previous): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (handler as usize, libc::SA_SIGINFO | flags);
+        libc::sigaction(signal, &action, &mut previous);
+        previous
+    }
+}
+
+/// Interrupts each of the program's threads for a moment.
+pub(super) fn of_all_threads() -> Vec<Stack> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let threads = program_threads();
+    let previous = catch(SIGNAL, on_signal, libc::SA_RESTART);
+    let trails: Vec<Option<Vec<usize>>> = threads.chunks(TRAILS.len()).flat_map(follow).collect();
+    // SAFETY: `previous` came from `sigaction`.
+    unsafe { libc::sigaction(SIGNAL, &previous, std::ptr::null_mut()) };
+    let stack = |(Thread { name, .. }, trail): (Thread, Option<Vec<usize>>)| {
+        let frames = trail.map(|addresses| without_insides(name_frames(&addresses)));
+        Stack { thread: name, frames: frames.unwrap_or_else(|| vec!["(the thread did not take SIGURG)".into()]) }
+    };
+    let stacks = threads.into_iter().zip(trails).map(stack).collect();
+    backtrace::clear_symbol_cache();
+    stacks
+}
+
+struct Thread {
+    id: i32,
+    name: String,
+    is_deaf: bool,
+}
+
+fn program_threads() -> Vec<Thread> {
+    let describe = |entry: std::fs::DirEntry| {
+        let id: i32 = entry.file_name().to_str()?.parse().ok()?;
+        let about = std::fs::read_to_string(entry.path().join("status")).ok()?;
+        let field = |name| about.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let name = if id as u32 == std::process::id() { "main" } else { field("Name:")? };
+        let is_deaf = u64::from_str_radix(field("SigBlk:")?, 16).ok()? >> (SIGNAL - 1) & 1 == 1;
+        (!OURS.contains(&name)).then(|| Thread { id, name: name.into(), is_deaf })
+    };
+    std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten().filter_map(describe).collect()
+}
+
+fn follow(threads: &[Thread]) -> Vec<Option<Vec<usize>>> {
+    let signal = |(thread, trail): (&Thread, &'static Trail)| {
+        trail.is_full.store(false, Relaxed);
+        trail.thread.store(thread.id, Release);
+        // SAFETY: `tgkill` has no requirements, and reaches only a thread of this process.
+        let is_sent = || unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread.id, SIGNAL) } == 0;
+        (!thread.is_deaf && is_sent()).then_some(trail)
+    };
+    let trails: Vec<Option<&Trail>> = threads.iter().zip(&TRAILS).map(signal).collect();
+    let deadline = Instant::now() + PATIENCE;
+    while !trails.iter().flatten().all(|trail| trail.is_full.load(Acquire)) && Instant::now() < deadline {
+        std::thread::sleep(NAP);
+    }
+    TRAILS.iter().for_each(|trail| trail.thread.store(0, Relaxed));
+    trails.into_iter().map(|trail| trail.filter(|trail| trail.is_full.load(Acquire)).map(Trail::addresses)).collect()
+}
+
+extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
+    let id = thread_id();
+    if let Some(trail) = TRAILS.iter().find(|trail| trail.thread.load(Acquire) == id) {
+        // SAFETY: this is a signal handler, and `errno` is the thread's own.
+        unsafe {
+            let errno = *libc::__errno_location();
+            trail.fill(context);
+            *libc::__errno_location() = errno;
+        }
+    }
+}
+
+/// "FUNCTION at FILE:LINE" for each call, inlined ones too, up to the program's `main` or a thread's closure.
+pub(super) fn name_frames(addresses: &[usize]) -> Vec<String> {
+    let mut frames = Vec::new();
+    for &address in addresses {
+        let before = frames.len();
+        backtrace::resolve(address as *mut c_void, |symbol| {
+            let place = symbol.filename().zip(symbol.lineno());
+            let place = place.map(|(file, line)| format!(" at {}:{line}", shorten(&file.to_string_lossy())));
+            frames.extend(symbol.name().map(|name| format!("{name:#}{}", place.unwrap_or_default())));
+        });
+        if frames.len() == before {
+            frames.push(name_by_module(address));
+        }
+    }
+    let is_start = |frame: &String| frame.contains("__rust_begin_short_backtrace") || frame.starts_with("__libc_start");
+    frames.truncate(frames.iter().position(is_start).unwrap_or(frames.len()));
+    frames
+}
+
+/// The standard library's paths start with its commit.
+fn shorten(file: &str) -> &str {
+    file.strip_prefix("/rustc/").and_then(|rest| Some(rest.split_once('/')?.1)).unwrap_or(file)
+}
+
+/// An offset is the same on every rank, as an address is not, and `addr2line` takes it.
+fn name_by_module(address: usize) -> String {
+    // SAFETY: a zeroed `Dl_info` is valid, and on success its name is a C string that lasts while the module does.
+    unsafe {
+        let mut module: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(address as *const c_void, &mut module) == 0 || module.dli_fname.is_null() {
+            return format!("{address:#x}");
+        }
+        format!("{}+{:#x}", CStr::from_ptr(module.dli_fname).to_string_lossy(), address - module.dli_fbase as usize)
+    }
+}
+
+/// Drops what lies inside the innermost call to the library, where ranks in the same wait differ by chance.
+fn without_insides(mut frames: Vec<String>) -> Vec<String> {
+    let is_in = |frame: &str, crates: &[&str]| {
+        let name = frame.trim_start_matches(['<', '&']);
+        crates.iter().any(|it| name.strip_prefix(it).is_some_and(|rest| rest.starts_with("::")))
+    };
+    let is_ours = |frame: &String| is_in(frame, &["farside", "farside_capi"]);
+    let is_below_us = |frame: &String| {
+        let is_system = !frame.contains(" at ") || frame.contains("sysdeps/") || frame.contains(" at library/");
+        is_system || is_in(frame, &["std", "core", "alloc", "rustix", "parking_lot", "parking_lot_core", "lock_api"])
+    };
+    let inside = frames.iter().take_while(|frame| is_ours(frame) || is_below_us(frame)).count();
+    if let Some(entry) = frames[..inside].iter().rposition(is_ours) {
+        frames.drain(..entry);
+        frames[0] = frames[0].split(" at ").next().unwrap_or_default().to_owned();
+    }
+    frames
+}

@@ -1,0 +1,211 @@
+//! The waits and handlers under way on this rank, and the [`Status`] that is made of them.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, AtomicU32};
+use std::time::{Duration, Instant};
+
+use super::site::Site;
+use super::teams::{Collective, TeamWatch};
+use crate::base::status::{Call, Handling, Holding, Members, Stage, Status, Subject, Wait};
+use crate::conduits::conduit::{Class, Incoming};
+use crate::core::progress::Reason;
+use crate::core::runtime::Runtime;
+
+/// A program that was seen in the library this recently still counts as calling it.
+const LATELY: Duration = Duration::from_millis(300);
+/// A status has the calls of this many teams: those used last.
+const MOST_TEAMS: usize = 32;
+const SEEN: u32 = 1 << 31;
+
+#[derive(Default)]
+pub(super) struct Waits {
+    next_id: u64,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    id: u64,
+    /// Really borrowed from the [`Published`] that removes it.
+    reason: Reason<'static>,
+    site: Site,
+    since: Instant,
+    /// The network's count of progress when it last changed, and when that was.
+    progress: Option<(u64, Instant)>,
+}
+
+/// Keeps one wait in the rank's status.
+pub(crate) struct Published<'a> {
+    runtime: &'a Runtime,
+    id: u64,
+}
+
+/// The message that one queue is delivering.
+#[derive(Default)]
+pub(crate) struct Delivery {
+    /// 0, or the source plus 1. A sample adds `SEEN`, which a later one finds only if the same handler still runs.
+    source: AtomicU32,
+    tag: AtomicU16,
+}
+
+/// What earlier samples found. Ages come from sampling so that the program's threads never read the clock.
+pub(super) struct Samples {
+    /// The counts of collective calls and of waits.
+    counts: (u64, u64),
+    last_sign: Instant,
+    deliveries: [Instant; 4],
+}
+
+impl Default for Samples {
+    fn default() -> Samples {
+        let now = Instant::now();
+        Samples { counts: (0, 0), last_sign: now, deliveries: [now; 4] }
+    }
+}
+
+impl Delivery {
+    #[inline(always)]
+    pub fn begin(&self, message: &Incoming<'_>) {
+        self.tag.store(message.tag, Relaxed);
+        self.source.store(message.source as u32 + 1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn end(&self) {
+        self.source.store(0, Relaxed);
+    }
+
+    fn sample(&self, since: &mut Instant, now: Instant) -> Option<Handling> {
+        let word = Some(self.source.load(Relaxed)).filter(|&word| word != 0)?;
+        if word & SEEN == 0 {
+            let _ = self.source.compare_exchange(word, word | SEEN, Relaxed, Relaxed);
+            *since = now;
+        }
+        let (handler, source) = (handler_of(self.tag.load(Relaxed)), (word & !SEEN) as usize - 1);
+        Some(Handling { handler, source, lasted: now - *since })
+    }
+}
+
+/// A user message's tag starts with the index of its handler.
+pub(super) fn handler_of(tag: u16) -> u8 {
+    tag as u8
+}
+
+impl Runtime {
+    #[inline(always)]
+    pub fn delivery(&self, class: Class, is_far: bool) -> &Delivery {
+        &self.watch.deliveries[2 * usize::from(is_far) + usize::from(class == Class::Reply)]
+    }
+
+    /// # Safety
+    /// If `reason` borrows anything, the result is dropped and not leaked.
+    #[cold]
+    pub unsafe fn publish<'a>(&'a self, reason: Reason<'a>, site: Site) -> Published<'a> {
+        // SAFETY: the entry is read only under the lock, and the caller's promise removes it within `'a`.
+        let reason = unsafe { std::mem::transmute::<Reason<'a>, Reason<'static>>(reason) };
+        let mut waits = self.watch.waits.lock();
+        waits.next_id += 1;
+        let id = waits.next_id;
+        waits.entries.push(Entry { id, reason, site, since: Instant::now(), progress: None });
+        Published { runtime: self, id }
+    }
+
+    pub(super) fn sample(&self) -> Status {
+        let mut samples = self.watch.samples.lock();
+        let mut waits = self.watch.waits.lock();
+        let now = Instant::now();
+        let counts = (self.watch.stamp.load(Relaxed), waits.next_id);
+        let mut entries: Vec<_> = waits.entries.iter_mut().collect();
+        // The handler thread's polls are no sign of the program.
+        let has_handler_thread = entries.iter().any(|entry| matches!(entry.reason, Reason::Work));
+        entries.retain(|entry| !matches!(entry.reason, Reason::Work));
+        let has_polled = self.routes.activity.take_sign_of_polling() && !has_handler_thread;
+        if has_polled || !entries.is_empty() || counts != samples.counts {
+            (samples.counts, samples.last_sign) = (counts, now);
+        }
+        let waiting = entries.into_iter().map(|entry| self.describe_wait(entry, now)).collect();
+        drop(waits);
+
+        let deliveries = self.watch.deliveries.iter().zip(&mut samples.deliveries);
+        let handlers = deliveries.filter_map(|(delivery, since)| delivery.sample(since, now)).collect();
+        let holding =
+            |(lock, site): (super::LockId, Site)| Holding { home: lock.home, offset: lock.offset, site: site.text() };
+        let stage = match (self.watch.stage.lock().clone(), self.require_alive()) {
+            (stage @ Stage::Frozen(_), _) | (stage, Ok(())) => stage,
+            (_, Err(failure)) => Stage::Failed(failure.to_string()),
+        };
+        let lasted = now - samples.last_sign;
+        let (calls, locks) = (self.latest_calls(), self.watch.held.list().into_iter().map(holding).collect());
+        Status { stage, waits: waiting, handlers, calls, locks, lasted, is_polling: lasted < LATELY }
+    }
+
+    fn latest_calls(&self) -> Vec<Call> {
+        let teams: Vec<_> = self.watch.teams.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
+        let mut teams: Vec<_> = teams.iter().map(|team| (&**team, team.calls())).collect();
+        teams.sort_by_key(|(_, calls)| std::cmp::Reverse(calls.last().map(|&(stamp, ..)| stamp)));
+        teams.truncate(MOST_TEAMS);
+        teams.push((&self.watch.job, self.watch.job.calls()));
+        let calls = teams.iter().flat_map(|(team, calls)| calls.iter().map(move |call| (team, call)));
+        let mut calls: Vec<_> = calls.collect();
+        calls.sort_by_key(|(_, (stamp, ..))| stamp);
+        calls.into_iter().map(|(team, &(_, call, site))| describe_call(team, call, site)).collect()
+    }
+
+    fn describe_wait(&self, entry: &mut Entry, now: Instant) -> Wait {
+        let peer = |text: &str, peer| Subject::Peer(text.into(), peer);
+        let anyone = |text: &str| Subject::Anyone(text.into());
+        let site = entry.site.text();
+        let subject = match entry.reason {
+            Reason::Collective(kind, sequence) => {
+                let call = Call { team: None, sequence, kind: kind.into(), root: None, bytes: 0, site: site.clone() };
+                Subject::Collective(call, Members::all(self.size))
+            }
+            Reason::Team(team, call) => {
+                let members = Members::new((0..team.size).map(&team.member).collect());
+                Subject::Collective(describe_call(team, call, entry.site), members)
+            }
+            Reason::Lock(lock) => Subject::Lock(lock.home, lock.offset),
+            Reason::Room(rank, Class::Request) => peer("room to send a request to", rank),
+            Reason::Room(rank, Class::Reply) => peer("room to reply to", rank),
+            Reason::Room(rank, Class::Internal) => peer("room to start a transfer with", rank),
+            Reason::Transfer(rank) => peer("a put, get or atomic to", rank),
+            Reason::Reply(rank) => peer("a reply from", rank),
+            Reason::Signal(offset) => anyone(&format!("a signal at offset {offset}")),
+            Reason::Quiesce => anyone("quiescence"),
+            Reason::Events => anyone("one of several events"),
+            Reason::Messages | Reason::Work => anyone("messages"),
+            Reason::Condition => anyone("a condition"),
+            Reason::Drain => anyone("messages to be delivered"),
+        };
+        let network = self.describe_network(if let Subject::Peer(_, rank) = subject { Some(rank) } else { None });
+        let moved = network.as_ref().map(|(_, state)| match entry.progress {
+            Some(known @ (count, _)) if count == state.progress => known,
+            Some(_) => (state.progress, now),
+            None => (state.progress, entry.since),
+        });
+        entry.progress = moved;
+        let quiet = now - moved.map_or(now, |(_, at)| at);
+        Wait { subject, site, lasted: now - entry.since, network, quiet }
+    }
+
+    fn describe_network(&self, _peer: Option<usize>) -> Option<(usize, crate::base::status::PeerState)> {
+        None
+    }
+}
+
+fn describe_call(team: &TeamWatch, Collective { kind, sequence, root, bytes }: Collective, site: Site) -> Call {
+    let team = team.id.map(|id| (id, (team.member)(0)));
+    Call { team, sequence, kind: kind.name().into(), root, bytes, site: site.text() }
+}
+
+impl Drop for Published<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        let mut waits = self.runtime.watch.waits.lock();
+        let Some(index) = waits.entries.iter().position(|entry| entry.id == self.id) else { return };
+        let Entry { reason, site, since, .. } = waits.entries.remove(index);
+        drop(waits);
+        if let Some(ledger) = self.runtime.watch.ledger.as_ref().filter(|_| !matches!(reason, Reason::Work)) {
+            ledger.add_wait(reason, site, since);
+        }
+    }
+}
