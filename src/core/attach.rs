@@ -120,7 +120,7 @@ impl Runtime {
         self.segments.push(segment);
         if index == 0 {
             *self.heap.lock() = Heap::new(length);
-            if !self.counters.enabled {
+            if !self.is_counting() {
                 self.segments.open_windows();
             }
         }
