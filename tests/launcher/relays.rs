@@ -138,5 +138,10 @@ fn the_ssh_command_gets_a_host_and_a_fixed_line_and_its_failures_are_explained()
     let outcome = run(through("exec sleep 100").env("FARSIDE_HOST_TIMEOUT", "0.2"));
     assert!(outcome.stderr.contains("HOST_UNREACHABLE: sh brought no answer in 200ms"), "{outcome:?}");
 
+    // A relay that beats while its keeper hangs, as on a dead file server.
+    let stuck = r#"(eval "$2") </dev/null; while printf "\1\0\0\0\5"; do sleep 0.01; done"#;
+    let outcome = run(through(stuck).env("FARSIDE_HOST_TIMEOUT", "3"));
+    assert!(outcome.stderr.contains("working directory took over 3s"), "{outcome:?}");
+
     run(&mut through("kill -INT $PPID; exec sleep 100")).expect(130, "farside: the job was ended by SIGINT");
 }

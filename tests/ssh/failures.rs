@@ -144,3 +144,17 @@ fn abort_on_another_host_gives_its_code_and_loses_no_output() {
     outcome.expect(42, "farside: rank 3 (host3) aborted the job with code 42");
     assert!(outcome.stdout.matches("line\n").count() == 100_000 && outcome.stdout.contains("last words"));
 }
+
+#[test]
+#[ignore = "system test: needs root and sshd"]
+fn a_program_of_another_protocol_version_on_one_host_is_named() {
+    let program = program(crate::ring);
+    let cluster = Cluster::new(2);
+    let ours = std::env::current_exe().unwrap();
+    let theirs = common::version::of_another_version(&ours);
+    cluster.lab.hosts[1].sh(&format!("mount --bind {} {}", theirs.display(), ours.display()));
+    let outcome = run(cluster.farside("run --hostfile hostfile --conduit udp").args(program).arg("--ignored"));
+    assert!(outcome.status == 1 && outcome.stderr.matches("VERSION_MISMATCH").count() == 1, "{outcome:?}");
+    assert!(outcome.stderr.contains("host1"), "{outcome:?}");
+    cluster.await_idle();
+}

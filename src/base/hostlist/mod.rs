@@ -19,8 +19,8 @@ use crate::base::settings::file::{numbered_lines, read_text};
 use entry::Entry;
 pub use place::Demand;
 
-/// The most names that a list may expand to.
-const MAX_HOSTS: u64 = 1_000_000;
+/// The most names that a list may expand to. The fuzzer's time is better spent on short lists.
+const MAX_HOSTS: u64 = if cfg!(fuzzing) { 100 } else { 1_000_000 };
 const MAX_FILE_MIB: u64 = 64;
 
 /// At least one host, each once, in the order first named.

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::Pid;
 
 use super::Route;
-use super::wire::{GREETING, Garbled, Message, Wire};
+use super::wire::{BEATS, GREETING, Garbled, Message, Wire};
 use crate::run::channel::Report;
 use crate::run::family;
 
@@ -28,6 +28,8 @@ pub struct Connection {
     carrier: Child,
     carrier_errors: Option<ChildStderr>,
     remarks: VecDeque<u8>,
+    /// For how long the keeper has been checking its assignment, until it answers.
+    preparing_beats: Option<u32>,
     pub wire: Wire,
     pub stage: Stage,
 }
@@ -55,7 +57,15 @@ impl Connection {
         let mut carrier = command.stdin(theirs.try_clone()?).stdout(theirs).stderr(Stdio::piped()).spawn()?;
         let carrier_errors = carrier.stderr.take();
         carrier_errors.iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true))?;
-        Ok(Connection { route, carrier, carrier_errors, remarks: VecDeque::new(), wire, stage: Stage::Calling })
+        Ok(Connection {
+            route,
+            carrier,
+            carrier_errors,
+            remarks: VecDeque::new(),
+            preparing_beats: None,
+            wire,
+            stage: Stage::Calling,
+        })
     }
 
     pub fn is_through_slurm(&self) -> bool {
@@ -85,12 +95,18 @@ impl Connection {
         if matches!(self.stage, Stage::Open | Stage::Done) {
             self.wire.beat();
         }
-        if self.stage == Stage::Lost || !self.wire.has_timed_out() {
-            return None;
-        }
-        let (what, fix) = match self.stage {
-            Stage::Calling => (format!("{} brought no answer in {timeout:?}", self.route.name()), self.advice()),
-            _ => (format!("the host has been silent for {timeout:?}"), "check the host and its network"),
+        self.preparing_beats = self.preparing_beats.map(|beats| beats + 1);
+        let (what, fix) = match (self.stage, self.wire.has_timed_out()) {
+            (Stage::Lost, _) => return None,
+            (Stage::Calling, true) => {
+                (format!("{} brought no answer in {timeout:?}", self.route.name()), self.advice())
+            }
+            (_, true) => (format!("the host has been silent for {timeout:?}"), "check the host and its network"),
+            (Stage::Open, _) if self.preparing_beats > Some(BEATS) => (
+                format!("finding the program and the working directory took over {timeout:?}"),
+                "check the host's file systems",
+            ),
+            _ => return None,
         };
         let error = self.failure(what, &format!("{fix}; if it is only slow, raise FARSIDE_HOST_TIMEOUT"));
         Some(self.lose(error))
@@ -103,6 +119,7 @@ impl Connection {
         {
             if line == GREETING {
                 self.stage = Stage::Open;
+                self.preparing_beats = Some(0);
                 self.remarks.clear();
                 news.push(News::Greeted);
             } else if line.starts_with("farside relay ") {
@@ -116,6 +133,7 @@ impl Connection {
         {
             match message {
                 Message::Report(Report::Lost(error)) => return Err(error),
+                Message::Report(Report::Ready(_)) => self.preparing_beats = None,
                 Message::Report(Report::Done | Report::Refused(..)) => self.stage = Stage::Done,
                 _ => {}
             }
