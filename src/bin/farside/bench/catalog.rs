@@ -6,7 +6,7 @@ use clap::ValueEnum;
 
 use super::units::Unit;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ValueEnum, serde::Serialize, serde::Deserialize)]
 pub enum Benchmark {
     /// A blocking put, to remote completion
     PutLatency,
@@ -28,15 +28,34 @@ pub enum Benchmark {
     AmRate,
     /// A barrier of all ranks
     Barrier,
+    /// Streams of puts from each host to each other, one partner at a time
+    AllPairs,
+    /// A blocking put from each host to each other
+    AllPairsLatency,
+    /// Streams of puts between the two halves of the hosts, all at once
+    Bisection,
+    /// Streams of puts from all hosts into one, for each in turn
+    ManyToOne,
 }
 
 impl Benchmark {
+    /// Whether it surveys every host, and gives a figure for each pair.
+    pub fn is_fabric(self) -> bool {
+        use Benchmark::*;
+        matches!(self, AllPairs | AllPairsLatency | Bisection | ManyToOne)
+    }
+
+    /// Whether every rank takes part, and not only the first and last.
+    pub fn involves_all(self) -> bool {
+        self == Benchmark::Barrier || self.is_fabric()
+    }
+
     pub fn unit(self) -> Unit {
         use Benchmark::*;
         match self {
-            PutLatency | GetLatency | AmLatency | Barrier => Unit::Nanoseconds,
+            PutLatency | GetLatency | AmLatency | Barrier | AllPairsLatency => Unit::Nanoseconds,
             PutRate | GetRate | AmRate => Unit::OperationsPerSecond,
-            PutBandwidth | GetBandwidth | PutBibandwidth => Unit::BytesPerSecond,
+            PutBandwidth | GetBandwidth | PutBibandwidth | AllPairs | Bisection | ManyToOne => Unit::BytesPerSecond,
         }
     }
 
@@ -60,6 +79,8 @@ impl Benchmark {
             PutLatency | GetLatency => sweep(8, 128 << 10).collect(),
             PutRate | GetRate => sweep(8, 2 << 10).collect(),
             PutBandwidth | GetBandwidth | PutBibandwidth => sweep(256, 1 << 20).collect(),
+            AllPairs | Bisection | ManyToOne => vec![1 << 20],
+            AllPairsLatency => vec![8],
             AmLatency => [0].into_iter().chain(sweep(8, 32 << 10)).collect(),
             AmRate => [0].into_iter().chain(sweep(8, 2 << 10)).collect(),
         }

@@ -1,4 +1,5 @@
-//! Draws results as an SVG file: a panel for each unit, with both axes logarithmic and a line for each benchmark.
+//! Draws results as an SVG file: a panel for each unit, with both axes logarithmic and a line for each benchmark,
+//! and then a heat map for each fabric test.
 
 use std::fs::{self, OpenOptions};
 use std::path::{Path, PathBuf};
@@ -10,23 +11,23 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::catalog::Benchmark;
+use super::fabric::{Survey, picture};
 use super::report::Point;
 use super::system;
 use super::units::{self, Unit};
 
-const WIDTH: u32 = 960;
+const WIDTH: u32 = 1040;
 const LEGEND_WIDTH: u32 = 170;
 const PANEL_HEIGHT: u32 = 380;
-const FONT: &str = "sans-serif";
+pub const FONT: &str = "sans-serif";
 /// Colours that stay apart for the colour-blind. No panel has more benchmarks than this.
-const COLOURS: [RGBColor; 4] =
-    [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
+const COLOURS: [RGBColor; 7] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167), RGBColor(230, 159, 0), RGBColor(86, 180, 233), RGBColor(0, 0, 0)];
 const PANELS: [(Unit, &str); 3] =
     [(Unit::Nanoseconds, "Latency"), (Unit::OperationsPerSecond, "Rate"), (Unit::BytesPerSecond, "Bandwidth")];
 
-type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
-type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
+pub type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 pub fn parse_path(text: &str) -> Result<PathBuf, &'static str> {
     let is_svg = Path::new(text).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
@@ -40,9 +41,9 @@ pub fn check_writable(path: &Path) -> Result<()> {
     opened.and_then(|_| if is_new { fs::remove_file(path) } else { Ok(()) }).map_err(|cause| unwritable(path, cause))
 }
 
-pub fn write(path: &Path, points: &[Point]) -> Result<()> {
+pub fn write(path: &Path, points: &[Point], surveys: &[Survey]) -> Result<()> {
     let mut svg = String::new();
-    draw(&mut svg, points).map_err(|cause| system("draw the plot", cause))?;
+    draw(&mut svg, points, surveys).map_err(|cause| system("draw the plot", cause))?;
     fs::write(path, svg).map_err(|cause| unwritable(path, cause))
 }
 
@@ -50,15 +51,20 @@ fn unwritable(path: &Path, cause: std::io::Error) -> farside::Error {
     system(&format!("write the plot to {}", path.display()), cause)
 }
 
-fn draw(svg: &mut String, points: &[Point]) -> Drawn {
+fn draw(svg: &mut String, points: &[Point], surveys: &[Survey]) -> Drawn {
     let of_unit = |unit| points.iter().filter(|point| point.benchmark.unit() == unit).collect::<Vec<_>>();
     let panels: Vec<_> =
         PANELS.iter().map(|&(unit, name)| (name, of_unit(unit))).filter(|(_, points)| !points.is_empty()).collect();
-    let root = SVGBackend::with_string(svg, (WIDTH, PANEL_HEIGHT * panels.len() as u32)).into_drawing_area();
+    let heights: Vec<u32> = panels.iter().map(|_| PANEL_HEIGHT).chain(surveys.iter().map(picture::height)).collect();
+    let root = SVGBackend::with_string(svg, (WIDTH, heights.iter().sum())).into_drawing_area();
     root.fill(&WHITE)?;
-    for (area, (name, points)) in root.split_evenly((panels.len(), 1)).iter().zip(&panels) {
-        draw_panel(area, name, points)?;
-    }
+    let mut areas = heights.iter().scan(root.clone(), |rest, &height| {
+        let area;
+        (area, *rest) = rest.split_vertically(height);
+        Some(area)
+    });
+    panels.iter().zip(&mut areas).try_for_each(|((name, points), area)| draw_panel(&area, name, points))?;
+    surveys.iter().zip(areas).try_for_each(|(survey, area)| picture::draw(&area, survey))?;
     root.present()
 }
 

@@ -1,17 +1,26 @@
 //! Prints results as they come, as a table, CSV or JSON lines, under a progress bar if there is a terminal.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 
+use farside::{ErrorCode, Result, tools};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::catalog::Benchmark;
+use super::fabric::{Figure, SlowHost, Survey, text};
 use super::timing::Timings;
-use super::units;
+use super::{plot, units};
 
 const PREFACE: &str = "\
 A sample is the mean of a batch of operations: one, if the clock can resolve that, and many for rates and bandwidths.
 p99 is the figure that 99% of samples match or beat. A batch hides the tail of single operations.";
+
+/// The columns of CSV. The last three are there only if a fabric test runs.
+const COLUMNS: [&str; 12] =
+    ["bench", "conduit", "ranks", "bytes", "value", "unit", "p99", "samples", "batch", "from", "to", "slow"];
+const POINT_COLUMNS: usize = 9;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -22,6 +31,7 @@ pub enum Format {
 }
 
 /// The result of one benchmark at one size.
+#[derive(Serialize, Deserialize)]
 pub struct Point {
     pub benchmark: Benchmark,
     pub bytes: usize,
@@ -41,19 +51,35 @@ impl Point {
         Point { benchmark, bytes, path, ranks, median, p99, samples: timings.samples.len(), batch: timings.batch }
     }
 
-    fn fields(&self) -> [(&'static str, Value); 9] {
-        let rounded = |value: f64| json!((value * 1000.0).round() / 1000.0);
-        [
-            ("bench", json!(self.benchmark.to_string())),
-            ("conduit", json!(self.path)),
-            ("ranks", json!(self.ranks)),
-            ("bytes", json!(self.bytes)),
-            ("value", rounded(self.median)),
-            ("unit", json!(self.benchmark.unit().symbol())),
-            ("p99", rounded(self.p99)),
-            ("samples", json!(self.samples)),
-            ("batch", json!(self.batch)),
-        ]
+    fn record(&self) -> Value {
+        let more = json!({ "p99": rounded(self.p99), "samples": self.samples, "batch": self.batch });
+        record(self.benchmark, &self.path, self.ranks, self.bytes, self.median, more)
+    }
+}
+
+/// What rank 0 has to say.
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// The number of points, and whether any is a fabric test.
+    Planned(usize, bool),
+    /// What runs now.
+    Doing(String),
+    Point(Point),
+    Survey(Survey),
+}
+
+impl Event {
+    pub fn doing(benchmark: Benchmark, bytes: usize, detail: &str) -> Event {
+        Event::Doing(format!("{benchmark} {}{detail}", size_cell(benchmark, bytes)))
+    }
+
+    /// The event that rank 0 relayed as `line`.
+    pub fn parse(line: &str) -> Option<Event> {
+        serde_json::from_str(line).ok()
+    }
+
+    pub fn relay(&self) -> io::Result<()> {
+        io::stdout().write_all(format!("{}\n", serde_json::to_string(self)?).as_bytes())
     }
 }
 
@@ -61,44 +87,67 @@ pub struct Report {
     format: Format,
     /// It is drawn only between points, so it never runs beside a measurement.
     bar: ProgressBar,
+    columns: &'static [&'static str],
     points: Vec<Point>,
+    surveys: Vec<Survey>,
 }
 
 impl Report {
-    pub fn new(format: Format, points: usize) -> Report {
-        let style = ProgressStyle::with_template("[{bar:30}] {pos}/{len} {wide_msg}").expect("the template is valid");
-        let bar = ProgressBar::new(points as u64).with_style(style.progress_chars("=> "));
-        Report { format, bar: bar.with_finish(ProgressFinish::AndClear), points: vec![] }
+    pub fn new(format: Format) -> Report {
+        Report { format, bar: ProgressBar::hidden(), columns: &COLUMNS, points: vec![], surveys: vec![] }
     }
 
-    pub fn begin(&self, benchmark: Benchmark, bytes: usize) {
-        self.bar.set_message(format!("{benchmark} {}", size_cell(benchmark, bytes)));
-    }
-
-    pub fn add(&mut self, point: Point) -> io::Result<()> {
-        let text = match self.format {
-            Format::Table => self.table_lines(&point),
-            Format::Csv => self.csv_lines(&point),
-            Format::Json => {
-                let object = Map::from_iter(point.fields().map(|(name, value)| (name.into(), value)));
-                format!("{}\n", Value::Object(object))
+    pub fn handle(&mut self, event: Event) -> io::Result<()> {
+        let is_first = self.points.is_empty() && self.surveys.is_empty();
+        let text = match (&event, self.format) {
+            (&Event::Planned(points, has_fabric), _) => {
+                let style = ProgressStyle::with_template("[{bar:30}] {pos}/{len} {wide_msg}").expect("it is valid");
+                let bar = ProgressBar::new(points as u64).with_style(style.progress_chars("=> "));
+                self.bar = bar.with_finish(ProgressFinish::AndClear);
+                self.columns = if has_fabric { &COLUMNS } else { &COLUMNS[..POINT_COLUMNS] };
+                return Ok(());
             }
+            (Event::Doing(what), _) => {
+                self.bar.set_message(what.clone());
+                return Ok(());
+            }
+            (Event::Point(point), Format::Table) => self.table_lines(point),
+            (Event::Survey(survey), Format::Table) => text::render(survey, has_colour()),
+            (Event::Point(point), _) => self.record_lines(is_first, [point.record()].into_iter()),
+            (Event::Survey(survey), _) => self.record_lines(is_first, records(survey)),
         };
-        self.points.push(point);
+        match event {
+            Event::Point(point) => self.points.push(point),
+            Event::Survey(survey) => self.surveys.push(survey),
+            Event::Planned(..) | Event::Doing(_) => {}
+        }
         self.bar.inc(1);
         self.bar.suspend(|| io::stdout().write_all(text.as_bytes()))
     }
 
-    pub fn finish(self) -> Vec<Point> {
-        self.points
+    /// Draws the plot, and fails if a fabric test missed its threshold.
+    pub fn finish(self, plot: Option<&Path>) -> Result<()> {
+        drop(self.bar);
+        plot.map_or(Ok(()), |path| plot::write(path, &self.points, &self.surveys))?;
+        let failures = self.surveys.iter().filter(|survey| survey.fails()).map(|survey| {
+            let culprits = text::abridged(text::culprits(survey), 3).join(", ");
+            format!("{} is {} ({culprits})", survey.test, text::limit(survey))
+        });
+        match Vec::from_iter(failures).join("; ") {
+            failures if failures.is_empty() => Ok(()),
+            failures => {
+                let fix = "compare the hosts with `farside doctor --hostfile`, then check cables and switch ports";
+                Err(tools::error(ErrorCode::TooSlow, failures, Some(fix)))
+            }
+        }
     }
 
-    fn csv_lines(&self, point: &Point) -> String {
-        let fields = point.fields();
-        let values = fields.each_ref().map(|(_, value)| value.as_str().map_or_else(|| value.to_string(), String::from));
-        let heading =
-            if self.points.is_empty() { fields.map(|(name, _)| name).join(",") + "\n" } else { String::new() };
-        format!("{heading}{}\n", values.join(","))
+    fn record_lines(&self, is_first: bool, records: impl Iterator<Item = Value>) -> String {
+        if matches!(self.format, Format::Json) {
+            return records.map(|record| format!("{record}\n")).collect();
+        }
+        let line = |record: Value| Vec::from_iter(self.columns.iter().map(|&name| csv_cell(&record[name]))).join(",");
+        is_first.then(|| self.columns.join(",")).into_iter().chain(records.map(line)).map(|line| line + "\n").collect()
     }
 
     fn table_lines(&self, point: &Point) -> String {
@@ -119,4 +168,64 @@ impl Report {
 
 fn size_cell(benchmark: Benchmark, bytes: usize) -> String {
     if benchmark == Benchmark::Barrier { "-".into() } else { units::size(bytes) }
+}
+
+/// A record for each figure, and then one for the whole test.
+fn records(survey: &Survey) -> impl Iterator<Item = Value> {
+    let record = |value: f64, more: Value| record(survey.test, &survey.path, survey.ranks, survey.bytes, value, more);
+    let name = |end: usize| &survey.ends[end];
+    let blame = survey.blame();
+    let host = |host: &SlowHost| {
+        let SlowHost { end, sending, receiving, value } = *host;
+        json!({ "host": name(end), "sending": sending, "receiving": receiving, "value": rounded(value) })
+    };
+    let pair = |pair: &Figure| json!({ "from": pair.from.map(name), "to": name(pair.to), "value": rounded(pair.value) });
+    let summary = json!({
+        "from": null,
+        "to": null,
+        "slow": survey.figures.iter().any(|figure| survey.is_slow(figure)),
+        "typical": rounded(survey.typical),
+        "limit": rounded(survey.limit),
+        "slow_hosts": Vec::from_iter(blame.hosts.iter().map(host)),
+        "slow_pairs": Vec::from_iter(blame.pairs.iter().map(pair)),
+        "passed": !survey.fails(),
+    });
+    let figures = survey.figures.iter().map(move |figure| {
+        let ends = json!({ "from": figure.from.map(name), "to": name(figure.to), "slow": survey.is_slow(figure) });
+        record(figure.value, ends)
+    });
+    figures.chain([record(survey.value, summary)])
+}
+
+/// The fields that every record has, followed by those of the object `more`.
+fn record(benchmark: Benchmark, path: &str, ranks: usize, bytes: usize, value: f64, more: Value) -> Value {
+    let mut record = json!({
+        "bench": benchmark.to_string(),
+        "conduit": path,
+        "ranks": ranks,
+        "bytes": bytes,
+        "value": rounded(value),
+        "unit": benchmark.unit().symbol(),
+    });
+    more.as_object().into_iter().flatten().for_each(|(name, value)| record[name] = value.clone());
+    record
+}
+
+fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}
+
+fn csv_cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) if text.contains([',', '"', '\n']) => format!("\"{}\"", text.replace('"', "\"\"")),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn has_colour() -> bool {
+    io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
 }

@@ -76,9 +76,9 @@ impl<'job> Rig<'job> {
         self.data.on(rank).slice(0..length)
     }
 
-    /// The path from rank 0 to the target, or for a barrier its paths to all ranks, as in "smp+udp".
+    /// The path from rank 0 to the target, or its paths to all ranks if all take part, as in "smp+udp".
     pub fn path(&self, benchmark: Benchmark) -> Result<String> {
-        let first = if benchmark == Benchmark::Barrier { 1 } else { self.target };
+        let first = if benchmark.involves_all() { 1 } else { self.target };
         let paths = (first..=self.target).map(|rank| Ok(self.job.path_to(rank)?.to_string()));
         Ok(Vec::from_iter(paths.collect::<Result<BTreeSet<_>>>()?).join("+"))
     }
@@ -87,14 +87,19 @@ impl<'job> Rig<'job> {
     pub fn prepare(&mut self, length: usize, buffer: Pattern, segment: Pattern) -> Result<()> {
         if self.is_origin() || self.is_target() {
             buffer.fill(0, &mut self.buffer[..length]);
-            let (own, mut bytes) = (self.data(self.job.rank(), length), vec![0; PIECE]);
-            for piece in pieces(0..length) {
-                let bytes = &mut bytes[..piece.len()];
-                segment.fill(piece.start, bytes);
-                self.job.put(own.slice(piece), bytes)?;
-            }
+            self.fill_segment(length, segment)?;
         }
         self.job.barrier()
+    }
+
+    /// Fills the first `length` bytes of this rank's segment.
+    pub fn fill_segment(&self, length: usize, pattern: Pattern) -> Result<()> {
+        let (own, mut bytes) = (self.data(self.job.rank(), length), vec![0; PIECE.min(length)]);
+        pieces(0..length).try_for_each(|piece| {
+            let bytes = &mut bytes[..piece.len()];
+            pattern.fill(piece.start, bytes);
+            self.job.put(own.slice(piece), bytes)
+        })
     }
 
     /// Checks that this rank's segment holds what was sent to `range`.

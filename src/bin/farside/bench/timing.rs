@@ -59,6 +59,11 @@ impl Pace {
         Pace { budget, tick: (0..32).filter_map(|_| tick()).min().unwrap_or_default() }
     }
 
+    /// The time for one point.
+    pub fn budget(self) -> Duration {
+        self.budget
+    }
+
     /// Times calls of `operate`, which makes the number of operations that it is given.
     ///
     /// Each round passes through `agree` first, so that ranks which operate together can all follow one rank's plan.
