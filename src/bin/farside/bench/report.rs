@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::catalog::Benchmark;
-use super::fabric::{Figure, SlowHost, Survey, text};
+use super::fabric::{Survey, text};
 use super::timing::Timings;
-use super::{plot, units};
+use super::plot;
+use super::units::{self, rounded};
 
 const PREFACE: &str = "\
 A sample is the mean of a batch of operations: one, if the clock can resolve that, and many for rates and bandwidths.
@@ -174,22 +175,9 @@ fn size_cell(benchmark: Benchmark, bytes: usize) -> String {
 fn records(survey: &Survey) -> impl Iterator<Item = Value> {
     let record = |value: f64, more: Value| record(survey.test, &survey.path, survey.ranks, survey.bytes, value, more);
     let name = |end: usize| &survey.ends[end];
-    let blame = survey.blame();
-    let host = |host: &SlowHost| {
-        let SlowHost { end, sending, receiving, value } = *host;
-        json!({ "host": name(end), "sending": sending, "receiving": receiving, "value": rounded(value) })
-    };
-    let pair = |pair: &Figure| json!({ "from": pair.from.map(name), "to": name(pair.to), "value": rounded(pair.value) });
-    let summary = json!({
-        "from": null,
-        "to": null,
-        "slow": survey.figures.iter().any(|figure| survey.is_slow(figure)),
-        "typical": rounded(survey.typical),
-        "limit": rounded(survey.limit),
-        "slow_hosts": Vec::from_iter(blame.hosts.iter().map(host)),
-        "slow_pairs": Vec::from_iter(blame.pairs.iter().map(pair)),
-        "passed": !survey.fails(),
-    });
+    let is_slow = survey.figures.iter().any(|figure| survey.is_slow(figure));
+    let mut summary = json!({ "from": null, "to": null, "slow": is_slow, "passed": !survey.fails() });
+    survey.verdict().into_iter().for_each(|(name, value)| summary[name] = value);
     let figures = survey.figures.iter().map(move |figure| {
         let ends = json!({ "from": figure.from.map(name), "to": name(figure.to), "slow": survey.is_slow(figure) });
         record(figure.value, ends)
@@ -209,10 +197,6 @@ fn record(benchmark: Benchmark, path: &str, ranks: usize, bytes: usize, value: f
     });
     more.as_object().into_iter().flatten().for_each(|(name, value)| record[name] = value.clone());
     record
-}
-
-fn rounded(value: f64) -> f64 {
-    (value * 1000.0).round() / 1000.0
 }
 
 fn csv_cell(value: &Value) -> String {

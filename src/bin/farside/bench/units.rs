@@ -40,6 +40,11 @@ impl Unit {
     }
 }
 
+/// A figure as CSV and JSON have it.
+pub fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}
+
 /// A size, exactly.
 pub fn size(bytes: usize) -> String {
     let multiples = [(30, "GiB"), (20, "MiB"), (10, "KiB")];

@@ -1,13 +1,24 @@
-//! `farside doctor`: tries each conduit on this host with init's own checks, and shows what it finds.
+//! `farside doctor`: tries each conduit on this host with init's own checks, and shows what it finds. Given
+//! hosts, it does that on each, and compares them in [`cluster`].
 
+mod cluster;
+mod facts;
+mod host;
+mod names;
+mod summary;
 mod text;
+mod traffic;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use farside::tools::{self, Settings};
 use farside::{Builder, Result};
 use serde_json::{Value, json};
+
+use crate::run::HostOptions;
+use host::Host;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,10 +28,19 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    hosts: HostOptions,
+    /// With hosts: also exit with 1 if they differ, or if one has a slow link
+    #[arg(long)]
+    strict: bool,
+    /// With hosts: how long one may stay silent before it counts as unreachable
+    #[arg(long, value_name = "SECONDS", default_value = "30", allow_negative_numbers = true, value_parser = parse_timeout)]
+    timeout: Duration,
 }
 
 struct Findings {
     host: String,
+    machine: Host,
     verbs: tools::ibv::Report,
     /// Each conduit, with a line on its state or the reason why it is unusable.
     conduits: [(&'static str, Result<String>); 3],
@@ -28,13 +48,21 @@ struct Findings {
 }
 
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
-    let given: Vec<_> = arguments.conduit.into_iter().map(|conduit| ("FARSIDE_CONDUIT".to_owned(), conduit)).collect();
+    // SAFETY: the process has one thread. Without this, the job in `smp_status` would claim a launcher's rank.
+    unsafe { std::env::remove_var("FARSIDE_LAUNCHER") };
+    let given: Vec<_> = arguments.conduit.iter().map(|conduit| ("FARSIDE_CONDUIT".into(), conduit.clone())).collect();
     let settings = Settings::load(&given);
     settings.check()?;
     settings.warnings().iter().for_each(|warning| eprintln!("farside: warning: {warning}"));
+    if arguments.hosts.is_given() {
+        let cluster = cluster::Cluster::examine(&arguments, &settings)?;
+        let output = if arguments.json { format!("{:#}", cluster.to_json()) } else { summary::render(&cluster) };
+        return Ok(conclude(&output, cluster.works() && !(arguments.strict && cluster.is_uneven())));
+    }
     let asked = settings.list().find(|(about, ..)| about.name == "FARSIDE_CONDUIT");
     let findings = Findings {
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        machine: Host::probe(),
         verbs: tools::ibv::examine(&settings),
         conduits: [
             ("smp", smp_status()),
@@ -44,9 +72,18 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
         asked: asked.map(|(_, value, _)| value.to_ascii_lowercase()).unwrap_or_default(),
     };
     let output = if arguments.json { format!("{:#}", findings.to_json()) } else { text::render(&findings) };
+    Ok(conclude(&output, findings.passes()))
+}
+
+fn conclude(output: &str, passes: bool) -> ExitCode {
     // A reader that has seen enough does not change the verdict.
     let _ = writeln!(std::io::stdout(), "{output}");
-    Ok(if findings.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=86400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number from 0.1 to 86400")
 }
 
 /// Starts and ends a job of one rank, with the segment that the settings give it.
@@ -90,6 +127,7 @@ impl Findings {
             "usable": self.passes(),
             "auto": { "one_host": "smp", "across_hosts": self.across_hosts() },
             "conduits": conduits.collect::<serde_json::Map<_, _>>(),
+            "machine": self.machine,
             "verbs": self.verbs,
         })
     }

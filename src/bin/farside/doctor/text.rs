@@ -39,6 +39,9 @@ pub fn render(findings: &Findings) -> String {
         "locked memory",
         Some(verbs.memlock_limit.map_or("no limit".into(), |limit| format!("at most {}", ByteSize(limit)))),
     );
+    for interface in &findings.machine.interfaces {
+        page.field(0, &format!("interface {}", interface.name), Some(interface));
+    }
     verbs.devices.iter().for_each(|device| describe_device(&mut page, device));
 
     page.line("");

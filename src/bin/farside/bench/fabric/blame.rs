@@ -1,5 +1,8 @@
 //! Explains a survey's slow figures by as few causes as it can: slow hosts first, then the pairs that are left.
 
+use serde_json::{Value, json};
+
+use super::super::units::rounded;
 use super::survey::{Figure, Survey, quantile};
 
 #[derive(Default)]
@@ -28,6 +31,21 @@ struct Side {
 }
 
 impl Survey {
+    /// The limit and who misses it, as fields of JSON.
+    pub fn verdict(&self) -> [(&'static str, Value); 4] {
+        let (blame, name) = (self.blame(), |end: usize| &self.ends[end]);
+        let host = |&SlowHost { end, sending, receiving, value }: &SlowHost| {
+            json!({ "host": name(end), "sending": sending, "receiving": receiving, "value": rounded(value) })
+        };
+        let pair = |it: &Figure| json!({ "from": it.from.map(name), "to": name(it.to), "value": rounded(it.value) });
+        [
+            ("typical", json!(rounded(self.typical))),
+            ("limit", json!(rounded(self.limit))),
+            ("slow_hosts", blame.hosts.iter().map(host).collect()),
+            ("slow_pairs", blame.pairs.iter().map(pair).collect()),
+        ]
+    }
+
     /// A host is slow if more than two thirds of the figures out of it, or into it, are. Those then count against no
     /// other host, so the sound partners of several slow hosts stay clear.
     pub fn blame(&self) -> Blame {

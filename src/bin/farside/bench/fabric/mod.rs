@@ -14,7 +14,6 @@ pub mod threshold;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use blame::SlowHost;
 pub use crew::Crew;
 use crew::Measured;
 use schedule::Flow;

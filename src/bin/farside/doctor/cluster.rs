@@ -1,0 +1,189 @@
+//! Examines many hosts: asks the doctor on each in a job of its own, so that no host can spoil another's answer, and
+//! then tests traffic between those that work.
+
+use std::collections::BTreeMap;
+
+use std::time::Duration;
+
+use farside::tools::Settings;
+use farside::{ErrorCode, Result};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::Arguments;
+use super::facts::{self, Difference, Group};
+use super::traffic::Traffic;
+use crate::bench::child::{self, Ending};
+use crate::run::{Binding, Placement, Plan};
+
+/// How many jobs run at once. Each has a launcher, an ssh and a few descriptors here.
+const AT_ONCE: usize = 64;
+
+pub struct Cluster {
+    pub names: Vec<String>,
+    /// What `farside doctor --json` printed on each host.
+    pub reports: Vec<Result<Value, Failure>>,
+    pub groups: Vec<Group>,
+    /// `None` if fewer than two hosts work.
+    pub traffic: Option<Traffic>,
+}
+
+/// Why a job gave no answer.
+#[derive(Clone)]
+pub struct Failure {
+    pub code: String,
+    pub diagnosis: String,
+}
+
+/// Starts `farside` on some of the hosts.
+pub struct Caller<'a> {
+    placement: Placement,
+    pub settings: &'a Settings,
+    conduit: Option<&'a String>,
+    pub patience: Duration,
+}
+
+impl Cluster {
+    pub fn examine(arguments: &Arguments, settings: &Settings) -> Result<Cluster> {
+        let placement = arguments.hosts.one_per_host()?;
+        if placement.ranks() != placement.hosts.len() {
+            let summary = "the doctor runs once on each host, so --ppn does not apply";
+            return Err(farside::tools::error(ErrorCode::BadArgument, summary, None));
+        }
+        let names: Vec<String> = placement.hosts.iter().map(|host| host.name.clone()).collect();
+        let caller = Caller { placement, settings, conduit: arguments.conduit.as_ref(), patience: arguments.timeout };
+        let reports = in_parallel(&Vec::from_iter(0..names.len()), |&host| caller.ask(host));
+        let answers = reports.iter().enumerate().filter_map(|(host, report)| Some((host, report.as_ref().ok()?)));
+        let mut cluster = Cluster { groups: facts::group(&Vec::from_iter(answers)), names, reports, traffic: None };
+        let usable: Vec<usize> = (0..cluster.names.len()).filter(|&host| cluster.is_usable(host)).collect();
+        cluster.traffic = (usable.len() > 1).then(|| Traffic::test(&caller, usable));
+        Ok(cluster)
+    }
+
+    /// Whether the conduit asked for works on `host`.
+    pub fn is_usable(&self, host: usize) -> bool {
+        self.reports[host].as_ref().is_ok_and(|report| report["usable"] == true)
+    }
+
+    /// Whether a job can run on all the hosts.
+    pub fn works(&self) -> bool {
+        (0..self.names.len()).all(|host| self.is_usable(host))
+            && self.traffic.as_ref().is_none_or(|traffic| traffic.failure.is_none())
+    }
+
+    pub fn is_uneven(&self) -> bool {
+        self.groups.len() > 1 || self.traffic.as_ref().is_some_and(|traffic| !traffic.slow().is_empty())
+    }
+
+    /// The hosts that did not answer, by cause. The messages of one cause differ in the host that they name.
+    pub fn silent(&self) -> Vec<(Vec<usize>, &Failure)> {
+        let mut causes = BTreeMap::new();
+        for (host, failure) in self.reports.iter().enumerate().filter_map(|(host, it)| Some((host, it.as_ref().err()?))) {
+            let cause = failure.diagnosis.replace(&self.names[host], "");
+            causes.entry(cause).or_insert((vec![], failure)).0.push(host);
+        }
+        let mut silent: Vec<_> = causes.into_values().collect();
+        silent.sort_by_key(|(hosts, _)| hosts[0]);
+        silent
+    }
+
+    pub fn named(&self, hosts: &[usize]) -> Vec<&str> {
+        hosts.iter().map(|&host| self.names[host].as_str()).collect()
+    }
+
+    pub fn to_json(&self) -> Value {
+        let difference = |it: &Difference| {
+            json!({ "fact": it.fact.label, "value": it.fact.value, "usual": it.usual.value, "usual_on": it.count })
+        };
+        let group = |group: &Group| {
+            let facts = group.facts.iter().map(|fact| (fact.label.clone(), json!(fact.value)));
+            json!({
+                "hosts": self.named(&group.hosts),
+                "usable": self.is_usable(group.hosts[0]),
+                "facts": serde_json::Map::from_iter(facts),
+                "differences": Vec::from_iter(group.differences.iter().map(difference)),
+            })
+        };
+        let host = |(name, report): (&String, &Result<Value, Failure>)| match report {
+            Ok(report) => json!({ "host": name, "report": report, "error": null }),
+            Err(failure) => json!({ "host": name, "report": null, "error": failure.to_json() }),
+        };
+        json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "usable": self.works(),
+            "uniform": !self.is_uneven(),
+            "groups": Vec::from_iter(self.groups.iter().map(group)),
+            "unanswered": Vec::from_iter(self.silent().iter().flat_map(|(hosts, _)| self.named(hosts))),
+            "traffic": self.traffic.as_ref().map(|traffic| traffic.to_json(self)),
+            "hosts": Vec::from_iter(self.names.iter().zip(&self.reports).map(host)),
+        })
+    }
+}
+
+impl Caller<'_> {
+    /// `farside` with these words on `hosts`, which are in ascending order.
+    pub fn plan(&self, hosts: &[usize], words: &[&str]) -> Plan {
+        let mut plan = Plan::of_farside(self.placement.only(|host| hosts.binary_search(&host.ranks.start).is_ok()));
+        plan.arguments = words.iter().map(Into::into).collect();
+        plan.environment.extend(self.conduit.map(|conduit| ("FARSIDE_CONDUIT".into(), conduit.into())));
+        plan.binding = Binding::None;
+        plan
+    }
+
+    /// Runs a job, and returns why it has no answer, in case it has none. `take` gets its lines of output.
+    pub fn call(&self, plan: &Plan, mut take: impl FnMut(&str)) -> Failure {
+        let ending = child::run(plan, Some(self.patience), |line| {
+            take(line);
+            true
+        });
+        match ending {
+            Err(error) => Failure::from_text(&error.diagnosis()),
+            Ok(Ending { timed_out: true, errors, .. }) => Failure::from_text(&format!(
+                "{}: no answer in {} s\n{errors}",
+                ErrorCode::HostUnreachable,
+                self.patience.as_secs_f64()
+            )),
+            Ok(Ending { status, errors, .. }) if errors.trim().is_empty() => {
+                Failure::from_text(&format!("farside ended with status {status} and no answer"))
+            }
+            Ok(Ending { errors, .. }) => Failure::from_text(&errors),
+        }
+    }
+
+    fn ask(&self, host: usize) -> Result<Value, Failure> {
+        let mut text = String::new();
+        let failure = self.call(&self.plan(&[host], &["doctor", "--json"]), |line| text += line);
+        // A doctor that finds its conduit unusable fails, and has still answered.
+        serde_json::from_str(&text).ok().filter(Value::is_object).ok_or(failure)
+    }
+}
+
+impl Failure {
+    /// Takes the first code that `text` names.
+    fn from_text(text: &str) -> Failure {
+        let named = ErrorCode::ALL.iter().filter_map(|code| Some((text.find(&format!("{code}: "))?, code.name())));
+        let code = named.min().map_or(ErrorCode::CannotStart.name(), |(_, name)| name);
+        // The launcher's word on which rank ended first adds nothing to a diagnosis.
+        let has_diagnosis = text.contains("farside: error ");
+        let lines = text.lines().filter(|line| !(has_diagnosis && line.starts_with("farside: rank ")));
+        let lines: Vec<&str> = lines.map(|line| line.trim_start_matches("farside: error ")).collect();
+        Failure { code: code.into(), diagnosis: lines.join("\n") }
+    }
+
+    pub fn to_json(&self) -> Value {
+        json!({ "code": self.code, "diagnosis": self.diagnosis })
+    }
+}
+
+/// What `work` makes of each item, in their order.
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
+    let queue = Mutex::new(items.iter().zip(&mut results));
+    let next = || queue.lock().next();
+    std::thread::scope(|scope| {
+        for _ in 0..items.len().min(AT_ONCE) {
+            scope.spawn(|| std::iter::from_fn(next).for_each(|(item, result)| *result = Some(work(item))));
+        }
+    });
+    results.into_iter().flatten().collect()
+}
