@@ -3,7 +3,7 @@
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::common::{Outcome, run};
+use crate::common::{FARSIDE, Outcome, run};
 use crate::lab::Cluster;
 use crate::{slow_link_to, words};
 
@@ -60,10 +60,23 @@ fn another_mtu_a_lower_memlock_and_a_dead_port_each_make_an_odd_host() {
 }
 
 #[test]
+#[ignore = "system test: needs root and sshd"]
+fn a_host_with_another_version_is_named() {
+    let cluster = Cluster::new(3);
+    let (ours, other) = (env!("CARGO_PKG_VERSION"), env!("CARGO_PKG_VERSION").replace(|it: char| it != '.', "9"));
+    cluster.lab.hosts[1].sh(&format!(
+        "cd {}; LC_ALL=C sed 's/{}/{other}/g' {FARSIDE} > other; chmod +x other; mount --bind other {FARSIDE}",
+        cluster.directory().display(),
+        ours.replace('.', "\\.")
+    ));
+    says(&cluster, "", 1, &["host[0,2] (2 hosts): alike", "host1: no report VERSION_MISMATCH", &other, "among host[0,2]"]);
+}
+
+#[test]
 #[ignore = "system test: needs root, sshd and tc"]
 fn a_slow_link_shows_in_the_traffic() {
     let cluster = Cluster::new(3);
-    slow_link_to(&cluster, 1);
+    slow_link_to(&cluster, 1, "8mbit");
     let measured = &report(&cluster, "--strict", 1)["traffic"]["measured"];
     let is_it = |host: &Value| host["host"] == "host1" && host["receiving"] == true;
     assert!(measured["slow_hosts"].as_array().unwrap().iter().any(is_it), "{measured:#}");

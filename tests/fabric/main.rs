@@ -12,8 +12,8 @@ mod lab;
 use lab::Cluster;
 
 /// Limits what the router forwards to `host`. Even a loaded machine is many times faster without the limit.
-fn slow_link_to(cluster: &Cluster, host: usize) {
-    cluster.lab.router.sh(&format!("tc qdisc add dev link{host} root tbf rate 8mbit burst 32k latency 100ms"));
+fn slow_link_to(cluster: &Cluster, host: usize, rate: &str) {
+    cluster.lab.router.sh(&format!("tc qdisc add dev link{host} root tbf rate {rate} burst 8k limit 1m"));
 }
 
 /// Text with every run of white space made one space.

@@ -76,6 +76,10 @@ fn launch(arguments: &Arguments) -> Result<ExitCode> {
     let (mut report, mut printed) = (Report::new(arguments.format), Ok(()));
     let ending = child::run(&plan, None, |line| {
         match Event::parse(line) {
+            Some(Event::Survey(mut survey)) if survey.spans_hosts => {
+                survey.name_after(&plan.placement);
+                printed = report.handle(Event::Survey(survey));
+            }
             Some(event) => printed = report.handle(event),
             None => eprintln!("{line}"),
         }

@@ -18,6 +18,8 @@ use crate::run::{Binding, Placement, Plan};
 
 /// How many jobs run at once. Each has a launcher, an ssh and a few descriptors here.
 const AT_ONCE: usize = 64;
+/// How a diagnosis begins.
+pub const ERROR: &str = "farside: error ";
 
 pub struct Cluster {
     pub names: Vec<String>,
@@ -139,7 +141,7 @@ impl Caller<'_> {
         match ending {
             Err(error) => Failure::from_text(&error.diagnosis()),
             Ok(Ending { timed_out: true, errors, .. }) => Failure::from_text(&format!(
-                "{}: no answer in {} s\n{errors}",
+                "{ERROR}{}: no answer in {} s\n{errors}",
                 ErrorCode::HostUnreachable,
                 self.patience.as_secs_f64()
             )),
@@ -159,15 +161,15 @@ impl Caller<'_> {
 }
 
 impl Failure {
-    /// Takes the first code that `text` names.
+    /// Keeps what a job wrote to standard error from its first diagnosis on, or all of it if there is none.
     fn from_text(text: &str) -> Failure {
-        let named = ErrorCode::ALL.iter().filter_map(|code| Some((text.find(&format!("{code}: "))?, code.name())));
-        let code = named.min().map_or(ErrorCode::CannotStart.name(), |(_, name)| name);
-        // The launcher's word on which rank ended first adds nothing to a diagnosis.
-        let has_diagnosis = text.contains("farside: error ");
-        let lines = text.lines().filter(|line| !(has_diagnosis && line.starts_with("farside: rank ")));
-        let lines: Vec<&str> = lines.map(|line| line.trim_start_matches("farside: error ")).collect();
-        Failure { code: code.into(), diagnosis: lines.join("\n") }
+        let Some((_, text)) = text.split_once(ERROR) else {
+            return Failure { code: ErrorCode::CannotStart.name().into(), diagnosis: text.trim_end().into() };
+        };
+        // The launcher's word on which rank ended first adds nothing.
+        let lines = text.lines().filter(|line| !line.starts_with("farside: rank "));
+        let lines: Vec<&str> = lines.map(|line| line.trim_start_matches(ERROR)).collect();
+        Failure { code: text.split(':').next().unwrap_or_default().into(), diagnosis: lines.join("\n") }
     }
 
     pub fn to_json(&self) -> Value {

@@ -69,7 +69,7 @@ pub fn group(reports: &[(usize, &Value)]) -> Vec<Group> {
         };
         group.differences = group.facts.iter().filter_map(differs).collect();
     }
-    groups.sort_by_key(|group| (!group.differences.is_empty(), std::cmp::Reverse(group.hosts.len())));
+    groups.sort_by_key(|group| (!group.differences.is_empty(), std::cmp::Reverse(group.hosts.len()), group.differences.len()));
     groups
 }
 

@@ -9,6 +9,9 @@ use std::os::unix::net::UnixDatagram;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
+const ETHTOOL_GSET: u32 = 0x1;
+const ETHTOOL_GLINK: u32 = 0xa;
+
 #[derive(Serialize)]
 pub struct Host {
     architecture: &'static str,
@@ -54,35 +57,41 @@ impl Host {
 }
 
 impl Interface {
-    /// Asks through a socket, since `/sys` may belong to another network namespace.
     fn probe(name: String, addresses: Vec<IpAddr>) -> Interface {
-        /// `struct ethtool_cmd` in 16-bit words: `ETHTOOL_GSET`, with the two halves of the speed to come.
-        #[repr(C)]
-        struct LinkSettings(u32, [u16; 20]);
-        let mut link = LinkSettings(1, [0; 20]);
-        let mut ask = |code| {
-            let socket = UnixDatagram::unbound().ok()?;
-            // SAFETY: a request of zeroes is a valid one.
-            let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-            request.ifr_name.iter_mut().zip(name.bytes().take(libc::IFNAMSIZ - 1)).for_each(|(to, from)| *to = from as _);
-            request.ifr_ifru.ifru_data = (&raw mut link).cast();
-            // SAFETY: each call takes an `ifreq`, and writes only to it or to the `ethtool_cmd` that it points to.
-            (unsafe { libc::ioctl(socket.as_raw_fd(), code as _, &raw mut request) } == 0).then_some(request.ifr_ifru)
-        };
+        let flags = ask(&name, libc::SIOCGIFFLAGS, &mut [0; 11]);
+        let mtu = ask(&name, libc::SIOCGIFMTU, &mut [0; 11]);
         // SAFETY: each reads the field of the union that its call has filled in.
-        let (flags, mtu) = unsafe {
-            (ask(libc::SIOCGIFFLAGS).map(|got| i32::from(got.ifru_flags)), ask(libc::SIOCGIFMTU).map(|got| got.ifru_mtu))
+        let (flags, mtu) = unsafe { (flags.map(|it| i32::from(it.ifr_ifru.ifru_flags)), mtu.map(|it| it.ifr_ifru.ifru_mtu)) };
+        let ethtool = |command| {
+            let mut words = std::array::from_fn(|index| if index == 0 { command } else { 0 });
+            ask(&name, libc::SIOCETHTOOL, &mut words).map(|_| words)
         };
-        let speed = ask(libc::SIOCETHTOOL).map(|_| u32::from(link.1[4]) | u32::from(link.1[12]) << 16);
+        // The speed is in two halves, each the first 16 bits of a word.
+        let half = |word: u32| u32::from(bytemuck::cast::<u32, [u16; 2]>(word)[0]);
+        let speed = ethtool(ETHTOOL_GSET).map(|words| half(words[3]) | half(words[7]) << 16);
+        // The flag follows the carrier up to a second late.
+        let has_carrier = |flags| ethtool(ETHTOOL_GLINK).map_or(flags & libc::IFF_RUNNING != 0, |words| words[1] != 0);
         let state = match flags {
             None => "unknown",
             Some(flags) if flags & libc::IFF_UP == 0 => "down",
-            Some(flags) if flags & libc::IFF_RUNNING == 0 => "no carrier",
+            Some(flags) if !has_carrier(flags) => "no carrier",
             Some(_) => "up",
         };
         let megabits_per_second = speed.filter(|speed| state == "up" && ![0, 0xffff, u32::MAX].contains(speed));
         Interface { name, state, mtu, megabits_per_second, addresses }
     }
+}
+
+/// Asks about an interface through a socket, since `/sys` may belong to another network namespace. `data` is as large
+/// as a `struct ethtool_cmd`.
+fn ask(name: &str, code: libc::c_ulong, data: &mut [u32; 11]) -> Option<libc::ifreq> {
+    let socket = UnixDatagram::unbound().ok()?;
+    // SAFETY: a request of zeroes is a valid one.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name.iter_mut().zip(name.bytes().take(libc::IFNAMSIZ - 1)).for_each(|(to, from)| *to = from as _);
+    request.ifr_ifru.ifru_data = data.as_mut_ptr().cast();
+    // SAFETY: each call made here takes an `ifreq`, and writes only to it or to `data`.
+    (unsafe { libc::ioctl(socket.as_raw_fd(), code as _, &raw mut request) } == 0).then_some(request)
 }
 
 impl fmt::Display for Interface {

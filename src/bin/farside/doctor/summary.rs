@@ -1,6 +1,6 @@
 //! The doctor's findings on many hosts, for a person.
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, ERROR};
 use super::facts::{Difference, Fact, Group};
 use super::names::condense;
 use super::traffic::Traffic;
@@ -30,7 +30,7 @@ fn describe_group(cluster: &Cluster, group: &Group, is_first: bool) -> Vec<Strin
         _ => ": the odd ones out",
     };
     let difference = |fact: &Fact| group.differences.iter().find(|difference| difference.fact.label == fact.label);
-    let is_new = |fact: &Fact| !cluster.groups[0].facts.iter().any(|first| first.label == fact.label);
+    let is_new = |fact: &Fact| fact.note.is_some() && !cluster.groups[0].facts.iter().any(|first| first.label == fact.label);
     let shown: Vec<&Fact> = group.facts.iter().filter(|fact| is_first || is_new(fact) || difference(fact).is_some()).collect();
     let width = shown.iter().map(|fact| fact.label.len()).max().unwrap_or(0);
     let asked = cluster.reports[group.hosts[0]].as_ref().ok().and_then(|report| report["asked"].as_str());
@@ -43,7 +43,7 @@ fn describe_group(cluster: &Cluster, group: &Group, is_first: bool) -> Vec<Strin
         lines.push(format!("  {:width$}  {}{}", fact.label, fact.value, contrast.as_deref().unwrap_or("")));
         // A fault that all hosts share, in a conduit that nobody asked for, gets its first line only.
         let most = if contrast.is_some() || asked == Some(&fact.label) { usize::MAX } else { 1 };
-        let note = fact.note.as_deref().unwrap_or("").trim_start_matches("farside: error ");
+        let note = fact.note.as_deref().unwrap_or("").trim_start_matches(ERROR);
         let code = fact.value.strip_prefix("unusable: ").map(|code| format!("{code}: "));
         lines.extend(indented(code.and_then(|code| note.strip_prefix(&code)).unwrap_or(note), width + 4).take(most));
     }
@@ -85,6 +85,7 @@ fn verdict(cluster: &Cluster) -> Vec<String> {
     }
     let verdict = format!("A job {} run on {}", if cluster.works() { "can" } else { "cannot" }, match cluster.names.len() {
         1 => cluster.names[0].clone(),
+        2 => "both hosts".into(),
         count => format!("all {count} hosts"),
     });
     let verdict = format!("{verdict}{}", if findings.is_empty() { ", and nothing stands out." } else { ":" });

@@ -70,7 +70,8 @@ fn run(caller: &Caller<'_>, hosts: &[usize], words: &str) -> Result<Survey, Fail
     }
     let mut found = None;
     let failure = caller.call(&plan, |line| {
-        if let Some(Event::Survey(survey)) = Event::parse(line) {
+        if let Some(Event::Survey(mut survey)) = Event::parse(line) {
+            survey.name_after(&plan.placement);
             found = Some(survey);
         }
     });

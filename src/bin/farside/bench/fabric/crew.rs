@@ -35,7 +35,7 @@ pub struct Crew {
 struct Card {
     /// Equal for ranks that can share memory.
     host: u64,
-    name: [u8; 256],
+    name: [u8; 64],
 }
 
 /// All zeroes end the test.
@@ -218,11 +218,8 @@ fn collect<T: Pod>(job: &Job, values: Symmetric<T>) -> Result<Vec<T>> {
 impl Card {
     fn here() -> Card {
         let system = rustix::system::uname();
-        let (mut name, mut host) = ([0; 256], DefaultHasher::new());
-        // `farside run` passes on the name that the host list has.
-        let listed = std::env::var("FARSIDE_HOST").ok().filter(|name| !name.is_empty());
-        let known_as = listed.as_ref().map_or(system.nodename().to_bytes(), |name| name.as_bytes());
-        name.iter_mut().zip(known_as).for_each(|(to, from)| *to = *from);
+        let (mut name, mut host) = ([0; 64], DefaultHasher::new());
+        name.iter_mut().zip(system.nodename().to_bytes()).for_each(|(to, from)| *to = *from);
         std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or(name.into()).hash(&mut host);
         std::fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino()).hash(&mut host);
         Card { host: host.finish(), name }

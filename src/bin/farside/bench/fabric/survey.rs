@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::super::catalog::Benchmark;
 use super::Crew;
 use super::threshold::Threshold;
+use crate::run::Placement;
 
 /// What counts as slow when no threshold is given, as a multiple of the typical figure.
 const LOW_BANDWIDTH: f64 = 0.7;
@@ -19,6 +20,7 @@ pub struct Survey {
     pub ranks: usize,
     /// The names of the hosts, or of the ranks if there is one host.
     pub ends: Vec<String>,
+    first_ranks: Vec<usize>,
     pub spans_hosts: bool,
     pub figures: Vec<Figure>,
     /// The total across the cut for bisection, and otherwise the median of the judged figures.
@@ -42,7 +44,8 @@ pub struct Figure {
 impl Survey {
     pub(super) fn new(test: Benchmark, bytes: usize, path: String, ranks: usize, crew: &Crew) -> Survey {
         let ends = crew.ends.iter().map(|end| end.name.clone()).collect();
-        Survey { bytes, path, ranks, spans_hosts: crew.spans_hosts, ..Survey::blank(test, ends) }
+        let first_ranks = crew.ends.iter().map(|end| end.ranks[0]).collect();
+        Survey { bytes, path, ranks, first_ranks, spans_hosts: crew.spans_hosts, ..Survey::blank(test, ends) }
     }
 
     fn blank(test: Benchmark, ends: Vec<String>) -> Survey {
@@ -52,6 +55,7 @@ impl Survey {
             path: String::new(),
             ranks: ends.len(),
             ends,
+            first_ranks: vec![],
             spans_hosts: true,
             figures: vec![],
             value: 0.0,
@@ -64,6 +68,14 @@ impl Survey {
     #[cfg(test)]
     pub(super) fn of_named_hosts(test: Benchmark, hosts: usize) -> Survey {
         Survey::blank(test, (0..hosts).map(|host| format!("n{host}")).collect())
+    }
+
+    /// Calls the ends what the host list does, which may not be what they call themselves.
+    pub fn name_after(&mut self, placement: &Placement) {
+        for (name, &rank) in self.ends.iter_mut().zip(&self.first_ranks) {
+            let place = placement.hosts.partition_point(|host| host.ranks.end <= rank);
+            placement.hosts.get(place).into_iter().for_each(|host| name.clone_from(&host.name));
+        }
     }
 
     pub fn is_latency(&self) -> bool {
