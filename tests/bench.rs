@@ -11,7 +11,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 
 const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
-const UNITS: [(&str, &str); 10] = [
+const UNITS: [(&str, &str); 13] = [
     ("put-latency", "ns"),
     ("get-latency", "ns"),
     ("put-rate", "op/s"),
@@ -22,6 +22,9 @@ const UNITS: [(&str, &str); 10] = [
     ("am-latency", "ns"),
     ("am-rate", "op/s"),
     ("barrier", "ns"),
+    ("fetch-add", "ns"),
+    ("allreduce", "ns"),
+    ("broadcast", "ns"),
 ];
 
 /// `farside` with these words, and none of the caller's settings.
@@ -77,7 +80,7 @@ fn by_default_every_benchmark_sweeps_its_sizes_on_two_ranks() {
     let sweeps: Vec<_> = points.chunk_by(|one, next| one["bench"] == next["bench"]).collect();
     assert_eq!(sweeps.len(), UNITS.len());
     for (sweep, (name, unit)) in sweeps.into_iter().zip(UNITS) {
-        assert_eq!(sweep.len() > 1, name != "barrier");
+        assert_eq!(sweep.len() > 1, !["barrier", "fetch-add"].contains(&name));
         assert!(sweep.is_sorted_by_key(|point| point["bytes"].as_u64().unwrap()));
         for (point, line) in sweep.iter().zip(listing(sweep, &["bench", "conduit", "ranks", "unit"])) {
             assert_eq!(line, format!("{name} smp 2 {unit}"));
@@ -99,7 +102,13 @@ fn names_and_sizes_run_in_the_order_given_and_once_each() {
 #[test]
 fn empty_odd_and_long_payloads_pass_their_checks_with_ranks_standing_by() {
     let points = points(&mut bench("-n 3 --sizes 0,1,1001,300001"));
-    assert_eq!(listing(&points, &["ranks"]), ["3"; 9 * 4 + 1]);
+    assert_eq!(listing(&points, &["ranks"]), ["3"; 11 * 4 + 2]);
+}
+
+#[test]
+fn a_size_is_reported_as_what_really_moved() {
+    let points = points(&mut bench("fetch-add allreduce broadcast --sizes 9,16"));
+    assert_eq!(listing(&points, &["bench", "bytes"]), ["fetch-add 8", "allreduce 16", "broadcast 9", "broadcast 16"]);
 }
 
 #[test]
@@ -133,13 +142,57 @@ fn under_a_launcher_it_joins_the_job() {
 #[test]
 fn udp_carries_every_benchmark_even_on_one_host() {
     let points = points(&mut bench("--conduit udp --sizes 8,100001"));
-    assert_eq!(listing(&points, &["conduit"]), ["udp"; 9 * 2 + 1]);
+    assert_eq!(listing(&points, &["conduit"]), ["udp"; 11 * 2 + 2]);
 }
 
 #[test]
 fn the_path_reported_is_the_one_that_the_data_took() {
     let points = points(bench("put-latency barrier --conduit udp --sizes 8").env("FARSIDE_SHARED_MEMORY", "on"));
     assert_eq!(listing(&points, &["conduit"]), ["smp"; 2]);
+}
+
+#[test]
+fn on_one_host_the_fabric_tests_run_between_ranks() {
+    let points = points(&mut bench("-n 3 all-pairs many-to-one --sizes 1001"));
+    let listing = listing(&points, &["bench", "from", "to"]).join(",").replace("rank ", "");
+    let pairs = |name: &str| ["0 1", "0 2", "1 0", "1 2", "2 0", "2 1", "null null"].map(|it| format!("{name} {it}")).join(",");
+    let totals = "many-to-one null 0,many-to-one null 1,many-to-one null 2";
+    assert_eq!(listing, format!("{},{totals},{}", pairs("all-pairs"), pairs("many-to-one")));
+    assert!(points.iter().all(|point| point["value"].as_f64().unwrap() > 0.0 && point["unit"] == "B/s"));
+}
+
+#[test]
+fn a_threshold_selects_the_fabric_tests_and_decides_the_status() {
+    for mut command in [bench("-n 3"), launched("-n 3", "")] {
+        let text = succeeds(command.args(["--min-bandwidth", "1B/s", "--max-latency", "100s"]));
+        assert_eq!((text.matches(" over smp, 1 host, 3 ranks").count(), text.matches("Nothing is").count()), (4, 4));
+    }
+    for (words, reason) in [
+        ("bisection --min-bandwidth 900TB/s", "bisection is below 900 TB/s (everything: "),
+        ("all-pairs-latency --max-latency 0.01ns", "all-pairs-latency is above 0.01 ns (everything: "),
+    ] {
+        for mut command in [bench(words), launched("-n 2", words)] {
+            let Output { status, stdout, stderr } = command.output().unwrap();
+            let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+            assert!(status.code() == Some(1) && stdout.contains("FAILED"), "{stdout}{stderr}");
+            assert_eq!(stderr.matches(&format!("TOO_SLOW: {reason}")).count(), 1, "{stderr}");
+        }
+    }
+}
+
+#[test]
+fn csv_with_a_fabric_test_has_columns_for_both_kinds() {
+    let text = succeeds(&mut bench("barrier all-pairs --format csv --min-bandwidth 1B/s"));
+    let lines: Vec<Vec<_>> = text.lines().map(|line| line.split(',').collect()).collect();
+    let ends: Vec<_> = lines.iter().map(|line| (line[0], line[9..].join(","))).collect();
+    let expected = [
+        ("bench", "from,to,slow"),
+        ("barrier", ",,"),
+        ("all-pairs", "rank 0,rank 1,false"),
+        ("all-pairs", "rank 1,rank 0,false"),
+        ("all-pairs", ",,false"),
+    ];
+    assert_eq!(ends, expected.map(|(name, end)| (name, end.to_owned())));
 }
 
 #[test]
@@ -154,6 +207,7 @@ fn the_plot_has_a_panel_per_unit_and_names_each_line() {
         ),
         ("barrier", &["Latency over smp, 2 ranks"], "Bandwidth"),
         ("put-bandwidth --sizes 0", &["put-bandwidth", "0 B"], "Latency"),
+        ("bisection --sizes 0,8", &["bisection over smp, 1 host, 2 ranks, 8 B", "rank 1", "under 25%"], "NaN"),
     ] {
         succeeds(bench(words).arg("--plot").arg(&path));
         let svg = fs::read_to_string(&path).unwrap();
@@ -186,6 +240,12 @@ fn bad_arguments_say_what_is_accepted() {
         ("--conduit tcp", "auto, smp, udp, ibv"),
         ("--format xml", "table, csv, json"),
         ("--plot plot.png", "must end in .svg"),
+        ("--min-bandwidth 100", "such as 10GB/s or 90Gb/s"),
+        ("--max-latency -5us", "such as 800ns, 5us or 1ms"),
+        ("--partners 1", "1 is not in 2.."),
+        ("put-bandwidth --min-bandwidth 1GB/s", "--min-bandwidth applies to none of the benchmarks named"),
+        ("bisection --max-latency 1ms", "name one of: all-pairs-latency"),
+        ("--hostfile /dev/null", "BAD_HOST_LIST"),
     ] {
         fails(&mut bench(words), reason);
     }
@@ -195,6 +255,7 @@ fn bad_arguments_say_what_is_accepted() {
 fn a_job_of_the_wrong_size_is_refused() {
     fails(&mut launched("-n 1", ""), "BAD_ARGUMENT: a benchmark needs at least 2 ranks");
     fails(&mut launched("-n 3", "-n 2"), "BAD_ARGUMENT: -n asks for 2 ranks, and this job has 3");
+    fails(&mut launched("-n 2", "--hosts localhost"), "BAD_ARGUMENT: a launcher has already chosen this job's hosts");
 }
 
 #[test]
@@ -231,7 +292,13 @@ fn spoil_segments(pid: u32) -> std::io::Result<()> {
 fn data_spoiled_during_a_run_is_found() {
     // The run lasts until one of these points is spoiled.
     let sizes: Vec<_> = (8..500).map(|bytes| bytes.to_string()).collect();
-    for name in ["get-latency", "get-rate", "get-bandwidth"] {
+    let on_rank_0 = "byte 0 on rank 0 is 0x00";
+    for (name, finding) in [
+        ("get-latency", on_rank_0),
+        ("get-rate", on_rank_0),
+        ("get-bandwidth", on_rank_0),
+        ("all-pairs", "did not receive what was sent by rank"),
+    ] {
         let root = format!("@farside-bench-test-{}-{name}", std::process::id());
         let [mut first, second] = ["0", "1"].map(|rank| {
             let mut command = bench(&format!("{name} --seconds 0.02 --sizes {}", sizes.join(",")));
@@ -250,7 +317,7 @@ fn data_spoiled_during_a_run_is_found() {
         let [first, second] = [first, second].map(|child| child.wait_with_output().unwrap());
         let stderr = String::from_utf8([first.stderr, second.stderr].concat()).unwrap();
         assert_eq!((first.status.code(), stderr.matches("farside: error").count()), (Some(1), 1), "{name}: {stderr}");
-        assert!(stderr.contains("WRONG_DATA: byte 0 on rank 0 is 0x00"), "{name}: {stderr}");
+        assert!(stderr.contains("WRONG_DATA: ") && stderr.contains(finding), "{name}: {stderr}");
     }
 }
 

@@ -28,6 +28,12 @@ pub enum Benchmark {
     AmRate,
     /// A barrier of all ranks
     Barrier,
+    /// A blocking atomic fetch-add of 8 bytes
+    FetchAdd,
+    /// A sum of doubles over all ranks
+    Allreduce,
+    /// A broadcast from the first rank to all
+    Broadcast,
     /// Streams of puts from each host to each other, one partner at a time
     AllPairs,
     /// A blocking put from each host to each other
@@ -47,13 +53,13 @@ impl Benchmark {
 
     /// Whether every rank takes part, and not only the first and last.
     pub fn involves_all(self) -> bool {
-        self == Benchmark::Barrier || self.is_fabric()
+        matches!(self, Benchmark::Barrier | Benchmark::Allreduce | Benchmark::Broadcast) || self.is_fabric()
     }
 
     pub fn unit(self) -> Unit {
         use Benchmark::*;
         match self {
-            PutLatency | GetLatency | AmLatency | Barrier | AllPairsLatency => Unit::Nanoseconds,
+            PutLatency | GetLatency | AmLatency | Barrier | FetchAdd | Allreduce | Broadcast | AllPairsLatency => Unit::Nanoseconds,
             PutRate | GetRate | AmRate => Unit::OperationsPerSecond,
             PutBandwidth | GetBandwidth | PutBibandwidth | AllPairs | Bisection | ManyToOne => Unit::BytesPerSecond,
         }
@@ -75,12 +81,15 @@ impl Benchmark {
         let sweep = |least: usize, most: usize| (least.ilog2()..=most.ilog2()).step_by(2).map(|power| 1 << power);
         match self {
             Barrier => vec![0],
+            FetchAdd => vec![8],
+            Allreduce if !asked.is_empty() => asked.iter().map(|bytes| bytes.next_multiple_of(8)).collect(),
             _ if !asked.is_empty() => asked.to_vec(),
             PutLatency | GetLatency => sweep(8, 128 << 10).collect(),
             PutRate | GetRate => sweep(8, 2 << 10).collect(),
             PutBandwidth | GetBandwidth | PutBibandwidth => sweep(256, 1 << 20).collect(),
             AllPairs | Bisection | ManyToOne => vec![1 << 20],
             AllPairsLatency => vec![8],
+            Allreduce | Broadcast => sweep(8, 512 << 10).collect(),
             AmLatency => [0].into_iter().chain(sweep(8, 32 << 10)).collect(),
             AmRate => [0].into_iter().chain(sweep(8, 2 << 10)).collect(),
         }

@@ -4,9 +4,11 @@
 //! at one size each. Rank 0 holds the clock, and reports or relays the results to the command that started it.
 
 mod arguments;
+mod atomics;
 mod barrier;
 mod catalog;
 pub mod child;
+mod collectives;
 pub mod fabric;
 mod messages;
 mod pattern;
@@ -155,6 +157,9 @@ fn measure(rig: &mut Rig<'_>, messages: &Messages, benchmark: Benchmark, bytes: 
         Benchmark::AmLatency => messages.latency(rig, bytes),
         Benchmark::AmRate => messages.rate(rig, bytes),
         Benchmark::Barrier => barrier::latency(rig),
+        Benchmark::FetchAdd => atomics::fetch_add(rig),
+        Benchmark::Allreduce => collectives::all_reduce(rig, bytes),
+        Benchmark::Broadcast => collectives::broadcast(rig, bytes),
         Benchmark::AllPairs | Benchmark::AllPairsLatency | Benchmark::Bisection | Benchmark::ManyToOne => {
             unreachable!("a fabric test is surveyed")
         }

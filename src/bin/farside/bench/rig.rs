@@ -17,6 +17,8 @@ const PIECE: usize = 64 << 10;
 const ROUND: Range<usize> = 0..2;
 const STOP: usize = 2;
 pub const STAMP: usize = 3;
+pub const COUNTER: usize = 4;
+const WORDS: usize = 5;
 
 /// Why a rank leaves the benchmarks early.
 pub enum Stop {
@@ -56,8 +58,8 @@ impl<'job> Rig<'job> {
 
     /// Collective. Makes room for `span` bytes in the segment and as many outside it.
     pub fn new(job: &'job Job, span: usize, budget: Duration) -> Result<Rig<'job>> {
-        let (data, words, target) = (job.alloc(span)?, job.alloc(STAMP + 1)?, job.size() - 1);
-        job.put(words.on(job.rank()), &[0; STAMP + 1])?;
+        let (data, words, target) = (job.alloc(span)?, job.alloc(WORDS)?, job.size() - 1);
+        job.put(words.on(job.rank()), &[0; WORDS])?;
         job.barrier()?;
         let buffer = job.buffer(if [0, target].contains(&job.rank()) { span } else { 0 })?;
         Ok(Rig { job, target, buffer, words, pace: Pace::new(budget), data })
