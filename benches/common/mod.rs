@@ -12,6 +12,7 @@
 // Each benchmark uses a different part.
 #![allow(dead_code, unused_imports)]
 
+pub mod open_mpi;
 mod place;
 mod probes;
 mod rows;

@@ -14,7 +14,7 @@ use farside::{GlobalPtr, GlobalSlice, Job, Result};
 use crate::common::{Failure, Outcome, Place, Probe, output};
 
 pub const OPERATIONS: [&str; 4] = ["put", "get", "store", "load"];
-const LOOPS: [&str; 6] = ["put", "get", "store", "load", "slice_alone", "pointer_alone"];
+const LOOPS: [&str; 7] = ["put", "get", "store", "load", "fetch_add", "slice_alone", "pointer_alone"];
 const TURNS: u64 = 100_000;
 
 /// The instructions per turn of each loop, from one run that all its probes share.
@@ -62,6 +62,7 @@ pub fn play() -> Result<()> {
         assert_eq!(counted_get(&job, slice, 0)?, 7);
         counted_store(&job, slice.at(0), 8)?;
         assert_eq!(counted_load(&job, slice.at(0), 0)?, 8);
+        assert_eq!(counted_fetch_add(&job, slice.at(0), 0)?, 8 + TURNS - 1);
         counted_slice_alone(&job, slice, 0)?;
         counted_pointer_alone(&job, slice.at(0), 0)?;
     }
@@ -100,6 +101,7 @@ counted! {
     };
     counted_store: GlobalPtr<u64> = |job, pointer, value| job.store(pointer, value).map(|()| value);
     counted_load: GlobalPtr<u64> = |job, pointer, _| job.load(pointer);
+    counted_fetch_add: GlobalPtr<u64> = |job, pointer, _| job.atomics().fetch_add(pointer, 1);
     counted_slice_alone: GlobalSlice<u64> = |job, slice, value| {
         _ = [(&raw const *job) as u64, slice.rank() as u64, slice.offset(), slice.len() as u64].map(hidden);
         Ok(value)

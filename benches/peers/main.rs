@@ -4,12 +4,12 @@
 mod common;
 mod crowd;
 mod instructions;
-mod open_mpi;
+mod scan;
 
 use std::process::{Command, ExitCode};
 
 use common::Target::{AtLeast, AtMost};
-use common::{FARSIDE, Outcome, Place, Row, UcxFigure, Unit};
+use common::{FARSIDE, Outcome, Place, Row, UcxFigure, Unit, open_mpi};
 use instructions::Counts;
 
 const MIB: usize = 1 << 20;
@@ -24,6 +24,8 @@ fn main() -> ExitCode {
         [AS_RANK, "instructions"] => instructions::play(),
         [AS_RANK, "start"] => crowd::start_and_end(),
         [AS_RANK, "all-to-all"] => crowd::all_to_all(),
+        [AS_RANK, "scan-array"] => scan::array(),
+        [AS_RANK, "scan-vec"] => scan::vec(),
         _ => return compare(),
     };
     played.map_or_else(
@@ -39,7 +41,14 @@ fn compare() -> ExitCode {
     let place = Place::pinned().env("UCX_TLS", "sm,self");
     let ours = |name, bytes| common::farside_bench(&place, name, bytes, &["--conduit", "smp"]);
     let bare = |name| common::limit(&place, name);
-    let mpi = |label, name| open_mpi::probe(&place, label, name);
+    let mpi = |label, name| open_mpi::probe(&place, open_mpi::SHARED_MEMORY, label, name);
+    let collective = |row: &str, name, bytes, theirs, most| {
+        Row::new(row, Unit::Nanoseconds, ours(name, bytes))
+            .against(mpi("by default", theirs), AtMost(most))
+            .against(open_mpi::probe(&place, open_mpi::COLL_SM, "coll sm", theirs), AtMost(most))
+            .against(open_mpi::probe(&place, open_mpi::TWO_COPIES, "without CMA", theirs), AtMost(most))
+            .rounds(5)
+    };
     let ucx = |test, bytes, iterations, figure| common::ucx(&place, test, bytes, iterations, figure, &[]);
     let transport = common::ucx(&place, "am_bw", 8, 600_000, UcxFigure::Rate, &["-x", "posix", "-d", "memory"]);
 
@@ -49,6 +58,7 @@ fn compare() -> ExitCode {
         row.target(AtMost(25.0)).rounds(1)
     }));
     rows.extend([
+        Row::new("fetch-add-instructions", Unit::Count("instr"), counts.probe("fetch_add").labelled("farside Atomics::fetch_add")).rounds(1),
         Row::new("put-8B", Unit::Nanoseconds, ours("put-latency", 8)).against(mpi("put, flush", "put-8"), AtMost(0.1)),
         Row::new("get-8B", Unit::Nanoseconds, ours("get-latency", 8)).against(mpi("get, flush", "get-8"), AtMost(0.1)),
         Row::new("put-1MiB", Unit::BytesPerSecond, ours("put-bandwidth", MIB))
@@ -67,6 +77,12 @@ fn compare() -> ExitCode {
         Row::new("barrier", Unit::Nanoseconds, ours("barrier", 0))
             .against(bare("cache-line-round-trip"), AtMost(0.7))
             .beside(mpi("barrier", "barrier")),
+        Row::new("fetch-add", Unit::Nanoseconds, ours("fetch-add", 8)).against(bare("fetch-add"), AtMost(1.3)),
+        collective("allreduce-8B", "allreduce", 8, "allreduce-8", 0.5),
+        collective("allreduce-1MiB", "allreduce", MIB, "allreduce-1MiB", 1.0),
+        collective("broadcast-1MiB", "broadcast", MIB, "broadcast-1MiB", 1.0),
+        Row::new("array-scan-64MiB", Unit::Nanoseconds, scan::probe(&place, "farside", "scan-array"))
+            .against(scan::probe(&place, "Vec", "scan-vec"), AtMost(1.2)),
         Row::new(format!("start-{CROWD}"), Unit::Nanoseconds, crowd::start_probe(CROWD))
             .against(open_mpi::start_probe(CROWD), AtMost(0.3))
             .rounds(3),

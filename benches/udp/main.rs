@@ -1,13 +1,15 @@
-//! The udp conduit beside bare UDP and UCX's tcp: over loopback, at MTU 1500, and at 1% loss.
+//! The udp conduit beside bare UDP, and UCX and Open MPI on TCP: over loopback, at MTU 1500, and at 1% loss.
 //!
 //! The last two run in a network namespace of their own, which needs `unshare`, `ip` and `nft` but not root.
 
 #[path = "../common/mod.rs"]
 mod common;
 mod ranks;
+mod updates;
 
 use std::process::ExitCode;
 
+use common::open_mpi::{self, TCP_PT2PT, TCP_UCX};
 use common::{FARSIDE, Failure, Place, Probe, Row, Target, UcxFigure, Unit, farside_bench, limit, number, output, ucx};
 
 const MIB: usize = 1 << 20;
@@ -21,7 +23,7 @@ fn main() -> ExitCode {
     }
     common::run(
         "udp, with shared memory off",
-        [over_loopback(), at_mtu_1500(), at_loss(), memory()].into_iter().flatten().collect(),
+        [over_loopback(), small_pieces(), at_mtu_1500(), at_loss(), memory()].into_iter().flatten().collect(),
     )
 }
 
@@ -45,6 +47,21 @@ fn over_loopback() -> Vec<Row> {
         Row::new("put-1MiB-loopback", Unit::BytesPerSecond, ours(&place, "put-bandwidth", MIB))
             .beside(limit(&place, "udp-stream-65507")),
     ]
+}
+
+fn small_pieces() -> Vec<Row> {
+    let place = Place::pinned().env("UCX_TLS", "tcp,self").env("UCX_NET_DEVICES", "lo");
+    let updates = |name: &'static str| {
+        Row::new(name, Unit::PerSecond, own(&place, 2, name))
+            .against(open_mpi::probe(&place, TCP_PT2PT, "osc pt2pt", name), Target::AtLeast(20.0))
+            .against(open_mpi::probe(&place, TCP_UCX, "osc ucx", name), Target::AtLeast(20.0))
+            .rounds(3)
+    };
+    let strided = |name: &'static str| {
+        Row::new(name, Unit::BytesPerSecond, own(&place, 2, name))
+            .against(ours(&place, "put-bandwidth", MIB).labelled("contiguous"), Target::AtLeast(0.2))
+    };
+    vec![updates("atomic-updates"), updates("gups"), strided("strided-put-16"), strided("strided-put-64")]
 }
 
 fn at_mtu_1500() -> Vec<Row> {

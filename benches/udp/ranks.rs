@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use farside::{Job, Result};
 
+use crate::updates;
+
 pub const FLAG: &str = "--as-rank";
 
 /// Runs the measurement that the command line names after [`FLAG`], if it names one.
@@ -18,6 +20,10 @@ pub fn main() -> Option<ExitCode> {
         let reporter = if matches!(name.as_str(), "heap-unused" | "heap-idle") { job.size() - 1 } else { 0 };
         let figure = match name.as_str() {
             "mean-put" => mean_put(&job),
+            "atomic-updates" => updates::atomic_updates(&job),
+            "gups" => updates::gups(&job),
+            "strided-put-16" => updates::strided_put(&job, 2),
+            "strided-put-64" => updates::strided_put(&job, 8),
             "heap-early" => heap_after(&job, 1_000_000),
             "heap-late" => heap_after(&job, 10_000_000),
             "heap-unused" => Ok(idle_heap()),

@@ -1,0 +1,92 @@
+//! Probes for Open MPI, through `mpi.c`.
+
+use std::cell::OnceCell;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Instant;
+
+use tempfile::TempDir;
+
+use super::{Failure, Outcome, Place, Probe, SECONDS, compile, number, output};
+
+/// A way to run Open MPI.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    /// The component that it is about, as a framework and a name. Not every version or build has each.
+    component: (&'static str, &'static str),
+    settings: &'static [(&'static str, &'static str)],
+}
+
+/// Its shared-memory components, which also spare it the search for networks at start-up. The transport is `vader` up
+/// to version 4, and version 5 keeps that name as an alias.
+pub const SHARED_MEMORY: Setup = Setup { component: ("osc", "sm"), settings: &[("btl", "self,vader"), ("osc", "sm")] };
+/// The same with its collectives for shared memory, which are off by default.
+pub const COLL_SM: Setup =
+    Setup { component: ("coll", "sm"), settings: &[("btl", "self,vader"), ("osc", "sm"), ("coll_sm_priority", "100")] };
+/// The same, copying through shared memory instead of asking the kernel to, which can be slower.
+pub const TWO_COPIES: Setup = Setup {
+    component: ("osc", "sm"),
+    settings: &[("btl", "self,vader"), ("btl_vader_single_copy_mechanism", "none"), ("smsc", "^cma,xpmem,knem")],
+};
+/// One-sided calls as messages over TCP, up to version 4.
+pub const TCP_PT2PT: Setup = Setup { component: ("osc", "pt2pt"), settings: &[("btl", "self,tcp"), ("osc", "pt2pt")] };
+/// One-sided calls through UCX, which the place's `UCX_TLS` keeps to TCP. Unasked, it takes only RDMA devices.
+pub const TCP_UCX: Setup = Setup {
+    component: ("osc", "ucx"),
+    settings: &[("btl", "self,tcp"), ("osc", "ucx"), ("opal_common_ucx_tls", "any"), ("opal_common_ucx_devices", "any")],
+};
+
+const ALWAYS: [(&str, &str); 4] =
+    [("pml", "ob1"), ("oob_tcp_if_include", "lo"), ("btl_tcp_if_include", "lo"), ("mpi_param_check", "0")];
+
+const NOBODY: u32 = 65534;
+
+/// A figure of `mpi.c` from two ranks, which pin themselves to the place's CPUs.
+pub fn probe(place: &Place, setup: Setup, label: &str, name: &'static str) -> Probe {
+    let (place, is_present) = (place.clone(), OnceCell::new());
+    Probe::new(format!("Open MPI {label}"), move || {
+        place.pair()?;
+        let (mut command, _home) = job(&place, setup, 2)?;
+        is_present.get_or_init(|| require(&place, setup)).clone()?;
+        number(&output(command.args([name, SECONDS]))?)
+    })
+}
+
+fn require(place: &Place, Setup { component: (framework, name), .. }: Setup) -> Outcome<()> {
+    match output(&mut place.command("ompi_info")?)?.contains(&format!("MCA {framework}: {name} ")) {
+        true => Ok(()),
+        false => Err(Failure::Absent(format!("this Open MPI has no {framework} {name}"))),
+    }
+}
+
+/// The nanoseconds to start `ranks` ranks, meet at a barrier and end.
+pub fn start_probe(ranks: usize) -> Probe {
+    Probe::new("Open MPI", move || {
+        let (mut command, _home) = job(&Place::default(), SHARED_MEMORY, ranks)?;
+        let start = Instant::now();
+        output(&mut command)?;
+        Ok(start.elapsed().as_nanos() as f64)
+    })
+}
+
+/// The command, and the directory that it runs in.
+fn job(place: &Place, setup: Setup, ranks: usize) -> Outcome<(Command, TempDir)> {
+    if !output(place.command("mpirun")?.arg("--version"))?.contains("Open MPI") {
+        return Err(Failure::Absent("mpirun belongs to another MPI".into()));
+    }
+    let home = tempfile::tempdir()?;
+    let program = home.path().join("mpi");
+    fs::copy(compile("mpicc", "common/mpi.c")?, &program)?;
+    let mut command = place.command("mpirun")?;
+    // Open MPI is not to be run by root, who may be the only user of a container.
+    if rustix::process::geteuid().is_root() {
+        fs::set_permissions(&program, Permissions::from_mode(0o755))?;
+        std::os::unix::fs::chown(&home, Some(NOBODY), Some(NOBODY))?;
+        command.uid(NOBODY).gid(NOBODY).env("HOME", home.path()).env("TMPDIR", home.path());
+    }
+    command.current_dir(&home).args(["-n", &ranks.to_string(), "--oversubscribe", "--bind-to", "none"]);
+    command.envs(ALWAYS.iter().chain(setup.settings).map(|(name, value)| (format!("OMPI_MCA_{name}"), value))).arg(program);
+    Ok((command, home))
+}
