@@ -155,7 +155,8 @@ fn the_path_reported_is_the_one_that_the_data_took() {
 fn on_one_host_the_fabric_tests_run_between_ranks() {
     let points = points(&mut bench("-n 3 all-pairs many-to-one --sizes 1001"));
     let listing = listing(&points, &["bench", "from", "to"]).join(",").replace("rank ", "");
-    let pairs = |name: &str| ["0 1", "0 2", "1 0", "1 2", "2 0", "2 1", "null null"].map(|it| format!("{name} {it}")).join(",");
+    let pairs =
+        |name: &str| ["0 1", "0 2", "1 0", "1 2", "2 0", "2 1", "null null"].map(|it| format!("{name} {it}")).join(",");
     let totals = "many-to-one null 0,many-to-one null 1,many-to-one null 2";
     assert_eq!(listing, format!("{},{totals},{}", pairs("all-pairs"), pairs("many-to-one")));
     assert!(points.iter().all(|point| point["value"].as_f64().unwrap() > 0.0 && point["unit"] == "B/s"));

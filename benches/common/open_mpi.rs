@@ -35,7 +35,12 @@ pub const TCP_PT2PT: Setup = Setup { component: ("osc", "pt2pt"), settings: &[("
 /// One-sided calls through UCX, which the place's `UCX_TLS` keeps to TCP. Unasked, it takes only RDMA devices.
 pub const TCP_UCX: Setup = Setup {
     component: ("osc", "ucx"),
-    settings: &[("btl", "self,tcp"), ("osc", "ucx"), ("opal_common_ucx_tls", "any"), ("opal_common_ucx_devices", "any")],
+    settings: &[
+        ("btl", "self,tcp"),
+        ("osc", "ucx"),
+        ("opal_common_ucx_tls", "any"),
+        ("opal_common_ucx_devices", "any"),
+    ],
 };
 
 const ALWAYS: [(&str, &str); 4] =
@@ -87,6 +92,8 @@ fn job(place: &Place, setup: Setup, ranks: usize) -> Outcome<(Command, TempDir)>
         command.uid(NOBODY).gid(NOBODY).env("HOME", home.path()).env("TMPDIR", home.path());
     }
     command.current_dir(&home).args(["-n", &ranks.to_string(), "--oversubscribe", "--bind-to", "none"]);
-    command.envs(ALWAYS.iter().chain(setup.settings).map(|(name, value)| (format!("OMPI_MCA_{name}"), value))).arg(program);
+    command
+        .envs(ALWAYS.iter().chain(setup.settings).map(|(name, value)| (format!("OMPI_MCA_{name}"), value)))
+        .arg(program);
     Ok((command, home))
 }

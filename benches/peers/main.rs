@@ -58,7 +58,12 @@ fn compare() -> ExitCode {
         row.target(AtMost(25.0)).rounds(1)
     }));
     rows.extend([
-        Row::new("fetch-add-instructions", Unit::Count("instr"), counts.probe("fetch_add").labelled("farside Atomics::fetch_add")).rounds(1),
+        Row::new(
+            "fetch-add-instructions",
+            Unit::Count("instr"),
+            counts.probe("fetch_add").labelled("farside Atomics::fetch_add"),
+        )
+        .rounds(1),
         Row::new("put-8B", Unit::Nanoseconds, ours("put-latency", 8)).against(mpi("put, flush", "put-8"), AtMost(0.1)),
         Row::new("get-8B", Unit::Nanoseconds, ours("get-latency", 8)).against(mpi("get, flush", "get-8"), AtMost(0.1)),
         Row::new("put-1MiB", Unit::BytesPerSecond, ours("put-bandwidth", MIB))

@@ -23,7 +23,7 @@ pub fn probe(place: &Place, label: &str, part: &'static str) -> Probe {
 pub fn array() -> Result<()> {
     let job = farside::init()?;
     let array = job.alloc_array::<u64>(WORDS, Layout::Block)?;
-    array.write(0, &words())?;
+    array.put(0, &words())?;
     print_median(|| black_box(&array).local().iter().sum());
     job.finalize()
 }

@@ -70,7 +70,6 @@ pub fn gups(job: &Job) -> Result<f64> {
         for _ in 0..GUPS_BATCHES {
             batch.fill_with(|| (next(&mut random) as usize & (length - 1), random));
             table.update(atomics, AtomicOp::Xor, &batch)?;
-            job.flush()?;
         }
         job.barrier().map(|()| start.elapsed().as_secs_f64())
     };

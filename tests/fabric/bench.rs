@@ -23,7 +23,8 @@ fn by_default_the_ordinary_benchmarks_cross_hosts_and_the_fabric_tests_follow() 
     assert!(records.iter().all(|record| record["ranks"] == 6 && record["value"].as_f64().unwrap() > 0.0));
     assert_eq!(Vec::from_iter(of("put-latency").map(|record| &record["conduit"])), ["udp"]);
     assert_eq!(Vec::from_iter(of("barrier").map(|record| &record["conduit"])), ["smp+udp"]);
-    let pairs: Vec<_> = of("all-pairs").filter_map(|it| Some([it["from"].as_str()?, it["to"].as_str()?].concat())).collect();
+    let pairs: Vec<_> =
+        of("all-pairs").filter_map(|it| Some([it["from"].as_str()?, it["to"].as_str()?].concat())).collect();
     assert_eq!(pairs, ["host0host2", "host0host1", "host2host0", "host2host1", "host1host0", "host1host2"]);
     assert_eq!(["all-pairs-latency", "bisection", "many-to-one"].map(|name| of(name).count()), [7, 5, 10]);
     cluster.await_idle();
@@ -37,7 +38,10 @@ fn a_slow_host_is_named_drawn_and_fails_the_threshold() {
     std::fs::create_dir(cluster.directory().join("plots")).unwrap();
     cluster.lab.hosts[0].sh(&format!("mount -t tmpfs -o ro none {}/plots", cluster.directory().display()));
     let command = format!("bench all-pairs many-to-one --hostfile hostfile {BRIEFLY} --plot plots/map.svg");
-    assert_eq!(run(&mut cluster.farside(&command)).expect(0, "").stdout.matches("Nothing is below 500 kB/s").count(), 2);
+    assert_eq!(
+        run(&mut cluster.farside(&command)).expect(0, "").stdout.matches("Nothing is below 500 kB/s").count(),
+        2
+    );
 
     slow_link_to(&cluster, 2, "2mbit");
     let Outcome { status, stdout, stderr } = run(&mut cluster.farside(&command));
@@ -48,7 +52,11 @@ fn a_slow_host_is_named_drawn_and_fails_the_threshold() {
     assert_eq!((stderr.matches("host2").count(), stderr.matches(": ").count() - 3), (2, 2), "{stderr}");
     assert_eq!(words(&stdout).matches("FAILED, below 500 kB/s: to host2: ").count(), 2, "{stdout}");
     let first_row = stdout.lines().find(|line| line.starts_with("  host0  0")).unwrap();
-    assert_eq!(first_row.split("B/s ").nth(2).unwrap().chars().take(3).map(|byte| byte as u8).collect::<Vec<_>>(), "█".as_bytes(), "{stdout}");
+    assert_eq!(
+        first_row.split("B/s ").nth(2).unwrap().chars().take(3).map(|byte| byte as u8).collect::<Vec<_>>(),
+        "█".as_bytes(),
+        "{stdout}"
+    );
     let svg = std::fs::read_to_string(cluster.directory().join("plots/map.svg")).unwrap();
     assert_eq!(svg.matches("to host2: ").count(), 2, "{svg}");
 }
@@ -72,7 +80,11 @@ fn a_slow_pair_is_named_and_neither_of_its_hosts() {
     for test in ["all-pairs", "bisection"] {
         let outcome = run(&mut cluster.farside(&format!("bench {test} --hostfile hostfile {BRIEFLY} --format json")));
         let summary = records(&outcome).pop().unwrap();
-        assert_eq!((outcome.status, &summary["passed"], &summary["slow_hosts"]), (1, &json!(false), &json!([])), "{outcome:?}");
+        assert_eq!(
+            (outcome.status, &summary["passed"], &summary["slow_hosts"]),
+            (1, &json!(false), &json!([])),
+            "{outcome:?}"
+        );
         let pairs = summary["slow_pairs"].as_array().unwrap().iter().map(|pair| [&pair["from"], &pair["to"]]);
         // With both directions at once, the acknowledgements of the other one queue on the slow cable too.
         let pairs = pairs.filter(|pair| test != "bisection" || *pair != ["host3", "host1"]);
@@ -86,5 +98,8 @@ fn a_host_that_refuses_ssh_fails_the_run_and_is_named() {
     let cluster = Cluster::new(2);
     rustix::process::kill_process(cluster.server(1), rustix::process::Signal::KILL).unwrap();
     let Outcome { status, stdout, stderr } = run(&mut cluster.farside("bench --hostfile hostfile --conduit udp"));
-    assert!(status != 0 && stdout.is_empty() && stderr.contains("HOST_UNREACHABLE") && stderr.contains("host1"), "{stderr}");
+    assert!(
+        status != 0 && stdout.is_empty() && stderr.contains("HOST_UNREACHABLE") && stderr.contains("host1"),
+        "{stderr}"
+    );
 }

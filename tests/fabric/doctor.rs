@@ -16,7 +16,8 @@ fn report(cluster: &Cluster, options: &str, status: i32) -> Value {
 
 #[track_caller]
 fn says(cluster: &Cluster, options: &str, status: i32, phrases: &[&str]) {
-    let Outcome { status: found, stdout, stderr } = run(&mut cluster.farside(&format!("doctor --hostfile hostfile {options}")));
+    let Outcome { status: found, stdout, stderr } =
+        run(&mut cluster.farside(&format!("doctor --hostfile hostfile {options}")));
     assert_eq!((found, stderr.as_str()), (status, ""), "{stdout}");
     for phrase in phrases {
         assert!(words(&stdout).contains(phrase), "no {phrase:?} in\n{stdout}");
@@ -33,7 +34,10 @@ fn like_hosts_form_one_group_and_pass_traffic() {
     assert_eq!(report["groups"][0]["facts"]["eth0 speed"], "10 Gb/s");
     assert_eq!(report["hosts"][3]["report"]["machine"]["interfaces"][0]["addresses"], json!(["10.77.3.2"]));
     let traffic = &report["traffic"];
-    assert_eq!(json!([traffic["passed"], traffic["measured"]["conduit"], traffic["measured"]["pairs"]]), json!([true, "udp", 12]));
+    assert_eq!(
+        json!([traffic["passed"], traffic["measured"]["conduit"], traffic["measured"]["pairs"]]),
+        json!([true, "udp", 12])
+    );
     cluster.await_idle();
 }
 
@@ -69,7 +73,12 @@ fn a_host_with_another_version_is_named() {
         cluster.directory().display(),
         ours.replace('.', "\\.")
     ));
-    says(&cluster, "", 1, &["host[0,2] (2 hosts): alike", "host1: no report VERSION_MISMATCH", &other, "among host[0,2]"]);
+    says(
+        &cluster,
+        "",
+        1,
+        &["host[0,2] (2 hosts): alike", "host1: no report VERSION_MISMATCH", &other, "among host[0,2]"],
+    );
 }
 
 #[test]
@@ -115,7 +124,8 @@ fn a_host_behind_a_firewall_is_cut_off_and_the_rest_are_tested() {
 #[ignore = "system test: needs root and sshd"]
 fn a_conduit_that_no_host_has_is_explained_once() {
     let cluster = Cluster::new(2);
-    let outcome = run(cluster.farside("doctor --hostfile hostfile --conduit ibv").env("FARSIDE_IBV_LIBRARY", "libnone.so"));
+    let outcome =
+        run(cluster.farside("doctor --hostfile hostfile --conduit ibv").env("FARSIDE_IBV_LIBRARY", "libnone.so"));
     let text = words(&outcome.expect(1, "").stdout);
     assert!(text.contains("ibv unusable: IBV_NO_LIBRARY") && text.matches("fix: ").count() == 1, "{text}");
     assert!(text.ends_with("the conduit is unusable on host[0-1]"), "{text}");

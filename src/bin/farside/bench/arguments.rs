@@ -78,7 +78,11 @@ impl Arguments {
     pub fn check_thresholds(&self) -> Result<()> {
         let points = self.points(true);
         let options = [
-            ("--min-bandwidth", self.fabric.min_bandwidth, &[Benchmark::AllPairs, Benchmark::Bisection, Benchmark::ManyToOne][..]),
+            (
+                "--min-bandwidth",
+                self.fabric.min_bandwidth,
+                &[Benchmark::AllPairs, Benchmark::Bisection, Benchmark::ManyToOne][..],
+            ),
             ("--max-latency", self.fabric.max_latency, &[Benchmark::AllPairsLatency]),
         ];
         for (option, threshold, tests) in options {

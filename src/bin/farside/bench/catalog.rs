@@ -59,7 +59,9 @@ impl Benchmark {
     pub fn unit(self) -> Unit {
         use Benchmark::*;
         match self {
-            PutLatency | GetLatency | AmLatency | Barrier | FetchAdd | Allreduce | Broadcast | AllPairsLatency => Unit::Nanoseconds,
+            PutLatency | GetLatency | AmLatency | Barrier | FetchAdd | Allreduce | Broadcast | AllPairsLatency => {
+                Unit::Nanoseconds
+            }
             PutRate | GetRate | AmRate => Unit::OperationsPerSecond,
             PutBandwidth | GetBandwidth | PutBibandwidth | AllPairs | Bisection | ManyToOne => Unit::BytesPerSecond,
         }

@@ -21,7 +21,15 @@ const LEGEND_WIDTH: u32 = 170;
 const PANEL_HEIGHT: u32 = 380;
 pub const FONT: &str = "sans-serif";
 /// Colours that stay apart for the colour-blind. No panel has more benchmarks than this.
-const COLOURS: [RGBColor; 7] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167), RGBColor(230, 159, 0), RGBColor(86, 180, 233), RGBColor(0, 0, 0)];
+const COLOURS: [RGBColor; 7] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 0, 0),
+];
 const PANELS: [(Unit, &str); 3] =
     [(Unit::Nanoseconds, "Latency"), (Unit::OperationsPerSecond, "Rate"), (Unit::BytesPerSecond, "Bandwidth")];
 

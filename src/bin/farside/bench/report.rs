@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::catalog::Benchmark;
 use super::fabric::{Survey, text};
-use super::timing::Timings;
 use super::plot;
+use super::timing::Timings;
 use super::units::{self, rounded};
 
 const PREFACE: &str = "\

@@ -80,7 +80,8 @@ impl Cluster {
     /// The hosts that did not answer, by cause. The messages of one cause differ in the host that they name.
     pub fn silent(&self) -> Vec<(Vec<usize>, &Failure)> {
         let mut causes = BTreeMap::new();
-        for (host, failure) in self.reports.iter().enumerate().filter_map(|(host, it)| Some((host, it.as_ref().err()?))) {
+        for (host, failure) in self.reports.iter().enumerate().filter_map(|(host, it)| Some((host, it.as_ref().err()?)))
+        {
             let cause = failure.diagnosis.replace(&self.names[host], "");
             causes.entry(cause).or_insert((vec![], failure)).0.push(host);
         }
@@ -94,9 +95,7 @@ impl Cluster {
     }
 
     pub fn to_json(&self) -> Value {
-        let difference = |it: &Difference| {
-            json!({ "fact": it.fact.label, "value": it.fact.value, "usual": it.usual.value, "usual_on": it.count })
-        };
+        let difference = |it: &Difference| json!({ "fact": it.fact.label, "value": it.fact.value, "usual": it.usual.value, "usual_on": it.count });
         let group = |group: &Group| {
             let facts = group.facts.iter().map(|fact| (fact.label.clone(), json!(fact.value)));
             json!({

@@ -49,7 +49,8 @@ impl Difference {
 
 /// Groups the hosts that answered, the most ordinary first. Each comes with its place in the host list.
 pub fn group(reports: &[(usize, &Value)]) -> Vec<Group> {
-    let mut memories: Vec<u64> = reports.iter().filter_map(|(_, report)| report["machine"]["memory"].as_u64()).collect();
+    let mut memories: Vec<u64> =
+        reports.iter().filter_map(|(_, report)| report["machine"]["memory"].as_u64()).collect();
     memories.sort_unstable_by(|one, other| other.cmp(one));
     memories.dedup_by(|next, kept| *next as f64 >= *kept as f64 * MEMORY_TOLERANCE);
 
@@ -69,7 +70,9 @@ pub fn group(reports: &[(usize, &Value)]) -> Vec<Group> {
         };
         group.differences = group.facts.iter().filter_map(differs).collect();
     }
-    groups.sort_by_key(|group| (!group.differences.is_empty(), std::cmp::Reverse(group.hosts.len()), group.differences.len()));
+    groups.sort_by_key(|group| {
+        (!group.differences.is_empty(), std::cmp::Reverse(group.hosts.len()), group.differences.len())
+    });
     groups
 }
 
@@ -201,14 +204,16 @@ mod tests {
     /// Each group's hosts and differences.
     fn compared(machines: &[Value]) -> Vec<(Vec<usize>, Vec<String>)> {
         let reports: Vec<Value> = machines.iter().map(|machine| json!({ "machine": machine })).collect();
-        let phrase = |it: &Difference| format!("{} {} {} {}", it.fact.label, it.fact.value, it.relation(), it.usual.value);
+        let phrase =
+            |it: &Difference| format!("{} {} {} {}", it.fact.label, it.fact.value, it.relation(), it.usual.value);
         let groups = group(&Vec::from_iter(reports.iter().enumerate()));
         groups.iter().map(|group| (group.hosts.clone(), group.differences.iter().map(phrase).collect())).collect()
     }
 
     #[test]
     fn a_missing_memory_module_is_a_difference_and_what_firmware_keeps_is_not() {
-        let groups = compared(&[56 << 30, 64 << 30, (64_u64 << 30) - (200 << 20)].map(|bytes| json!({ "memory": bytes })));
+        let groups =
+            compared(&[56 << 30, 64 << 30, (64_u64 << 30) - (200 << 20)].map(|bytes| json!({ "memory": bytes })));
         assert_eq!(groups, [(vec![1, 2], vec![]), (vec![0], vec!["memory 56.0 GiB below 64.0 GiB".into()])]);
     }
 

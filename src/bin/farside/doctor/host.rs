@@ -61,7 +61,8 @@ impl Interface {
         let flags = ask(&name, libc::SIOCGIFFLAGS, &mut [0; 11]);
         let mtu = ask(&name, libc::SIOCGIFMTU, &mut [0; 11]);
         // SAFETY: each reads the field of the union that its call has filled in.
-        let (flags, mtu) = unsafe { (flags.map(|it| i32::from(it.ifr_ifru.ifru_flags)), mtu.map(|it| it.ifr_ifru.ifru_mtu)) };
+        let (flags, mtu) =
+            unsafe { (flags.map(|it| i32::from(it.ifr_ifru.ifru_flags)), mtu.map(|it| it.ifr_ifru.ifru_mtu)) };
         let ethtool = |command| {
             let mut words = std::array::from_fn(|index| if index == 0 { command } else { 0 });
             ask(&name, libc::SIOCETHTOOL, &mut words).map(|_| words)

@@ -14,7 +14,12 @@ pub fn render(cluster: &Cluster) -> String {
         sections.push(describe_group(cluster, group, place == 0));
     }
     for (hosts, failure) in cluster.silent() {
-        sections.push([format!("{}: no report", heading(cluster, &hosts))].into_iter().chain(indented(&failure.diagnosis, 2)).collect());
+        sections.push(
+            [format!("{}: no report", heading(cluster, &hosts))]
+                .into_iter()
+                .chain(indented(&failure.diagnosis, 2))
+                .collect(),
+        );
     }
     sections.extend(cluster.traffic.iter().map(|traffic| describe_traffic(cluster, traffic)));
     sections.push(verdict(cluster));
@@ -30,8 +35,10 @@ fn describe_group(cluster: &Cluster, group: &Group, is_first: bool) -> Vec<Strin
         _ => ": the odd ones out",
     };
     let difference = |fact: &Fact| group.differences.iter().find(|difference| difference.fact.label == fact.label);
-    let is_new = |fact: &Fact| fact.note.is_some() && !cluster.groups[0].facts.iter().any(|first| first.label == fact.label);
-    let shown: Vec<&Fact> = group.facts.iter().filter(|fact| is_first || is_new(fact) || difference(fact).is_some()).collect();
+    let is_new =
+        |fact: &Fact| fact.note.is_some() && !cluster.groups[0].facts.iter().any(|first| first.label == fact.label);
+    let shown: Vec<&Fact> =
+        group.facts.iter().filter(|fact| is_first || is_new(fact) || difference(fact).is_some()).collect();
     let width = shown.iter().map(|fact| fact.label.len()).max().unwrap_or(0);
     let asked = cluster.reports[group.hosts[0]].as_ref().ok().and_then(|report| report["asked"].as_str());
 
@@ -62,7 +69,8 @@ fn describe_traffic(cluster: &Cluster, traffic: &Traffic) -> Vec<String> {
     if let Some(survey) = &traffic.survey {
         let (among, pairs) = (condense(survey.ends.iter().map(String::as_str)), survey.figures.len());
         lines.push(format!("traffic: passed over {} among {among}", survey.path));
-        lines.push(format!("  {pairs} directions carried the right data, typically at {}", survey.show(survey.typical)));
+        lines
+            .push(format!("  {pairs} directions carried the right data, typically at {}", survey.show(survey.typical)));
         lines.extend(text::abridged(traffic.slow(), MOST_NAMED).iter().map(|culprit| format!("  slow {culprit}")));
     }
     lines
@@ -73,21 +81,29 @@ fn verdict(cluster: &Cluster) -> Vec<String> {
     let odd = cluster.groups.iter().filter(|group| !group.differences.is_empty()).flat_map(|group| group.hosts.clone());
     let lists: [(&str, Vec<usize>); 4] = [
         ("no report from", all.clone().filter(|&host| cluster.reports[host].is_err()).collect()),
-        ("the conduit is unusable on", all.filter(|&host| cluster.reports[host].is_ok() && !cluster.is_usable(host)).collect()),
+        (
+            "the conduit is unusable on",
+            all.filter(|&host| cluster.reports[host].is_ok() && !cluster.is_usable(host)).collect(),
+        ),
         ("no traffic with", cluster.traffic.iter().flat_map(|traffic| traffic.cut_off.clone()).collect()),
         ("unlike the rest:", std::collections::BTreeSet::from_iter(odd).into_iter().collect()),
     ];
     let lists = lists.iter().filter(|(_, hosts)| !hosts.is_empty());
-    let mut findings: Vec<String> = lists.map(|(what, hosts)| format!("{what} {}", condense(cluster.named(hosts)))).collect();
+    let mut findings: Vec<String> =
+        lists.map(|(what, hosts)| format!("{what} {}", condense(cluster.named(hosts)))).collect();
     if let Some(traffic) = &cluster.traffic {
         findings.extend((traffic.failure.is_some() && traffic.cut_off.is_empty()).then(|| "traffic failed".into()));
         findings.extend(text::abridged(traffic.slow(), 3).iter().map(|culprit| format!("slow {culprit}")));
     }
-    let verdict = format!("A job {} run on {}", if cluster.works() { "can" } else { "cannot" }, match cluster.names.len() {
-        1 => cluster.names[0].clone(),
-        2 => "both hosts".into(),
-        count => format!("all {count} hosts"),
-    });
+    let verdict = format!(
+        "A job {} run on {}",
+        if cluster.works() { "can" } else { "cannot" },
+        match cluster.names.len() {
+            1 => cluster.names[0].clone(),
+            2 => "both hosts".into(),
+            count => format!("all {count} hosts"),
+        }
+    );
     let verdict = format!("{verdict}{}", if findings.is_empty() { ", and nothing stands out." } else { ":" });
     [verdict].into_iter().chain(findings.iter().map(|finding| format!("  {finding}"))).collect()
 }

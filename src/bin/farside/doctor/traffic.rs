@@ -82,7 +82,8 @@ fn run(caller: &Caller<'_>, hosts: &[usize], words: &str) -> Result<Survey, Fail
 /// two jobs at once, which might compete for its ports.
 fn cut_off(hosts: &[usize], can_talk: impl Fn(&[usize; 2]) -> bool + Sync) -> Vec<usize> {
     let (mut open, mut sound, mut cut_off) = (hosts.to_vec(), vec![], vec![]);
-    let try_all = |pairs: &[[usize; 2]]| in_parallel(pairs, |&[one, other]| can_talk(&[one.min(other), one.max(other)]));
+    let try_all =
+        |pairs: &[[usize; 2]]| in_parallel(pairs, |&[one, other]| can_talk(&[one.min(other), one.max(other)]));
     for _ in 0..if hosts.len() > 2 { BLIND_WAVES } else { 0 } {
         let pairs = open.as_chunks().0.to_vec();
         sound.extend(pairs.iter().zip(try_all(&pairs)).filter(|(_, talks)| *talks).flat_map(|(pair, _)| *pair));
@@ -94,7 +95,8 @@ fn cut_off(hosts: &[usize], can_talk: impl Fn(&[usize; 2]) -> bool + Sync) -> Ve
     sound.sort_unstable();
     open.retain(|host| sound.binary_search(host).is_err());
     while !open.is_empty() && !sound.is_empty() {
-        let pairs: Vec<[usize; 2]> = open.drain(..open.len().min(sound.len())).zip(&sound).map(|(a, &b)| [a, b]).collect();
+        let pairs: Vec<[usize; 2]> =
+            open.drain(..open.len().min(sound.len())).zip(&sound).map(|(a, &b)| [a, b]).collect();
         for ([host, _], talks) in pairs.iter().zip(try_all(&pairs)) {
             if talks { &mut sound } else { &mut cut_off }.push(*host);
         }

@@ -34,9 +34,7 @@ impl Survey {
     /// The limit and who misses it, as fields of JSON.
     pub fn verdict(&self) -> [(&'static str, Value); 4] {
         let (blame, name) = (self.blame(), |end: usize| &self.ends[end]);
-        let host = |&SlowHost { end, sending, receiving, value }: &SlowHost| {
-            json!({ "host": name(end), "sending": sending, "receiving": receiving, "value": rounded(value) })
-        };
+        let host = |&SlowHost { end, sending, receiving, value }: &SlowHost| json!({ "host": name(end), "sending": sending, "receiving": receiving, "value": rounded(value) });
         let pair = |it: &Figure| json!({ "from": it.from.map(name), "to": name(it.to), "value": rounded(it.value) });
         [
             ("typical", json!(rounded(self.typical))),
@@ -88,8 +86,12 @@ impl Survey {
             let [sending, receiving] = [guilty[2 * end], guilty[2 * end + 1]];
             let own = (2 * end..2 * end + 2).filter(|&side| guilty[side]).flat_map(|side| &sides[side].figures);
             let slow = own.map(|&index| figures[index]).filter(|figure| self.is_slow(figure));
-            (sending || receiving)
-                .then(|| SlowHost { end, sending, receiving, value: quantile(slow.map(|figure| figure.value), 0.5) })
+            (sending || receiving).then(|| SlowHost {
+                end,
+                sending,
+                receiving,
+                value: quantile(slow.map(|figure| figure.value), 0.5),
+            })
         };
         let left = figures.iter().zip(explained).filter(|(figure, explained)| !explained && self.is_slow(figure));
         let mut pairs: Vec<Figure> = left.map(|(&&figure, _)| figure).collect();
@@ -115,7 +117,8 @@ mod tests {
         let blame = survey.blame();
         let word = |applies, word| if applies { word } else { "" };
         let hosts = blame.hosts.iter();
-        let hosts = hosts.map(|host| format!("{}{}{}", host.end, word(host.sending, " out"), word(host.receiving, " in")));
+        let hosts =
+            hosts.map(|host| format!("{}{}{}", host.end, word(host.sending, " out"), word(host.receiving, " in")));
         hosts.chain(blame.pairs.iter().map(|pair| format!("{}>{}", pair.from.unwrap(), pair.to))).collect()
     }
 

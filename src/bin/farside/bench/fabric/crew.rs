@@ -65,7 +65,10 @@ pub struct Measured {
 impl Measured {
     /// Two streams that began together. Adding their rates would count the link twice once the first had ended.
     pub fn beside(self, other: Measured) -> Measured {
-        Measured { operations: self.operations + other.operations, nanoseconds: self.nanoseconds.max(other.nanoseconds) }
+        Measured {
+            operations: self.operations + other.operations,
+            nanoseconds: self.nanoseconds.max(other.nanoseconds),
+        }
     }
 
     pub fn per_operation(self) -> f64 {
@@ -128,7 +131,8 @@ impl Shift<'_> {
             let senders = Vec::from_iter(senders).join(", ");
             return Err(wrong_data(format!("{} did not receive what was sent by {senders}", ends[*to].name)));
         }
-        let sent = |flow| pairs(flow).map(|(&sender, _)| reports[sender].sent).fold(Measured::default(), Measured::beside);
+        let sent =
+            |flow| pairs(flow).map(|(&sender, _)| reports[sender].sent).fold(Measured::default(), Measured::beside);
         Ok(round.iter().map(sent).collect())
     }
 

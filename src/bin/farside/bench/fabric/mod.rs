@@ -109,7 +109,8 @@ fn retests(survey: &Survey, rounds: &[Vec<Flow>]) -> Vec<Vec<Flow>> {
     if matches!(survey.test, Benchmark::AllPairs | Benchmark::AllPairsLatency) {
         let mut seen = BTreeSet::new();
         let lone = survey.blame().pairs;
-        let flows = lone.into_iter().chain(slow.copied()).filter_map(|figure| Some(Flow { from: figure.from?, to: figure.to }));
+        let flows =
+            lone.into_iter().chain(slow.copied()).filter_map(|figure| Some(Flow { from: figure.from?, to: figure.to }));
         return flows.filter(|&flow| seen.insert(flow)).take(RETESTS).map(|flow| vec![flow]).collect();
     }
     let slow: BTreeSet<_> = slow.map(|figure| (figure.from, figure.to)).collect();

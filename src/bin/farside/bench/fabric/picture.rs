@@ -35,7 +35,8 @@ fn side(map: &HeatMap) -> i32 {
 
 pub fn draw(area: &Area<'_>, survey: &Survey) -> Drawn {
     let map = HeatMap::new(survey, MOST_COLUMNS);
-    let (side, style) = (side(&map), |size: i32, across| TextStyle::from((FONT, size)).pos(Pos::new(across, VPos::Center)));
+    let (side, style) =
+        (side(&map), |size: i32, across| TextStyle::from((FONT, size)).pos(Pos::new(across, VPos::Center)));
     let title = format!("{} over {}, {}", survey.test, survey.path, text::extent(survey));
     area.draw_text(&title, &style(22, HPos::Left), (24, 24))?;
     area.draw_text(&map.caption(), &style(15, HPos::Left), (24, 50))?;

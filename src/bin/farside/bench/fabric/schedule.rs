@@ -75,7 +75,10 @@ mod tests {
             assert_eq!([flows.len(), BTreeSet::from_iter(&flows).len()], [ends * (ends - 1); 2]);
             assert!(rounds.len() <= 2 * ends);
             for round in rounds {
-                assert_eq!(BTreeSet::from_iter(round.iter().flat_map(|flow| [flow.from, flow.to])).len(), 2 * round.len());
+                assert_eq!(
+                    BTreeSet::from_iter(round.iter().flat_map(|flow| [flow.from, flow.to])).len(),
+                    2 * round.len()
+                );
             }
         }
     }
@@ -98,6 +101,8 @@ mod tests {
 
     #[test]
     fn every_flow_of_bisection_crosses_the_middle() {
-        assert!(rounds(Benchmark::Bisection, 9, usize::MAX).concat().iter().all(|flow| (flow.from < 4) != (flow.to < 4)));
+        assert!(
+            rounds(Benchmark::Bisection, 9, usize::MAX).concat().iter().all(|flow| (flow.from < 4) != (flow.to < 4))
+        );
     }
 }

@@ -112,7 +112,8 @@ mod tests {
 
     #[test]
     fn one_slow_pair_among_many_hosts_shows_in_a_map_that_fits_a_terminal() {
-        let survey = simulate(Benchmark::AllPairs, 200, |flow, _| if (flow.from, flow.to) == (7, 151) { 1 } else { 100 });
+        let survey =
+            simulate(Benchmark::AllPairs, 200, |flow, _| if (flow.from, flow.to) == (7, 151) { 1 } else { 100 });
         let text = render(&survey, false);
         let rows: Vec<&str> = text.lines().filter(|line| line.starts_with("  n")).collect();
         assert!(rows.len() == 40 && rows.iter().all(|row| row.chars().count() <= 120), "{text}");
