@@ -19,7 +19,8 @@ fn the_text_has_the_version_conduits_limits_and_settings() {
     let lines = outcome.expect(0, "").stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
     let lines: Vec<String> = lines.collect();
     assert_eq!(lines[0], concat!("farside ", env!("CARGO_PKG_VERSION")));
-    for start in ["smp ", "udp ", "ibv ", "medium payload ", "FARSIDE_SEGMENT_SIZE 2 MiB environment"] {
+    for start in ["Launcher: none", "smp ", "udp ", "ibv ", "medium payload ", "FARSIDE_SEGMENT_SIZE 2 MiB environment"]
+    {
         assert!(lines.iter().any(|line| line.starts_with(start)), "no {start:?} in {lines:#?}");
     }
 }
@@ -64,6 +65,7 @@ fn inside_a_job_it_joins_nothing_and_hides_the_key() {
     let report: Value = serde_json::from_str(&outcome.expect(0, "").stdout).unwrap();
     assert_eq!(report["settings"]["FARSIDE_RANK"]["value"], "1");
     assert_eq!(report["settings"]["FARSIDE_JOB_KEY"]["value"], "(hidden)");
+    assert_eq!(report["launcher"], "farside run");
 }
 
 #[test]

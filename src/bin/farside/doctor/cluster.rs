@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use std::time::Duration;
 
-use farside::tools::Settings;
+use farside::tools::{Origin, Settings};
 use farside::{ErrorCode, Result};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -40,9 +40,9 @@ pub struct Failure {
 /// Starts `farside` on some of the hosts.
 pub struct Caller<'a> {
     placement: Placement,
-    pub settings: &'a Settings,
+    settings: &'a Settings,
     conduit: Option<&'a String>,
-    pub patience: Duration,
+    patience: Duration,
 }
 
 impl Cluster {
@@ -127,13 +127,22 @@ impl Caller<'_> {
         let mut plan = Plan::of_farside(self.placement.only(|host| hosts.binary_search(&host.ranks.start).is_ok()));
         plan.arguments = words.iter().map(Into::into).collect();
         plan.environment.extend(self.conduit.map(|conduit| ("FARSIDE_CONDUIT".into(), conduit.into())));
+        // The launcher and the library should give up, and say why, before the doctor does.
+        for (name, share) in
+            [("FARSIDE_HOST_TIMEOUT", 1.0), ("FARSIDE_JOIN_TIMEOUT", 0.5), ("FARSIDE_UDP_TIMEOUT", 0.2)]
+        {
+            if self.settings.list().any(|(about, _, origin)| about.name == name && origin == Origin::Default) {
+                plan.environment.push((name.into(), (self.patience.as_secs_f64() * share).to_string().into()));
+            }
+        }
         plan.binding = Binding::None;
         plan
     }
 
     /// Runs a job, and returns why it has no answer, in case it has none. `take` gets its lines of output.
     pub fn call(&self, plan: &Plan, mut take: impl FnMut(&str)) -> Failure {
-        let ending = child::run(plan, Some(self.patience), |line| {
+        let patience = self.patience * 5 / 4;
+        let ending = child::run(plan, Some(patience), |line| {
             take(line);
             true
         });
@@ -142,7 +151,7 @@ impl Caller<'_> {
             Ok(Ending { timed_out: true, errors, .. }) => Failure::from_text(&format!(
                 "{ERROR}{}: no answer in {} s\n{errors}",
                 ErrorCode::HostUnreachable,
-                self.patience.as_secs_f64()
+                patience.as_secs_f64()
             )),
             Ok(Ending { status, errors, .. }) if errors.trim().is_empty() => {
                 Failure::from_text(&format!("farside ended with status {status} and no answer"))

@@ -48,8 +48,6 @@ struct Findings {
 }
 
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
-    // SAFETY: the process has one thread. Without this, the job in `smp_status` would claim a launcher's rank.
-    unsafe { std::env::remove_var("FARSIDE_LAUNCHER") };
     let given: Vec<_> = arguments.conduit.iter().map(|conduit| ("FARSIDE_CONDUIT".into(), conduit.clone())).collect();
     let settings = Settings::load(&given);
     settings.check()?;

@@ -1,6 +1,5 @@
 //! Tests traffic between hosts with a short run of `farside bench all-pairs`, and finds the hosts that stop it.
 
-use farside::tools::Origin;
 use serde_json::{Value, json};
 
 use super::cluster::{Caller, Cluster, Failure, in_parallel};
@@ -61,13 +60,7 @@ impl Traffic {
 }
 
 fn run(caller: &Caller<'_>, hosts: &[usize], words: &str) -> Result<Survey, Failure> {
-    let mut plan = caller.plan(hosts, &Vec::from_iter(words.split(' ')));
-    // The library should give up, and say why, before the doctor does.
-    for (name, share) in [("FARSIDE_UDP_TIMEOUT", 0.2), ("FARSIDE_JOIN_TIMEOUT", 0.5)] {
-        if caller.settings.list().any(|(about, _, origin)| about.name == name && origin == Origin::Default) {
-            plan.environment.push((name.into(), (caller.patience.as_secs_f64() * share).to_string().into()));
-        }
-    }
+    let plan = caller.plan(hosts, &Vec::from_iter(words.split(' ')));
     let mut found = None;
     let failure = caller.call(&plan, |line| {
         if let Some(Event::Survey(mut survey)) = Event::parse(line) {

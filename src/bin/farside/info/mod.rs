@@ -1,4 +1,4 @@
-//! `farside info`: the version, conduits, limits and settings, as text or JSON.
+//! `farside info`: the version, launcher, conduits, limits and settings, as text or JSON.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -18,6 +18,8 @@ pub struct Arguments {
 
 struct Report {
     settings: Settings,
+    /// What a program started in this place would join.
+    launcher: Option<String>,
     conduits: Vec<(&'static str, String)>,
     /// A bad setting, or whatever else stops a job from starting, takes the place of the limits.
     limits: Result<Vec<Limit>>,
@@ -31,11 +33,9 @@ struct Limit {
 }
 
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
-    // SAFETY: the process has one thread. Without this, the job in `limits` would claim a rank of an outer launcher's.
-    unsafe { std::env::remove_var("FARSIDE_LAUNCHER") };
     let settings = Settings::load(&[]);
     let limits = settings.check().and_then(|()| limits());
-    let report = Report { conduits: conduits(&settings), settings, limits };
+    let report = Report { launcher: tools::join::launcher(), conduits: conduits(&settings), settings, limits };
 
     let text = if arguments.json { format!("{:#}\n", report.json()) } else { report.text() };
     if let Some(cause) = io::stdout().write_all(text.as_bytes()).err()
@@ -84,7 +84,8 @@ impl Report {
         });
         let tables =
             [table("Conduits", conduits), table("Limits, for one rank on smp", limits), table("Settings", settings)];
-        format!("farside {VERSION}\n{}", tables.concat())
+        let launcher = self.launcher.as_deref().unwrap_or("none, so a program started here is a job of one rank");
+        format!("farside {VERSION}\nLauncher: {launcher}\n{}", tables.concat())
     }
 
     fn json(&self) -> Value {
@@ -105,6 +106,7 @@ impl Report {
         let error = |error: &Error| json!({ "code": error.code().name(), "diagnosis": error.diagnosis() });
         json!({
             "version": VERSION,
+            "launcher": self.launcher,
             "conduits": Map::from_iter(conduits),
             "limits": Map::from_iter(limits),
             "settings": Map::from_iter(settings),
