@@ -130,3 +130,27 @@ fn a_conduit_that_no_host_has_is_explained_once() {
     assert!(text.contains("ibv unusable: IBV_NO_LIBRARY") && text.matches("fix: ").count() == 1, "{text}");
     assert!(text.ends_with("the conduit is unusable on host[0-1]"), "{text}");
 }
+
+#[test]
+#[ignore = "system test: needs root and sshd"]
+fn an_rdma_port_that_is_down_or_slower_makes_an_odd_host() {
+    let cluster = Cluster::new(4);
+    let (tests, library) = (concat!(env!("CARGO_MANIFEST_DIR"), "/tests"), cluster.directory().join("verbs.so"));
+    cluster.lab.router.sh(&format!(
+        "cd {tests}; cc -Wall -Wextra -Werror -shared -fPIC -pthread -o {} ibv/stand_in/*.c fabric/per_host.c",
+        library.display()
+    ));
+    for (host, options) in cluster.lab.hosts.iter().zip(["state=1", "", "mtu=3 speed=4", ""]) {
+        host.sh(&format!("printf '{options} fabric=own' > /run/hca"));
+    }
+    let mut command = cluster.farside("doctor --hostfile hostfile --conduit udp");
+    let text = words(&run(command.env("FARSIDE_IBV_LIBRARY", &library)).expect(0, "").stdout);
+    for phrase in [
+        "host[1,3] (2 hosts): alike",
+        "host0: the odd one out hca0:1 state DOWN (IBV_PORT_DOWN), against ACTIVE on 3 hosts",
+        "ibv unusable: IBV_PORT_DOWN, against usable on 3 hosts",
+        "host2: the odd one out hca0:1 speed 40 Gb/s (4x), below 100 Gb/s (4x) on 2 hosts hca0:1 MTU 1024, below 4096",
+    ] {
+        assert!(text.contains(phrase), "no {phrase:?} in\n{text}");
+    }
+}

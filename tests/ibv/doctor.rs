@@ -80,25 +80,3 @@ fn it_fails_only_if_the_conduit_asked_for_is_unusable() {
         assert!(passed && text.contains("and udp across hosts"), "{text}");
     }
 }
-
-#[test]
-fn across_hosts_it_points_out_a_port_that_is_down_or_differs() {
-    // Each address of this machine plays a host, whose shell has a device of its own.
-    let shell = r#"sh -c 'case $0 in *.2) own=state=1;; *.3) own="mtu=3 speed=4";; esac
-                          VERBS_STAND_IN="$own fabric=$PPID-$$" sh -c "$1"'"#;
-    let mut command = Command::new(env!("CARGO_BIN_EXE_farside"));
-    on_stand_in(&mut command, "").env_remove("VERBS_STAND_IN");
-    let output =
-        command.args(["doctor", "--hosts", "127.0.0.[2-5]", "--ssh", shell, "--conduit", "smp"]).output().unwrap();
-    let (passed, text) = (output.status.success(), String::from_utf8(output.stdout).unwrap());
-    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(passed, "{text}");
-    for phrase in [
-        "127.0.0.4,127.0.0.5 (2 hosts): alike",
-        "127.0.0.2: the odd one out hca0:1 state DOWN (IBV_PORT_DOWN), against ACTIVE on 3 hosts",
-        "ibv unusable: IBV_PORT_DOWN, against usable on 3 hosts",
-        "127.0.0.3: the odd one out hca0:1 speed 40 Gb/s (4x), below 100 Gb/s (4x) on 2 hosts hca0:1 MTU 1024, below 4096",
-    ] {
-        assert!(words.contains(phrase), "no {phrase:?} in\n{text}");
-    }
-}
