@@ -61,7 +61,7 @@ impl Runtime {
         // The release: puts to mapped memory leave this CPU before the card hears of the operation. The acquire is the
         // load that finds the stream complete.
         fence(Ordering::SeqCst);
-        let sequence = self.wait(Reason::Atomic(at.rank), Serve::Internal, || {
+        let sequence = self.wait(Reason::Transfer(at.rank), Serve::Internal, || {
             self.require_alive()?;
             // SAFETY: the word has been checked, and the caller vouches for the result.
             let started = unsafe { cards.try_atomic(at, op, result.cast(), awaited) };
