@@ -168,6 +168,7 @@ impl Runtime {
             Reason::Room(rank, Class::Reply) => peer("room to reply to", rank),
             Reason::Room(rank, Class::Internal) => peer("room to start a transfer with", rank),
             Reason::Transfer(rank) => peer("a put, get or atomic to", rank),
+            Reason::Atomic(rank) => peer("room to start an atomic on", rank),
             Reason::Reply(rank) => peer("a reply from", rank),
             Reason::Signal(offset) => anyone(&format!("a signal at offset {offset}")),
             Reason::Quiesce => anyone("quiescence"),
