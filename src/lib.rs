@@ -1,6 +1,6 @@
 //! A PGAS runtime: each rank of a job has a segment of one global address space, which any rank can put to and get
-//! from without its owner's help. It also has active messages and barriers. One binary runs over shared memory, RDMA or
-//! UDP, chosen when it starts.
+//! from without its owner's help. It also has [atomics](Atomics), [global arrays](GlobalArray), active messages,
+//! and [teams](Team) with collectives. One binary runs over shared memory, RDMA or UDP, chosen when it starts.
 //!
 //! ```
 //! fn main() -> farside::Result<()> {
