@@ -1,0 +1,122 @@
+//! Where each endpoint's segment is. C names remote memory by its owner's address, and farside by an offset.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use farside::{GlobalSlice, Segment};
+use parking_lot::RwLock;
+
+use crate::abi::Rank;
+use crate::client::job;
+use crate::error::fatal;
+use crate::system::Topology;
+
+/// `struct farside_window`. It is filled once, while attaching, before any thread may put or get.
+#[derive(Default)]
+#[repr(C)]
+pub struct Window {
+    base: AtomicUsize,
+    length: AtomicUsize,
+    local: AtomicUsize,
+}
+
+static CLOSED: Window = Window { base: AtomicUsize::new(0), length: AtomicUsize::new(0), local: AtomicUsize::new(0) };
+
+/// The segment of an endpoint.
+#[derive(Clone, Copy)]
+pub struct Bound {
+    /// Its address on its owner.
+    pub base: usize,
+    pub memory: GlobalSlice<u8>,
+}
+
+impl Bound {
+    /// Its address here, if it is mapped.
+    pub fn local(self) -> Option<usize> {
+        job().local_address(self.memory).ok()?.map(|memory| memory.cast::<u8>() as usize)
+    }
+
+    /// The offset of `length` bytes at the owner's `address`, which must lie inside.
+    #[inline]
+    pub fn offset_of(self, address: usize, length: usize) -> usize {
+        let (offset, size) = (address.wrapping_sub(self.base), self.memory.len());
+        if size.checked_sub(offset).is_none_or(|room| room < length) {
+            let (rank, base) = (self.memory.rank(), self.base);
+            fatal!(
+                OutOfBounds,
+                "{length} bytes at {address:#x} leave rank {rank}'s segment, of {size} bytes at {base:#x}"
+            );
+        }
+        offset
+    }
+
+    #[inline]
+    pub fn slice(self, address: usize, length: usize) -> GlobalSlice<u8> {
+        let offset = self.offset_of(address, length);
+        self.memory.slice(offset..offset + length)
+    }
+}
+
+pub struct Directory {
+    /// The neighbours in order, with a window each.
+    windows: &'static [(Rank, Window)],
+    /// By rank, the owner's address of the attached segment.
+    attached: OnceLock<Box<[usize]>>,
+    /// Every other segment that is known here, by rank and endpoint.
+    published: RwLock<HashMap<(usize, u16), Bound>>,
+}
+
+impl Directory {
+    pub fn new(topology: &Topology) -> Directory {
+        let windows: Vec<_> = topology.neighbours.iter().map(|&rank| (rank, Window::default())).collect();
+        Directory { windows: windows.leak(), attached: OnceLock::new(), published: RwLock::default() }
+    }
+
+    pub fn window(&self, rank: usize) -> &'static Window {
+        let found = self.windows.binary_search_by_key(&rank, |(neighbour, _)| *neighbour as usize);
+        found.map_or(&CLOSED, |index| &self.windows[index].1)
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.attached.get().is_some()
+    }
+
+    pub fn attach(&self, bases: Vec<usize>) {
+        let bases = self.attached.get_or_init(|| bases.into());
+        for (rank, window) in self.windows {
+            if let Some(memory) = job().window(*rank as usize) {
+                window.base.store(bases[*rank as usize], Ordering::Relaxed);
+                window.local.store(memory.cast::<u8>() as usize, Ordering::Relaxed);
+                window.length.store(memory.len(), Ordering::Release);
+            }
+        }
+    }
+
+    pub fn insert(&self, rank: usize, endpoint: u16, bound: Bound) {
+        self.published.write().insert((rank, endpoint), bound);
+    }
+
+    pub fn remove(&self, rank: usize, endpoint: u16) {
+        self.published.write().remove(&(rank, endpoint));
+    }
+
+    #[inline]
+    pub fn find(&self, rank: usize, endpoint: u16) -> Option<Bound> {
+        match self.attached.get().filter(|_| endpoint == 0) {
+            Some(bases) => Some(Bound { base: *bases.get(rank)?, memory: job().segment(Segment::FIRST, rank).ok()? }),
+            None => self.published.read().get(&(rank, endpoint)).copied(),
+        }
+    }
+
+    /// The same, where there must be one.
+    #[inline]
+    pub fn require(&self, rank: usize, endpoint: u16) -> Bound {
+        self.find(rank, endpoint).unwrap_or_else(|| {
+            fatal!(
+                NotAttached,
+                "endpoint {endpoint} of rank {rank} has no segment that was attached, or published here"
+            )
+        })
+    }
+}

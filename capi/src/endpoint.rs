@@ -1,0 +1,210 @@
+//! Endpoints, and binding and publishing their segments.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::abi::{ClientData, Flags, Out, Rank, array, common_queries};
+use crate::client::{Client, client, job};
+use crate::directory::Bound;
+use crate::error::{Fault, Result, fault, given, require_no_flags, status, valid};
+use crate::event::Handle;
+use crate::segment::Segment;
+use crate::team::Team;
+
+/// `GASNET_MAXEPS`.
+pub const MOST_ENDPOINTS: usize = 64;
+const ALL_CAPABILITIES: u32 = 0x1f;
+
+pub struct Endpoint {
+    pub index: u16,
+    flags: Flags,
+    data: ClientData,
+    segment: AtomicPtr<Segment>,
+    /// By the remote endpoint's index.
+    pub pairs: [OnceLock<Box<Team>>; MOST_ENDPOINTS],
+}
+
+/// Those of the client, by index. None is ever destroyed.
+pub struct Endpoints {
+    first: &'static Endpoint,
+    all: Mutex<Vec<&'static Endpoint>>,
+}
+
+impl Endpoints {
+    pub fn new() -> Endpoints {
+        let first = Endpoint::new(0, 0);
+        Endpoints { first, all: Mutex::new(vec![first]) }
+    }
+
+    pub fn first(&self) -> &'static Endpoint {
+        self.first
+    }
+
+    /// Takes a segment from the endpoints that it is bound to.
+    pub fn unbind(&self, segment: &Segment) {
+        for endpoint in self.all.lock().iter().filter(|endpoint| std::ptr::eq(endpoint.segment(), segment)) {
+            endpoint.segment.store(std::ptr::null_mut(), Ordering::Release);
+            client().directory.remove(job().rank(), endpoint.index);
+        }
+    }
+}
+
+impl Endpoint {
+    fn new(index: u16, flags: Flags) -> &'static Endpoint {
+        let pairs = [const { OnceLock::new() }; MOST_ENDPOINTS];
+        Box::leak(Box::new(Endpoint {
+            index,
+            flags,
+            data: ClientData::default(),
+            segment: AtomicPtr::default(),
+            pairs,
+        }))
+    }
+
+    pub fn segment(&self) -> *const Segment {
+        self.segment.load(Ordering::Acquire)
+    }
+
+    pub fn bind(&self, segment: &Segment) -> Result<()> {
+        let (none, address) = (std::ptr::null_mut(), std::ptr::from_ref(segment).cast_mut());
+        if self.segment.compare_exchange(none, address, Ordering::AcqRel, Ordering::Acquire).is_err() {
+            return Err(fault!(BadArgument, "endpoint {} has a segment already", self.index));
+        }
+        client().directory.insert(job().rank(), self.index, segment.bound);
+        Ok(())
+    }
+}
+
+common_queries!(Endpoint, gex_EP_QueryFlags, gex_EP_QueryCData, gex_EP_SetCData);
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_EP_QueryClient(_: *const Endpoint) -> &'static Client {
+    client()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_EP_QuerySegment(endpoint: Option<&Endpoint>) -> *const Segment {
+    valid(endpoint).segment()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_EP_QueryIndex(endpoint: Option<&Endpoint>) -> u16 {
+    valid(endpoint).index
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_EP_Create(
+    out: Out<&'static Endpoint>,
+    client: Option<&Client>,
+    capabilities: u32,
+    flags: Flags,
+) -> c_int {
+    status(|| {
+        let mut all = given(client.filter(|_| out.is_wanted()))?.endpoints.all.lock();
+        if capabilities == 0 || capabilities & !ALL_CAPABILITIES != 0 {
+            return Err(fault!(BadArgument, "{capabilities:#x} is not a set of GEX_EP_CAPABILITY_* values"));
+        }
+        if all.len() == MOST_ENDPOINTS {
+            return Err(fault!(SegmentFull, "a client has at most {MOST_ENDPOINTS} endpoints"));
+        }
+        let endpoint = Endpoint::new(all.len() as u16, flags);
+        all.push(endpoint);
+        out.set(endpoint);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_EP_BindSegment(endpoint: Option<&Endpoint>, segment: Option<&Segment>, flags: Flags) -> c_int {
+    status(|| require_no_flags("gex_EP_BindSegment", flags).and_then(|()| given(endpoint)?.bind(given(segment)?)))
+}
+
+/// What a member tells the others of each endpoint: its index, its segment's base and the length of that segment's
+/// ticket, which follows. The attached segment needs no ticket.
+type Heading = [usize; 3];
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gex_EP_PublishBoundSegment(
+    team: Option<&Team>,
+    endpoints: *const Option<&Endpoint>,
+    count: usize,
+    flags: Flags,
+) -> c_int {
+    status(|| {
+        require_no_flags("gex_EP_PublishBoundSegment", flags)?;
+        let (members, mut own) = (given(team)?.members(), Vec::new());
+        // SAFETY: the caller gives `count` handles.
+        for &endpoint in unsafe { array(endpoints, count) } {
+            let endpoint = given(endpoint)?;
+            // SAFETY: a segment is unbound before it is destroyed, which may not happen during this call.
+            if let Some(segment) = unsafe { endpoint.segment().as_ref() } {
+                let heading: Heading = [endpoint.index.into(), segment.bound.base, segment.ticket().len()];
+                own.extend(bytemuck::bytes_of(&heading).iter().chain(segment.ticket()));
+            }
+        }
+        let lengths = members.all_gather_one(own.len())?;
+        let Some(longest @ 1..) = lengths.iter().copied().max() else { return Ok(()) };
+        own.resize(longest, 0);
+        let mut all = vec![0; longest * members.size()];
+        members.all_gather(&own, &mut all)?;
+        for (member, (entries, length)) in all.chunks(longest).zip(lengths).enumerate() {
+            adopt(members.job_rank(member)?, &entries[..length])?;
+        }
+        // A member that is done may send a message whose reply names its segment.
+        members.barrier().map_err(Fault::from)
+    })
+}
+
+fn adopt(rank: usize, mut entries: &[u8]) -> Result<()> {
+    while let Some((heading, rest)) = entries.split_at_checked(size_of::<Heading>()) {
+        let [index, base, length]: Heading = bytemuck::pod_read_unaligned(heading);
+        let memory = match &rest[..length] {
+            [] => job().segment(farside::Segment::FIRST, rank)?,
+            ticket => job().adopt(ticket)?,
+        };
+        client().directory.insert(rank, index as u16, Bound { base, memory });
+        entries = &rest[length..];
+    }
+    Ok(())
+}
+
+fn query(team: Option<&Team>, rank: Rank) -> Option<Bound> {
+    let team = valid(team);
+    client().directory.find(team.job_rank(rank), team.remote_index)
+}
+
+fn describe(bound: Bound, owners: Out<usize>, local: Out<usize>, size: Out<usize>) {
+    owners.set(bound.base);
+    local.set(bound.local().unwrap_or(0));
+    size.set(bound.memory.len());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_EP_QueryBoundSegmentNB(
+    team: Option<&Team>,
+    rank: Rank,
+    owners: Out<usize>,
+    local: Out<usize>,
+    size: Out<usize>,
+    _: Flags,
+) -> Handle {
+    match query(team, rank) {
+        Some(bound) => describe(bound, owners, local, size),
+        None => size.set(0),
+    }
+    Handle::COMPLETE
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_Segment_QueryBound(
+    team: Option<&Team>,
+    rank: Rank,
+    owners: Out<usize>,
+    local: Out<usize>,
+    size: Out<usize>,
+) -> c_int {
+    query(team, rank).map(|bound| describe(bound, owners, local, size)).is_none().into()
+}

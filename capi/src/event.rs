@@ -1,0 +1,241 @@
+//! Events as C holds them, polling, and waiting.
+
+use std::ffi::c_int;
+
+use farside::{Event, Pending, Waiter};
+
+use crate::abi::{Flags, NOT_READY, OK, Site, array_mut};
+use crate::client::job;
+use crate::error::{OrEndJob, fatal, fault, status};
+use crate::implicit::{ALL_CATEGORIES, Region};
+
+/// `gex_Event_t`. An odd word is farside's own event, which owns nothing. An even one is the address of a [`Root`],
+/// which completing it frees; or for a leaf of a region, that address with the leaf's categories in its low bits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Handle(usize);
+
+/// What one of farside's events cannot stand for.
+#[repr(align(32))]
+pub enum Root {
+    Collective(Pending<'static, ()>),
+    Region(Region),
+}
+
+enum Meaning {
+    Event(Event),
+    Root(*mut Root),
+    Leaf(*const Root, u32),
+}
+
+impl From<Event> for Handle {
+    #[inline]
+    fn from(event: Event) -> Handle {
+        Handle(event.to_bits() as usize)
+    }
+}
+
+impl From<Root> for Handle {
+    fn from(root: Root) -> Handle {
+        Handle(Box::into_raw(Box::new(root)) as usize)
+    }
+}
+
+impl Handle {
+    pub const COMPLETE: Handle = Handle(0);
+    pub const NO_OP: Handle = Handle(1);
+
+    fn meaning(self) -> Meaning {
+        match self.0 {
+            1 => {
+                fatal!(BadArgument, "GEX_EVENT_NO_OP says that nothing was started, and cannot be tested or waited for")
+            }
+            word if word == 0 || word % 2 == 1 => Meaning::Event(Event::from_bits(word as u64)),
+            word if word % align_of::<Root>() == 0 => Meaning::Root(word as *mut Root),
+            word => Meaning::Leaf(self.root(), (word % align_of::<Root>() / 2) as u32),
+        }
+    }
+
+    fn root(self) -> *const Root {
+        (self.0 & !(align_of::<Root>() - 1)) as *const Root
+    }
+
+    /// Whether it has happened. It consumes nothing.
+    ///
+    /// # Safety
+    /// The handle has not been consumed, and nor has its root. If it is a root, no other thread is using it.
+    unsafe fn has_happened(self) -> bool {
+        // SAFETY: the caller's promise. Regions, whose leaves other threads may hold, are only read.
+        unsafe {
+            match self.meaning() {
+                Meaning::Event(event) => job().has_happened(event).or_end_job(),
+                Meaning::Leaf(root, categories) => region(&*root).has_happened(categories),
+                Meaning::Root(root) => match *root {
+                    Root::Region(ref region) => region.has_happened(ALL_CATEGORIES),
+                    Root::Collective(ref mut pending) => pending.test().or_end_job(),
+                },
+            }
+        }
+    }
+
+    /// Waits for it, and consumes it.
+    ///
+    /// # Safety
+    /// As for `has_happened`.
+    unsafe fn wait(self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.meaning() {
+                Meaning::Event(event) => job().wait_polling(&[event]).or_end_job(),
+                Meaning::Leaf(root, categories) => region(&*root).wait(categories),
+                Meaning::Root(root) => {
+                    if let Root::Region(region) = &*root {
+                        region.wait(ALL_CATEGORIES);
+                    }
+                    if let Root::Collective(pending) = *Box::from_raw(root) {
+                        pending.wait().or_end_job();
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn region(root: &Root) -> &Region {
+    let Root::Region(region) = root else { fatal!(BadArgument, "a collective's event has no leaves") };
+    region
+}
+
+/// Consumes and clears the handles that have happened. Says whether it found one, and whether any is left.
+///
+/// # Safety
+/// As for [`Handle::has_happened`], for each.
+unsafe fn sweep(handles: &mut [Handle]) -> (bool, bool) {
+    let mut found = false;
+    for index in 0..handles.len() {
+        let handle = handles[index];
+        // SAFETY: the caller's promise, and a root's leaves go when it does.
+        if handle == Handle::COMPLETE || !unsafe { handle.has_happened() } {
+            continue;
+        }
+        (handles[index], found) = (Handle::COMPLETE, true);
+        // SAFETY: as above.
+        if let Meaning::Root(root) = handle.meaning()
+            && let Root::Region(_) = *unsafe { Box::from_raw(root) }
+        {
+            let is_leaf = |other: &&mut Handle| other.0 % 2 == 0 && other.root() == root;
+            handles.iter_mut().filter(is_leaf).for_each(|leaf| *leaf = Handle::COMPLETE);
+        }
+    }
+    (found, handles.iter().any(|&handle| handle != Handle::COMPLETE))
+}
+
+/// A sweep and, unless that leaves nothing, another after a poll that runs no handler.
+///
+/// # Safety
+/// As for `sweep`.
+unsafe fn test(handles: &mut [Handle]) -> (bool, bool) {
+    // SAFETY: the caller's promise.
+    let (found, true) = (unsafe { sweep(handles) }) else { return (true, false) };
+    job().advance().or_end_job();
+    // SAFETY: as above.
+    let (found_more, is_left) = unsafe { sweep(handles) };
+    (found || found_more, is_left)
+}
+
+pub fn readiness(is_ready: bool) -> c_int {
+    if is_ready { OK } else { NOT_READY }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn farside_event_test(handle: Handle) -> c_int {
+    // SAFETY: the caller gives a live event.
+    readiness(unsafe { test(&mut [handle]) }.0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gex_Event_TestSome(handles: *mut Handle, count: usize, _: Flags) -> c_int {
+    // SAFETY: the caller gives `count` live events.
+    readiness(unsafe { test(array_mut(handles, count)) }.0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gex_Event_TestAll(handles: *mut Handle, count: usize, _: Flags) -> c_int {
+    // SAFETY: the caller gives `count` live events.
+    readiness(!unsafe { test(array_mut(handles, count)) }.1)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn farside_event_wait(handle: Handle, site: Site) {
+    // SAFETY: the caller gives a live event.
+    site.during(|| unsafe { handle.wait() });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn farside_wait_some(handles: *mut Handle, count: usize, _: Flags, site: Site) {
+    // SAFETY: the caller gives `count` live events.
+    let has_some = || matches!(unsafe { sweep(array_mut(handles, count)) }, (true, _) | (_, false));
+    if !has_some() {
+        site.during(|| job().wait_until(has_some)).or_end_job();
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn farside_wait_all(handles: *mut Handle, count: usize, _: Flags, site: Site) {
+    // SAFETY: the caller gives `count` live events. Leaves are waited for before any root is freed.
+    unsafe {
+        let handles = array_mut(handles, count);
+        // This also asks every peer for its acknowledgement, so that the round trips overlap.
+        if !sweep(handles).1 {
+            return;
+        }
+        for roots in [false, true] {
+            for handle in handles.iter_mut().filter(|handle| matches!(handle.meaning(), Meaning::Root(_)) == roots) {
+                site.during(|| std::mem::replace(handle, Handle::COMPLETE).wait());
+            }
+        }
+    }
+}
+
+/// A transfer's event is its own leaf. It comes no sooner than the leaf, and can be waited for any number of times.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gex_Event_QueryLeaf(handle: Handle, category: u32) -> Handle {
+    match handle.meaning() {
+        _ if category == 0 || category & !ALL_CATEGORIES != 0 => {
+            fatal!(BadArgument, "gex_Event_QueryLeaf takes one GEX_EC_* category, not {category:#x}")
+        }
+        Meaning::Event(_) => handle,
+        Meaning::Leaf(..) => fatal!(BadArgument, "gex_Event_QueryLeaf takes a root event, not a leaf"),
+        Meaning::Root(root) => {
+            // SAFETY: the caller gives a live event.
+            region(unsafe { &*root });
+            Handle(handle.0 | (2 * category as usize))
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnet_AMPoll() -> c_int {
+    job().poll_politely().or_end_job();
+    OK
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnet_set_waitmode(mode: c_int) -> c_int {
+    status(|| {
+        if (0..=2).contains(&mode) { Ok(()) } else { Err(fault!(BadArgument, "{mode} is not a GASNET_WAIT_* mode")) }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn farside_wait_begin(site: Site) -> Box<Waiter<'static>> {
+    Box::new(site.during(|| job().waiter()).or_end_job())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn farside_wait_step(waiter: &mut Waiter<'static>) {
+    waiter.step().or_end_job();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn farside_wait_end(_: Box<Waiter<'static>>) {}

@@ -1,0 +1,100 @@
+//! Completing an operation in the way that its caller chose, the implicit groups of a thread, and access regions.
+
+use std::cell::RefCell;
+use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering;
+
+use farside::{Event, Group, Implicit};
+
+use crate::abi::{Completion, Flags, Site};
+use crate::client::{PROCESS, job};
+use crate::error::{OrEndJob, fatal};
+use crate::event::{Handle, Root, readiness};
+
+/// In the order of their bits in `gex_EC_t`.
+const KINDS: [Implicit; 4] = [Implicit::Puts, Implicit::SourceReuse, Implicit::Gets, Implicit::Atomics];
+pub const ALL_CATEGORIES: u32 = (1 << KINDS.len()) - 1;
+
+thread_local! {
+    /// The region that the thread is in. It has no destructor, since a client's exit handlers run after those.
+    static OPEN: RefCell<ManuallyDrop<Option<Region>>> = const { RefCell::new(ManuallyDrop::new(None)) };
+}
+
+/// The implicit operations between the two ends of an access region, with a group for each of [`KINDS`].
+#[derive(Default)]
+pub struct Region([Group; KINDS.len()]);
+
+impl Region {
+    pub fn has_happened(&self, categories: u32) -> bool {
+        let mut events = among(&self.0, categories).flat_map(Group::events);
+        events.all(|&event| job().has_happened(event).or_end_job())
+    }
+
+    pub fn wait(&self, categories: u32) {
+        among(&self.0, categories).for_each(|group| job().wait_polling(group.events()).or_end_job());
+    }
+}
+
+fn among<T>(each: &[T; KINDS.len()], categories: u32) -> impl Iterator<Item = &T> {
+    each.iter().enumerate().filter(move |(bit, _)| categories >> bit & 1 == 1).map(|(_, item)| item)
+}
+
+/// Waits for an operation, tracks it, or gives its event.
+#[inline]
+pub fn complete(how: Completion, kind: Implicit, done: Event) -> Handle {
+    match how {
+        _ if done == Event::COMPLETE => {}
+        Completion::Blocking => job().wait_polling(&[done]).or_end_job(),
+        Completion::Explicit => return done.into(),
+        Completion::Implicit => track(kind, done),
+    }
+    Handle::COMPLETE
+}
+
+pub fn track(kind: Implicit, event: Event) {
+    if event == Event::COMPLETE {
+        return;
+    }
+    OPEN.with_borrow_mut(|open| match (open.as_mut(), KINDS.iter().position(|&other| other == kind)) {
+        (Some(region), Some(index)) => region.0[index].add(event),
+        _ => {
+            // A store each time would take the line from every thread that reads it.
+            if PROCESS.tracking.load(Ordering::Relaxed) == 0 {
+                PROCESS.tracking.store(1, Ordering::Relaxed);
+            }
+            job().track(kind, event);
+        }
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn farside_implicit_test(categories: u32) -> c_int {
+    readiness(among(&KINDS, categories).all(|&kind| job().test_implicit(kind).or_end_job()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn farside_implicit_wait(categories: u32, site: Site) {
+    for &kind in among(&KINDS, categories) {
+        let group = job().take_implicit(kind);
+        if !group.events().is_empty() {
+            site.during(|| job().wait_polling(group.events())).or_end_job();
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_NBI_BeginAccessRegion(_: Flags) {
+    if OPEN.with_borrow_mut(|open| open.replace(Region::default())).is_some() {
+        fatal!(BadArgument, "access regions do not nest");
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_NBI_EndAccessRegion(_: Flags) -> Handle {
+    match OPEN.with_borrow_mut(|open| open.take()) {
+        None => fatal!(BadArgument, "this thread has not begun an access region"),
+        Some(region) if region.0.iter().all(|group| group.events().is_empty()) => Handle::COMPLETE,
+        Some(region) => Root::Region(region).into(),
+    }
+}

@@ -1,0 +1,126 @@
+//! Starting and ending the job.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use farside::{Builder, ExitPolicy, Job};
+
+use crate::abi::{Flags, Out, Rank, flag};
+use crate::client::{self, Client, JOB};
+use crate::directory::Directory;
+use crate::endpoint::{Endpoint, Endpoints};
+use crate::error::{Fault, Result, fault, status};
+use crate::segment::Segment;
+use crate::spawn::{self, Arguments};
+use crate::system::{Threads, Topology};
+use crate::team::Team;
+use crate::variables::Variables;
+
+/// `struct farside_build`: what the program was compiled for.
+#[repr(C)]
+struct Build {
+    conduit: *const c_char,
+    command: *const c_char,
+    is_single_threaded: c_int,
+    hidden_concurrency: c_int,
+}
+
+/// `struct farside_peers`.
+#[repr(C)]
+struct Peers {
+    rank: Rank,
+    size: Rank,
+    all_gather: Option<unsafe extern "C" fn(*const u8, *mut u8, usize, *mut c_void) -> c_int>,
+    context: *mut c_void,
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn farside_client_init(
+    build: &Build,
+    peers: Option<&Peers>,
+    client_out: Out<&'static Client>,
+    endpoint_out: Out<&'static Endpoint>,
+    team_out: Out<&'static Team>,
+    name: *const c_char,
+    count: Option<&mut c_int>,
+    words: Option<&mut *mut *mut c_char>,
+    flags: Flags,
+) -> c_int {
+    status(|| {
+        if JOB.get().is_some() {
+            return Err(fault!(Unsupported, "a process has one client, and initialises it once"));
+        }
+        if name.is_null() || !(client_out.is_wanted() && endpoint_out.is_wanted() && team_out.is_wanted()) {
+            return Err(fault!(BadArgument, "gex_Client_Init needs a name, and places for its three results"));
+        }
+        if flags & !(flag::USES_GASNET1 | flag::DEFER_THREADS) != 0 {
+            return Err(fault!(BadArgument, "gex_Client_Init does not take the flags {flags:#x}"));
+        }
+        // SAFETY: the header gives two literals, and the caller a C string.
+        let [conduit, command, name] = [build.conduit, build.command, name].map(|text| unsafe { CStr::from_ptr(text) });
+        let conduit = conduit.to_string_lossy();
+        let variables = Variables::read()?;
+        let mut builder = variables.suggest(&conduit);
+        if peers.is_none() && !farside::is_launched() {
+            // SAFETY: the caller gives the arguments of `main`, or null.
+            let arguments = count.zip(words).map(|(count, words)| unsafe { Arguments::new(count, words) });
+            builder = spawn::start_ranks(builder, arguments.filter(|_| conduit == "udp"), command, &variables)?;
+        }
+        ExitPolicy::new().install()?;
+        let job = join(builder, peers)?;
+        let job = JOB.get_or_init(|| job);
+        crate::am::register_envelope(job)?;
+
+        let topology = Topology::gather(job, &variables)?;
+        let (directory, endpoints) = (Directory::new(&topology), Endpoints::new());
+        let threads = Threads::new(build.is_single_threaded != 0, build.hidden_concurrency != 0, &variables);
+        variables.report(job, &threads);
+        let world = Team::new(job.world(), endpoints.first(), &directory, 0, None)?;
+        let (name, data) = (name.into(), Default::default());
+        let client = Client { name, flags, data, world, endpoints, directory, topology, threads }.install();
+        client_out.set(client);
+        endpoint_out.set(client.endpoints.first());
+        team_out.set(&client.world);
+        if client.threads.receives && flags & flag::DEFER_THREADS == 0 {
+            job.start_handler_thread()?;
+        }
+        Ok(())
+    })
+}
+
+fn join(builder: Builder, peers: Option<&Peers>) -> Result<Job> {
+    let job = match peers {
+        None => builder.connect(),
+        Some(Peers { all_gather: None, .. }) => {
+            return Err(fault!(BadArgument, "farside_init_with needs an all-gather"));
+        }
+        Some(&Peers { rank, size, all_gather: Some(all_gather), context }) => {
+            builder.connect_with(rank as usize, size as usize, |mine: &[u8], all: &mut [u8]| {
+                // SAFETY: `all` has room for every rank's bytes, which is what the client's function expects.
+                match unsafe { all_gather(mine.as_ptr(), all.as_mut_ptr(), mine.len(), context) } {
+                    0 => Ok(()),
+                    code => Err(format!("it returned {code}")),
+                }
+            })
+        }
+    };
+    job.map_err(|error| Fault::from(error).reported(true))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnet_exit(code: c_int) -> ! {
+    farside::exit(code)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnet_QueryGexObjects(
+    client_out: Out<&'static Client>,
+    endpoint_out: Out<&'static Endpoint>,
+    team_out: Out<&'static Team>,
+    segment_out: Out<*const Segment>,
+) {
+    let client = client::client();
+    client_out.set(client);
+    endpoint_out.set(client.endpoints.first());
+    team_out.set(&client.world);
+    segment_out.set(client.endpoints.first().segment());
+}

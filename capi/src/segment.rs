@@ -1,0 +1,189 @@
+//! Segments: the one that all ranks attach together, and those that a rank creates alone.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use farside::{Exposed, SegmentSize};
+
+use crate::abi::{ClientData, Flags, Memvec, Out, PAGE_SIZE, common_queries};
+use crate::am::{self, LegacyEntry};
+use crate::client::{Client, client, job, try_client};
+use crate::directory::Bound;
+use crate::error::{Fault, OrEndJob, Result, fatal, fault, given, require_no_flags, status, valid};
+use crate::system::rank_table;
+use crate::team::Team;
+
+/// `GEX_MK_HOST`.
+const HOST_MEMORY: usize = 1;
+
+#[unsafe(export_name = "gasnet_client_attach_hook")]
+static ATTACH_HOOK: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+
+pub struct Segment {
+    pub bound: Bound,
+    flags: Flags,
+    data: ClientData,
+    /// `None` for the attached segment.
+    exposed: Option<Exposed>,
+    /// The memory, if it is not the client's own.
+    _pages: Option<Pages>,
+}
+
+impl Segment {
+    pub fn ticket(&self) -> &[u8] {
+        self.exposed.as_ref().map_or(&[], Exposed::ticket)
+    }
+}
+
+/// Zeroed memory that is committed as it is touched.
+struct Pages(*mut [u8]);
+
+impl Pages {
+    fn new(length: usize) -> Result<Pages> {
+        let length = length.checked_next_multiple_of(PAGE_SIZE).unwrap_or(usize::MAX);
+        let (protection, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new anonymous mapping disturbs nothing.
+        match unsafe { libc::mmap(std::ptr::null_mut(), length, protection, kind, -1, 0) } {
+            libc::MAP_FAILED => {
+                Err(fault!(System, "cannot map a segment of {length} bytes: {}", std::io::Error::last_os_error()))
+            }
+            base => Ok(Pages(std::ptr::slice_from_raw_parts_mut(base.cast(), length))),
+        }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and is not exposed.
+        unsafe { libc::munmap(self.0.cast(), self.0.len()) };
+    }
+}
+
+common_queries!(Segment, gex_Segment_QueryFlags, gex_Segment_QueryCData, gex_Segment_SetCData);
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_Segment_QueryClient(_: *const Segment) -> &'static Client {
+    client()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_Segment_QueryAddr(segment: Option<&Segment>) -> usize {
+    valid(segment).bound.base
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_Segment_QuerySize(segment: Option<&Segment>) -> usize {
+    valid(segment).bound.memory.len()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_Segment_Attach(out: Out<&'static Segment>, team: Option<&Team>, size: usize) -> c_int {
+    status(|| {
+        let is_world = std::ptr::eq(given(team)?, &try_client()?.world);
+        if !is_world {
+            return Err(fault!(Unsupported, "gex_Segment_Attach takes the team that gex_Client_Init made"));
+        }
+        attach(size, Ok(()), |segment| out.set(segment))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnet_attach(table: *mut LegacyEntry, count: c_int, size: usize, _: usize) -> c_int {
+    status(|| {
+        try_client()?;
+        // SAFETY: the caller gives `count` entries.
+        attach(size.max(PAGE_SIZE), unsafe { am::register_legacy(table, count) }, |_| ())
+    })
+}
+
+/// Collective. It succeeds on all ranks or none, and not unless this rank is `ready`.
+fn attach(size: usize, ready: Result<()>, announce: impl FnOnce(&'static Segment)) -> Result<()> {
+    let (job, client) = (job(), client());
+    let (endpoint, largest) = (client.endpoints.first(), client.topology.largest_local_segment);
+    let ready = ready.and_then(|()| match size {
+        _ if client.directory.is_attached() || !endpoint.segment().is_null() => {
+            Err(fault!(BadArgument, "the first endpoint has a segment already"))
+        }
+        _ if size == 0 || !size.is_multiple_of(PAGE_SIZE) => {
+            Err(fault!(BadArgument, "a segment is one or more pages of {PAGE_SIZE} bytes, not {size} bytes"))
+        }
+        _ if size > largest => Err(fault!(
+            SegmentTooLarge,
+            "a segment of {size} bytes is over the limit of {largest}\n  \
+             fix: see GASNET_MAX_SEGSIZE, the host's memory for each rank and, on ibv, `ulimit -l`"
+        )),
+        _ => Ok(()),
+    });
+    let are_ready = job.world().all_gather_one(u8::from(ready.is_ok()))?;
+    if let Some(first) = are_ready.iter().position(|&is_ready| is_ready == 0) {
+        let fault = ready.err().unwrap_or_else(|| fault!(BadArgument, "rank {first} cannot attach its segment"));
+        return Err(fault.reported(first != job.rank()));
+    }
+    let first = job.attach(SegmentSize::Bytes(size)).map_err(|error| Fault::from(error).reported(job.rank() != 0))?;
+    let memory = job.segment(first, job.rank())?;
+    let base = Bound { base: 0, memory }.local().unwrap_or(0);
+    client.directory.attach(job.world().all_gather_one(base)?);
+
+    let (bound, data) = (Bound { base, memory }, ClientData::default());
+    let segment = Box::leak(Box::new(Segment { bound, flags: 0, data, exposed: None, _pages: None }));
+    endpoint.bind(segment)?;
+    announce(segment);
+    // SAFETY: the header declares the hook as null or a function of this type.
+    unsafe {
+        let hook: Option<extern "C" fn(usize, usize)> = std::mem::transmute(ATTACH_HOOK.load(Ordering::Relaxed));
+        hook.inspect(|hook| hook(base, size));
+    }
+    Ok(job.barrier()?)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gex_Segment_Create(
+    out: Out<*mut Segment>,
+    client: Option<&Client>,
+    address: *mut u8,
+    length: usize,
+    kind: usize,
+    flags: Flags,
+) -> c_int {
+    status(|| {
+        given(client.filter(|_| out.is_wanted()))?;
+        require_no_flags("gex_Segment_Create", flags)?;
+        if kind != HOST_MEMORY {
+            return Err(fault!(Unsupported, "the only memory kind is GEX_MK_HOST"));
+        }
+        if length == 0 {
+            return Err(fault!(BadArgument, "a segment cannot be empty"));
+        }
+        let pages = address.is_null().then(|| Pages::new(length)).transpose()?;
+        let memory = pages.as_ref().map_or(std::ptr::slice_from_raw_parts_mut(address, length), |pages| pages.0);
+        // SAFETY: the memory is ours, or the client lends it until it destroys the segment, which must be idle then.
+        let exposed = unsafe { job().expose(memory) }?;
+        let bound = Bound { base: memory.cast::<u8>() as usize, memory: exposed.memory() };
+        let segment = Segment { bound, flags, data: ClientData::default(), exposed: Some(exposed), _pages: pages };
+        out.set(Box::into_raw(Box::new(segment)));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_Segment_Destroy(segment: Option<Box<Segment>>, flags: Flags) {
+    let mut segment = valid(segment);
+    require_no_flags("gex_Segment_Destroy", flags).or_end_job();
+    let Some(exposed) = segment.exposed.take() else { fatal!(Unsupported, "the attached segment cannot be destroyed") };
+    client().endpoints.unbind(&segment);
+    job().withdraw(exposed);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnet_getSegmentInfo(table: *mut MaybeUninit<Memvec>, count: c_int) -> c_int {
+    status(|| {
+        // SAFETY: the caller gives `count` entries.
+        for (rank, entry) in unsafe { rank_table(table, count) }?.iter_mut().enumerate() {
+            let bound =
+                client().directory.find(rank, 0).ok_or_else(|| fault!(NotAttached, "rank {rank} has no segment"))?;
+            entry.write(Memvec { address: bound.base, length: bound.memory.len() });
+        }
+        Ok(())
+    })
+}

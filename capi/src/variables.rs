@@ -1,0 +1,180 @@
+//! The `GASNET_*` variables that users set by habit. Each is weaker than the `FARSIDE_*` setting that it stands for.
+
+use std::io::Write;
+
+use farside::{Builder, Job};
+
+use crate::error::{Result, fault};
+use crate::system::Threads;
+
+/// Those that `GASNET_VERBOSEENV` shows.
+const KNOWN: [&str; 10] = [
+    "GASNET_PSHM_NODES",
+    "GASNET_MAX_SEGSIZE",
+    "GASNET_SUPERNODE_MAXSIZE",
+    "GASNET_SPAWNFN",
+    "GASNET_SSH_SERVERS",
+    "GASNET_IBV_PORTS",
+    "GASNET_USE_SRQ",
+    "GASNET_RCV_THREAD",
+    "GASNET_BACKTRACE",
+    "GASNET_FREEZE_ON_ERROR",
+];
+
+const YES_OR_NO: &str = "yes or no";
+
+pub struct Variables {
+    /// How many ranks to start on this host.
+    pub local_ranks: Option<usize>,
+    pub segment_limit: Option<SegmentLimit>,
+    pub wants_receive_thread: bool,
+    settings: Vec<(&'static str, String)>,
+    is_verbose: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SegmentLimit {
+    PerProcess(usize),
+    PerHost(usize),
+}
+
+impl Variables {
+    pub fn read() -> Result<Variables> {
+        let switch = |text: &str| yes_or_no(text).map(|yes| if yes { "on" } else { "off" }.to_owned());
+        let srq =
+            |text: &str| if text.parse::<i64>().is_ok_and(|n| n < 0) { Some("auto".into()) } else { switch(text) };
+        let most_neighbours = read("GASNET_SUPERNODE_MAXSIZE", "a whole number", |text| text.parse().ok())?;
+        let settings = [
+            (
+                "FARSIDE_NEIGHBOURHOOD_SIZE",
+                most_neighbours.filter(|&most: &usize| most > 0).map(|most| most.to_string()),
+            ),
+            ("FARSIDE_IBV_PORTS", variable("GASNET_IBV_PORTS").map(|text| ports(&text))),
+            ("FARSIDE_IBV_SRQ", read("GASNET_USE_SRQ", "yes, no or -1", srq)?),
+            ("FARSIDE_BACKTRACE", read("GASNET_BACKTRACE", YES_OR_NO, switch)?),
+            ("FARSIDE_FREEZE", read("GASNET_FREEZE_ON_ERROR", YES_OR_NO, switch)?),
+        ];
+        Ok(Variables {
+            local_ranks: read("GASNET_PSHM_NODES", "a number of ranks", crate::spawn::parse_count)?,
+            segment_limit: read("GASNET_MAX_SEGSIZE", "a size such as 4GB/P or 0.85/H", |text| {
+                segment_limit(text, physical_memory())
+            })?,
+            wants_receive_thread: read("GASNET_RCV_THREAD", YES_OR_NO, yes_or_no)?.unwrap_or(false),
+            settings: settings.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
+            is_verbose: variable("GASNET_VERBOSEENV").is_some_and(|text| yes_or_no(&text) != Some(false)),
+        })
+    }
+
+    /// A builder with these variables, and the conduit that the program was compiled for, as its defaults. A program
+    /// for smp keeps `auto`, which is smp wherever that works.
+    pub fn suggest(&self, conduit: &str) -> Builder {
+        let builder = Builder::new().suggest("FARSIDE_CONDUIT", if conduit == "smp" { "auto" } else { conduit });
+        self.settings.iter().fold(builder, |builder, (name, value)| builder.suggest(*name, value))
+    }
+
+    /// Shows the variables if that was asked for, and warns of those that cannot be obeyed.
+    pub fn report(&self, job: &Job, threads: &Threads) {
+        let mut lines = Vec::new();
+        if self.is_verbose {
+            lines
+                .extend(KNOWN.map(|name| format!("{name} = {}", variable(name).unwrap_or_else(|| "(not set)".into()))));
+            lines.push(format!("the conduit is {}", job.conduit()));
+        }
+        if self.wants_receive_thread && !threads.receives {
+            lines.push("warning: GASNET_RCV_THREAD needs a program that was built for threads, or for ibv".into());
+        }
+        for line in lines.iter().filter(|_| job.rank() == 0) {
+            let _ = std::io::stderr().write_all(format!("farside: {line}\n").as_bytes());
+        }
+    }
+}
+
+/// A variable that is set and not blank.
+pub fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn read<T>(name: &str, accepts: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let Some(text) = variable(name) else { return Ok(None) };
+    // There is no job yet to print it once, but every rank has the same environment.
+    let is_first =
+        ["FARSIDE_RANK", "PMI_RANK", "PMIX_RANK"].into_iter().find_map(variable).is_none_or(|rank| rank == "0");
+    parse(&text)
+        .map(Some)
+        .ok_or_else(|| fault!(BadSetting, "{name} accepts {accepts}, not {text:?}").reported(!is_first))
+}
+
+fn yes_or_no(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "y" | "yes" | "on" | "true" => Some(true),
+        "n" | "no" | "off" | "false" => Some(false),
+        number => number.parse::<u64>().ok().map(|number| number > 0),
+    }
+}
+
+/// Respells `mlx5_0:1,2+mlx5_1` as `mlx5_0:1,mlx5_0:2,mlx5_1`.
+fn ports(text: &str) -> String {
+    let ports = text.split('+').map(str::trim).flat_map(|device| match device.split_once(':') {
+        Some((name, numbers)) => numbers.split(',').map(|number| format!("{name}:{}", number.trim())).collect(),
+        None => vec![device.to_owned()],
+    });
+    ports.collect::<Vec<_>>().join(",")
+}
+
+/// A size with a unit, or a fraction of `memory`; then `/P` for each process, which is the default, or `/H` for a host.
+fn segment_limit(text: &str, memory: usize) -> Option<SegmentLimit> {
+    let text = text.to_ascii_uppercase();
+    let (size, scope) = text.split_once('/').unwrap_or((&text, "P"));
+    let (number, unit) = size.split_at(size.find(|letter: char| letter.is_alphabetic()).unwrap_or(size.len()));
+    let number = number.trim().parse::<f64>().ok().filter(|&number| number > 0.0)?;
+    let unit = match unit.trim().trim_end_matches('B').trim_end_matches('I') {
+        "" if unit.is_empty() && number <= 1.0 => memory,
+        "" => 1,
+        "K" => 1 << 10,
+        "M" => 1 << 20,
+        "G" => 1 << 30,
+        "T" => 1 << 40,
+        _ => return None,
+    };
+    let bytes = (number * unit as f64) as usize;
+    match scope.trim() {
+        "P" | "" => Some(SegmentLimit::PerProcess(bytes)),
+        "H" => Some(SegmentLimit::PerHost(bytes)),
+        _ => None,
+    }
+}
+
+fn physical_memory() -> usize {
+    // SAFETY: `sysconf` has no requirements.
+    let [pages, size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) } as usize);
+    pages.saturating_mul(size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::SegmentLimit::{PerHost, PerProcess};
+    use super::*;
+
+    #[test]
+    fn segment_limits_are_sizes_or_fractions_for_a_process_or_a_host() {
+        for (text, limit) in [
+            ("4GB/P", Some(PerProcess(4 << 30))),
+            ("128.0MB/P", Some(PerProcess(128 << 20))),
+            ("64 m", Some(PerProcess(64 << 20))),
+            ("8192", Some(PerProcess(8192))),
+            ("0.5/H", Some(PerHost(500))),
+            ("1 / h", Some(PerHost(1000))),
+            ("0", None),
+            ("-1GB", None),
+            ("4 bananas", None),
+            ("4GB/X", None),
+        ] {
+            assert_eq!(segment_limit(text, 1000), limit, "{text}");
+        }
+    }
+
+    #[test]
+    fn each_port_gets_its_device() {
+        assert_eq!(ports("mlx5_0:1,2+mlx5_1"), "mlx5_0:1,mlx5_0:2,mlx5_1");
+    }
+}
