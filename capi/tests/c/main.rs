@@ -1,0 +1,55 @@
+//! The C interface, through the programs in `tests/programs`, which start their own ranks.
+
+mod program;
+mod scenes;
+
+use program::{LAYOUTS, Language, Program};
+
+/// The programs that check themselves.
+const PROGRAMS: [&str; 9] =
+    ["transfers", "messages", "atomics", "vis", "teams", "segments", "legacy", "threads", "embedded"];
+
+fn passes_everywhere(name: &str, language: Language) {
+    let program = Program::build(name, language, &["-DGASNET_PAR"]);
+    for layout in LAYOUTS {
+        program.run(layout, &[]).expect(0, "passed\n");
+    }
+}
+
+macro_rules! self_checking {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            passes_everywhere(stringify!($name), Language::C);
+        }
+    )*};
+}
+
+self_checking!(transfers, messages, atomics, vis, teams, segments, legacy, embedded);
+
+#[test]
+fn threads_run_handlers_whoever_starts_them() {
+    let program = Program::build("threads", Language::C, &["-DGASNET_PAR"]);
+    for (layout, who) in LAYOUTS.into_iter().zip(["library", "deferred", "library"]) {
+        program.run(layout, &[who]).expect(0, "passed\n");
+    }
+}
+
+#[test]
+fn counting_takes_transfers_off_the_inline_path() {
+    let program = Program::build("atomics", Language::C, &[]);
+    let outcome = program.run(&[("GASNET_PSHM_NODES", "2"), ("FARSIDE_STATS", "1")], &[]);
+    assert!(outcome.status == Some(0) && outcome.errors.contains("atomic"), "{outcome:?}");
+}
+
+#[test]
+fn the_everything_segment_does_not_compile() {
+    let errors = Program::try_build("embedded", Language::C, &["-DGASNET_SEGMENT_EVERYTHING"]).err().unwrap();
+    assert!(errors.contains("no `everything` segment mode"), "{errors}");
+}
+
+#[test]
+#[ignore = "system test: needs a C++ compiler"]
+fn the_programs_pass_as_cxx() {
+    PROGRAMS.into_iter().for_each(|name| passes_everywhere(name, Language::Cxx));
+}
