@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use crate::base::address::Address;
 use crate::base::error::{Error, Result};
+use crate::base::status::PeerState;
 
 /// The bytes that a message may need besides its payload: 16 arguments, and a long payload's address and length.
 pub(crate) const MAX_TRAILER: usize = 64 + 24;
@@ -125,6 +126,12 @@ pub(crate) trait Conduit: Send + Sync {
     /// Counts of notable events, such as retransmits or dropped datagrams.
     fn counters(&self) -> Vec<(&'static str, u64)> {
         Vec::new()
+    }
+
+    /// How the exchange with `peer` stands or, without one, with a peer that owes an acknowledgement. It is for
+    /// reports, and starts no connection.
+    fn describe(&self, _peer: Option<usize>) -> Option<(usize, PeerState)> {
+        None
     }
 
     /// Native put and get. Without them, core carries both in internal messages.

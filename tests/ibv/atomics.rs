@@ -15,6 +15,13 @@ pub fn contend(job: &farside::Job) -> Result<()> {
     let atomics = job.atomic_domain::<u64>(&[Load, Add, Subtract, CompareSwap])?;
     let expected = if std::env::var_os("BY_CPU").is_some() { Mechanism::Cpu } else { Mechanism::Nic };
     assert_eq!(atomics.mechanism(), expected);
+    // Alone, so that no other rank's traffic moves a connection to itself along.
+    let own = job.alloc::<u64>(1)?.on(job.rank()).at(0);
+    if job.rank() == 3 {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        assert_eq!(atomics.fetch_add(own, 1)?, 0);
+    }
+    job.barrier()?;
     let askew = job.attach_memory(&mut bytemuck::cast_slice_mut::<u64, u8>(vec![0; 10_000].leak())[3..])?;
     let words = [job.alloc::<u64>(1)?.on(0).at(0), job.segment::<u8>(askew, 0)?.slice(65_533..).cast().at(0)];
     for word in words {
@@ -46,7 +53,7 @@ fn counts(job: Job) -> [u64; 4] {
 fn the_owner_and_its_neighbour_go_through_the_owners_device_too() {
     assert_eq!(
         counts(job("atomics=1 devices=2")),
-        [PROBE + 2 * PER_WORD, PROBE + 2 * PER_WORD, 2 * PER_WORD, 2 * PER_WORD]
+        [PROBE + 2 * PER_WORD, PROBE + 2 * PER_WORD, 2 * PER_WORD, 2 * PER_WORD + 1]
     );
 }
 

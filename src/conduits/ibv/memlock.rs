@@ -35,6 +35,26 @@ pub(super) fn pinned() -> u64 {
     status.lines().find_map(kibibytes).unwrap_or(0) << 10
 }
 
+/// A limit, and the part of it that is set aside for what connections will need.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    pub limit: u64,
+    pub reserved: u64,
+}
+
+impl Allowance {
+    /// The whole pages that may be locked yet. It reads /proc, so the conduit's lock should not be held.
+    pub fn free(self) -> u64 {
+        let page = rustix::param::page_size() as u64;
+        self.limit.saturating_sub(pinned() + self.reserved) / page * page
+    }
+}
+
+/// Whether `bytes` more may be locked under this allowance, or the lack of one.
+pub(super) fn fits(allowance: Option<Allowance>, bytes: usize) -> bool {
+    allowance.is_none_or(|allowance| bytes as u64 <= allowance.free())
+}
+
 /// The fault, if the limit is why a call that would lock `bytes` more failed.
 pub(super) fn explain(failure: Failure, bytes: u64) -> Option<Fault> {
     let limit = limit().filter(|_| matches!(failure.errno, libc::ENOMEM | libc::EPERM | libc::EAGAIN))?;

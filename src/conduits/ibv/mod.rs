@@ -103,7 +103,9 @@ fn prove_paths(
         ends.extend((prover == rank).then_some(((prover, true), target)));
         ends.extend((target == rank).then_some(((prover, false), prover)));
     }
-    let probes = link.map_err(Error::clone).and_then(|link| ends.iter().map(|_| Probe::new(link, 0)).collect());
+    let probes = link
+        .map_err(Error::clone)
+        .and_then(|link| ends.iter().map(|_| Ok(Probe::new(link, 0)?.in_job(control))).collect());
     let publish = |probes: &Vec<Probe<'_>>| -> Vec<((usize, bool), Target)> {
         ends.iter().zip(probes).map(|(&(name, _), probe)| (name, probe.target.clone())).collect()
     };
@@ -116,7 +118,8 @@ fn prove_paths(
     });
     control.agree(paths.clone().try_for_each(|(probe, _, target, [us, them])| probe.connect(target, [&us, &them])))?;
     let mut ours = paths.filter(|&(_, proves, ..)| proves);
-    let proved = ours.try_for_each(|(probe, _, target, [us, them])| probe.prove(target, [&us, &them]));
+    let proved =
+        control.while_waiting(|| ours.try_for_each(|(probe, _, target, [us, them])| probe.prove(target, [&us, &them])));
     let found = proved.and(link.map_err(Error::clone)).map(|link| find_atomics(setup, peers, link, places));
     Ok(control.agree(found)?.into_iter().min().unwrap_or(Atomicity::None))
 }

@@ -11,6 +11,7 @@ use super::memlock::QUEUE_BYTES;
 use super::verbs::{CompletionQueue, Outcome, Pages, QueuePair, Shape, abi};
 use crate::base::copy::copy;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::bootstrap::Control;
 
 /// Four packets at the largest MTU.
 const LENGTH: usize = 16 << 10;
@@ -25,6 +26,8 @@ pub(super) struct Probe<'a> {
     completions: Arc<CompletionQueue>,
     pages: Pages,
     link: &'a Link,
+    /// The job whose failure ends a wait.
+    control: Option<&'a Control>,
     pub target: Target,
 }
 
@@ -51,9 +54,13 @@ impl<'a> Probe<'a> {
             let pair = QueuePair::new(&link.domain, &completions, None, Shape::SMALLEST)?;
             let endpoint = link.bind(&pair, REMOTE_ACCESS | extra_access)?;
             let target = Target { endpoint, address: (pages.base() + 2 * LENGTH) as u64, key: pages.region.remote_key };
-            Ok(Probe { pair, completions, pages, link, target })
+            Ok(Probe { pair, completions, pages, link, control: None, target })
         };
         create().map_err(|failure| link.cannot("set up a test of the path", failure, QUEUE_BYTES))
+    }
+
+    pub fn in_job(self, control: &'a Control) -> Probe<'a> {
+        Probe { control: Some(control), ..self }
     }
 
     /// Two probes on one port, connected to each other.
@@ -165,6 +172,8 @@ impl<'a> Probe<'a> {
                 None if late => return Err(Stop::Silence(format!("no answer in {} s", PATIENCE.as_secs()))),
                 None => std::thread::sleep(pause),
             }
+            // The agreement that follows gives every rank the job's own error.
+            self.control.map_or(Ok(()), Control::check).map_err(|error| Stop::Failure(error.to_string()))?;
             pause = (pause * 2).min(Duration::from_millis(5));
         }
     }

@@ -12,6 +12,7 @@ use super::pool::CHUNK_BYTES;
 use super::send_queue::SendQueue;
 use super::{Atomicity, State};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::status::PeerState;
 use crate::conduits::ibv::link::{Endpoint, PortAddress, is_no_route};
 use crate::conduits::ibv::memlock::QUEUE_BYTES;
 use crate::conduits::ibv::verbs::{CompletionQueue, Outcome, QueuePair};
@@ -46,6 +47,24 @@ pub struct Connection {
     peer_is_ready: bool,
 }
 
+impl Connection {
+    /// The device makes its retries unseen, and fails the request when they run out.
+    pub fn describe(&self) -> PeerState {
+        let remark = match self.queue.unacknowledged() {
+            _ if !self.peer_is_ready || self.there.is_none() => "not connected yet".into(),
+            0 => String::new(),
+            count => format!("{count} work requests unacknowledged"),
+        };
+        PeerState {
+            credits: self.credits.left_of_most(),
+            outstanding: self.queue.transfers_issued - self.queue.transfers_retired,
+            retries: None,
+            progress: self.queue.retired() + self.credits.received(),
+            remark,
+        }
+    }
+}
+
 impl State {
     /// Starts to connect, unless that has been done.
     #[cold]
@@ -61,8 +80,7 @@ impl State {
             let open = format!("{} connections are open", self.numbers.len());
             self.fail(self.resources.link.cannot(&action, failure, bytes).evidence(open))
         })?;
-        self.tell(peer, &Handshake::Offer { endpoint, credits });
-        Ok(())
+        self.tell(peer, Handshake::Offer { endpoint, credits })
     }
 
     fn create(&mut self, peer: usize, window: u32) -> Outcome<Endpoint> {
@@ -111,18 +129,18 @@ impl State {
         let handshake = postcard::from_bytes(bytes).map_err(|_| {
             Error::new(ErrorCode::VersionMismatch, format!("rank {peer} sent a connection request that makes no sense"))
         })?;
+        self.take_handshake(peer, handshake)
+    }
+
+    fn take_handshake(&mut self, peer: usize, handshake: Handshake) -> Result<()> {
         self.start_connecting(peer)?;
         let Some(connection) = &mut self.connections[peer] else { return Ok(()) };
         let link = &self.resources.link;
         let mut outcome = None;
         match handshake {
-            Handshake::Inquire => {
-                // A rank that has failed answers with its failure, which the tree brings.
-                if self.failure.is_none() {
-                    self.tell(peer, &Handshake::Alive);
-                }
-                return Ok(());
-            }
+            // A rank that has failed answers with its failure, which the tree brings.
+            Handshake::Inquire if self.failure.is_some() => return Ok(()),
+            Handshake::Inquire => return self.tell(peer, Handshake::Alive),
             Handshake::Alive => return self.close_inquiry(),
             Handshake::Ready => connection.peer_is_ready = true,
             Handshake::Offer { endpoint, credits } => {
@@ -139,17 +157,21 @@ impl State {
             self.mark_pending(peer);
         }
         match outcome {
-            Some(Ok(())) => self.tell(peer, &Handshake::Ready),
+            Some(Ok(())) => self.tell(peer, Handshake::Ready),
             Some(Err(failure)) if is_no_route(failure) => {
-                return Err(self.unreachable(peer, &format!("no route to that address ({failure})")));
+                Err(self.unreachable(peer, &format!("no route to that address ({failure})")))
             }
-            Some(Err(failure)) => return Err(self.call_failed(Some(peer), failure)),
-            None => {}
+            Some(Err(failure)) => Err(self.call_failed(Some(peer), failure)),
+            None => Ok(()),
         }
-        Ok(())
     }
 
-    pub(super) fn tell(&self, peer: usize, handshake: &Handshake) {
-        self.control.send(peer, postcard::to_stdvec(handshake).expect("plain data"));
+    /// A rank takes its own word at once, since the tree would wake nobody for it.
+    pub(super) fn tell(&mut self, peer: usize, handshake: Handshake) -> Result<()> {
+        if peer == self.rank {
+            return self.take_handshake(peer, handshake);
+        }
+        self.control.send(peer, postcard::to_stdvec(&handshake).expect("plain data"));
+        Ok(())
     }
 }

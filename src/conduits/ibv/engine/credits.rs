@@ -66,6 +66,8 @@ struct Window {
 #[derive(Default)]
 pub struct Credits {
     held: [u32; 3],
+    /// The most ever held, which is as much as this end knows of the other's windows.
+    most: [u32; 3],
     windows: [Window; 3],
 }
 
@@ -73,12 +75,22 @@ impl Credits {
     /// The peer learns of the first window when it connects.
     pub fn new(window: u32) -> Credits {
         let window = |_| Window { size: window, granted: window.into(), ..Window::default() };
-        Credits { held: [0; 3], windows: std::array::from_fn(window) }
+        Credits { held: [0; 3], most: [0; 3], windows: std::array::from_fn(window) }
     }
 
     #[inline]
     pub fn add(&mut self, credits: [u32; 3]) {
         self.held = std::array::from_fn(|class| self.held[class].saturating_add(credits[class]));
+        self.most = std::array::from_fn(|class| self.most[class].max(self.held[class]));
+    }
+
+    pub fn left_of_most(&self) -> [(u32, u32); 3] {
+        std::array::from_fn(|class| (self.held[class], self.most[class]))
+    }
+
+    /// The messages that have arrived, of all classes.
+    pub fn received(&self) -> u64 {
+        self.windows.iter().map(|window| window.received).sum()
     }
 
     #[inline]

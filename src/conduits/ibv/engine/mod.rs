@@ -16,7 +16,7 @@ mod transfers;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -33,6 +33,7 @@ use super::verbs::{Channel, CompletionQueue, ProtectionDomain};
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, Result};
 use crate::base::settings::ibv;
+use crate::base::status::PeerState;
 use crate::bootstrap::Control;
 use crate::conduits::Setup;
 use crate::conduits::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Rdma, Sleep};
@@ -267,6 +268,17 @@ impl Conduit for Ibv {
             ("registrations for one transfer", state.counts.registered),
             ("NIC atomics", state.counts.atomics),
         ]
+    }
+
+    fn describe(&self, peer: Option<usize>) -> Option<(usize, PeerState)> {
+        // A thread may hold the lock while the kernel looks for a route, and the report has to go out all the same.
+        let state = self.state.try_lock_for(Duration::from_millis(10))?;
+        let peer = peer.or_else(|| state.connected().find(|(_, its)| !its.queue.is_idle()).map(|(peer, _)| peer))?;
+        let mut described = state.connections.get(peer)?.as_ref()?.describe();
+        if state.inquiry.as_ref().is_some_and(|inquiry| inquiry.peer == peer) {
+            described.remark = "a request has failed".into();
+        }
+        Some((peer, described))
     }
 
     fn rdma(&self) -> Option<&dyn Rdma> {

@@ -23,7 +23,7 @@ const INQUIRY_PATIENCE: Duration = Duration::from_secs(3);
 /// A process that dies takes its queue pairs and registrations with it, and the device may say so before the control
 /// tree does. So the error of a request that fails at the far end stands only once that peer has proved to be alive.
 pub struct Inquiry {
-    peer: usize,
+    pub peer: usize,
     error: Error,
     cause: String,
     deadline: Instant,
@@ -208,8 +208,7 @@ impl State {
             _ => return Err(self.fail(self.breakage(peer, &status, cause))),
         };
         self.inquiry = Some(Inquiry { peer, error, cause, deadline: Instant::now() + INQUIRY_PATIENCE });
-        self.tell(peer, &Handshake::Inquire);
-        Ok(())
+        self.tell(peer, Handshake::Inquire)
     }
 
     /// The peer lives, so the fault is the network's.

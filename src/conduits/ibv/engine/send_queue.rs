@@ -156,6 +156,14 @@ impl SendQueue {
         self.issued == self.retired
     }
 
+    pub fn retired(&self) -> u64 {
+        self.retired
+    }
+
+    pub fn unacknowledged(&self) -> u64 {
+        self.issued - self.retired
+    }
+
     /// Keeps something until the next request to be issued completes.
     #[inline]
     pub fn hold(&mut self, hold: Hold) {

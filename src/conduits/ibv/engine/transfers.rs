@@ -17,7 +17,7 @@ use crate::base::copy::copy;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::MAX_SEGMENTS;
 use crate::conduits::conduit::{CardAtomics, Mode, Rdma, Started, Stream, Transfers};
-use crate::conduits::ibv::memlock;
+use crate::conduits::ibv::memlock::{self, Allowance};
 use crate::conduits::ibv::verbs::{Region, abi};
 
 /// The most that is registered for one request, so that registering overlaps the transfer.
@@ -116,13 +116,14 @@ impl Ibv {
         }
         if is_large && let Some(length) = state.registrable(&mut piece) {
             let access = if is_put { 0 } else { abi::IBV_ACCESS_LOCAL_WRITE };
+            let allowance = state.allowance();
             // SAFETY: as above. The region is dropped when the request completes, or its queue pair is destroyed.
-            let region =
-                MutexGuard::unlocked(&mut state, || unsafe { Region::new(&self.domain, local, length, access) });
+            let register = || unsafe { Region::new(&self.domain, local, length, access) }.ok();
+            let region = MutexGuard::unlocked(&mut state, || memlock::fits(allowance, length).then(register)?);
             let Some(connection) = state.connections[peer].as_mut().filter(|its| its.queue.has_room()) else {
                 return Ok(None);
             };
-            if let Ok(region) = region {
+            if let Some(region) = region {
                 let key = region.local_key;
                 connection.queue.hold(Hold::Registration(region));
                 state.counts.registered += 1;
@@ -214,29 +215,21 @@ impl State {
             }
             length -= length % page;
         }
-        if self.registration_pause == 0 && !self.can_lock(length) {
-            self.registration_pause = REGISTRATION_PAUSE;
-        }
         (self.registration_pause == 0 && length > 0).then_some(length)
     }
 
-    /// The limit on locked memory, and what may be locked yet without taking what connections will need.
-    fn lockable(&self) -> Option<(u64, u64)> {
+    fn allowance(&self) -> Option<Allowance> {
         let limit = self.resources.memlock_limit?;
         // In a large job most peers are never connected, so half the limit is the most that is set aside.
         let reserved = self.resources.growth.saturating_sub(self.receives.bytes() as u64).min(limit / 2);
-        let page = rustix::param::page_size() as u64;
-        Some((limit, limit.saturating_sub(memlock::pinned() + reserved) / page * page))
-    }
-
-    fn can_lock(&self, bytes: usize) -> bool {
-        self.lockable().is_none_or(|(_, free)| bytes as u64 <= free)
+        Some(Allowance { limit, reserved })
     }
 }
 
 impl Rdma for Ibv {
     fn segment_limit(&self) -> Option<(u64, Error)> {
-        let (limit, free) = self.state.lock().lockable()?;
+        let allowance = self.state.lock().allowance()?;
+        let (limit, free) = (allowance.limit, allowance.free());
         let (limit, used) = (ByteSize(limit), ByteSize(limit - free));
         let finding = format!("is {limit}; a rank needs {used} for buffers and queues, and its whole segment besides");
         let error = memlock::too_low(finding).into_error(memlock::SUMMARY, "the limit");
@@ -285,7 +278,8 @@ impl Rdma for Ibv {
     /// Memory that the locked-memory limit has no room for still works, through bounce buffers.
     unsafe fn register_buffer(&self, base: *mut u8, length: usize) -> Result<()> {
         let mut state = self.state.lock();
-        if !state.can_lock(length) {
+        let allowance = state.allowance();
+        if !MutexGuard::unlocked(&mut state, || memlock::fits(allowance, length)) {
             if !std::mem::replace(&mut state.warned_of_bouncing, true) {
                 let (rank, size) = (state.rank, ByteSize(length as u64));
                 drop(state);

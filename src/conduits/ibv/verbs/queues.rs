@@ -198,7 +198,7 @@ impl QueuePair {
 
     /// # Safety
     /// `first` starts a well-formed list, whose memory the device may use until each request completes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_send(&self, first: *mut abi::SendWr) -> Outcome<()> {
         let mut refused = std::mem::MaybeUninit::uninit();
         // SAFETY: the caller's promise.
