@@ -8,6 +8,8 @@ use std::os::unix::process::CommandExt;
 
 use crate::common::{Running, read_until, script, start};
 
+const ON_ONE_HOST_OR_TWO: [&str; 2] = ["-n 2", "--hosts localhost,127.0.0.1"];
+
 /// Starts a job on a new controlling terminal, and returns that terminal's keyboard and screen.
 fn on_terminal(options: &str, text: &str) -> (Running, File) {
     let user = File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open("/dev/ptmx").unwrap();
@@ -29,11 +31,14 @@ fn on_terminal(options: &str, text: &str) -> (Running, File) {
 
 #[test]
 fn rank_0_can_prompt_and_read_the_terminal() {
-    let (job, mut user) = on_terminal("-n 2", r#"if [ -t 0 ]; then printf 'name? '; read n; echo "hello $n"; fi"#);
-    assert_eq!(read_until(&mut user, "? "), "name? ");
-    user.write_all(b"world\n").unwrap();
-    assert_eq!(read_until(&mut user, "hello world"), "world\r\nhello world");
-    assert_eq!(job.finish().status, 0);
+    for options in ON_ONE_HOST_OR_TWO {
+        let (job, mut user) =
+            on_terminal(options, r#"if [ $FARSIDE_RANK = 0 ]; then printf 'name? '; read n; echo "hello $n"; fi"#);
+        assert_eq!(read_until(&mut user, "? "), "name? ");
+        user.write_all(b"world\n").unwrap();
+        assert_eq!(read_until(&mut user, "hello world"), "world\r\nhello world");
+        assert_eq!(job.finish().status, 0);
+    }
 }
 
 #[test]
@@ -54,10 +59,12 @@ fn an_unanswered_prompt_does_not_hide_other_ranks_lines() {
 #[test]
 fn control_c_reaches_each_rank_once() {
     let text = "n=0; trap 'n=$((n + 1))' INT; echo ready; while [ $n = 0 ]; do :; done; sleep 0.2; echo got $n.";
-    let (job, mut user) = on_terminal("-n 2", text);
-    read_until(&mut user, "ready\r\nready\r\n");
-    user.write_all(b"\x03").unwrap();
-    let seen = read_until(&mut user, ".") + &read_until(&mut user, ".");
-    assert_eq!(seen.matches("got 1.").count(), 2, "{seen:?}");
-    assert_eq!(job.finish().status, 0);
+    for options in ON_ONE_HOST_OR_TWO {
+        let (job, mut user) = on_terminal(options, text);
+        read_until(&mut user, "ready\r\nready\r\n");
+        user.write_all(b"\x03").unwrap();
+        let seen = read_until(&mut user, ".") + &read_until(&mut user, ".");
+        assert_eq!(seen.matches("got 1.").count(), 2, "{seen:?}");
+        assert_eq!(job.finish().status, 0);
+    }
 }

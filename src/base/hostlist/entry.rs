@@ -94,7 +94,7 @@ impl Entry {
             "slots" | "cpu" | "count" => set(&mut self.slots, parse_count(value)?, "counts"),
             "max_slots" | "max-slots" => set(&mut self.max_slots, parse_count(value)?, "values of max_slots"),
             "user" | "username" => set(&mut self.user, parse_user(value)?, "users"),
-            // Hydra's. Ranks are bound and interfaces chosen without them. A value with `=` has swallowed the next word.
+            // Hydra's, which we do without. A value with `=` is an empty one that has swallowed the next word.
             "binding" | "ifhn" if !value.contains('=') => Ok(()),
             _ => Err(format!("{} is none of slots=, max_slots=, user=, binding= and ifhn=", quote(word))),
         }

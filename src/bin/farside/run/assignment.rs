@@ -82,7 +82,7 @@ pub struct Assignment {
     directories: Vec<OsString>,
     pub binding: Binding,
     pub label: bool,
-    pub inherit_output: bool,
+
     pub screens: Screens,
     /// This host has rank 0 and others must reach it, so its keeper finds an address.
     pub reserves_root: bool,
@@ -109,7 +109,7 @@ impl Assignment {
             directories: directory.into_iter().map(OsString::from).collect(),
             binding: plan.binding,
             label: plan.label,
-            inherit_output: plan.inherit_output,
+
             screens: Screens::of_this_process(ranks),
             reserves_root: false,
         })

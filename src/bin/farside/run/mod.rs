@@ -50,18 +50,10 @@ pub struct Plan {
     pub binding: Binding,
     /// Starts each output line with its rank.
     pub label: bool,
-    /// Gives ranks their keeper's standard output and error themselves, so that in a job on this host they can draw on
-    /// a terminal. Their lines may then mix.
-    pub inherit_output: bool,
 }
 
 impl Plan {
-    /// `ranks` copies of `program` on this host, each bound to its share of the CPUs.
-    pub fn new(ranks: usize, program: impl Into<OsString>) -> Plan {
-        Plan { program: Some(program.into()), ..Plan::of_farside(Placement::here(ranks)) }
-    }
-
-    /// Ranks that are the `farside` command itself.
+    /// Ranks that are the `farside` command itself, each bound to its share of the CPUs.
     pub fn of_farside(placement: Placement) -> Plan {
         Plan {
             placement,
@@ -71,7 +63,6 @@ impl Plan {
             directory: None,
             binding: Binding::Share,
             label: false,
-            inherit_output: false,
         }
     }
 }

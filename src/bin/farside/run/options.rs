@@ -55,7 +55,8 @@ pub struct Arguments {
     #[arg(long, hide = true, exclusive = true)]
     pub(super) relay: bool,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required_unless_present_any = ["dry_run", "keeper", "relay"], trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present_any = ["dry_run", "keeper", "relay"])]
+    #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -98,7 +99,6 @@ impl Arguments {
             directory: self.directory,
             binding,
             label: self.label,
-            inherit_output: false,
         })
     }
 }

@@ -89,7 +89,7 @@ impl Keeper {
         family::adopt_orphans().map_err(|cause| system("become a subreaper", cause))?;
         let child_signals = Signals::take(&[libc::SIGCHLD]).map_err(|cause| system("take signals", cause))?;
         // A link, and two pipes.
-        let open_files = raise_file_limit(ranks.len(), "ranks", if assignment.inherit_output { 1 } else { 3 })?;
+        let open_files = raise_file_limit(ranks.len(), "ranks", 3)?;
         let shares = Topology::allowed()?.divide(ranks.len(), assignment.binding)?;
         let name = format!("farside-launcher-{}", random_text()?);
         let links = Links::listen(&name, ranks.clone(), channel).map_err(|cause| system("listen for ranks", cause))?;
@@ -159,15 +159,12 @@ impl Keeper {
         }
     }
 
-    /// The standard output and error of a new rank, unless it is to have ours.
-    fn open_output(&self, rank: usize) -> io::Result<Option<[OwnedFd; 2]>> {
-        if self.assignment.inherit_output {
-            return Ok(None);
-        }
+    /// The standard output and error of a new rank.
+    fn open_output(&self, rank: usize) -> io::Result<[OwnedFd; 2]> {
         let links = self.links.clone();
         let is_echo: EchoTest = Box::new(move |text, whole| links.is_failure_of(rank, text, whole));
         let label = if self.assignment.label { format!("[{rank}] ") } else { String::new() };
-        self.output.open(&label, Some(is_echo)).map(Some)
+        self.output.open(&label, Some(is_echo))
     }
 
     fn cancel_unstarted(&mut self, exit: Exit) {

@@ -39,8 +39,8 @@ pub struct Seat<'a> {
     pub cpus: Option<&'a [usize]>,
     /// The process group to join, instead of leading a new one.
     pub group: Option<Pid>,
-    /// Standard output and error, instead of ours.
-    pub output: Option<[OwnedFd; 2]>,
+    /// Standard output and error.
+    pub output: [OwnedFd; 2],
 }
 
 impl Program {
@@ -148,10 +148,8 @@ impl Child<'_> {
         if self.seat.rank != 0 {
             rustix::stdio::dup2_stdin(&self.program.null)?;
         }
-        if let Some([output, error]) = &self.seat.output {
-            rustix::stdio::dup2_stdout(output)?;
-            rustix::stdio::dup2_stderr(error)?;
-        }
+        rustix::stdio::dup2_stdout(&self.seat.output[0])?;
+        rustix::stdio::dup2_stderr(&self.seat.output[1])?;
         if let Some(mask) = &self.mask {
             // SAFETY: the size is that of the mask. A sandbox may refuse the call; the rank then runs unbound.
             unsafe { libc::sched_setaffinity(0, size_of::<Mask>(), mask.as_ptr().cast()) };
