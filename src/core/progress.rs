@@ -47,8 +47,6 @@ pub(crate) enum Reason<'a> {
     Reply(usize),
     /// The end of all messages and of what their handlers send.
     Quiesce,
-    /// Room to start an atomic operation on this rank's memory.
-    Atomic(usize),
     /// Messages, on the handler thread, which is not stalled however long it waits.
     Work,
     Room(usize, Class),

@@ -133,7 +133,7 @@ fn assemble(
         outbox: Default::default(),
         faults: Default::default(),
         heap: Default::default(),
-        counters: super::traffic::Counters::new(watch.has_ledger()),
+        counters: Default::default(),
         budgets: Budget::for_job(&hosts, |rank| &cards[rank].machine),
         crowding,
         yield_hook,

@@ -54,7 +54,6 @@ impl Counter {
 
 #[derive(Default)]
 pub(super) struct Counters {
-    pub enabled: bool,
     mapped: Counter,
     native: Counter,
     relayed: Counter,
@@ -66,10 +65,6 @@ pub(super) struct Counters {
 }
 
 impl Counters {
-    pub fn new(enabled: bool) -> Counters {
-        Counters { enabled, ..Counters::default() }
-    }
-
     pub fn count_discard(&self) {
         self.discards.fetch_add(1, Relaxed);
     }

@@ -51,7 +51,7 @@ fn queues(findings: &[Finding]) -> Vec<Queue<'_>> {
     for (rank, finding) in findings.iter().enumerate().filter(|(_, finding)| finding.trouble().is_none()) {
         for wait in finding.waits() {
             let key = match &wait.subject {
-                Subject::Collective(call, _) => format!("{:?} {}", call.team, call.sequence),
+                Subject::Collective(call, _) => format!("{:?}", call.id()),
                 other => format!("{other:?}"),
             };
             let index = *known.entry(key).or_insert_with(|| {
@@ -116,7 +116,7 @@ impl Queue<'_> {
         let has_arrived = |rank: usize| self.ranks.binary_search(&rank).is_ok() || calls(rank).any(is_as_far);
         let missing: Vec<usize> = members.iter().copied().filter(|&rank| !has_arrived(rank)).collect();
 
-        let terms = |rank| calls(rank).find(|other| other.is_same_step(call));
+        let terms = |rank| calls(rank).find(|other| other.id() == call.id());
         let mut camps = by_kind(members.iter().copied(), |rank| terms(rank).map(Call::terms));
         camps.sort_by_key(|(_, ranks)| std::cmp::Reverse(ranks.len()));
         let call = camps.first().and_then(|(_, ranks)| terms(ranks[0])).unwrap_or(call);

@@ -76,6 +76,9 @@ pub(crate) struct Call {
     pub site: Option<String>,
 }
 
+/// What the members' parts in one collective call have in common, even if they disagree.
+pub(crate) type CallId = (Option<(u64, usize)>, u32);
+
 /// A team's ranks, as runs with a first rank, a stride and a count.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Members(Vec<(usize, usize, usize)>);
@@ -142,8 +145,8 @@ impl Members {
 }
 
 impl Call {
-    fn is_same_step(&self, other: &Call) -> bool {
-        (self.team, self.sequence) == (other.team, other.sequence)
+    pub fn id(&self) -> CallId {
+        (self.team, self.sequence)
     }
 
     /// What every member has to agree on.
@@ -156,6 +159,10 @@ impl Call {
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Each of these is several barriers, whose numbers would only puzzle.
+        if self.team.is_none() && ["attach", "finalize"].contains(&self.kind.as_str()) {
+            return f.write_str(&self.kind);
+        }
         write!(f, "{} {}", self.kind, self.sequence)?;
         match self.team {
             None => Ok(()),

@@ -68,7 +68,7 @@ impl Finding {
             (Presence::Silent, _) => Some("does not answer"),
             (Presence::Unreachable, _) => Some("is out of reach"),
             (Presence::Gone, _) => Some("has ended"),
-            (Presence::Unknown, _) => Some("is not to be found on this host"),
+            (Presence::Unknown, _) => Some("has not joined on this host"),
             (_, Some(Stage::Frozen(_))) => Some("is frozen"),
             (_, Some(Stage::Failed(_))) => Some("has failed"),
             _ => None,
@@ -93,8 +93,8 @@ impl Finding {
             Presence::Stopped(since) => format!("stopped for about {}", time(since)),
             Presence::Silent => "no answer, though its host takes the call: stopped, or starved of CPU".into(),
             Presence::Unreachable => "no answer from its host: down, cut off, or behind a firewall".into(),
-            Presence::Gone => "has ended".into(),
-            Presence::Unknown => "has not called init, or is on another host".into(),
+            Presence::Gone => "ended".into(),
+            Presence::Unknown => "not yet in init, or on another host".into(),
         };
         match lines.first_mut() {
             Some(first) => *first = format!("{heading}; last seen: {first}"),
@@ -107,7 +107,7 @@ impl Finding {
 fn describe(status: &Status, time: &dyn Fn(Duration) -> String) -> Vec<String> {
     let mut lines = Vec::new();
     match &status.stage {
-        Stage::Failed(error) => lines.push(format!("has yet to end after {error}")),
+        Stage::Failed(error) => lines.push(format!("still running after {error}")),
         Stage::Frozen(event) => lines.push(format!("frozen for a debugger after {event}")),
         _ => {}
     }
@@ -137,7 +137,7 @@ fn describe(status: &Status, time: &dyn Fn(Duration) -> String) -> Vec<String> {
     }
     for lock in status.locks.iter().take(4) {
         let taken = lock.site.as_ref().map(|site| format!(", taken at {site}")).unwrap_or_default();
-        lines.push(format!("holds {}{taken}", Subject::Lock(lock.home, lock.offset)));
+        lines.push(format!("holding {}{taken}", Subject::Lock(lock.home, lock.offset)));
     }
     lines.dedup();
     lines
@@ -178,10 +178,9 @@ fn rows(findings: &[Finding]) -> Vec<String> {
         let finding = &findings[ranks[0]];
         let mut lines = finding.describe(&seconds);
         if let Some((host, pid)) = finding.place.as_ref().filter(|_| ranks.len() == 1 || !finding.is_bystander()) {
-            let first = if ranks.len() > 1 { format!("rank {} is ", ranks[0]) } else { String::new() };
-            lines[0] = match first.is_empty() {
-                true => format!("{host} pid {pid}: {}", lines[0]),
-                false => format!("{} ({first}{host} pid {pid})", lines[0]),
+            lines[0] = match ranks[..] {
+                [_] => format!("{host} pid {pid}: {}", lines[0]),
+                _ => format!("{} (rank {} is {host} pid {pid})", lines[0], ranks[0]),
             };
         }
         table.push((name_ranks(ranks.iter().copied()), lines));

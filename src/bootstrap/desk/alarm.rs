@@ -1,11 +1,14 @@
 //! Stall reports: noticing that a wait has lasted too long, and having one rank report it for the whole job.
 //!
 //! The rank that waits calls a **clerk**: the first of ranks 0, 1, 2, 4, 8... that answers. The clerk reports a wait
-//! only if it began after the last report, so a stall is reported once however many ranks share it.
+//! only if it began after the last report and is not for the same collective call, so a stall is reported once
+//! however many ranks share it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
 
 use super::Desk;
 use super::calls::{Answer, Calls, Question};
@@ -14,7 +17,7 @@ use super::inquiry::{inquire, peek};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
 use crate::base::settings::watch::{STALL_ABORT, STALL_WARN};
-use crate::base::status::{Presence, Report, Status};
+use crate::base::status::{CallId, Presence, Report, Status, Subject, Wait};
 use crate::base::wait::spawn_deaf;
 
 /// The exit status of a job that `FARSIDE_STALL_ABORT` ends, as of a command that `timeout` ends.
@@ -39,14 +42,31 @@ pub(super) struct Alarm {
     raised: Option<Instant>,
     /// Waits that began before this have been in a report.
     reported: Option<Instant>,
+    /// The call that this rank last reported as clerk.
+    call: Option<CallId>,
     /// Once a stall is fatal.
     deadline: Option<Instant>,
     is_ending_job: bool,
 }
 
+/// A wait that has lasted too long.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stall {
+    lasted: Duration,
+    call: Option<CallId>,
+    is_fatal: bool,
+}
+
+impl Stall {
+    fn new(wait: &Wait, is_fatal: bool) -> Stall {
+        let call = if let Subject::Collective(call, _) = &wait.subject { Some(call.id()) } else { None };
+        Stall { lasted: wait.lasted, call, is_fatal }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Action {
-    Raise { lasted: Duration, is_fatal: bool },
+    Raise(Stall),
     GiveUp,
 }
 
@@ -54,8 +74,8 @@ impl Alarm {
     pub fn new(settings: &Settings, now: Instant) -> Alarm {
         let abort = settings.get(&STALL_ABORT);
         let warn = settings.get(&STALL_WARN).filter(|&warn| abort.is_none_or(|abort| warn < abort));
-        let (raised, reported, deadline, is_ending_job) = Default::default();
-        Alarm { warn, abort, last_look: now, awake_since: now, raised, reported, deadline, is_ending_job }
+        let (raised, reported, call, deadline, is_ending_job) = Default::default();
+        Alarm { warn, abort, last_look: now, awake_since: now, raised, reported, call, deadline, is_ending_job }
     }
 
     pub fn next_look(&self) -> Instant {
@@ -71,31 +91,33 @@ impl Alarm {
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             return Some(Action::GiveUp);
         }
+        let awake = now - self.awake_since;
         let exceeding = |limit: Option<Duration>| {
-            let (waits, awake) = (status.waits.iter().map(|wait| wait.lasted), now - self.awake_since);
-            waits.filter(move |&lasted| limit.is_some_and(|limit| lasted.min(awake) >= limit))
+            status.waits.iter().filter(move |wait| limit.is_some_and(|limit| wait.lasted.min(awake) >= limit))
         };
-        if let Some(lasted) = exceeding(self.abort).next().filter(|_| self.deadline.is_none()) {
+        if let Some(wait) = exceeding(self.abort).next().filter(|_| self.deadline.is_none()) {
             self.doom(now);
-            return Some(Action::Raise { lasted, is_fatal: true });
+            return Some(Action::Raise(Stall::new(wait, true)));
         }
-        let lasted = exceeding(self.warn).find(|&lasted| !began_before(lasted, self.raised.max(self.reported), now))?;
+        let wait = exceeding(self.warn).find(|wait| !began_before(wait.lasted, self.raised.max(self.reported), now))?;
         self.raised = Some(now);
-        Some(Action::Raise { lasted, is_fatal: false })
+        Some(Action::Raise(Stall::new(wait, false)))
     }
 
-    /// For a clerk: whether this alarm needs a report.
-    pub fn handle_alarm(&mut self, lasted: Duration, is_fatal: bool, now: Instant) -> bool {
-        let is_new = self.is_unanswered(lasted, is_fatal, now);
+    /// For a clerk: whether this stall needs a report.
+    pub fn handle_alarm(&mut self, stall: Stall, now: Instant) -> bool {
+        let is_new = self.is_unanswered(stall, now);
         if is_new {
-            self.is_ending_job |= is_fatal;
+            self.is_ending_job |= stall.is_fatal;
+            self.call = stall.call;
             self.handle_report(now);
         }
         is_new
     }
 
-    fn is_unanswered(&self, lasted: Duration, is_fatal: bool, now: Instant) -> bool {
-        !self.is_ending_job && (is_fatal || !began_before(lasted, self.reported, now))
+    fn is_unanswered(&self, Stall { lasted, call, is_fatal }: Stall, now: Instant) -> bool {
+        let is_known = began_before(lasted, self.reported, now) || (call.is_some() && call == self.call);
+        !self.is_ending_job && (is_fatal || !is_known)
     }
 
     pub fn handle_report(&mut self, now: Instant) {
@@ -119,7 +141,7 @@ fn began_before(lasted: Duration, moment: Option<Instant>, now: Instant) -> bool
 
 impl Desk {
     /// Finds a clerk, on a thread of its own.
-    pub(super) fn raise(self: &Arc<Desk>, lasted: Duration, is_fatal: bool) {
+    pub(super) fn raise(self: &Arc<Desk>, stall: Stall) {
         let (desk, raised) = (self.clone(), Instant::now());
         let _ = spawn_deaf("farside-alarm", move || {
             let directory = desk.directory()?;
@@ -128,12 +150,12 @@ impl Desk {
             let powers = std::iter::successors(Some(1), |rank| Some(2 * rank)).take_while(|&rank| rank < desk.size);
             let mut calls = Calls::new(directory.token).ok()?;
             for clerk in [0].into_iter().chain(powers).chain([desk.size - 1, desk.rank]) {
-                let lasted = lasted + raised.elapsed();
-                if !desk.alarm.lock().is_unanswered(lasted, is_fatal, Instant::now()) {
+                let stall = Stall { lasted: stall.lasted + raised.elapsed(), ..stall };
+                if !desk.alarm.lock().is_unanswered(stall, Instant::now()) {
                     break;
                 }
                 if peek(directory, clerk, directory.pid(clerk)).is_none_or(|sighting| !sighting.is_stopped) {
-                    calls.ask(directory.contact(clerk), Question::Stalled { lasted, is_fatal }, PATIENCE);
+                    calls.ask(directory.contact(clerk), Question::Stalled(stall), PATIENCE);
                     if calls.next().is_some_and(|(.., outcome)| outcome.is_ok()) {
                         break;
                     }
@@ -144,16 +166,16 @@ impl Desk {
     }
 
     /// Does the clerk's work, on a thread of its own.
-    pub(super) fn report_stall(self: &Arc<Desk>, lasted: Duration, is_fatal: bool) {
+    pub(super) fn report_stall(self: &Arc<Desk>, stall: Stall) {
         let desk = self.clone();
         let _ = spawn_deaf("farside-clerk", move || {
-            if let Some(Err(error)) = desk.directory().map(|directory| desk.report(directory, lasted, is_fatal)) {
+            if let Some(Err(error)) = desk.directory().map(|directory| desk.report(directory, stall)) {
                 desk.diagnostics.warn(format_args!("the job has stalled, and rank {} met {error}", desk.rank));
             }
         });
     }
 
-    fn report(&self, directory: &Directory, lasted: Duration, is_fatal: bool) -> Result<()> {
+    fn report(&self, directory: &Directory, Stall { lasted, is_fatal, .. }: Stall) -> Result<()> {
         let findings = inquire(directory, &HashMap::new(), true)?;
         let least = lasted.min(Duration::from_secs(2)) / 2;
         let report = Report::new(&findings, least);
@@ -201,7 +223,6 @@ impl Desk {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::status::{Subject, Wait};
 
     /// What the alarm does in the seconds of `looks`, during a wait that began at second `began`.
     fn actions(alarm: &mut Alarm, start: Instant, began: u64, looks: std::ops::Range<u64>) -> Vec<(u64, Action)> {
@@ -215,7 +236,7 @@ mod tests {
     }
 
     fn raise(seconds: u64, is_fatal: bool) -> Action {
-        Action::Raise { lasted: Duration::from_secs(seconds), is_fatal }
+        Action::Raise(Stall { lasted: Duration::from_secs(seconds), call: None, is_fatal })
     }
 
     #[test]
@@ -224,6 +245,15 @@ mod tests {
         let mut alarm = Alarm::new(&Settings::default(), start);
         assert_eq!(actions(&mut alarm, start, 0, 0..100_000), [(60, raise(60, false))]);
         assert_eq!(actions(&mut alarm, start, 100_000, 100_000..101_000), [(100_060, raise(60, false))]);
+    }
+
+    #[test]
+    fn a_rank_that_comes_late_to_a_reported_call_draws_no_second_report() {
+        let (start, minute) = (Instant::now(), Duration::from_secs(60));
+        let mut clerk = Alarm::new(&Settings::default(), start);
+        let stall = |sequence| Stall { lasted: minute, call: Some((None, sequence)), is_fatal: false };
+        let reports = [(7, 1), (7, 3), (8, 5)].map(|(call, at)| clerk.handle_alarm(stall(call), start + at * minute));
+        assert_eq!(reports, [true, false, true]);
     }
 
     #[test]

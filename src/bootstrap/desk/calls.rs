@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use socket2::{Socket, Type};
 
+use super::alarm::Stall;
 use super::directory::{Contact, Directory, Token};
 use crate::base::error::{Error, Result};
 use crate::base::status::page::Sighting;
@@ -24,11 +25,8 @@ pub(crate) enum Question {
     /// The page of this rank, on the desk's host.
     Peek(usize),
     Stacks,
-    /// Asks for a report on a wait that has lasted so long.
-    Stalled {
-        lasted: Duration,
-        is_fatal: bool,
-    },
+    /// Asks for a report.
+    Stalled(Stall),
     /// The job is about to end with this error. The answer has the rank's statistics and trace.
     Doom(Error),
     /// Kills this rank on the desk's host, if it is stopped and so cannot end by itself.

@@ -173,7 +173,7 @@ impl Desk {
         status.waits.retain(|_| self.directory().is_some());
         let action = self.alarm.lock().handle_status(&status, Instant::now());
         match action? {
-            Action::Raise { lasted, is_fatal } => self.raise(lasted, is_fatal),
+            Action::Raise(stall) => self.raise(stall),
             Action::GiveUp => return Some(Errand::End),
         }
         None
@@ -197,9 +197,9 @@ impl Desk {
                     self.answer_with_stacks(link);
                     continue;
                 }
-                Question::Stalled { lasted, is_fatal } => {
-                    if self.alarm.lock().handle_alarm(lasted, is_fatal, Instant::now()) {
-                        self.report_stall(lasted, is_fatal);
+                Question::Stalled(stall) => {
+                    if self.alarm.lock().handle_alarm(stall, Instant::now()) {
+                        self.report_stall(stall);
                     }
                     Answer::Done
                 }

@@ -16,6 +16,7 @@ use super::socket::{Arrivals, SLOTS, Socket};
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::SegmentTable;
+use crate::base::status::PeerState;
 use crate::bootstrap::Hosts;
 use crate::conduits::conduit::{
     Class, Conduit, Incoming, Limits, Mode, Outgoing, Polled, Rdma, Sleep, Started, Stream, Transfers,
@@ -277,6 +278,10 @@ impl Conduit for Udp {
             ("udp.malformed", malformed),
             ("udp.out_of_bounds", out_of_bounds),
         ]
+    }
+
+    fn describe(&self, peer: Option<usize>) -> Option<(usize, PeerState)> {
+        self.protocol.lock().endpoint.describe(peer)
     }
 
     fn rdma(&self) -> Option<&dyn Rdma> {

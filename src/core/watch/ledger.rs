@@ -103,7 +103,7 @@ impl Ledger {
             Reason::Collective(name, _) => (name, None),
             Reason::Team(_, call) => (call.kind.name(), None),
             Reason::Lock(lock) => ("lock", Some(lock.home)),
-            Reason::Room(peer, _) | Reason::Atomic(peer) => ("room to send", Some(peer)),
+            Reason::Room(peer, _) => ("room to send", Some(peer)),
             Reason::Transfer(peer) => ("put, get or atomic", Some(peer)),
             Reason::Events => ("put, get or atomic", None),
             Reason::Reply(peer) => ("reply", Some(peer)),

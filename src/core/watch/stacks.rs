@@ -173,7 +173,17 @@ extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void)
 /// "FUNCTION at FILE:LINE" for each call, inlined ones too, up to the program's `main` or a thread's closure.
 pub(super) fn name_frames(addresses: &[usize]) -> Vec<String> {
     let mut frames = Vec::new();
-    for &address in addresses {
+    let c_library = module_of(libc::getpid as *const () as usize).map(|module| module.dli_fbase);
+    let is_static = c_library == module_of(name_frames as *const () as usize).map(|module| module.dli_fbase);
+    let is_in_c_library = |address| !is_static && module_of(address).map(|module| module.dli_fbase) == c_library;
+    // Every thread starts in the C library.
+    let end = addresses.iter().skip(1).rposition(|&address| !is_in_c_library(address)).map_or(1, |last| last + 2);
+    for &address in addresses.iter().take(end) {
+        // Unpacking that library's debugging information, where it is installed, takes seconds.
+        if is_in_c_library(address) {
+            frames.push(name_by_module(address));
+            continue;
+        }
         let before = frames.len();
         backtrace::resolve(address as *mut c_void, |symbol| {
             let place = symbol.filename().zip(symbol.lineno());
@@ -185,7 +195,8 @@ pub(super) fn name_frames(addresses: &[usize]) -> Vec<String> {
         }
     }
     let is_start = |frame: &String| frame.contains("__rust_begin_short_backtrace") || frame.starts_with("__libc_start");
-    frames.truncate(frames.iter().position(is_start).unwrap_or(frames.len()));
+    let main = frames.iter().position(|frame| frame.split(' ').next() == Some("main")).map(|main| main + 1);
+    frames.truncate(frames.iter().position(is_start).or(main).unwrap_or(frames.len()));
     frames
 }
 
@@ -196,13 +207,20 @@ fn shorten(file: &str) -> &str {
 
 /// An offset is the same on every rank, as an address is not, and `addr2line` takes it.
 fn name_by_module(address: usize) -> String {
-    // SAFETY: a zeroed `Dl_info` is valid, and on success its name is a C string that lasts while the module does.
+    let Some(module) = module_of(address) else { return format!("{address:#x}") };
+    // SAFETY: the names are C strings that last while the module does, and its code is on a stack.
+    let text = |name| unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    match module.dli_sname.is_null() {
+        true => format!("{}+{:#x}", text(module.dli_fname), address - module.dli_fbase as usize),
+        false => text(module.dli_sname).into(),
+    }
+}
+
+fn module_of(address: usize) -> Option<libc::Dl_info> {
+    // SAFETY: a zeroed `Dl_info` is valid, and the address is only compared.
     unsafe {
         let mut module: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(address as *const c_void, &mut module) == 0 || module.dli_fname.is_null() {
-            return format!("{address:#x}");
-        }
-        format!("{}+{:#x}", CStr::from_ptr(module.dli_fname).to_string_lossy(), address - module.dli_fbase as usize)
+        (libc::dladdr(address as *const c_void, &mut module) != 0 && !module.dli_fname.is_null()).then_some(module)
     }
 }
 
@@ -214,7 +232,7 @@ fn without_insides(mut frames: Vec<String>) -> Vec<String> {
     };
     let is_ours = |frame: &String| is_in(frame, &["farside", "farside_capi"]);
     let is_below_us = |frame: &String| {
-        let is_system = !frame.contains(" at ") || frame.contains("sysdeps/") || frame.contains(" at library/");
+        let is_system = !frame.contains(" at ") || frame.contains(" at library/");
         is_system || is_in(frame, &["std", "core", "alloc", "rustix", "parking_lot", "parking_lot_core", "lock_api"])
     };
     let inside = frames.iter().take_while(|frame| is_ours(frame) || is_below_us(frame)).count();

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::site::Site;
 use super::teams::{Collective, TeamWatch};
-use crate::base::status::{Call, Handling, Holding, Members, Stage, Status, Subject, Wait};
+use crate::base::status::{Call, Handling, Holding, Members, PeerState, Stage, Status, Subject, Wait};
 use crate::conduits::conduit::{Class, Incoming};
 use crate::core::progress::Reason;
 use crate::core::runtime::Runtime;
@@ -168,7 +168,6 @@ impl Runtime {
             Reason::Room(rank, Class::Reply) => peer("room to reply to", rank),
             Reason::Room(rank, Class::Internal) => peer("room to start a transfer with", rank),
             Reason::Transfer(rank) => peer("a put, get or atomic to", rank),
-            Reason::Atomic(rank) => peer("room to start an atomic on", rank),
             Reason::Reply(rank) => peer("a reply from", rank),
             Reason::Signal(offset) => anyone(&format!("a signal at offset {offset}")),
             Reason::Quiesce => anyone("quiescence"),
@@ -188,8 +187,9 @@ impl Runtime {
         Wait { subject, site, lasted: now - entry.since, network, quiet }
     }
 
-    fn describe_network(&self, _peer: Option<usize>) -> Option<(usize, crate::base::status::PeerState)> {
-        None
+    fn describe_network(&self, peer: Option<usize>) -> Option<(usize, PeerState)> {
+        let is_near = peer.is_some_and(|peer| peer >= self.size || self.routes.smp.reaches(peer));
+        self.routes.network.as_ref().filter(|_| !is_near)?.describe(peer)
     }
 }
 

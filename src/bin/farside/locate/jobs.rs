@@ -47,8 +47,9 @@ pub fn find(pid: Option<u32>) -> Result<Found> {
     };
     let mut jobs = RunningJob::among(candidates.iter().copied());
     // A rank may have started a job of its own.
-    if let Some(index) = jobs.iter().position(|job| pid.is_some_and(|pid| job.pids().contains(&pid))) {
-        return Ok(Found::Here(jobs.swap_remove(index)));
+    if let Some(job) = jobs.iter().find(|job| pid.is_some_and(|pid| job.pids().contains(&pid))) {
+        let whole = RunningJob::among(family.0.keys().copied().filter(|&other| owner(other) == pid.and_then(owner)));
+        return whole.into_iter().find(|other| other.id == job.id).map(Found::Here).ok_or_else(|| none(pid));
     }
     let mut found: Vec<Found> = Vec::new();
     let has_ranks_below = |pid| jobs.iter().any(|job| family.line(job.pids()[0]).any(|it| it == pid));
@@ -72,13 +73,7 @@ pub fn find(pid: Option<u32>) -> Result<Found> {
     found.extend(jobs.into_iter().map(Found::Here));
     match found.len() {
         1 => Ok(found.remove(0)),
-        0 => {
-            let whose = pid.map_or("you have no job on this host".into(), |pid| format!("process {pid} has no job"));
-            Err(complaint(
-                whose,
-                Some("run `farside where` on a host that has one of the ranks, after they have called init"),
-            ))
-        }
+        0 => Err(none(pid)),
         count => {
             let choices: Vec<String> = found.iter().map(|job| job.describe(&family)).collect();
             Err(complaint(format!("there are {count} jobs to choose from"), Some(&choices.join("\n       "))))
@@ -203,6 +198,11 @@ fn variable(pid: u32, name: &str) -> Option<String> {
     let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
     let value = |pair: &[u8]| Some(std::str::from_utf8(pair).ok()?.strip_prefix(name)?.strip_prefix('=')?.to_owned());
     environment.split(|&byte| byte == 0).find_map(value)
+}
+
+fn none(pid: Option<u32>) -> Error {
+    let summary = pid.map_or("you have no job on this host".into(), |pid| format!("process {pid} has no job"));
+    complaint(summary, Some("run `farside where` on a host that has one of the ranks, after they have called init"))
 }
 
 fn complaint(summary: String, fix: Option<&str>) -> Error {

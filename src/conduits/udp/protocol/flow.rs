@@ -22,6 +22,11 @@ impl Dormant {
         let (outbound, inbound) = (outbound::Position::new(start, ceiling), inbound::Position::new(start));
         Dormant { outbound, inbound, ledger: Ledger::default() }
     }
+
+    /// Changes whenever a datagram is acknowledged or applied.
+    pub fn progress(&self) -> u64 {
+        u64::from(self.outbound.first.0) + u64::from(self.inbound.next.0)
+    }
 }
 
 /// The peer has made no progress for too long.
@@ -50,6 +55,11 @@ impl Flow {
             counted: 0,
             last_heard: 0,
         }
+    }
+
+    /// As [`Dormant::progress`].
+    pub fn progress(&self) -> u64 {
+        u64::from(self.outbound.position.first.0) + u64::from(self.inbound.position.next.0)
     }
 
     /// What to keep instead of the flow, if it has been idle for long enough.

@@ -10,7 +10,7 @@ use super::{ACK_DELAY, MAX_AHEAD, NEVER, Time};
 #[derive(Clone, Copy)]
 pub struct Position {
     /// The next datagram to apply.
-    next: Sequence,
+    pub next: Sequence,
     /// The latest serial seen.
     serial: Sequence,
 }

@@ -5,6 +5,7 @@
 //! class has credit for the inbox. So one stream serves all classes, and its acknowledgement completes a put.
 
 mod congestion;
+mod describe;
 mod flow;
 mod inbound;
 mod inbox;

@@ -35,6 +35,10 @@ impl Ledger {
         self.spent[class as usize] + inbox::cost(length) <= credit
     }
 
+    pub fn credit_left(&self, class: Class, credit: u32) -> u32 {
+        credit.saturating_sub(self.spent[class as usize])
+    }
+
     /// Messages that cost `amount` have been delivered. Returns the credit to give back, once it is worth a frame.
     #[inline]
     pub fn release(&mut self, class: Class, amount: u32, credit: u32) -> Option<u32> {

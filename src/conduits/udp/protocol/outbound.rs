@@ -25,7 +25,7 @@ const RETRY: Time = 50 * MICROSECOND;
 #[derive(Clone, Copy)]
 pub struct Position {
     /// The oldest datagram that is not acknowledged.
-    first: Sequence,
+    pub first: Sequence,
     /// Of the last transmission.
     serial: Sequence,
     /// The latest serial that the peer has seen.
@@ -291,6 +291,11 @@ impl Outbound {
                 counters.path_shrinks += u64::from(position.path.handle_black_hole(datagram.extent.len()));
             }
         }
+    }
+
+    /// How many probes have gone unanswered since the last progress, up to 255.
+    pub fn probes(&self) -> u8 {
+        self.backoff
     }
 
     /// The peer is alive and getting somewhere: the timer starts afresh.

@@ -1,0 +1,16 @@
+//! Jobs that stall, crash or exit, and what `farside where` and the job itself then say.
+
+#![cfg(feature = "cli")]
+
+mod asking;
+#[path = "../common/mod.rs"]
+mod common;
+mod crashes;
+mod exits;
+mod hosts;
+#[allow(dead_code, reason = "these tests use a part")]
+#[path = "../ssh/lab.rs"]
+mod lab;
+mod reports;
+mod rig;
+mod traffic;
