@@ -1,9 +1,12 @@
 //! The step that init and attach are made of: an all-gather in which each rank gives a value or an error.
 
+use std::os::fd::BorrowedFd;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Control;
+use super::steps::Chore;
 use crate::base::error::{Error, ErrorCode, Result, merge};
 use crate::bootstrap::link::encode;
 use crate::bootstrap::register::Register;
@@ -20,14 +23,21 @@ impl Control {
         mine: Result<T>,
         idle: &mut dyn FnMut(),
     ) -> Result<Vec<T>> {
-        self.agree_with(mine, Some(idle))
+        self.agree_with(mine, Some(Chore { work: idle, socket: None }))
     }
 
-    fn agree_with<T: Serialize + DeserializeOwned>(
+    /// Like [`agree`](Control::agree), and calls `answer` whenever `socket` is readable. Where every rank has such work,
+    /// polling for it would make the cost of the step grow with the square of the ranks that share a CPU.
+    pub fn agree_answering<T: Serialize + DeserializeOwned>(
         &self,
         mine: Result<T>,
-        idle: Option<&mut dyn FnMut()>,
+        socket: BorrowedFd<'_>,
+        answer: &mut dyn FnMut(),
     ) -> Result<Vec<T>> {
+        self.agree_with(mine, Some(Chore { work: answer, socket: Some(socket) }))
+    }
+
+    fn agree_with<T: Serialize + DeserializeOwned>(&self, mine: Result<T>, idle: Option<Chore<'_>>) -> Result<Vec<T>> {
         let parts = self.gather(encode(&mine), idle)?;
         let garbled = |_| Error::new(ErrorCode::CollectiveMismatch, "ranks are in different steps of init or attach");
         let (mut values, mut failures) = (Vec::with_capacity(self.size()), Vec::new());
@@ -38,7 +48,6 @@ impl Control {
             }
         }
         let mut state = self.state.lock();
-
         state.entrance.agreements += 1;
         state.entrance.register.iter_mut().for_each(Register::close);
         drop(state);

@@ -13,9 +13,16 @@ use crate::bootstrap::link::encode;
 use crate::bootstrap::parts::Parts;
 use crate::bootstrap::tree::Frame;
 
+/// What a rank keeps doing while it waits for a gather.
+pub(super) struct Chore<'a> {
+    pub work: &'a mut dyn FnMut(),
+    /// Readable when there is work. Without one, the rank looks every millisecond.
+    pub socket: Option<BorrowedFd<'a>>,
+}
+
 impl Control {
     /// Collective. The first also tells every rank where the others are.
-    pub(super) fn gather(&self, part: Vec<u8>, idle: Option<&mut dyn FnMut()>) -> Result<Parts> {
+    pub(super) fn gather(&self, part: Vec<u8>, idle: Option<Chore<'_>>) -> Result<Parts> {
         let state = self.state.lock();
         let (number, locals) =
             (state.steps, state.links.iter().filter_map(|(_, link)| link.local_ip()).collect::<Vec<_>>());
@@ -41,15 +48,15 @@ impl Control {
         Ok(parts.into_iter().map(<[u8]>::to_vec).collect())
     }
 
-    fn exchange(&self, part: Vec<u8>, mut idle: Option<&mut dyn FnMut()>, deadline: Option<Instant>) -> Result<Parts> {
+    fn exchange(&self, part: Vec<u8>, mut idle: Option<Chore<'_>>, deadline: Option<Instant>) -> Result<Parts> {
         let mut state = self.state.lock();
         // After a failure this rank may have skipped a step, and its part would pass for that step's.
         state.require_going()?;
         state.handle(self.rank(), Frame::Gather(vec![(self.rank(), part)]));
         drop(state);
-        let timeout = idle.is_some().then_some(NAP);
+        let (timeout, socket) = (idle.is_some().then_some(NAP), idle.as_ref().and_then(|chore| chore.socket));
         loop {
-            idle.iter_mut().for_each(|idle| idle());
+            idle.iter_mut().for_each(|chore| (chore.work)());
             let mut state = self.state.lock();
             // An outcome counts before a failure, which may only be a quicker rank that has gone on to exit.
             if let Some(parts) = state.tree.gathered.take() {
@@ -66,7 +73,10 @@ impl Control {
                 (false, _) => {
                     drop(state);
                     let rest = self.desk.next_look().saturating_duration_since(Instant::now());
-                    self.watch.sleep(Some(rest.min(timeout.unwrap_or(Duration::MAX))));
+                    match socket {
+                        Some(socket) => drop(await_readable(&[self.descriptor(), socket], Some(rest))),
+                        None => self.watch.sleep(Some(rest.min(timeout.unwrap_or(Duration::MAX)))),
+                    }
                     self.serve();
                     self.look();
                 }

@@ -11,6 +11,7 @@ mod socket;
 mod survey;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use driver::{Directory, Udp};
@@ -47,7 +48,7 @@ pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Conduit>> {
     let mut survey =
         Survey { rank, socket: &socket, token, control, hosts, candidates: &candidates, ports: &ports, arrivals };
     let findings = control.while_waiting(|| survey.run(timeout.unwrap_or(INIT_PATIENCE).min(INIT_PATIENCE)));
-    let findings = control.agree_while(findings, &mut || survey.answer())?;
+    let findings = control.agree_answering(findings, socket.as_fd(), &mut || survey.answer())?;
     survey.answer();
 
     let by_host = findings.iter().enumerate().map(|(rank, findings)| (hosts.index_of(rank), findings));
