@@ -36,7 +36,10 @@ fn no_fault_hangs_a_job_or_loses_data() {
                         tally.entry(format!("{:?} in {:?}: {}", plan.fault, plan.phase, verdict.ending)).or_default();
                     (*runs, *slowest) = (*runs + 1, verdict.noticed.max(*slowest));
                 }
-                Err(complaint) => failures.lock().unwrap().push(format!("{plan:?}\n{complaint}")),
+                Err(complaint) => {
+                    println!("{plan:?}\n{complaint}");
+                    failures.lock().unwrap().push(plan.seed);
+                }
             }
         }
     };
@@ -47,6 +50,6 @@ fn no_fault_hangs_a_job_or_loses_data() {
         let slowest = if slowest.is_zero() { String::new() } else { format!(", at most {slowest:.1?} later") };
         println!("{runs:4}  {what}{slowest}");
     }
-    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    assert!(failures.is_empty(), "these seeds failed: {failures:?}");
     assert!(tally.keys().any(|what| !what.ends_with(trial::MISSED)), "no fault struck");
 }

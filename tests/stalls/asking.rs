@@ -32,6 +32,7 @@ fn a_rank_that_spins_in_its_own_code_is_named_first_and_shown_with_its_stack() {
     let text = rig.ask_until("--stacks", &["stalls::rig::spin"]);
     let stack = |part: &str| text.split("\n\n").skip(1).find(|stack| stack.contains(part)).unwrap();
     assert!(stack("stalls::rig::spin").starts_with("rank 2, thread "), "{text}");
+    assert!(!text.contains("progress.rs"), "{text}");
     assert!(stack(&site(SOURCE, "second")).starts_with("ranks 0-1,3, thread "), "{text}");
     rig.finish_well();
 }

@@ -108,7 +108,7 @@ fn a_stall_across_hosts_is_reported_once_and_a_stopped_rank_there_is_ended() {
 #[test]
 #[ignore = "system test: needs root, for namespaces"]
 fn a_death_while_udp_is_being_tried_is_peer_lost_and_not_a_blocked_network() {
-    let (program, lab) = (late_job(0), Lab::new(2));
+    let (program, lab) = (program(|| late_to_a_barrier(0, hold)), Lab::new(2));
     lab.router.filter("meta l4proto udp counter drop");
     let mut ranks = lab.start(&program, 1, &[]);
     common::eventually("the ranks try the network", || lab.router.counted(0) > 4);

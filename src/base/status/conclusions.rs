@@ -30,7 +30,15 @@ pub(super) fn draw(findings: &[Finding], least: Duration) -> Vec<String> {
     // A wait for ranks that are themselves only waiting is an effect, and one that names nobody says least.
     drawn.sort_by_key(|(Conclusion { blamed, .. }, longest)| {
         let causes = blamed.iter().filter(|&&rank| findings.get(rank).is_some_and(|it| !it.is_bystander())).count();
-        (causes == 0, blamed.is_empty(), causes < blamed.len(), blamed.len(), std::cmp::Reverse(*longest))
+        let is_sound = |&rank: &usize| findings.get(rank).is_none_or(|it| it.trouble().is_none());
+        (
+            blamed.iter().all(is_sound),
+            causes == 0,
+            blamed.is_empty(),
+            causes < blamed.len(),
+            blamed.len(),
+            std::cmp::Reverse(*longest),
+        )
     });
     let unblamed = |rank: &usize| !drawn.iter().take(MOST_CONCLUSIONS).any(|(it, _)| it.blamed.contains(rank));
     let troubled = by_kind(troubled(findings).into_iter().filter(unblamed), |rank| state(findings, rank));

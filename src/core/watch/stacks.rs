@@ -224,21 +224,31 @@ fn module_of(address: usize) -> Option<libc::Dl_info> {
     }
 }
 
-/// Drops what lies inside the innermost call to the library, where ranks in the same wait differ by chance.
-fn without_insides(mut frames: Vec<String>) -> Vec<String> {
-    let is_in = |frame: &str, crates: &[&str]| {
-        let name = frame.trim_start_matches(['<', '&']);
-        crates.iter().any(|it| name.strip_prefix(it).is_some_and(|rest| rest.starts_with("::")))
+/// Shows a call into farside or the standard library without its insides, where like ranks differ by chance.
+fn without_insides(frames: Vec<String>) -> Vec<String> {
+    let file = |frame: &str| frame.rsplit_once(" at ").map_or("", |(_, file)| file).to_owned();
+    let is_ours = |frame: &String| {
+        let file = file(frame);
+        let inside = file.strip_prefix(concat!(env!("CARGO_MANIFEST_DIR"), "/"));
+        let is_library =
+            |path: &str| (path.starts_with("src/") && !path.starts_with("src/bin/")) || path.starts_with("capi/src/");
+        inside.map_or(frame.trim_start_matches('<').starts_with("farside::"), is_library)
     };
-    let is_ours = |frame: &String| is_in(frame, &["farside", "farside_capi"]);
-    let is_below_us = |frame: &String| {
-        let is_system = !frame.contains(" at ") || frame.contains(" at library/");
-        is_system || is_in(frame, &["std", "core", "alloc", "rustix", "parking_lot", "parking_lot_core", "lock_api"])
+    let is_standard = |frame: &String| file(frame).starts_with("library/");
+    let is_foreign = |frame: &String| {
+        let is_dependency = ["/rustix-", "/parking_lot", "/lock_api-"].iter().any(|name| file(frame).contains(name));
+        is_ours(frame) || is_standard(frame) || is_dependency || file(frame).is_empty()
     };
-    let inside = frames.iter().take_while(|frame| is_ours(frame) || is_below_us(frame)).count();
-    if let Some(entry) = frames[..inside].iter().rposition(is_ours) {
-        frames.drain(..entry);
-        frames[0] = frames[0].split(" at ").next().unwrap_or_default().to_owned();
+    let mut kept = Vec::new();
+    for run in frames.chunk_by(|inner, outer| is_foreign(inner) && is_foreign(outer)) {
+        let entry = run.iter().rposition(is_ours).or_else(|| run.iter().rposition(is_standard));
+        // A frame with no file may be the program's own, built without debugging information.
+        let is_nameable = |frame: &&String| file(frame).is_empty() && !is_ours(frame) && !frame.starts_with("__rust");
+        kept.extend(run[..entry.unwrap_or(0)].iter().skip(1).filter(is_nameable).cloned());
+        kept.extend(
+            entry.map(|entry| run[entry].rsplit_once(" at ").map_or(&*run[entry], |(name, _)| name).to_owned()),
+        );
+        kept.extend(run[entry.map_or(0, |entry| entry + 1)..].iter().filter(|frame| !is_standard(frame)).cloned());
     }
-    frames
+    kept
 }

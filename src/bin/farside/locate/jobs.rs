@@ -88,7 +88,7 @@ impl Found {
                 let (pid, size) = (job.pids()[0], job.size());
                 let launcher = family.line(pid).skip(1).filter(|&pid| name(pid) == "farside").last();
                 let launcher = launcher.map(|pid| format!(", under farside run {pid}")).unwrap_or_default();
-                format!("farside where {pid}    for {}, of {size} ranks{launcher}", name(pid))
+                format!("farside where {pid}    for {} (-n {size}){launcher}", name(pid))
             }
             Found::Elsewhere(Launcher::FarsideRun(pid)) => format!("farside where {pid}    for that farside run"),
             Found::Elsewhere(Launcher::Srun(pid, id)) => format!("farside where {pid}    for Slurm's job {id}"),
