@@ -6,14 +6,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::base::error::{Error, Result};
 
 /// One process's view of its host.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Machine {
-    /// Equal for processes that can share memory: the boot id and the network namespace.
-    pub identity: String,
+    /// Equal for processes that can share memory: a digest of the boot id and the network namespace.
+    pub identity: u128,
     pub name: String,
     /// The affinity mask, 64 CPUs to a word.
     pub cpus: Vec<u64>,
@@ -45,7 +46,7 @@ impl Machine {
             memberships: fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
         };
         Ok(Machine {
-            identity: format!("{}/{namespace}", boot.trim()),
+            identity: bytemuck::pod_read_unaligned(&Sha256::digest(format!("{}/{namespace}", boot.trim()))[..16]),
             name,
             cpus: affinity(),
             cpu_quota: cgroups.cpu_quota(),

@@ -16,7 +16,7 @@ impl Hosts {
     pub fn new<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> Hosts {
         let (mut indices, mut hosts, mut known) = (Vec::new(), Vec::new(), HashMap::new());
         for (rank, machine) in machines.into_iter().enumerate() {
-            let index = *known.entry(&machine.identity).or_insert_with(|| {
+            let index = *known.entry(machine.identity).or_insert_with(|| {
                 hosts.push((machine.name.clone(), Vec::new()));
                 hosts.len() - 1
             });

@@ -121,7 +121,9 @@ impl Start {
             heard.map_err(|error| Refusal { is_echo: rank != 0 && error.code() == ErrorCode::BadArgument, error })?;
         let (secret, root) = ticket::read(&heard).map_err(|error| Refusal { error, is_echo: true })?;
         // A key of the user's own keeps the job closed even to somebody who can read the launcher's traffic.
-        let key = Key::new(format!("{secret}{}", settings.get(&JOB_KEY).unwrap_or_default()).as_bytes());
+        // That of an outer `farside run` may not have reached every rank.
+        let own = settings.get(&JOB_KEY).filter(|_| starter::variable("FARSIDE_LAUNCHER").is_none());
+        let key = Key::new(format!("{secret}{}", own.unwrap_or_default()).as_bytes());
         Ok(Start { identity: Identity::new(rank, size, root.into(), key, settings), watch, door })
     }
 

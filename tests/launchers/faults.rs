@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use crate::common;
-use crate::rig::{assert_formed, assert_one_error, program, ring};
+use crate::rig::{assert_formed, assert_one_error, isolated, program, ring};
 
 fn task(program: &[OsString], variables: &str) -> Command {
     let mut command = common::command("env");
@@ -71,4 +71,12 @@ fn a_pmi_service_that_misbehaves_is_an_error_and_never_a_hang() {
         let _open = last.map(|_| server);
         assert_one_error(&running.finish(), &phrases);
     }
+}
+
+#[test]
+#[ignore = "system test: needs root and libpmix"]
+fn pmix_variables_without_a_server_never_make_a_job_of_one() {
+    let program = program(ring);
+    let outcome = common::run(&mut isolated(r#"PMIX_NAMESPACE=gone PMIX_RANK=0 "$@""#, &program));
+    assert_one_error(&outcome, &["PMI_FAILED", "PMIx_Init"]);
 }
