@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use parking_lot::ReentrantMutex;
 use thread_local::ThreadLocal;
 
+use super::context::without_yielding;
 use crate::base::error::Result;
 
 /// What one thread may hold for all destinations together, unless that makes batches smaller than the least.
@@ -18,7 +19,7 @@ pub(crate) struct Batches {
     full: usize,
     ranks: usize,
     /// The lock stays held while a batch is sent, so that a flush by another thread cannot overtake it. It is
-    /// re-entrant because a send that waits may call the yield hook, whose task may push too.
+    /// re-entrant because a send that waits advances collectives, whose operators could push too.
     threads: ThreadLocal<ReentrantMutex<RefCell<Vec<Vec<u8>>>>>,
 }
 
@@ -40,7 +41,7 @@ impl Batches {
         }
         let batch = std::mem::replace(&mut batches[rank], Vec::with_capacity(self.full));
         drop(batches);
-        send(&batch)
+        without_yielding(|| send(&batch))
     }
 
     /// Sends what every thread holds.
@@ -50,7 +51,7 @@ impl Batches {
             for rank in 0..self.ranks {
                 let batch = std::mem::take(&mut held.borrow_mut()[rank]);
                 if !batch.is_empty() {
-                    send(rank, &batch)?;
+                    without_yielding(|| send(rank, &batch))?;
                 }
             }
         }

@@ -12,6 +12,7 @@ const GUARDED: u64 = 1 << 32;
 thread_local! {
     /// A count of each of the three above.
     static CONTEXT: Cell<u64> = const { Cell::new(0) };
+    static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Holds one count of the thread's context.
@@ -48,6 +49,19 @@ impl HandlerGuard<'_> {
 #[inline(always)]
 pub(crate) fn may_run_handlers() -> bool {
     CONTEXT.get() == 0
+}
+
+/// Whether a wait may call the yield hook, whose tasks could make any call.
+pub(crate) fn may_yield() -> bool {
+    may_run_handlers() && !HOLDS_LOCK.get()
+}
+
+/// Runs `work`, which waits while it holds a lock of the library's. It does not unwind.
+pub(super) fn without_yielding<T>(work: impl FnOnce() -> T) -> T {
+    let before = HOLDS_LOCK.replace(true);
+    let outcome = work();
+    HOLDS_LOCK.set(before);
+    outcome
 }
 
 /// Refuses a call that sends a request or waits for another rank's program.

@@ -12,7 +12,7 @@ pub(crate) mod typed;
 
 pub(crate) use batches::Batches;
 pub use context::HandlerGuard;
-pub(crate) use context::{forget_guards, may_run_handlers, require_outside_handlers, require_polling};
+pub(crate) use context::{forget_guards, may_run_handlers, may_yield, require_outside_handlers, require_polling};
 pub(crate) use dispatch::dispatch;
 pub use draft::Draft;
 pub use frame::MAX_ARGS;

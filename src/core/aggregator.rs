@@ -41,7 +41,8 @@ pub struct Aggregator<'job, T> {
 
 impl Job {
     /// Collective: makes an aggregator whose batches go to `receive`, which runs as a handler does. Ranks must agree as
-    /// for [`register_function`](Job::register_function).
+    /// for [`register_function`](Job::register_function). `receive` lives as long as the job, since batches may still
+    /// arrive after the aggregator is dropped.
     #[track_caller]
     pub fn aggregator<T: Pod>(
         &self,

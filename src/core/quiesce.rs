@@ -14,7 +14,8 @@ impl Job {
     /// Collective: returns once everything that any thread of any rank started before that rank's call has been applied:
     /// puts, gets, atomics, aggregated items, messages and their replies. It then orders memory as a barrier does.
     ///
-    /// It also returns an error of an earlier message that no call has reported yet.
+    /// It waits for the network to fall quiet, so other threads must stop starting operations for it to return. It also
+    /// returns an error of an earlier message that no call has reported yet.
     ///
     /// ```
     /// let job = farside::init()?;
