@@ -57,8 +57,13 @@ static double cache_line_round_trip(void) {
   return median_ns(send_pings, 64, seconds);
 }
 
+// It checks what it fetches, as `farside bench` does. An unused result would be compiled to a plain atomic add.
 static void add(long count) {
-  while (count--) atomic_fetch_add(ping, 1);
+  static long added;
+  long differences = 0;
+  for (long expected = added; expected < added + count; expected++) differences |= atomic_fetch_add(ping, 1) ^ expected;
+  added += count;
+  require(differences == 0, "atomic_fetch_add");
 }
 
 static double fetch_add(void) {
