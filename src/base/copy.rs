@@ -10,6 +10,7 @@
 //! put to another address, unless a flush or a barrier stands between them.
 
 use std::arch::asm;
+use std::ffi::c_void;
 use std::sync::atomic::{Ordering, fence};
 
 /// Copies private bytes into a segment.
@@ -134,7 +135,36 @@ pub(super) fn seldom() {}
 unsafe fn opaque_move(to: *mut u8, from: *const u8, length: usize) {
     seldom();
     // SAFETY: the callers' promises are `memmove`'s requirements.
-    unsafe { hide(libc::memmove as unsafe extern "C" fn(_, _, _) -> _)(to.cast(), from.cast(), length) };
+    unsafe { move_bytes(to, from, length) };
+}
+
+/// `memmove`, without its worst case. It serves private memory too.
+///
+/// Above [`SHORT`] bytes glibc uses `rep movsb`, which AMD's Zen 3 runs up to 20 times slower if the target lies 1 to
+/// 31 bytes further into its page than the source. A large `Vec` starts 16 bytes into one.
+///
+/// # Safety
+/// `from` is readable and `to` is writable for `length` bytes.
+#[inline(always)]
+pub(crate) unsafe fn move_bytes(to: *mut u8, from: *const u8, length: usize) {
+    let function = if cfg!(target_arch = "x86_64") && length > SHORT { move_long } else { libc::memmove };
+    // SAFETY: the caller's promise.
+    unsafe { hide(function)(to.cast(), from.cast(), length) };
+}
+
+const SHORT: usize = 2048;
+
+unsafe extern "C" fn move_long(to: *mut c_void, from: *const c_void, length: usize) -> *mut c_void {
+    // glibc also avoids the instruction for what does not fit the second-level cache.
+    let distance = to.addr().wrapping_sub(from.addr());
+    let is_slow = (1..32).contains(&(distance % 4096)) && distance >= length && length <= 1 << 20;
+    let step = if is_slow { SHORT } else { length };
+    for skip in (0..length).step_by(step) {
+        let memmove = hide(libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
+        // SAFETY: the piece is within both ranges, and going upwards overwrites no byte before it is read.
+        unsafe { memmove(to.byte_add(skip), from.byte_add(skip), step.min(length - skip)) };
+    }
+    to
 }
 
 /// The same function, which the compiler can no longer recognise.
@@ -194,4 +224,20 @@ mod word {
     accessors!(load128, store128, Vector, x86_64: xmm_reg "movups" "x", aarch64: vreg "q");
     accessors!(load64, store64, u64, x86_64: reg "mov" "r", aarch64: reg "x");
     accessors!(load32, store32, u32, x86_64: reg "mov" "e", aarch64: reg "w");
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_move_is_right_at_every_distance_and_overlap() {
+        let bytes: Vec<u8> = (0..40_000u32).map(|index| (index % 251) as u8).collect();
+        for (to, from) in [(16, 0), (4112, 0), (12_304, 0), (16, 4096), (16, 20_480), (20_000, 7)] {
+            let (mut moved, mut expected) = (bytes.clone(), bytes.clone());
+            expected.copy_within(from..from + 9001, to);
+            let start = moved.as_mut_ptr();
+            // SAFETY: both ranges lie in the vector.
+            unsafe { super::move_bytes(start.add(to), start.add(from), 9001) };
+            assert!(moved == expected, "from {from} to {to}");
+        }
+    }
 }
