@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::blocking::varying;
 use super::ops::Operator;
 use super::pending::Pending;
-use super::protocol::{self, Call, Combine, Form, Nothing};
+use super::protocol::{self, Call, Combine, Form, Nothing, agreement};
 use super::reduction::{Reduction, Typed};
 use super::team::Team;
 use crate::base::error::Result;
@@ -129,7 +129,7 @@ impl<'job> Team<'job> {
         let purpose = Call::without_data(Form::Varying).purpose();
         // SAFETY: the machine only lends its end to the protocol.
         unsafe {
-            self.start(purpose, |end| async move {
+            self.start(purpose, None, |end| async move {
                 let mut input = input;
                 varying(&end, *Sink::new(&mut input), &counts).await
             })
@@ -227,7 +227,7 @@ impl<'job> Team<'job> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn start_call<R: Send + 'static, C: Combine + Send + ?Sized + 'static>(
         &self,
@@ -239,24 +239,47 @@ impl<'job> Team<'job> {
         if let Err(error) = call.check(self.roster()) {
             return Err(self.start_refusal(call.form, error));
         }
+        // Members that keep step finish a small collective sooner than it could be queued.
+        let is_quick = agreement::is_flat(self.roster()) && call.is_small(self.roster(), self.job.note_room());
+        let turn = if is_quick { self.job.try_take_channel(&self.channel, call.purpose())? } else { None };
+        let turn = match turn {
+            Some(turn) => {
+                agreement::post(&turn.end, &call);
+                if turn.linger(|| agreement::have_all_posted(&turn.end)) {
+                    let value = agreement::conclude(&turn.end, &call, &combine).map(|()| finish(&combine));
+                    turn.finish();
+                    return Ok(Pending::finished(value));
+                }
+                Some(turn)
+            }
+            None => None,
+        };
+        let has_posted = turn.is_some();
         // SAFETY: the machine only lends its end to the protocol.
         unsafe {
-            self.start(call.purpose(), move |end| async move {
-                protocol::run(&end, &call, &combine).await.map(|()| finish(&combine))
+            self.start(call.purpose(), turn, move |end| async move {
+                match has_posted {
+                    true => agreement::await_notes(&end, &call, &combine).await?,
+                    false => protocol::run(&end, &call, &combine).await?,
+                }
+                Ok(finish(&combine))
             })
         }
     }
 }
 
 impl<C: Combine + ?Sized> Combine for Box<C> {
+    #[inline(always)]
     fn unit(&self) -> usize {
         C::unit(self)
     }
 
+    #[inline(always)]
     fn code(&self) -> [u8; 2] {
         C::code(self)
     }
 
+    #[inline(always)]
     fn combine(&self, out: Sink<'_>, left: Source<'_>, right: Source<'_>) {
         C::combine(self, out, left, right);
     }

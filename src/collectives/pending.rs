@@ -9,18 +9,18 @@ use parking_lot::Mutex;
 use super::protocol::{self, Call, Form, Nothing};
 use super::team::Team;
 use crate::base::error::{Error, Result};
-use crate::core::exchange::{End, Purpose};
+use crate::core::exchange::{End, Purpose, Turn};
 
 /// A collective that is under way. Any thread may test it or wait for it, in any order with others.
 ///
 /// It advances whenever one of this rank's threads polls or waits, in any call. If it is dropped, the collective still
 /// takes place, and its result is lost.
 #[must_use = "the result and any error come from `wait`"]
-pub struct Pending<'job, R> {
-    team: Team<'job>,
-    purpose: Purpose,
-    sequence: u64,
-    outcome: Arc<Outcome<R>>,
+pub struct Pending<'job, R>(State<'job, R>);
+
+enum State<'job, R> {
+    Finished(Result<R>),
+    Queued { team: Team<'job>, purpose: Purpose, sequence: u64, outcome: Arc<Outcome<R>> },
 }
 
 struct Outcome<R> {
@@ -29,41 +29,70 @@ struct Outcome<R> {
 }
 
 impl<R> Pending<'_, R> {
-    /// Polls once, and says whether the collective has finished here, after which `wait` returns at once.
+    #[inline(always)]
+    pub(super) fn finished(value: Result<R>) -> Self {
+        Pending(State::Finished(value))
+    }
+
+    /// Says whether the collective has finished here, after which `wait` returns at once. If not, it polls once first.
+    #[inline]
     pub fn test(&mut self) -> Result<bool> {
-        let is_ready = self.team.job.test_task(|| self.outcome.is_ready.load(Acquire))?;
-        match is_ready.then(|| self.outcome.value.lock()).as_deref() {
-            Some(Some(Err(error))) => Err(error.clone()),
-            _ => Ok(is_ready),
+        if let State::Queued { team, outcome, .. } = &self.0
+            && team.job.test_task(|| outcome.is_ready())?
+        {
+            self.0 = State::Finished(outcome.take());
+        }
+        match &self.0 {
+            State::Finished(value) => value.as_ref().map(|_| true).map_err(Error::clone),
+            State::Queued { .. } => Ok(false),
         }
     }
 
     /// Waits until the collective has finished here. Once it returns, even because the job has failed, nothing touches
     /// the collective's buffers.
+    #[inline]
     #[track_caller]
     pub fn wait(self) -> Result<R> {
-        let Pending { team, purpose, sequence, outcome } = self;
-        team.job.wait_for_task((&team.channel, sequence), purpose, || outcome.is_ready.load(Acquire))?;
-        outcome.value.lock().take().expect("it is ready")
+        match self.0 {
+            State::Finished(value) => value,
+            State::Queued { team, purpose, sequence, outcome } => {
+                team.job.wait_for_task((&team.channel, sequence), purpose, || outcome.is_ready())?;
+                outcome.take()
+            }
+        }
+    }
+}
+
+impl<R> Outcome<R> {
+    fn is_ready(&self) -> bool {
+        self.is_ready.load(Acquire)
+    }
+
+    fn take(&self) -> Result<R> {
+        self.value.lock().take().expect("it is ready, and is taken once")
     }
 }
 
 impl<R> std::fmt::Debug for Pending<'_, R> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Pending {{ {} number {} }}", self.purpose.call, self.sequence)
+        match &self.0 {
+            State::Finished(_) => f.write_str("Pending { finished }"),
+            State::Queued { purpose, sequence, .. } => write!(f, "Pending {{ {} number {sequence} }}", purpose.call),
+        }
     }
 }
 
 impl<'job> Team<'job> {
-    /// Queues a collective.
+    /// Queues a collective, or the rest of the one that `turn` began.
     ///
     /// # Safety
     /// As for `Job::start_task`.
-    #[inline]
+    #[inline(never)]
     #[track_caller]
     pub(super) unsafe fn start<R: Send + 'static, M: Future<Output = Result<R>> + Send + 'static>(
         &self,
         purpose: Purpose,
+        turn: Option<Turn<'_>>,
         machine: impl FnOnce(End<'static>) -> M + Send + 'static,
     ) -> Result<Pending<'job, R>> {
         let outcome = Arc::new(Outcome { is_ready: AtomicBool::new(false), value: Mutex::new(None) });
@@ -74,8 +103,8 @@ impl<'job> Team<'job> {
             shared.is_ready.store(true, Release);
         };
         // SAFETY: the caller's promise.
-        let sequence = unsafe { self.job.start_task(&self.channel, purpose, task) }?;
-        Ok(Pending { team: self.clone(), purpose, sequence, outcome })
+        let sequence = unsafe { self.job.start_task(&self.channel, purpose, turn, task) }?;
+        Ok(Pending(State::Queued { team: self.clone(), purpose, sequence, outcome }))
     }
 
     /// Queues the news that this member's arguments are bad, and gives the error for them.
@@ -84,8 +113,9 @@ impl<'job> Team<'job> {
     pub(super) fn start_refusal(&self, form: Form, error: Error) -> Error {
         let call = Call::refusal(form);
         // SAFETY: the machine only lends its end to the protocol.
-        let started =
-            unsafe { self.start(call.purpose(), move |end| async move { protocol::run(&end, &call, &Nothing).await }) };
+        let started = unsafe {
+            self.start(call.purpose(), None, move |end| async move { protocol::run(&end, &call, &Nothing).await })
+        };
         started.err().unwrap_or(error)
     }
 }

@@ -96,7 +96,7 @@ impl Team<'_> {
             return Err(self.refuse(call.form, error));
         }
         let turn = self.job.take_channel(&self.channel, call.purpose())?;
-        let verdict = if agreement::is_flat(self.roster()) && call.is_small(&turn.end) {
+        let verdict = if agreement::is_flat(self.roster()) && call.is_small(self.roster(), self.job.note_room()) {
             agreement::post(&turn.end, &call);
             turn.wait(|| agreement::have_all_posted(&turn.end))?;
             agreement::conclude(&turn.end, &call, combine)

@@ -9,7 +9,7 @@ use super::call::{Call, Claim, Form};
 use super::stream::{receive_one, until};
 use super::tree::Doubling;
 use crate::base::error::Result;
-use crate::core::exchange::{Port, Roster, Route, Scratch, Source};
+use crate::core::exchange::{Heading, Port, Roster, Route, Scratch, Source};
 
 /// The most members that all read each other's notes, and the fan-in of the tree on a node.
 const RADIX: usize = 8;
@@ -44,17 +44,37 @@ pub(in crate::collectives) fn conclude(
 ) -> Result<()> {
     let roster = port.roster();
     let own = call.claim(roster.rank);
-    let note = |rank| port.note(rank).expect("all have posted");
-    if (0..roster.size).any(|rank| rank != roster.rank && !own.matches(Claim::from_heading(note(rank).0))) {
-        return compare_notes(port);
+    for rank in 0..roster.size {
+        if rank != roster.rank && !own.matches(Claim::from_heading(posted(port, rank).0)) {
+            return compare_notes(port);
+        }
     }
     // A fold in place overwrites the input with its first step.
     let has_input = roster.rank < 2 || !call.form.combines();
-    deliver(roster, call, combine, roster.size, |rank| match rank == roster.rank && has_input {
-        true => call.contribution(rank),
-        false => note(rank).1,
-    });
+    deliver(
+        roster,
+        call,
+        combine,
+        roster.size,
+        #[inline(always)]
+        |rank| if rank == roster.rank && has_input { call.contribution(rank) } else { posted(port, rank).1 },
+    );
     Ok(())
+}
+
+#[inline(always)]
+fn posted(port: &impl Port, rank: usize) -> (Heading, Source<'_>) {
+    port.note(rank).expect("all have posted")
+}
+
+/// The steps after `post`.
+pub(in crate::collectives) async fn await_notes(
+    port: &impl Port,
+    call: &Call<'_>,
+    combine: &dyn Combine,
+) -> Result<()> {
+    until(|| have_all_posted(port).then_some(())).await;
+    conclude(port, call, combine)
 }
 
 /// Gives every member the same error.
@@ -97,7 +117,9 @@ fn deliver<'a>(
         1 => output.write(0, part(0).slice(0..block)),
         _ => {
             combine.combine(output, part(0), part(1));
-            (2..terms).for_each(|rank| combine.combine(output, *output, part(rank)));
+            for rank in 2..terms {
+                combine.combine(output, *output, part(rank));
+            }
         }
     }
 }
@@ -107,8 +129,7 @@ pub(super) async fn carry(port: &impl Port, call: &Call<'_>, combine: &dyn Combi
     let roster = port.roster();
     if is_flat(roster) {
         post(port, call);
-        until(|| have_all_posted(port).then_some(())).await;
-        return conclude(port, call, combine);
+        return await_notes(port, call, combine).await;
     }
     let own = call.contribution(roster.rank);
     let folds = matches!(call.form, Form::Reduce | Form::AllReduce).then_some(combine);

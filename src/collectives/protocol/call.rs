@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Combine;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::collectives::ops;
-use crate::core::exchange::{Heading, Kind, Port, Purpose, Roster, Sink, Source};
+use crate::core::exchange::{Heading, Kind, Purpose, Roster, Sink, Source};
 
 macro_rules! forms {
     ($($form:ident $name:literal $kind:ident,)*) => {
@@ -137,9 +137,8 @@ impl<'a> Call<'a> {
 
     /// Whether the agreement carries the data.
     #[inline(always)]
-    pub fn is_small(&self, port: &impl Port) -> bool {
-        let roster = port.roster();
-        self.block == 0 || self.total(roster.size) <= port.note_room() && (roster.is_in_order || !self.follows_ranks())
+    pub fn is_small(&self, roster: &Roster, note_room: usize) -> bool {
+        self.block == 0 || self.total(roster.size) <= note_room && (roster.is_in_order || !self.follows_ranks())
     }
 
     #[inline(always)]

@@ -52,7 +52,7 @@ impl Combine for Nothing {
 
 /// One member's part in a collective. It fails only if the members disagree, or one's arguments are bad.
 pub(super) async fn run(port: &impl Port, call: &Call<'_>, combine: &dyn Combine) -> Result<()> {
-    if call.is_small(port) {
+    if call.is_small(port.roster(), port.note_room()) {
         return agreement::carry(port, call, combine).await;
     }
     // Boxed, so that a small collective that waits in a queue is small too.

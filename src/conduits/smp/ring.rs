@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
+use crate::base::copy::prefetch_for_writing;
 use crate::base::sync::{AtomicBool, AtomicU64, Plain};
 use crate::conduits::conduit::MAX_TRAILER;
 
@@ -231,21 +232,6 @@ impl Ring {
 #[inline(always)]
 fn lines_for(length: usize) -> u8 {
     if length <= INLINE { 0 } else { length.div_ceil(LINE) as u8 }
-}
-
-#[inline(always)]
-#[allow(unused_variables, reason = "other machines have no hint")]
-fn prefetch_for_writing(slot: &Slot) {
-    // SAFETY: a prefetch changes no memory and cannot fault.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{0}]", in(reg) slot, options(readonly, nostack, preserves_flags));
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) slot, options(readonly, nostack, preserves_flags));
-    }
 }
 
 #[cfg(test)]

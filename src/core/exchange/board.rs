@@ -12,13 +12,16 @@ use crossbeam_utils::CachePadded;
 
 use super::Heading;
 use super::bytes::{Sink, Source};
+use crate::base::copy::prefetch_for_writing;
 
 /// The most bytes in a note, beside its heading.
 pub(super) const NOTE: usize = 4096;
+/// Two would do, but with more a writer can fetch its next note while nobody is reading it.
 const NOTES: usize = 4;
 /// The most bytes in a parcel.
 pub(super) const PARCEL: usize = 32 << 10;
-const SLOTS: usize = 8;
+/// With fewer, a slot is still in its reader's private cache when it is written again, which slows a stream by half.
+const SLOTS: usize = 16;
 
 /// Zeroed memory is an empty board.
 #[repr(C, align(4096))]
@@ -74,6 +77,7 @@ impl Board {
         }
         note.length.store(bytes.len() as u32, Relaxed);
         note.stamp.store((sequence as u32).wrapping_add(1), Release);
+        prefetch_for_writing(self.note_of(sequence + 1));
     }
 
     /// # Safety

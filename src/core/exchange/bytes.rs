@@ -7,6 +7,8 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
+use crate::base::copy::move_bytes;
+
 /// Bytes to read.
 #[derive(Clone, Copy)]
 pub(crate) struct Source<'a> {
@@ -111,7 +113,7 @@ impl<'a> Sink<'a> {
                 0 => {}
                 8 => to.cast::<u64>().write_unaligned(from.read()),
                 _ if to.cast_const() == from.start => {}
-                length => to.copy_from(from.start, length),
+                length => move_bytes(to, from.start, length),
             }
         }
     }

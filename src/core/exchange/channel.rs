@@ -126,7 +126,7 @@ impl End<'_> {
     /// Goes on to the next collective.
     #[inline(always)]
     pub(super) fn finish(&self) {
-        if self.channel.mates.len() != self.channel.roster.size {
+        if self.channel.roster.nodes.mates.len() != self.channel.roster.size {
             self.runtime.exchange.links.close(self.topic());
         }
         self.channel.sequence.store(self.channel.sequence() + 1, Relaxed);
@@ -191,6 +191,13 @@ impl End<'_> {
     }
 }
 
+impl Runtime {
+    #[inline(always)]
+    pub(super) fn note_room(&self) -> usize {
+        NOTE.min(self.routes.max_message - size_of::<Trailer>() - size_of::<Heading>())
+    }
+}
+
 impl Port for End<'_> {
     #[inline(always)]
     fn roster(&self) -> &Roster {
@@ -199,7 +206,7 @@ impl Port for End<'_> {
 
     #[inline(always)]
     fn note_room(&self) -> usize {
-        NOTE.min(self.runtime.routes.max_message - size_of::<Trailer>() - size_of::<Heading>())
+        self.runtime.note_room()
     }
 
     #[inline(always)]

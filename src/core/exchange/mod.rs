@@ -135,6 +135,12 @@ impl Job {
         &self.runtime.exchange.world
     }
 
+    /// See [`Port::note_room`].
+    #[inline(always)]
+    pub(crate) fn note_room(&self) -> usize {
+        self.runtime.note_room()
+    }
+
     /// The same on the ranks of one host, even if they do not share memory.
     pub(crate) fn host_number(&self) -> usize {
         self.runtime.exchange.host

@@ -11,7 +11,7 @@ use std::task::{Context, Waker};
 use parking_lot::Mutex;
 
 use super::channel::{Channel, End, state};
-use super::turn::{Purpose, operator_panicked, require_outside_callbacks, unavailable};
+use super::turn::{Purpose, Turn, operator_panicked, require_outside_callbacks, unavailable};
 use crate::base::error::Result;
 use crate::conduits::conduit::Polled;
 use crate::core::job::Job;
@@ -51,6 +51,7 @@ impl Tasks {
 
 impl Job {
     /// Queues the machine that `build` makes and takes its first step if it is next. It returns its number.
+    /// With a `turn`, the machine goes on with the collective that the turn began.
     ///
     /// # Safety
     /// The end's lifetime is a pretence: the machine keeps it to itself, and does not use it when it is dropped.
@@ -59,6 +60,7 @@ impl Job {
         &self,
         channel: &Arc<Channel>,
         purpose: Purpose,
+        turn: Option<Turn<'_>>,
         build: impl FnOnce(End<'static>) -> M,
     ) -> Result<u64> {
         let (runtime, tasks) = (&*self.runtime, &self.runtime.exchange.tasks);
@@ -69,7 +71,11 @@ impl Job {
         let machine = Box::pin(build(end));
         let mut guard = tasks.lanes.lock();
         let lanes = &mut *guard;
-        let index = match channel.try_take(state::QUEUED) {
+        let has_begun = turn.map(std::mem::forget).is_some();
+        if has_begun {
+            channel.release(state::QUEUED);
+        }
+        let index = match if has_begun { Ok(state::HELD) } else { channel.try_take(state::QUEUED) } {
             Ok(_) => {
                 let queue = std::mem::take(&mut lanes.spare);
                 lanes.busy.push(Lane { queue, channel: channel.clone(), last_call: purpose.numbered(0) });
@@ -83,8 +89,13 @@ impl Job {
         let lane = &mut lanes.busy[index];
         let sequence = channel.sequence() + lane.queue.len() as u64;
         lane.last_call = purpose.numbered(sequence);
-        runtime.begin_collective(channel.watch(runtime), lane.last_call);
+        if !has_begun {
+            runtime.begin_collective(channel.watch(runtime), lane.last_call);
+        }
         lane.queue.push_back(machine);
+        // A thread that is rung for what comes after the first step must know that there is a task to advance.
+        tasks.occupied.store(true, Relaxed);
+        runtime.routes.smp.fencing().light();
         runtime.advance_lane(lanes, index);
         tasks.occupied.store(!lanes.busy.is_empty(), Relaxed);
         Ok(sequence)

@@ -7,9 +7,12 @@ use std::task::{Context, Poll, Waker};
 use super::channel::{Channel, End, state};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::wait::Crowding;
 use crate::core::job::Job;
 use crate::core::progress::{Reason, Serve};
 use crate::core::watch::{Collective, Kind};
+
+const LINGER: u32 = 24;
 
 thread_local! {
     /// This thread is in an operator that the program supplied.
@@ -49,8 +52,20 @@ impl Job {
         if channel.try_take(state::HELD).is_err() {
             self.wait_for_channel(channel, purpose)?;
         }
-        runtime.begin_collective(channel.watch(runtime), purpose.numbered(channel.sequence()));
-        Ok(Turn { end: End { runtime, channel }, purpose })
+        Ok(Turn::begin(End { runtime, channel }, purpose))
+    }
+
+    /// Takes the channel if it is free.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn try_take_channel<'a>(&'a self, channel: &'a Channel, purpose: Purpose) -> Result<Option<Turn<'a>>> {
+        let runtime = &*self.runtime;
+        require_outside_callbacks(purpose.call)?;
+        runtime.require_alive()?;
+        match channel.try_take(state::HELD) {
+            Ok(_) => Ok(Some(Turn::begin(End { runtime, channel }, purpose))),
+            Err(_) => Ok(None),
+        }
     }
 
     #[cold]
@@ -66,7 +81,27 @@ impl Job {
     }
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    #[inline(always)]
+    #[track_caller]
+    fn begin(end: End<'a>, purpose: Purpose) -> Turn<'a> {
+        end.runtime.begin_collective(end.channel.watch(end.runtime), purpose.numbered(end.channel.sequence()));
+        Turn { end, purpose }
+    }
+
+    /// Spins for about as long as it would take to queue the collective, and says whether `ready` came to hold.
+    #[inline(always)]
+    pub fn linger(&self, mut ready: impl FnMut() -> bool) -> bool {
+        let spins = if self.end.runtime.crowding == Crowding::Crowded { 0 } else { LINGER };
+        for _ in 0..spins {
+            if ready() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        ready()
+    }
+
     /// Waits until `ready`, which sends nothing, holds.
     #[inline(always)]
     #[track_caller]
