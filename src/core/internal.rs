@@ -46,7 +46,7 @@ impl Runtime {
     /// Whether internal messages are waiting for room.
     #[inline(always)]
     pub fn owes_messages(&self) -> bool {
-        self.outbox.occupied.load(Ordering::Relaxed) | self.fallback.owes_answers()
+        self.outbox.occupied.load(Ordering::Relaxed) | self.fallback.owes_answers() | self.fallback.holds_messages()
     }
 
     /// Polls the network and serves the internal class. Any thread may, the service thread among them.
@@ -72,11 +72,14 @@ impl Runtime {
         Ok(polled)
     }
 
-    /// Sends answers and posted messages, as far as there is room.
+    /// Sends answers, and held and posted messages, as far as there is room.
     pub fn send_what_is_owed(&self) -> Result<Polled> {
         let mut polled = Polled::Idle;
         if self.fallback.owes_answers() {
             polled = self.fatal(self.fallback.answer(&self.routes))?;
+        }
+        if self.fallback.holds_messages() {
+            polled = polled.max(self.fatal(self.fallback.send_held(&self.routes))?);
         }
         if self.outbox.occupied.load(Ordering::Relaxed) {
             polled = polled.max(self.fatal(self.empty_outbox())?);

@@ -89,7 +89,7 @@ impl Job {
         let mapped = runtime.claim_word(Kind::Signal, word)?;
         // SAFETY: the word has been checked, and there is no result. Serving the message wakes the owner's threads.
         let Some(mapped) = mapped else {
-            return unsafe { runtime.relay_atomic(word.address(), op, [operand; 2], null_mut()) };
+            return unsafe { runtime.relay_atomic_alone(word.address(), op, [operand; 2], null_mut()) };
         };
         // SAFETY: as above.
         let event = unsafe { apply_here(mapped, op, [operand; 2], null_mut()) };

@@ -193,3 +193,28 @@ fn bad_uses_of_a_global_array_are_errors_that_write_nothing() {
         Ok(())
     });
 }
+
+#[test]
+fn a_burst_of_updates_arrives_without_another_call() {
+    on_both_kinds_of_memory(2, 8 * 600, |job, memory| {
+        let (atomics, words) = (job.atomics::<u64>(), memory(1).cast::<u64>());
+        if job.rank() == 0 {
+            for index in 0..1800 {
+                atomics.start_update(
+                    if index / 100 == 3 { AtomicOp::Or } else { AtomicOp::Add },
+                    words.at(index % 600),
+                    1,
+                )?;
+            }
+        }
+        // An atomic on a word of the rank's own never polls.
+        let own = memory(job.rank()).cast::<u64>();
+        for index in if job.rank() == 0 { 0..1 } else { 0..600 } {
+            while atomics.load(own.at(index))? != 3 {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+        }
+        atomics.store(memory(0).cast().at(0), 3)?;
+        job.barrier()
+    });
+}

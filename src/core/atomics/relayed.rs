@@ -28,12 +28,38 @@ struct Order {
 }
 
 impl Runtime {
-    /// Starts one operation on a word that has been checked.
+    /// Starts one operation on a word that has been checked. One that fetches nothing may share a message.
     ///
     /// # Safety
     /// `result` is null, or writable until the event has happened or a wait has failed.
     #[track_caller]
-    pub(in crate::core) unsafe fn relay_atomic<T: Atomic>(
+    #[inline]
+    pub(super) unsafe fn relay_atomic<T: Atomic>(
+        &self,
+        at: Address,
+        op: AtomicOp,
+        operands: [T; 2],
+        result: *mut T,
+    ) -> Result<Event> {
+        if result.is_null() && op != AtomicOp::CompareSwap {
+            let (index, offset) = (at.offset / size_of::<T>() as u64, at.offset % size_of::<T>() as u64);
+            let order = Order { offset, expected: 0, segment: at.segment, kind: T::KIND, op: op as u8, fetches: 0 };
+            let update = Update { index: index as usize, operand: operands[0].to_word() };
+            self.require_alive()?;
+            let held = self.fallback.try_hold(&self.routes, at.rank, bytemuck::cast(order), bytemuck::cast(update));
+            if let Some(sequence) = self.fatal(held)? {
+                self.routes.activity.note_traffic();
+                return Ok(Event::new(at.rank, false, sequence));
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.relay_atomic_alone(at, op, operands, result) }
+    }
+
+    /// # Safety
+    /// As for `relay_atomic`.
+    #[track_caller]
+    pub(in crate::core) unsafe fn relay_atomic_alone<T: Atomic>(
         &self,
         at: Address,
         op: AtomicOp,

@@ -5,10 +5,11 @@
 //! piece of a put and owes a `DONE` for it; for a get it owes the `DATA`. It pays in order, and counts `DONE`s together.
 //! An origin has at most [`WINDOW`] operations outstanding with a peer, which bounds what the peer can owe.
 
+mod held;
 mod origin;
 mod target;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -38,6 +39,9 @@ pub(super) struct Fallback {
     /// What this rank owes, to each rank that it owes anything.
     debts: Mutex<Vec<(usize, VecDeque<target::Answer>)>>,
     in_debt: AtomicBool,
+    /// The ranks for which a message may be held back, and whether there are any.
+    holding: Mutex<BTreeSet<usize>>,
+    holds: AtomicBool,
 }
 
 /// A place in the receiver's segments.
@@ -58,13 +62,26 @@ struct Range {
 
 impl Fallback {
     pub fn new(size: usize) -> Fallback {
-        let (active, halted, debts, in_debt) = Default::default();
-        Fallback { origins: (0..size).map(|_| OnceLock::new()).collect(), active, halted, debts, in_debt }
+        let (active, halted, debts, in_debt, holding, holds) = Default::default();
+        Fallback {
+            origins: (0..size).map(|_| OnceLock::new()).collect(),
+            active,
+            halted,
+            debts,
+            in_debt,
+            holding,
+            holds,
+        }
     }
 
     #[inline(always)]
     pub fn owes_answers(&self) -> bool {
         self.in_debt.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn holds_messages(&self) -> bool {
+        self.holds.load(Ordering::Relaxed)
     }
 }
 

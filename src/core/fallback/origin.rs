@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use parking_lot::Mutex;
 
+use super::held::Held;
 use super::{Fallback, GATHER_WINDOW, PIECE, Place, Range, WINDOW, with_copy};
 use crate::base::address::Address;
 use crate::base::copy;
@@ -19,9 +20,15 @@ use crate::core::patterns::{Landing, Side, copy_chunks};
 /// The stream to one peer. Both counts change only under the lock.
 #[derive(Default)]
 pub(super) struct Origin {
-    issued: AtomicU64,
-    completed: AtomicU64,
-    gets: Mutex<VecDeque<Get>>,
+    pub issued: AtomicU64,
+    pub completed: AtomicU64,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    gets: VecDeque<Get>,
+    pub held: Held,
 }
 
 struct Get {
@@ -126,11 +133,11 @@ impl Fallback {
         sink: Option<&Sink>,
     ) -> Result<Option<u64>> {
         let origin = self.origins[peer].get().unwrap_or_else(|| self.activate(peer));
-        let mut gets = origin.gets.lock();
+        let State { gets, held } = &mut *origin.state.lock();
         let sequence = origin.issued.load(Relaxed) + 1;
         let is_open = sequence - origin.completed.load(Relaxed) <= WINDOW && !self.halted.load(Relaxed);
         let is_open = is_open && (gets.len() < GATHER_WINDOW || !matches!(sink, Some(Sink::Scattered(_))));
-        if !is_open || !routes.try_send(peer, message)? {
+        if !is_open || !held.try_send(routes, peer)? || !routes.try_send(peer, message)? {
             return Ok(None);
         }
         gets.extend(sink.map(|sink| Get { sequence, sink: sink.clone() }));
@@ -150,7 +157,7 @@ impl Fallback {
 
     pub fn handle_done(&self, source: usize, bytes: &[u8]) -> Option<()> {
         let origin = self.origins[source].get()?;
-        let gets = origin.gets.lock();
+        let gets = &origin.state.lock().gets;
         let completed = origin.completed.load(Relaxed).checked_add(u64::from_ne_bytes(bytes.try_into().ok()?))?;
         let last_put = gets.front().map_or(origin.issued.load(Relaxed), |get| get.sequence - 1);
         (completed <= last_put && !self.halted.load(Relaxed)).then(|| origin.completed.store(completed, Release))
@@ -158,7 +165,7 @@ impl Fallback {
 
     pub fn handle_data(&self, source: usize, bytes: &[u8]) -> Option<()> {
         let origin = self.origins[source].get()?;
-        let mut gets = origin.gets.lock();
+        let gets = &mut origin.state.lock().gets;
         let get = gets.front_mut().filter(|get| get.sequence == origin.completed.load(Relaxed) + 1)?;
         // SAFETY: the get is outstanding, so its target is still lent.
         if unsafe { get.sink.fill(bytes) }? {
@@ -189,6 +196,9 @@ impl Fallback {
     pub fn halt(&self) {
         let active = self.active.lock();
         self.halted.store(true, Relaxed);
-        active.iter().filter_map(|&peer| self.origins[peer].get()).for_each(|origin| origin.gets.lock().clear());
+        active
+            .iter()
+            .filter_map(|&peer| self.origins[peer].get())
+            .for_each(|origin| *origin.state.lock() = State::default());
     }
 }
