@@ -55,6 +55,8 @@ impl<'job, T: Atomic> Fetch<'job, T> {
 impl<T> Drop for Fetch<'_, T> {
     fn drop(&mut self) {
         // If the wait fails, the conduits have halted, which frees the result as well.
-        let _ = self.job.wait(self.event);
+        if self.event != Event::COMPLETE && !self.job.is_forked() {
+            let _ = self.job.wait(self.event);
+        }
     }
 }

@@ -34,8 +34,8 @@ pub enum Mechanism {
 /// An atomic domain: one-sided atomic operations on words of type `T`, which complete while their owner computes.
 ///
 /// Operations on a word are atomic with each other if their domains have the same [`Mechanism`]. They are not atomic
-/// with puts and gets. Each one both releases and acquires: a rank that sees its effect also sees what the caller had
-/// completed before it. A word must be aligned to its size.
+/// with puts and gets. A load acquires, a store releases, and the others do both: a rank that sees an operation's
+/// effect also sees what the caller had completed before it. A word must be aligned to its size.
 ///
 /// ```
 /// let job = farside::init()?;

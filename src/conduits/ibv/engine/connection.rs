@@ -102,6 +102,7 @@ impl State {
             ours: ours.clone(),
             peer_is_ready: false,
         }));
+        self.aim(peer);
         self.post_new_receives(peer, receives)?;
         Ok(ours)
     }

@@ -55,10 +55,9 @@ pub struct RemoteSegment {
 }
 
 impl RemoteSegment {
-    /// The address of a byte and the key, if one key covers the whole segment.
-    #[inline(always)]
-    pub fn whole(&self, offset: u64) -> Option<(u64, u32)> {
-        self.later_keys.is_empty().then_some((self.base + offset, self.first_key))
+    /// Its address and key, if one key covers it all.
+    pub fn whole(&self) -> Option<(u64, u32)> {
+        self.later_keys.is_empty().then_some((self.base, self.first_key))
     }
 
     /// The address and key of a byte in bounds, and how many bytes from there the key covers at most.

@@ -98,6 +98,9 @@ pub struct SendQueue {
     fence_sink: Option<Buffer>,
     /// The fence for the latest put or atomic in the batch.
     fence: Option<Work>,
+    /// The address of the peer's first segment, and the most that `put_alone` may put there.
+    first_segment: u64,
+    most_alone: usize,
 }
 
 // SAFETY: the queue owns its batch, and the pointers in it are followed only during a post.
@@ -129,6 +132,8 @@ impl SendQueue {
             peer: (peer as u64) << 32,
             fence_sink,
             fence: None,
+            first_segment: 0,
+            most_alone: 0,
         }
     }
 
@@ -198,26 +203,36 @@ impl SendQueue {
         Ok(())
     }
 
-    /// Whether a put would go at once, as a batch of one.
-    #[inline(always)]
-    pub fn can_put_alone(&self, urgent: bool) -> bool {
-        self.has_room() && self.waiting == 0 && self.fence_sink.is_none() && (urgent || self.is_idle())
+    /// Prepares `put_alone` with the address and key of the peer's first segment, if one key covers it.
+    pub fn aim(&mut self, first_segment: Option<(u64, u32)>, inline: u32) {
+        self.most_alone = 0;
+        if let Some((base, key)) = first_segment.filter(|_| self.fence_sink.is_none()) {
+            (self.first_segment, self.most_alone) = (base, inline as usize);
+            // SAFETY: the queue owns the batch, and the index is its last.
+            unsafe { (*self.batch)[BATCH + 1].request.rkey = key };
+        }
     }
 
-    /// What `issue` does for an inline put when `can_put_alone`, in far fewer steps. It counts the transfer too.
+    /// Whether a put to the first segment would go at once and inline, as a batch of one.
+    #[inline(always)]
+    pub fn can_put_alone(&self, length: usize, urgent: bool) -> bool {
+        length <= self.most_alone && self.has_room() && (self.is_idle() || urgent && self.waiting == 0)
+    }
+
+    /// What `issue` does for a put when `can_put_alone`, in far fewer steps. It counts the transfer too.
     ///
     /// # Safety
-    /// `source` is readable for `length` bytes, which is neither 0 nor above the inline size.
+    /// `source` is readable for `length` bytes, which is not 0.
     #[inline(always)]
-    pub unsafe fn put_alone(&mut self, source: *const u8, length: usize, remote: u64, key: u32) -> Outcome<()> {
+    pub unsafe fn put_alone(&mut self, source: *const u8, length: usize, offset: u64) -> Outcome<()> {
         self.issued += 1;
         self.transfers_issued += 1;
-        // SAFETY: `new` filled in the rest of this slot; the caller's promise.
+        // SAFETY: `new` and `aim` filled in the rest of this slot; the caller's promise.
         unsafe {
             let slot = &raw mut (*self.batch)[BATCH + 1];
             ((*slot).piece.addr, (*slot).piece.length) = (source as u64, length as u32);
             let request = &mut (*slot).request;
-            (request.wr_id, request.remote_addr, request.rkey) = (self.ticket(), remote, key);
+            (request.wr_id, request.remote_addr) = (self.ticket(), self.first_segment + offset);
             self.pair.post_send(request)
         }
     }

@@ -43,13 +43,11 @@ impl Transfers for Ibv {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         if let Some(Some(connection)) = state.connections.get_mut(to.rank)
-            && length <= state.resources.shape.inline as usize
-            && connection.queue.can_put_alone(mode.awaited)
-            && let Some(ranks) = state.segments.get(to.segment as usize)
-            && let Some((remote, key)) = ranks[to.rank].whole(to.offset)
+            && to.segment == 0
+            && connection.queue.can_put_alone(length, mode.awaited)
         {
             // SAFETY: the caller's promise.
-            let outcome = unsafe { connection.queue.put_alone(source, length, remote, key) };
+            let outcome = unsafe { connection.queue.put_alone(source, length, to.offset) };
             let sequence = connection.queue.transfers_issued;
             self.published.streams[to.rank][0].store(sequence, Ordering::Relaxed);
             return state
@@ -139,6 +137,14 @@ impl Ibv {
 }
 
 impl State {
+    /// Readies a connection for small puts to its peer's first segment.
+    pub(super) fn aim(&mut self, peer: usize) {
+        let keys = self.segments.first().and_then(|ranks| ranks.get(peer)?.whole());
+        if let Some(connection) = &mut self.connections[peer] {
+            connection.queue.aim(keys, self.resources.shape.inline);
+        }
+    }
+
     #[inline(always)]
     pub(super) fn segment(&self, at: Address) -> &RemoteSegment {
         match self.segments.get(at.segment as usize) {
@@ -262,9 +268,10 @@ impl Rdma for Ibv {
     fn adopt_segment(&self, segment: u32, descriptions: &[Vec<u8>]) -> Result<()> {
         let ranks = descriptions.iter().map(|bytes| postcard::from_bytes(bytes)).collect::<Result<_, _>>();
         let ranks = ranks.map_err(|_| Error::new(ErrorCode::VersionMismatch, "a rank's segment keys make no sense"))?;
-        let segments = &mut self.state.lock().segments;
-        segments.resize_with(segments.len().max(segment as usize + 1), Vec::new);
-        segments[segment as usize] = ranks;
+        let state = &mut *self.state.lock();
+        state.segments.resize_with(state.segments.len().max(segment as usize + 1), Vec::new);
+        state.segments[segment as usize] = ranks;
+        (0..state.numbers.len()).for_each(|index| state.aim(state.numbers[index].1));
         Ok(())
     }
 
