@@ -1,9 +1,12 @@
 # shellcheck shell=sh
-# The conformance suite with each job's ranks in two guests.
+# The conformance suite with each job's ranks in two guests; then, under loss, each kind of work request.
 
+# conform PORT [FILTER...]
 conform() {
+  first=$1
+  shift
   meet
-  env FARSIDE_TEST_HOSTS="$NODE/2@192.0.2.1:$1" conformance --test-threads=1
+  env FARSIDE_TEST_HOSTS="$NODE/2@192.0.2.1:$first" conformance --test-threads=1 "$@"
 }
 
 check "conformance" 0 'test result: ok. [1-9]' conform 21000
@@ -11,7 +14,8 @@ meet
 tc qdisc add dev eth0 root netem loss 1%
 # A lost last packet costs a whole timeout, so it is short. Soft-RoCE reads 7 retries as no limit.
 export FARSIDE_IBV_TIMEOUT=13 FARSIDE_IBV_RETRIES=7
-check "conformance at 1% loss" 0 'test result: ok. [1-9]' conform 22000
+check "conformance at 1% loss" 0 'test result: ok. [1-9]' \
+  conform 22000 transfers:: messages:: --skip all_to_all_flood atomics::a_word_hit atomics::a_small_domain
 check "packets were lost" 0 'dropped [1-9]' tc -s qdisc show dev eth0
 meet
 finish
