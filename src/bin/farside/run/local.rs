@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use farside::{ErrorCode, Result, tools};
 use rustix::process::Pid;
@@ -13,6 +13,9 @@ use rustix::process::Pid;
 use super::channel::{Channel, Order, Report, readable};
 use super::launcher::Keepers;
 use super::{family, system};
+
+/// How long a keeper may take to end once it has been dismissed.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct LocalKeeper {
     process: Child,
@@ -44,6 +47,16 @@ impl LocalKeeper {
     /// Lets the keeper end its ranks, or does so itself if the keeper has died.
     pub fn end(mut self) -> Result<()> {
         drop(self.channel);
+        // Signals are blocked here, so a keeper that is stopped, or stuck on a dead file server, must not hold us.
+        let (start, mut pause) = (Instant::now(), Duration::from_micros(50));
+        while self.process.try_wait().is_ok_and(|status| status.is_none()) {
+            if start.elapsed() > KEEPER_PATIENCE {
+                let _ = self.process.kill();
+                break;
+            }
+            std::thread::sleep(pause);
+            pause = (2 * pause).min(Duration::from_millis(20));
+        }
         let status = self.process.wait().map_err(|cause| system("wait for the keeper process", cause))?;
         if status.success() {
             return Ok(());

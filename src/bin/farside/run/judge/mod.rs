@@ -33,6 +33,9 @@ pub struct Judge {
     cause: Option<Cause>,
     /// The fewest joins of any rank that has ended well. A later init cannot be completed.
     last_init: u32,
+    /// The latest init, counted in joins, whose ranks agreed to exit with 0, and when all should have said so.
+    agreed_end: Option<u32>,
+    agreed_by: Option<Instant>,
     /// The first signal that asked the job to end.
     interrupt: Option<(i32, Instant)>,
     reader_gone: bool,
@@ -90,9 +93,10 @@ impl Judge {
             running: ranks,
             cause: None,
             last_init: u32::MAX,
+            agreed_end: None,
+            agreed_by: None,
             interrupt: None,
             reader_gone: false,
-
             terminate_at: None,
             kill_at: None,
             give_up_at: None,
@@ -151,6 +155,13 @@ impl Judge {
                 state.error = text;
             }
             Event::Aborted(code) => self.blame(Cause::Abort(rank, code), now),
+            // The rank may be a script with more steps to run, so this is like finalize.
+            Event::Exiting(0) => {
+                state.stage = Stage::Outside;
+                if self.agreed_end.replace(state.joins) != Some(state.joins) {
+                    self.agreed_by = Some(now + self.grace.max(SIGNAL_GRACE));
+                }
+            }
             Event::Exiting(code) => self.blame(Cause::Exit(code), now),
             Event::Left => self.blame(Cause::Rank(rank), now),
         }
@@ -177,6 +188,10 @@ impl Judge {
 
     /// Keeps the first real cause, and starts to end the job.
     fn blame(&mut self, cause: Cause, now: Instant) {
+        let cause = match cause {
+            Cause::Rank(rank) if self.ignores_agreed_end(&self.ranks[rank]) => Cause::Exit(0),
+            cause => cause,
+        };
         let replaces = match (&self.cause, &cause) {
             (None, _) => true,
 
@@ -191,6 +206,10 @@ impl Judge {
         if replaces {
             self.cause = Some(cause);
         }
+    }
+
+    fn ignores_agreed_end(&self, rank: &Rank) -> bool {
+        rank.stage != Stage::Outside && Some(rank.joins) == self.agreed_end
     }
 
     fn is_consequence(&self, cause: &Cause) -> bool {
@@ -221,11 +240,15 @@ impl Judge {
 
     /// When [`handle_time`](Judge::handle_time) next has something to do.
     pub fn deadline(&self) -> Option<Instant> {
-        [self.terminate_at, self.kill_at, self.give_up_at].into_iter().flatten().min()
+        [self.agreed_by, self.terminate_at, self.kill_at, self.give_up_at].into_iter().flatten().min()
     }
 
     pub fn handle_time(&mut self, now: Instant) {
         let due = |deadline: &mut Option<Instant>| deadline.take_if(|at| *at <= now).is_some();
+        if due(&mut self.agreed_by) && self.ranks.iter().any(|rank| !rank.ended && self.ignores_agreed_end(rank)) {
+            self.cause.get_or_insert(Cause::Exit(0));
+            self.terminate_at = Some(now);
+        }
         if due(&mut self.terminate_at) {
             self.kill_at = self.kill_at.into_iter().chain([now + TERM_GRACE]).min();
             // The rank that caused the end by leaving may still be on its way to printing why.

@@ -153,3 +153,19 @@ fn an_interrupted_job_does_not_wait_for_a_silent_host() {
     assert!(judge.has_given_up());
     assert_eq!((judge.status(), judge.unsaid()), (143, Some("farside: the job was ended by SIGTERM")));
 }
+
+#[test]
+fn a_script_goes_on_after_its_program_has_exited_with_0() {
+    let start = Instant::now();
+    let mut judge = after(2, [(0, Event::Exiting(0)), (1, Event::Exiting(0))], start);
+    assert_eq!(signals_sent(&mut judge, start), []);
+    judge.handle_event(1, exited(7), start);
+    assert_eq!(verdict(&judge), (7, "farside: rank 1 exited with status 7".into()));
+}
+
+#[test]
+fn a_rank_that_never_follows_an_exit_with_0_is_ended() {
+    let start = Instant::now();
+    let mut judge = after(2, [(0, Event::Exiting(0)), (0, exited(0))], start);
+    assert_eq!((signals_sent(&mut judge, start)[0], judge.status()), ((SIGTERM, SIGNAL_GRACE), 0));
+}
