@@ -141,6 +141,7 @@ impl<'job> Team<'job> {
     /// # Safety
     /// Until the collective is seen to have finished or failed, `output` is writable and left alone, and the root's
     /// `input` is readable and unchanged. The two are equal or do not overlap.
+    /// An `IN_HANDLER` error from the handle is not such a failure.
     #[track_caller]
     pub unsafe fn start_broadcast_raw(
         &self,
@@ -172,6 +173,7 @@ impl<'job> Team<'job> {
     /// # Safety
     /// Until the collective is seen to have finished or failed, `input` is readable and unchanged, and an `output` that
     /// gets the result is writable and left alone. The two are equal or do not overlap.
+    /// An `IN_HANDLER` error from the handle is not such a failure.
     #[track_caller]
     pub unsafe fn start_reduce_raw(
         &self,

@@ -86,10 +86,10 @@ macro_rules! types {
             Or => left | right,
             Xor => left ^ right,
         })*
-        // `min` and `max` may give either zero, which would let ranks differ.
+        // Arithmetic may give any NaN, and `min` and `max` either zero, which would let ranks differ.
         $(implement! { $float, |left, right|
-            Sum => left + right,
-            Product => left * right,
+            Sum => if (left + right).is_nan() { $float::NAN } else { left + right },
+            Product => if (left * right).is_nan() { $float::NAN } else { left * right },
             Min => if right < left || left.is_nan() { right } else { left },
             Max => if right > left || left.is_nan() { right } else { left },
         })*

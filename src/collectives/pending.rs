@@ -49,7 +49,8 @@ impl<R> Pending<'_, R> {
     }
 
     /// Waits until the collective has finished here. Once it returns, even because the job has failed, nothing touches
-    /// the collective's buffers.
+    /// the collective's buffers. The exception is `IN_HANDLER`, here or from `test`: that call was refused, and the
+    /// collective goes on.
     #[inline]
     #[track_caller]
     pub fn wait(self) -> Result<R> {

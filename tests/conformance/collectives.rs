@@ -130,6 +130,9 @@ fn built_in_operators_wrap_ignore_nan_and_give_every_rank_the_same_bits() {
         assert_eq!(combined, [0b10_0000, 0b1_1111_1111, 0b1_0011_1111]);
         let float = if rank % 2 == 0 { f32::NAN } else { rank as f32 };
         assert_eq!((world.all_reduce_one(float, Min)?, world.all_reduce_one(float, Max)?), (1.0, 3.0));
+        let mut nans = [f64::from_bits((-f64::NAN).to_bits() + rank as u64); 4];
+        world.all_reduce_in_place(&mut nans, Sum)?;
+        assert_eq!(nans.map(f64::to_bits), [f64::NAN.to_bits(); 4]);
         assert_eq!(world.exclusive_scan_one(rank + 1, 10, Sum)?, 10 + rank * (rank + 1) / 2);
 
         for count in [3, 2000] {
@@ -280,7 +283,10 @@ fn members_that_disagree_all_get_an_error_that_names_it_and_can_go_on() {
 fn a_collective_is_refused_inside_an_operator_and_beside_a_blocking_one() {
     everywhere(2, |job| {
         let world = job.world();
-        let nested = |_: u32, _: u32| code(world.barrier()).number();
+        let nested = |_: u32, _: u32| {
+            assert_eq!(code(job.barrier()), ErrorCode::InHandler);
+            code(world.barrier()).number()
+        };
         assert_eq!(world.all_reduce_one(0, nested)?, ErrorCode::InHandler.number());
         let beside = |_: u32, _: u32| {
             std::thread::scope(|scope| scope.spawn(|| code(world.start_barrier())).join()).unwrap().number()

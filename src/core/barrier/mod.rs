@@ -17,6 +17,7 @@ use self::dissemination::{Dissemination, Round};
 use self::gate::Gate;
 use self::vote::Vote;
 pub(super) use self::vote::{Ballot, Call};
+use super::exchange::require_outside_callbacks;
 use super::internal::tag;
 use super::job::Job;
 use super::progress::{Reason, Serve};
@@ -77,7 +78,7 @@ impl Runtime {
     #[inline]
     #[track_caller]
     pub fn take_turn(&self, call: Call) -> Result<Turn<'_>> {
-        am::require_outside_handlers(call.name())?;
+        require_outside_callbacks(call.name())?;
         match self.barrier.state.swap(HELD, Acquire) {
             FREE => Ok(Turn { runtime: self, arrived: None, name: None }),
             ABANDONED => self.resume_turn(),

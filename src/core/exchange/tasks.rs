@@ -103,10 +103,10 @@ impl Job {
 
     /// Polls once unless `is_done`, and says whether it is.
     pub(crate) fn test_task(&self, is_done: impl Fn() -> bool) -> Result<bool> {
-        require_outside_callbacks("Pending::test")?;
         if is_done() {
             return Ok(true);
         }
+        require_outside_callbacks("Pending::test")?;
         let polled = self.runtime.poll(Serve::permitted()).and_then(|_| self.runtime.require_alive());
         if is_done() { Ok(true) } else { polled.map(|()| false).inspect_err(|_| self.await_last_step()) }
     }
@@ -119,6 +119,9 @@ impl Job {
         purpose: Purpose,
         is_done: impl Fn() -> bool,
     ) -> Result<()> {
+        if is_done() {
+            return Ok(());
+        }
         require_outside_callbacks("Pending::wait")?;
         let reason = Reason::Team(channel.watch(&self.runtime), purpose.numbered(sequence));
         let outcome = self.runtime.wait(reason, Serve::permitted(), || Ok(is_done().then_some(())));

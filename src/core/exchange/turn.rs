@@ -174,7 +174,7 @@ pub(crate) fn in_operator<T>(operator: impl FnOnce() -> T) -> T {
 }
 
 #[inline(always)]
-pub(super) fn require_outside_callbacks(call: &'static str) -> Result<()> {
+pub(in crate::core) fn require_outside_callbacks(call: &'static str) -> Result<()> {
     am::require_outside_handlers(call)?;
     if IN_OPERATOR.get() { Err(refuse_in_operator(call)) } else { Ok(()) }
 }
