@@ -32,6 +32,10 @@ pub(super) fn fatal(message: impl Display) -> ! {
     gasnett_flush_streams();
     say(format_args!("fatal error on {}: {message}", this_process()));
     on_fatal_error();
+    if is_on("GASNET_BACKTRACE") || is_on("GASNET_FREEZE_ON_ERROR") {
+        // SAFETY: the call touches no memory. Inside a job these variables install a handler that would do it again.
+        unsafe { libc::signal(libc::SIGABRT, libc::SIG_DFL) };
+    }
     std::process::abort()
 }
 

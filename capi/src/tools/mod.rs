@@ -43,5 +43,5 @@ fn say(message: impl std::fmt::Display) {
 
 /// This process's rank, if it is known yet.
 fn rank() -> Option<usize> {
-    std::env::var("FARSIDE_RANK").ok()?.parse().ok()
+    crate::client::rank().or_else(|| std::env::var("FARSIDE_RANK").ok()?.parse().ok())
 }
