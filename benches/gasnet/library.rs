@@ -108,6 +108,7 @@ fn install_farside() -> Outcome<PathBuf> {
         // A first build takes longer than a probe may.
         let mut make = Command::new("make");
         make.args(["-s", "-C", ROOT, "install"]).env("PREFIX", &prefix).env("CARGO", env!("CARGO"));
+        make.env("PROFILE", if cfg!(debug_assertions) { "debug" } else { "release" }).env_remove("DESTDIR");
         match make.stdout(Stdio::null()).status()?.success() {
             true => Ok(prefix),
             false => Err(Failure::Broken("make install failed".into())),
