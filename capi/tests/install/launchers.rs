@@ -1,0 +1,55 @@
+//! `gasnetrun_*` and `amudprun` turn GASNet's options and variables into those of `farside run`.
+
+use crate::prefix::Sandbox;
+
+#[test]
+#[ignore = "system test: needs make"]
+fn hosts_come_from_gasnets_variables() {
+    let sandbox = Sandbox::new();
+    sandbox.write("nodes", "# rack 1\r\nx\r\nx\r\n\r\ny # spare\r\nz");
+    let cases = [
+        ("GASNET_SSH_SERVERS='a a,b;c' amudprun -N 3", "udp --hosts a,a,b"),
+        ("SSH_SERVERS='a b a' amudprun --np 4", "udp --hosts a,b"),
+        ("GASNET_SSH_SERVERS='a b' GASNET_SPAWNFN=L amudprun -n 2", "udp --hosts localhost"),
+        ("GASNET_SSH_SERVERS='a b a c' gasnetrun_ibv -n 4 -c 2", "ibv --cpus-per-rank 2 --hosts a,b,c"),
+        ("GASNET_SSH_SERVERS=a GASNET_SSH_NODEFILE=nodes gasnetrun_ibv -n4 -N 2", "ibv --hosts x,y"),
+        ("GASNET_SSH_SERVERS=a GASNET_NODEFILE=nodes gasnetrun_ibv -n 4 -spawner=ssh", "ibv --hosts a"),
+        ("gasnetrun_ibv -n 5 -N 2 -c 0", "ibv --bind none --ppn 3"),
+        ("GASNET_SSH_SERVERS=a gasnetrun_smp -n 2", "smp --hosts localhost"),
+    ];
+    for (line, options) in cases {
+        let outcome = sandbox.run(&format!("{line} -t program -n 9"));
+        assert!(outcome.success().stdout.ends_with(&format!("--conduit {options} -- program -n 9\n")), "{outcome:#?}");
+    }
+}
+
+#[test]
+#[ignore = "system test: needs make"]
+fn arguments_and_the_exit_status_pass_through() {
+    let outcome = Sandbox::new().run(r#"amudprun -n 1 -spawn L sh -c 'printf "[%s]" "$@"; exit 7' - 'a  b' '' '*' -v"#);
+    assert_eq!((outcome.status, outcome.stdout.trim_end()), (Some(7), "[a  b][][*][-v]"));
+}
+
+#[test]
+#[ignore = "system test: needs make"]
+fn a_bad_command_line_says_what_is_wrong() {
+    let sandbox = Sandbox::new();
+    sandbox.write("empty", "# nothing\n");
+    let cases = [
+        ("amudprun -t true", "give the number of ranks"),
+        ("amudprun -t -n 2", "give a program"),
+        ("amudprun -t -n", "-n needs a value"),
+        ("amudprun -t -n two true", "not 'two'"),
+        ("amudprun -t -n 0 true", "at least 1"),
+        ("amudprun -t -n 99999999999999999999 true", "whole number"),
+        ("amudprun -t -n 2 -fast true", "unknown option -fast"),
+        ("GASNET_SPAWNFN=C amudprun -t -n 2 true", "'C' is not L or S"),
+        ("gasnetrun_smp -t -n 4 -N 2 true", "runs on one"),
+        ("GASNET_SSH_SERVERS='a a' gasnetrun_ibv -t -n 4 -N 2 true", "the list has 1"),
+        ("GASNET_NODEFILE=missing gasnetrun_ibv -t -n 4 true", "cannot read the host file missing"),
+        ("GASNET_NODEFILE=empty gasnetrun_ibv -t -n 4 true", "names no host"),
+    ];
+    for (line, message) in cases {
+        sandbox.run(line).failure(message);
+    }
+}
