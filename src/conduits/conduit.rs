@@ -215,6 +215,9 @@ pub(crate) trait Rdma: Transfers {
         Ok(())
     }
 
+    /// Ends what `register_segment` did for a lone segment of this rank's. Others may lie over the same memory.
+    fn unregister_lone_segment(&self, _segment: u32) {}
+
     /// Makes puts from and gets into this local memory zero-copy.
     ///
     /// # Safety

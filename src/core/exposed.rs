@@ -99,9 +99,8 @@ impl Job {
     /// operation never completes.
     pub fn withdraw(&self, exposed: Exposed) {
         let Address { rank, segment, .. } = exposed.memory.start.address();
-        let base = self.runtime.segments.remove_lone(rank, segment).and_then(|span| span.base);
-        if let (Some(base), Some(rdma)) = (base, self.runtime.routes.rdma()) {
-            rdma.unregister(base.as_ptr());
+        if let (Some(_), Some(rdma)) = (self.runtime.segments.remove_lone(rank, segment), self.runtime.routes.rdma()) {
+            rdma.unregister_lone_segment(segment);
         }
     }
 }

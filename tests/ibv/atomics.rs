@@ -39,6 +39,19 @@ pub fn contend(job: &farside::Job) -> Result<()> {
     job.barrier()
 }
 
+/// Each rank exposes one word twice, withdraws the first, and uses the second.
+pub fn on_exposed_memory(job: &farside::Job) -> Result<()> {
+    let (atomics, memory) =
+        (job.atomic_domain::<u64>(&[Add])?, &raw mut *bytemuck::bytes_of_mut(Box::leak(Box::new(7u64))));
+    // SAFETY: the word is never freed, and is used only through the job.
+    let [first, second] = unsafe { [job.expose(memory)?, job.expose(memory)?] };
+    job.withdraw(first);
+    let word = second.memory().cast::<u64>().at(0);
+    assert_eq!((atomics.mechanism(), atomics.fetch_add(word, 1)?, job.load(word)?), (Mechanism::Nic, 7, 8));
+    job.withdraw(second);
+    job.barrier()
+}
+
 /// Two pairs of neighbours.
 fn job(device: &str) -> Job {
     Job::new("atomics", 4).device(device).set("FARSIDE_SHARED_MEMORY", "on").set("FARSIDE_NEIGHBOURHOOD_SIZE", "2")
@@ -68,6 +81,11 @@ fn atomics_work_with_tiny_queues_small_regions_and_fences() {
     let job = job("atomics=1 max_wr=6 max_cqe=12 max_mr=65536 reads=1").set("FARSIDE_IBV_BOUNCE_BUFFERS", "1");
     let ended = job.set("FARSIDE_IBV_FENCE_PUTS", "on").passes();
     assert!(ended.count(3, "reads") >= 2 * EACH);
+}
+
+#[test]
+fn a_rank_reaches_its_own_exposed_word_whatever_else_is_withdrawn() {
+    assert_eq!(Job::new("exposed", 2).device("atomics=1").passes().count(1, "atomics"), 1);
 }
 
 #[test]

@@ -29,6 +29,7 @@ pub fn run(name: &str) -> Result<()> {
         "put-stream" => put_stream(&job)?,
         "large-transfers" => large_transfers(&job)?,
         "atomics" => crate::atomics::contend(&job)?,
+        "exposed" => crate::atomics::on_exposed_memory(&job)?,
         "refused" => refused(&job)?,
         "endless" => endless(&job)?,
         _ => panic!("no program is named {name}"),

@@ -152,8 +152,8 @@ macro_rules! float {
                     AtomicOp::Multiply => |old, operand| old * operand,
                     AtomicOp::Min => Self::min,
                     AtomicOp::Max => Self::max,
-                    // SAFETY: the caller's promise.
                     _ => {
+                        // SAFETY: the caller's promise.
                         return Self::from_bits(unsafe {
                             <$bits>::apply(word, op, operand.to_bits(), expected.to_bits())
                         });

@@ -27,7 +27,7 @@ use self::connection::Connection;
 use self::messages::Arrival;
 use self::pool::{Buffer, Pool};
 use self::progress::Inquiry;
-use self::regions::{Registry, RemoteSegment};
+use self::regions::{Registration, Registry, RemoteSegment};
 use super::memlock::QUEUE_BYTES;
 use super::verbs::{Channel, CompletionQueue, ProtectionDomain};
 use crate::base::diagnostics::Diagnostics;
@@ -110,6 +110,8 @@ struct State {
     completions: Vec<(Arc<CompletionQueue>, u32)>,
     receives: Pool,
     registry: Registry,
+    /// This rank's lone segments. They come and go unannounced, so no transfer relies on them for its local memory.
+    exposed: std::collections::HashMap<u32, Registration>,
     /// By segment, then by rank.
     segments: Vec<Vec<RemoteSegment>>,
     /// Those that one rank has exposed alone, by rank and index.
@@ -169,6 +171,7 @@ impl Ibv {
             completions: Vec::new(),
             receives: Pool::new(&domain, resources.max_message),
             registry: Registry::default(),
+            exposed: Default::default(),
             segments: Vec::new(),
             lone_segments: Default::default(),
             numbers: Vec::new(),

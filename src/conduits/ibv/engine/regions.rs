@@ -46,7 +46,7 @@ impl Registration {
 }
 
 /// How to reach a peer's part of a segment.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct RemoteSegment {
     base: u64,
     piece_bits: u32,

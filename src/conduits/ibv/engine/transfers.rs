@@ -260,8 +260,10 @@ impl Rdma for Ibv {
             // No rank adopts its own lone segment, and yet its atomics need the keys.
             let rank = state.rank;
             state.lone_segments.insert((rank, segment), registration.describe());
+            state.exposed.insert(segment, registration);
+        } else {
+            state.registry.insert(registration);
         }
-        state.registry.insert(registration);
         Ok(description)
     }
 
@@ -307,11 +309,15 @@ impl Rdma for Ibv {
     }
 
     fn unregister(&self, base: *mut u8) {
+        let registration = self.state.lock().registry.remove(base as usize);
+        drop(registration);
+    }
+
+    fn unregister_lone_segment(&self, segment: u32) {
         let mut state = self.state.lock();
-        let (registration, rank) = (state.registry.remove(base as usize), state.rank);
-        if let Some(gone) = registration.as_ref().map(Registration::describe) {
-            state.lone_segments.retain(|&(owner, _), keys| owner != rank || *keys != gone);
-        }
+        let rank = state.rank;
+        state.lone_segments.remove(&(rank, segment));
+        let registration = state.exposed.remove(&segment);
         drop(state);
         drop(registration);
     }
