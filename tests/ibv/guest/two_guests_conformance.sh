@@ -1,12 +1,14 @@
 # shellcheck shell=sh
 # The conformance suite with each job's ranks in two guests; then, under loss, each kind of work request.
 
-# conform PORT [FILTER...]
+# conform PORT [FILTER...], without the tests of sheer volume. They are about the sender's own state, which one guest
+# covers, and here they would take as long as all the others.
 conform() {
   first=$1
   shift
   meet
-  env FARSIDE_TEST_HOSTS="$NODE/2@192.0.2.1:$first" conformance --test-threads=1 "$@"
+  env FARSIDE_TEST_HOSTS="$NODE/2@192.0.2.1:$first" conformance --test-threads=1 "$@" \
+    --skip threads:: --skip a_scope_drains --skip every_way_of_waiting
 }
 
 check "conformance" 0 'test result: ok. [1-9]' conform 21000
