@@ -89,13 +89,12 @@ pub(super) async fn all_gather(port: &impl Port, nodes: &Nodes, input: Source<'_
     );
     block_of(rank).write(0, input);
     if nodes.count() == 1 {
-        for chunk in chunks(0..block, CHUNK).filter(|_| nodes.mates.len() > 1) {
-            let take = async {
-                for mate in others() {
-                    receive(port, Route::Shared(mate), block_of(mate).slice(chunk.clone())).await;
-                }
-            };
-            join(send(port, Route::Shared(rank), input.slice(chunk.clone())), take).await;
+        // One message at a time: a second could wait for a reader that waits for somebody else's second.
+        for piece in chunks(0..block, port.piece(Route::Shared(rank))).filter(|_| nodes.mates.len() > 1) {
+            send(port, Route::Shared(rank), input.slice(piece.clone())).await;
+            for mate in others() {
+                receive(port, Route::Shared(mate), block_of(mate).slice(piece.clone())).await;
+            }
         }
         return;
     }
