@@ -87,8 +87,8 @@ impl Job {
         };
         let runtime = &*self.runtime;
         let mapped = runtime.claim_word(Kind::Signal, word)?;
-        // SAFETY: the word has been checked, and there is no result. Serving the message wakes the owner's threads.
         let Some(mapped) = mapped else {
+            // SAFETY: the word has been checked, and there is no result. Serving the message wakes the owner's threads.
             return unsafe { runtime.relay_atomic_alone(word.address(), op, [operand; 2], null_mut()) };
         };
         // SAFETY: as above.

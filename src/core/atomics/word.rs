@@ -154,9 +154,8 @@ macro_rules! float {
                     AtomicOp::Max => Self::max,
                     _ => {
                         // SAFETY: the caller's promise.
-                        return Self::from_bits(unsafe {
-                            <$bits>::apply(word, op, operand.to_bits(), expected.to_bits())
-                        });
+                        let old = unsafe { <$bits>::apply(word, op, operand.to_bits(), expected.to_bits()) };
+                        return Self::from_bits(old);
                     }
                 };
                 // SAFETY: the caller's promise.
