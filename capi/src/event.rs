@@ -7,13 +7,16 @@ use farside::{Event, Pending, Waiter};
 use crate::abi::{Flags, NOT_READY, OK, Site, array_mut};
 use crate::client::job;
 use crate::error::{OrEndJob, fatal, fault, status};
-use crate::implicit::{ALL_CATEGORIES, Region};
+use crate::implicit::{ALL_CATEGORIES, Region, SOURCE_REUSE};
 
 /// `gex_Event_t`. An odd word is farside's own event, which owns nothing. An even one is the address of a [`Root`],
 /// which completing it frees; or for a leaf of a region, that address with the leaf's categories in its low bits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Handle(usize);
+
+/// Set in the event of a put that keeps its source until it is complete.
+const HOLDS_SOURCE: usize = 1 << 63;
 
 /// What one of farside's events cannot stand for.
 #[repr(align(32))]
@@ -45,12 +48,17 @@ impl Handle {
     pub const COMPLETE: Handle = Handle(0);
     pub const NO_OP: Handle = Handle(1);
 
+    /// The same event, of a put whose source is still in use.
+    pub fn holding_source(self) -> Handle {
+        if self == Handle::COMPLETE { self } else { Handle(self.0 | HOLDS_SOURCE) }
+    }
+
     fn meaning(self) -> Meaning {
         match self.0 {
             1 => {
                 fatal!(BadArgument, "GEX_EVENT_NO_OP says that nothing was started, and cannot be tested or waited for")
             }
-            word if word == 0 || word % 2 == 1 => Meaning::Event(Event::from_bits(word as u64)),
+            word if word == 0 || word % 2 == 1 => Meaning::Event(Event::from_bits((word & !HOLDS_SOURCE) as u64)),
             word if word % align_of::<Root>() == 0 => Meaning::Root(word as *mut Root),
             word => Meaning::Leaf(self.root(), (word % align_of::<Root>() / 2) as u32),
         }
@@ -197,14 +205,15 @@ unsafe extern "C" fn farside_wait_all(handles: *mut Handle, count: usize, _: Fla
     }
 }
 
-/// A transfer's event is its own leaf. It comes no sooner than the leaf, and can be waited for any number of times.
+/// A transfer's event is its own leaf, unless that is the release of a source that is free already.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_QueryLeaf(handle: Handle, category: u32) -> Handle {
     match handle.meaning() {
         _ if category == 0 || category & !ALL_CATEGORIES != 0 => {
             fatal!(BadArgument, "gex_Event_QueryLeaf takes one GEX_EC_* category, not {category:#x}")
         }
-        Meaning::Event(_) => handle,
+        Meaning::Event(_) if category == SOURCE_REUSE && handle.0 & HOLDS_SOURCE == 0 => Handle::COMPLETE,
+        Meaning::Event(event) => event.into(),
         Meaning::Leaf(..) => fatal!(BadArgument, "gex_Event_QueryLeaf takes a root event, not a leaf"),
         Meaning::Root(root) => {
             // SAFETY: the caller gives a live event.

@@ -14,6 +14,7 @@ use crate::event::{Handle, Root, readiness};
 
 /// In the order of their bits in `gex_EC_t`.
 const KINDS: [Implicit; 4] = [Implicit::Puts, Implicit::SourceReuse, Implicit::Gets, Implicit::Atomics];
+pub const SOURCE_REUSE: u32 = 1 << 1;
 pub const ALL_CATEGORIES: u32 = (1 << KINDS.len()) - 1;
 
 thread_local! {

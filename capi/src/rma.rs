@@ -78,7 +78,8 @@ unsafe extern "C" fn farside_put(
         // SAFETY: the caller gives a valid `lc_opt`. The event is the one that `gex_Event_QueryLeaf` would give.
         _ => unsafe { release.report(if released == Event::COMPLETE { released } else { done }.into()) },
     }
-    complete(how, Implicit::Puts, done)
+    let event = complete(how, Implicit::Puts, done);
+    if released == Event::COMPLETE { event } else { event.holding_source() }
 }
 
 #[unsafe(no_mangle)]

@@ -84,7 +84,7 @@ extern "C" fn gex_Segment_Attach(out: Out<&'static Segment>, team: Option<&Team>
         if !is_world {
             return Err(fault!(Unsupported, "gex_Segment_Attach takes the team that gex_Client_Init made"));
         }
-        attach(size, Ok(()), |segment| out.set(segment))
+        attach(size, || Ok(()), |segment| out.set(segment))
     })
 }
 
@@ -93,15 +93,15 @@ unsafe extern "C" fn gasnet_attach(table: *mut LegacyEntry, count: c_int, size: 
     status(|| {
         try_client()?;
         // SAFETY: the caller gives `count` entries.
-        attach(size.max(PAGE_SIZE), unsafe { am::register_legacy(table, count) }, |_| ())
+        attach(size.max(PAGE_SIZE), || unsafe { am::register_legacy(table, count) }, |_| ())
     })
 }
 
-/// Collective. It succeeds on all ranks or none, and not unless this rank is `ready`.
-fn attach(size: usize, ready: Result<()>, announce: impl FnOnce(&'static Segment)) -> Result<()> {
+/// Collective. It succeeds on all ranks or none, and not unless `prepare` does.
+fn attach(size: usize, prepare: impl FnOnce() -> Result<()>, announce: impl FnOnce(&'static Segment)) -> Result<()> {
     let (job, client) = (job(), client());
     let (endpoint, largest) = (client.endpoints.first(), client.topology.largest_local_segment);
-    let ready = ready.and_then(|()| match size {
+    let ready = match size {
         _ if client.directory.is_attached() || !endpoint.segment().is_null() => {
             Err(fault!(BadArgument, "the first endpoint has a segment already"))
         }
@@ -113,8 +113,8 @@ fn attach(size: usize, ready: Result<()>, announce: impl FnOnce(&'static Segment
             "a segment of {size} bytes is over the limit of {largest}\n  \
              fix: see GASNET_MAX_SEGSIZE, the host's memory for each rank and, on ibv, `ulimit -l`"
         )),
-        _ => Ok(()),
-    });
+        _ => prepare(),
+    };
     let are_ready = job.world().all_gather_one(u8::from(ready.is_ok()))?;
     if let Some(first) = are_ready.iter().position(|&is_ready| is_ready == 0) {
         let fault = ready.err().unwrap_or_else(|| fault!(BadArgument, "rank {first} cannot attach its segment"));

@@ -8,12 +8,13 @@ use super::runtime::Runtime;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::conduits::conduit::{Stream, Transfers};
 
-// From the lowest bit up: pending, native, the peer's rank plus one, and the low bits of the sequence number.
+// From the lowest bit up: pending, native, the peer's rank plus one, and the low bits of the sequence number. The
+// top bit stays clear.
 const PENDING: u64 = 1;
 const NATIVE: u64 = 2;
 const PEER_SHIFT: u32 = 2;
 const SEQUENCE_SHIFT: u32 = 26;
-const SEQUENCE_MASK: u64 = u64::MAX >> SEQUENCE_SHIFT;
+const SEQUENCE_MASK: u64 = u64::MAX >> (SEQUENCE_SHIFT + 1);
 
 /// The completion of a put or get. It is one word that owns nothing: copy it, hand it to another thread, or drop it.
 ///
@@ -34,7 +35,7 @@ impl Event {
     pub const COMPLETE: Event = Event(0);
 
     /// The event as a word, for a foreign caller: 0 if it is [`COMPLETE`](Event::COMPLETE), and otherwise odd and
-    /// greater than 1. So the word can share a field with aligned pointers.
+    /// greater than 1, with its top bit clear. So the word can share a field with aligned pointers and a flag.
     #[inline]
     pub const fn to_bits(self) -> u64 {
         self.0
@@ -49,7 +50,8 @@ impl Event {
     /// Operation `sequence` of the stream to `peer`: the conduit's if `native`, else the fallback's.
     #[inline]
     pub(super) fn new(peer: usize, native: bool, sequence: u64) -> Event {
-        Event(sequence << SEQUENCE_SHIFT | (peer as u64 + 1) << PEER_SHIFT | if native { NATIVE } else { 0 } | PENDING)
+        let stream = (peer as u64 + 1) << PEER_SHIFT | if native { NATIVE } else { 0 } | PENDING;
+        Event((sequence & SEQUENCE_MASK) << SEQUENCE_SHIFT | stream)
     }
 
     #[inline]

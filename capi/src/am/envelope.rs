@@ -47,7 +47,8 @@ fn open(token: Token<'_>, message: Message<'_>) -> farside::Result<()> {
         fatal!(NoSuchHandler, "rank {} sent a message for handler {index}, which is not registered", token.source())
     };
     let is_long = content == Content::Long as usize;
-    let payload = Payload { address: if is_long { address } else { bytes.as_ptr() as usize }, length: bytes.len(), is_long };
+    let payload =
+        Payload { address: if is_long { address } else { bytes.as_ptr() as usize }, length: bytes.len(), is_long };
     let is_request = token.is_request() && content != Content::Notice as usize;
     entry.run(token, is_request, Some(payload), message.args());
     Ok(())

@@ -134,7 +134,10 @@ fn register(entries: &mut [Entry]) -> Result<()> {
     let mut is_taken = TABLE.each_ref().map(|entry| entry.get().is_some());
     for Entry { index, function, .. } in entries.iter() {
         if function.is_null() || (1..FIRST_INDEX).contains(index) {
-            return Err(fault!(BadArgument, "handler {index} needs a function, and an index of 0 or {FIRST_INDEX} to 255"));
+            return Err(fault!(
+                BadArgument,
+                "handler {index} needs a function, and an index of 0 or {FIRST_INDEX} to 255"
+            ));
         }
         if *index != 0 && std::mem::replace(&mut is_taken[usize::from(*index)], true) {
             return Err(fault!(HandlerTaken, "handler {index} is already registered"));
@@ -165,7 +168,9 @@ unsafe extern "C" fn gex_EP_RegisterHandlers(endpoint: Option<&Endpoint>, table:
         let mut entries = unsafe { crate::abi::array(table, count) }.to_vec();
         let is_complete = |entry: &&Entry| {
             let has = |flags| entry.flags & flags != 0;
-            has(flag::AM_SHORT) != has(flag::AM_MEDLONG) && has(flag::AM_REQREP) && entry.argument_count as usize <= MAX_ARGS
+            has(flag::AM_SHORT) != has(flag::AM_MEDLONG)
+                && has(flag::AM_REQREP)
+                && entry.argument_count as usize <= MAX_ARGS
         };
         if let Some(Entry { index, .. }) = entries.iter().find(|entry| !is_complete(entry)) {
             let needs = "flags for its form and for request or reply";
@@ -187,14 +192,26 @@ unsafe extern "C" fn gex_EP_RegisterHandlers(endpoint: Option<&Endpoint>, table:
 /// # Safety
 /// The table has `count` entries.
 pub unsafe fn register_legacy(table: *mut LegacyEntry, count: c_int) -> Result<()> {
-    let count = usize::try_from(count).map_err(|_| fault!(BadArgument, "a table cannot have {count} handlers"))?;
+    let count = usize::try_from(count).ok().filter(|&count| count == 0 || !table.is_null());
+    let count = count.ok_or_else(|| fault!(BadArgument, "the table of handlers is null, or its length is negative"))?;
     // SAFETY: the caller's promise.
-    let table = unsafe { array_mut(table, if table.is_null() { 0 } else { count }) };
+    let table = unsafe { array_mut(table, count) };
     let (flags, none) = (flag::AM_SHORT | flag::AM_MEDLONG | flag::AM_REQREP, std::ptr::null());
-    let complete = |&LegacyEntry { index, function }| Entry { index, function, flags, argument_count: UNKNOWN, data: none, name: none.cast() };
+    let complete = |&LegacyEntry { index, function }| Entry {
+        index,
+        function,
+        flags,
+        argument_count: UNKNOWN,
+        data: none,
+        name: none.cast(),
+    };
     let mut entries: Vec<Entry> = table.iter().map(complete).collect();
     register(&mut entries)?;
-    table.iter_mut().zip(entries).filter(|(given, _)| given.index == 0).for_each(|(given, entry)| given.index = entry.index);
+    table
+        .iter_mut()
+        .zip(entries)
+        .filter(|(given, _)| given.index == 0)
+        .for_each(|(given, entry)| given.index = entry.index);
     Ok(())
 }
 

@@ -92,7 +92,10 @@ unsafe fn prepare(peer: Peer, Wish { buffer, least, most, release, flags, is_lon
     };
     let (size, is_immediate) = (most.min(limit), flags & flag::IMMEDIATE != 0);
     if least > size {
-        fatal!(MessageTooLarge, "no payload has at least {least} bytes and at most {most}, within the limit of {limit}");
+        fatal!(
+            MessageTooLarge,
+            "no payload has at least {least} bytes and at most {most}, within the limit of {limit}"
+        );
     }
     let source = SOURCES.with(UnsafeCell::get).cast::<Source>().wrapping_add(matches!(peer, Peer::Reply(_)).into());
     // SAFETY: the source is this thread's.
@@ -114,7 +117,9 @@ unsafe fn prepare(peer: Peer, Wish { buffer, least, most, release, flags, is_lon
         (draft.payload().as_mut_ptr(), Buffer::Draft(draft))
     };
     // SAFETY: as above, and it holds nothing to drop.
-    unsafe { source.write(Source { address, size, prepared: Some(Prepared { target: peer, is_long, release, buffer }) }) };
+    unsafe {
+        source.write(Source { address, size, prepared: Some(Prepared { target: peer, is_long, release, buffer }) })
+    };
     source
 }
 

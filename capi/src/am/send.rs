@@ -75,7 +75,8 @@ impl<'handler> Target<'_, 'handler> {
         if payload.is_empty() {
             return envelope::send(self, head, Content::Long, address, &[]);
         }
-        let (Head { handler, args, .. }, to) = (head, client().directory.require(self.rank(), 0).slice(address, payload.len()));
+        let (Head { handler, args, .. }, to) =
+            (head, client().directory.require(self.rank(), 0).slice(address, payload.len()));
         // Looking first, and then waiting if another sender was quicker, means that giving up never has an effect.
         if head.is_immediate() && !self.has_room(payload.len()) {
             return false;

@@ -15,6 +15,7 @@ static void put(int way, unsigned char *to, unsigned char *from, size_t length) 
     case 2: gex_Event_Wait(gex_RMA_PutNB(job.tm, job.next, to, from, length, GEX_EVENT_DEFER, 0)); break;
     case 3:
         done = gex_RMA_PutNB(job.tm, job.next, to, from, length, &released, 0);
+        CHECK(gex_Event_QueryLeaf(done, GEX_EC_LC) == released);
         gex_Event_Wait(released);
         break;
     case 4: gex_RMA_PutNBI(job.tm, job.next, to, from, length, GEX_EVENT_NOW, 0); break;
