@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::abi::{ClientData, Flags, Out, Rank, array, common_queries};
 use crate::client::{Client, client, job};
 use crate::directory::Bound;
-use crate::error::{Fault, Result, fault, given, require_no_flags, status, valid};
+use crate::error::{Result, fault, given, require_no_flags, status, valid};
 use crate::event::Handle;
 use crate::segment::Segment;
 use crate::team::Team;
@@ -150,11 +150,12 @@ unsafe extern "C" fn gex_EP_PublishBoundSegment(
         own.resize(longest, 0);
         let mut all = vec![0; longest * members.size()];
         members.all_gather(&own, &mut all)?;
-        for (member, (entries, length)) in all.chunks(longest).zip(lengths).enumerate() {
-            adopt(members.job_rank(member)?, &entries[..length])?;
-        }
+        let mut each = all.chunks(longest).zip(lengths).enumerate();
+        let adopted =
+            each.try_for_each(|(member, (entries, length))| adopt(members.job_rank(member)?, &entries[..length]));
         // A member that is done may send a message whose reply names its segment.
-        members.barrier().map_err(Fault::from)
+        members.barrier()?;
+        adopted
     })
 }
 

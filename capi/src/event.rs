@@ -68,7 +68,7 @@ impl Handle {
         (self.0 & !(align_of::<Root>() - 1)) as *const Root
     }
 
-    /// Whether it has happened. It consumes nothing.
+    /// Whether it has happened. It consumes nothing, and runs no handler.
     ///
     /// # Safety
     /// The handle has not been consumed, and nor has its root. If it is a root, no other thread is using it.
@@ -80,7 +80,10 @@ impl Handle {
                 Meaning::Leaf(root, categories) => region(&*root).has_happened(categories),
                 Meaning::Root(root) => match *root {
                     Root::Region(ref region) => region.has_happened(ALL_CATEGORIES),
-                    Root::Collective(ref mut pending) => pending.test().or_end_job(),
+                    Root::Collective(ref mut pending) => {
+                        let _deferred = job().defer_handlers();
+                        pending.test().or_end_job()
+                    }
                 },
             }
         }

@@ -196,7 +196,5 @@ extern "C" fn gex_System_QueryProgressThreads(
 }
 
 extern "C" fn receive(_: *mut c_void) -> *mut c_void {
-    loop {
-        job().wait_for_messages(|| false).or_end_job();
-    }
+    match job().run_handlers().or_end_job() {}
 }

@@ -1,10 +1,11 @@
 //! What another runtime needs to build on: transfers whose local memory it vouches for, and looks that never wait.
 
 use std::cell::Cell;
+use std::convert::Infallible;
 
 use super::event::Event;
 use super::job::Job;
-use super::progress::Serve;
+use super::progress::{Reason, Serve};
 use super::rma::{Launched, Local};
 use super::traffic::Way;
 use super::watch::Kind;
@@ -146,6 +147,14 @@ impl Job {
         let length = payload.min(self.max_medium()) + MAX_TRAILER;
         let look = || runtime.fatal(runtime.routes.conduit_to(rank).has_room(rank, class, length));
         Ok(look()? || runtime.poll(Serve::Internal).and_then(|_| look())?)
+    }
+
+    /// Makes the calling thread a [handler thread](Job::start_handler_thread), whose wait never counts as a stall. It
+    /// returns only with an error: the job's failure, or that of one message.
+    #[track_caller]
+    pub fn run_handlers(&self) -> Result<Infallible> {
+        am::require_polling("run_handlers")?;
+        self.runtime.wait(Reason::Work, Serve::Everything, || self.runtime.take_deferred().map(|()| None))
     }
 
     /// [`poll`](Job::poll), for a program that polls in a loop of its own. Where ranks share CPUs, a run of polls that

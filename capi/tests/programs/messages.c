@@ -105,6 +105,16 @@ static void an_immediate_request_gives_up_without_effect(void) {
     CHECK(counted == sent);
 }
 
+static void testing_an_event_runs_no_handler(void) {
+    int before = counted;
+    CHECK(!gex_AM_RequestMedium0(job.tm, job.rank, COUNT, payload, 1, GEX_EVENT_NOW, GEX_FLAG_IMMEDIATE));
+    gex_Event_t event = gex_Coll_BarrierNB(job.tm, 0);
+    int after_start = counted;
+    while (gex_Event_Test(event) != GASNET_OK) continue;
+    CHECK(counted == after_start);
+    GASNET_BLOCKUNTIL(counted == before + 1);
+}
+
 static gex_AM_Entry_t entry(int index, gex_AM_Fn_t function, gex_Flags_t flags, unsigned count, const char *name) {
     gex_AM_Entry_t made = {(gex_AM_Index_t)index, function, flags, count, NULL, name};
     return made;
@@ -142,5 +152,6 @@ int main(int argc, char **argv) {
     }
     barrier();
     an_immediate_request_gives_up_without_effect();
+    testing_an_event_runs_no_handler();
     return finish();
 }
