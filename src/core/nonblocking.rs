@@ -213,7 +213,11 @@ impl<'data> Scope<'_, 'data> {
 impl Drop for Scope<'_, '_> {
     /// For unwinding. If the wait fails, the conduits have halted, which frees the memory as well.
     fn drop(&mut self) {
-        let _ = self.job.wait_all(self.started.get_mut().events());
+        let events = self.started.get_mut().events();
+        // In a forked child the transfers are the parent's, and never complete.
+        if !events.is_empty() && !self.job.is_forked() {
+            let _ = self.job.wait_all(events);
+        }
     }
 }
 
@@ -243,6 +247,8 @@ impl<T> Transfer<'_, T> {
 impl<T> Drop for Transfer<'_, T> {
     fn drop(&mut self) {
         // If the wait fails, the conduits have halted, which frees the buffer as well.
-        let _ = self.job.wait(self.launched.released);
+        if self.launched.released != Event::COMPLETE && !self.job.is_forked() {
+            let _ = self.job.wait(self.launched.released);
+        }
     }
 }
