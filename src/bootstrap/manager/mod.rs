@@ -46,7 +46,7 @@ struct Session {
 
 enum Service {
     Pmi(Pmi),
-    Pmix(Pmix),
+    Pmix(Box<Pmix>),
 }
 
 /// One job's use of the connection.
@@ -67,7 +67,7 @@ impl Lease {
         }
         let service = match (session.service.take(), starter) {
             (Some(service), _) => service,
-            (None, Starter::Pmix) => Service::Pmix(Pmix::connect(settings)?),
+            (None, Starter::Pmix) => Service::Pmix(Box::new(Pmix::connect(settings)?)),
             (None, starter) => Service::Pmi(Pmi::connect(starter == Starter::PmiPort, deadline)?),
         };
         let (rank, size, wire) = match session.service.insert(service) {
