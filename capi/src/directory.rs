@@ -19,9 +19,15 @@ pub struct Window {
     base: AtomicUsize,
     length: AtomicUsize,
     local: AtomicUsize,
+    word_limit: AtomicUsize,
 }
 
-static CLOSED: Window = Window { base: AtomicUsize::new(0), length: AtomicUsize::new(0), local: AtomicUsize::new(0) };
+static CLOSED: Window = Window {
+    base: AtomicUsize::new(0),
+    length: AtomicUsize::new(0),
+    local: AtomicUsize::new(0),
+    word_limit: AtomicUsize::new(0),
+};
 
 /// The segment of an endpoint.
 #[derive(Clone, Copy)]
@@ -89,6 +95,7 @@ impl Directory {
                 window.base.store(bases[*rank as usize], Ordering::Relaxed);
                 window.local.store(memory.cast::<u8>() as usize, Ordering::Relaxed);
                 window.length.store(memory.len(), Ordering::Release);
+                window.word_limit.store(memory.len().saturating_sub(7), Ordering::Release);
             }
         }
     }

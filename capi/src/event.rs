@@ -130,11 +130,10 @@ unsafe fn sweep(handles: &mut [Handle]) -> (bool, bool) {
             continue;
         }
         (handles[index], found) = (Handle::COMPLETE, true);
+        let Meaning::Root(root) = handle.meaning() else { continue };
         // SAFETY: as above.
-        if let Meaning::Root(root) = handle.meaning()
-            && let Root::Region(_) = *unsafe { Box::from_raw(root) }
-        {
-            let is_leaf = |other: &&mut Handle| other.0 % 2 == 0 && other.root() == root;
+        if let Root::Region(_) = *unsafe { Box::from_raw(root) } {
+            let is_leaf = |other: &&mut Handle| other.0.is_multiple_of(2) && other.root() == root;
             handles.iter_mut().filter(is_leaf).for_each(|leaf| *leaf = Handle::COMPLETE);
         }
     }

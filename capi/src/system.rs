@@ -7,7 +7,7 @@ use farside::{ErrorClass, Job, Path};
 
 use crate::abi::{Flags, Out, PAGE_SIZE, Rank, array_mut, flag};
 use crate::client::{Client, client, job, try_client};
-use crate::error::{OrEndJob, Result, fault, given, require_no_flags, status};
+use crate::error::{Fault, Result, fault, given, require_no_flags, status};
 use crate::variables::{SegmentLimit, Variables};
 
 pub struct Topology {
@@ -196,5 +196,6 @@ extern "C" fn gex_System_QueryProgressThreads(
 }
 
 extern "C" fn receive(_: *mut c_void) -> *mut c_void {
-    match job().run_handlers().or_end_job() {}
+    let Err(error) = job().run_handlers();
+    Fault::from(error).end_job()
 }

@@ -50,6 +50,8 @@ struct farside_window {
     uintptr_t _base;
     uintptr_t _length;
     char *_local;
+    /* At an offset below this, 8 bytes fit. */
+    uintptr_t _word_limit;
 };
 
 /* The start of a team or pair. Ranks below `_reach` have a window. */
@@ -80,7 +82,10 @@ FARSIDE_INLINE int farside_locate(const struct farside_team *_tm, gex_Rank_t _ra
     if (FARSIDE_LIKELY(_rank < _tm->_reach && !(_flags & (GEX_FLAG_SELF_SEG_OFFSET | GEX_FLAG_PEER_SEG_OFFSET)))) {
         const struct farside_window *_window = _tm->_windows[_rank];
         uintptr_t _offset = (uintptr_t)_address - _window->_base, _room;
-        if (FARSIDE_LIKELY(!__builtin_sub_overflow(_window->_length, _offset, &_room) && _nbytes - 1 < _room)) {
+        int _is_word = __builtin_constant_p(_nbytes) && _nbytes - 1 < 8;
+        if (_is_word ? FARSIDE_LIKELY(_offset < _window->_word_limit)
+                     : FARSIDE_LIKELY(!__builtin_sub_overflow(_window->_length, _offset, &_room) &&
+                                      _nbytes - 1 < _room)) {
             *_local = _window->_local + _offset;
             return 1;
         }

@@ -5,7 +5,7 @@ use crate::program::{LAYOUTS, Language, Program};
 const TWO: (&str, &str) = ("GASNET_PSHM_NODES", "2");
 
 fn built_for(conduit: &str) -> Program {
-    Program::build("scenes", Language::C, &["-O0", "-DGASNET_SEQ", &format!("-DGASNET_CONDUIT_{conduit}=1")])
+    Program::build("scenes", Language::C, &["-DGASNET_SEQ", &format!("-DGASNET_CONDUIT_{conduit}=1")])
 }
 
 #[test]

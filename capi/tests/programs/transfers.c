@@ -56,6 +56,9 @@ static void each_form_moves_exactly_its_bytes(void) {
 }
 
 static void values_keep_their_low_bytes(void) {
+    unsigned char *end = job.theirs + SEGMENT_BYTES;
+    gex_RMA_PutBlockingVal(job.tm, job.next, end - 8, ~(gex_RMA_Value_t)0, 8, 0);
+    CHECK(gex_RMA_GetBlockingVal(job.tm, job.next, end - 1, 1, 0) == 0xff);
     for (size_t length = 1; length <= 8; length++) {
         gex_RMA_Value_t value = 0x8899aabbccddeeffu, mask = ~(gex_RMA_Value_t)0 >> (64 - 8 * length);
         gex_RMA_PutBlockingVal(job.tm, job.next, job.theirs, value, length, 0);
