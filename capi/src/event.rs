@@ -1,6 +1,7 @@
 //! Events as C holds them, polling, and waiting.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 
 use farside::{Event, Pending, Waiter};
 
@@ -10,7 +11,7 @@ use crate::error::{OrEndJob, fatal, fault, status};
 use crate::implicit::{ALL_CATEGORIES, Region, SOURCE_REUSE};
 
 /// `gex_Event_t`. An odd word is farside's own event, which owns nothing. An even one is the address of a [`Root`],
-/// which completing it frees; or for a leaf of a region, that address with the leaf's categories in its low bits.
+/// which completing it frees; or for a leaf of a region, that address with the leaf's number in its low bits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Handle(usize);
@@ -18,8 +19,11 @@ pub struct Handle(usize);
 /// Set in the event of a put that keeps its source until it is complete.
 const HOLDS_SOURCE: usize = 1 << 63;
 
-/// What one of farside's events cannot stand for.
-#[repr(align(32))]
+/// The `GEX_EC_*` of each leaf, which are numbered from 1.
+const LEAVES: [u32; 4] = [1 | SOURCE_REUSE, SOURCE_REUSE, 1 << 2, 1 << 3];
+
+/// What one of farside's events cannot stand for. A greater alignment would take the allocator off its fast path.
+#[repr(align(16))]
 pub enum Root {
     Collective(Pending<'static, ()>),
     Region(Region),
@@ -60,7 +64,7 @@ impl Handle {
             }
             word if word == 0 || word % 2 == 1 => Meaning::Event(Event::from_bits((word & !HOLDS_SOURCE) as u64)),
             word if word % align_of::<Root>() == 0 => Meaning::Root(word as *mut Root),
-            word => Meaning::Leaf(self.root(), (word % align_of::<Root>() / 2) as u32),
+            word => Meaning::Leaf(self.root(), LEAVES[word % align_of::<Root>() / 2 - 1]),
         }
     }
 
@@ -210,17 +214,17 @@ unsafe extern "C" fn farside_wait_all(handles: *mut Handle, count: usize, _: Fla
 /// A transfer's event is its own leaf, unless that is the release of a source that is free already.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_Event_QueryLeaf(handle: Handle, category: u32) -> Handle {
+    let Some(leaf) = LEAVES.iter().position(|&known| known == category) else {
+        fatal!(BadArgument, "gex_Event_QueryLeaf takes one GEX_EC_* category, not {category:#x}")
+    };
     match handle.meaning() {
-        _ if category == 0 || category & !ALL_CATEGORIES != 0 => {
-            fatal!(BadArgument, "gex_Event_QueryLeaf takes one GEX_EC_* category, not {category:#x}")
-        }
         Meaning::Event(_) if category == SOURCE_REUSE && handle.0 & HOLDS_SOURCE == 0 => Handle::COMPLETE,
         Meaning::Event(event) => event.into(),
         Meaning::Leaf(..) => fatal!(BadArgument, "gex_Event_QueryLeaf takes a root event, not a leaf"),
         Meaning::Root(root) => {
             // SAFETY: the caller gives a live event.
             region(unsafe { &*root });
-            Handle(handle.0 | (2 * category as usize))
+            Handle(handle.0 | (2 * (leaf + 1)))
         }
     }
 }
@@ -238,9 +242,13 @@ extern "C" fn gasnet_set_waitmode(mode: c_int) -> c_int {
     })
 }
 
+// It lives in a `struct farside_waiter`, on the client's stack.
+const _: () =
+    assert!(size_of::<Waiter<'_>>() <= size_of::<[u64; 32]>() && align_of::<Waiter<'_>>() <= align_of::<u64>());
+
 #[unsafe(no_mangle)]
-extern "C" fn farside_wait_begin(site: Site) -> Box<Waiter<'static>> {
-    Box::new(site.during(|| job().waiter()).or_end_job())
+extern "C" fn farside_wait_begin(place: &mut MaybeUninit<Waiter<'static>>, site: Site) {
+    place.write(site.during(|| job().waiter()).or_end_job());
 }
 
 #[unsafe(no_mangle)]
@@ -249,4 +257,7 @@ extern "C" fn farside_wait_step(waiter: &mut Waiter<'static>) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_wait_end(_: Box<Waiter<'static>>) {}
+unsafe extern "C" fn farside_wait_end(waiter: *mut Waiter<'static>) {
+    // SAFETY: `GASNET_BLOCKUNTIL` has begun the wait, and ends it once.
+    unsafe { waiter.drop_in_place() };
+}

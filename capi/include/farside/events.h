@@ -54,21 +54,24 @@ extern gex_Event_t gex_NBI_EndAccessRegion(gex_Flags_t);
 extern int gasnet_set_waitmode(int);
 extern int gasnet_AMPoll(void);
 
-struct farside_waiter;
+struct farside_waiter {
+    uint64_t _state[32];
+};
 
-extern struct farside_waiter *farside_wait_begin(const char *_site);
+extern void farside_wait_begin(struct farside_waiter *, const char *_site);
 extern void farside_wait_step(struct farside_waiter *);
 extern void farside_wait_end(struct farside_waiter *);
 
-#define GASNET_BLOCKUNTIL(condition)                                                   \
-    do {                                                                               \
-        if (!(condition)) {                                                            \
-            struct farside_waiter *_farside_waiter = farside_wait_begin(FARSIDE_HERE); \
-            do farside_wait_step(_farside_waiter);                                     \
-            while (!(condition));                                                      \
-            farside_wait_end(_farside_waiter);                                         \
-        }                                                                              \
-        __atomic_thread_fence(__ATOMIC_ACQUIRE);                                       \
+#define GASNET_BLOCKUNTIL(condition)                            \
+    do {                                                        \
+        if (!(condition)) {                                     \
+            struct farside_waiter _farside_waiter;              \
+            farside_wait_begin(&_farside_waiter, FARSIDE_HERE); \
+            do farside_wait_step(&_farside_waiter);             \
+            while (!(condition));                               \
+            farside_wait_end(&_farside_waiter);                 \
+        }                                                       \
+        __atomic_thread_fence(__ATOMIC_ACQUIRE);                \
     } while (0)
 
 /* The named barrier over the whole job. */
