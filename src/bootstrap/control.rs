@@ -55,7 +55,8 @@ struct State {
     leaving: bool,
     /// The last gather is over, so a link that closes is no loss.
     left: bool,
-    /// Whether this rank prints the job's errors: rank 0 does, and its first child once it is gone.
+    /// Whether this rank prints the job's errors: rank 0 does, its first child once it is gone, and any child that
+    /// is cut off from it.
     speaks: bool,
     reported: bool,
     /// The job is being ended for a stall, so a link that closes means only that.
@@ -243,8 +244,9 @@ impl State {
         if self.left || self.tree.failure.is_some() {
             return;
         }
-        // Before the first gather is taken up, rank 0 may have gone after printing that gather's error.
-        self.speaks |= rank == 0 && self.position == 1 && self.tree.gathered.is_none();
+        // Before the first gather is taken up, rank 0 may have gone after printing that gather's error. If its host is
+        // lost, its first child has probably gone with it, and no other knows which of its siblings are left.
+        self.speaks |= rank == 0 && (self.position == 1 || is_cut_off) && self.tree.gathered.is_none();
         let host = self.desk.directory().map(|directory| format!(" ({})", directory.host(rank))).unwrap_or_default();
         let error = if is_cut_off {
             Error::new(ErrorCode::PeerLost, format!("rank {rank}{host} is out of reach: its host or its link is down"))

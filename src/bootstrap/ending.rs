@@ -13,9 +13,17 @@ const HASTE: Duration = Duration::from_millis(300);
 pub(crate) fn flush_output(patience: Option<Duration>) {
     let (done, finished) = mpsc::channel();
     let _ = spawn_deaf("farside-flush", move || {
-        // SAFETY: a null stream asks for all streams.
-        unsafe { libc::fflush(std::ptr::null_mut()) };
-        done.send(std::io::stdout().flush())
+        unsafe extern "C" {
+            static stdout: *mut libc::FILE;
+        }
+        // Flushing all streams waits for any that another thread is reading, so the standard ones go first.
+        // SAFETY: the C library keeps `stdout` valid, and a null stream asks for all streams.
+        unsafe {
+            libc::fflush(stdout);
+            let _ = std::io::stdout().flush();
+            libc::fflush(std::ptr::null_mut());
+        }
+        done.send(())
     });
     let _ = finished.recv_timeout(patience.unwrap_or(HASTE));
 }

@@ -239,8 +239,8 @@ mod tests {
     #[test]
     fn all_take_one_of_many_exit_codes_and_none_goes_before_the_last_is_ready() {
         let (mut nodes, _) = gathered(300);
-        for rank in 7..300 {
-            nodes[rank].handle(rank, Frame::Propose { code: rank as i32 });
+        for (rank, node) in nodes.iter_mut().enumerate().skip(7) {
+            node.handle(rank, Frame::Propose { code: rank as i32 });
         }
         settle(&mut nodes);
         assert!(nodes[0].exit.is_some() && nodes.iter().all(|node| node.exit == nodes[0].exit));

@@ -123,6 +123,8 @@ impl Job {
     /// One-sided: ends every rank with exit status `code`, after flushing its output. In a forked child, it ends only
     /// that child.
     pub fn abort(&self, code: i32) -> ! {
+        // A status has 8 bits, and a failure must not pass for success.
+        let code = if code != 0 && code % 256 == 0 { 1 } else { code };
         if !self.is_forked() {
             flush_output(None);
             self.runtime.examine_self(&format!("aborted with code {code}"));
@@ -176,7 +178,7 @@ impl Drop for Job {
                 self.handler_thread.get_mut().take(),
             ));
         }
-        self.usher.take().into_iter().for_each(Usher::stop);
+        self.usher.take().into_iter().for_each(|usher| usher.stop(self.failure().is_some()));
         self.coroner.take().into_iter().for_each(Coroner::stop);
         if let Some(thread) = self.service_thread.take() {
             thread.stop(|| self.runtime.routes.activity.wake_service());

@@ -107,7 +107,7 @@ fn a_wait_on_the_network_shows_credits_and_retries() {
     rig.signal(1, Signal::STOP);
     let parts = ["for a put, get or atomic to rank 1, which is stopped", "for room to send a request to rank 3\n"];
     let text = rig.ask_until("", &parts);
-    let line = |peer: usize| text.lines().find(|line| line.contains(&format!("to rank {peer}: credits"))).expect(&text);
+    let line = |peer: usize| text.lines().find(|line| line.contains(&format!("to rank {peer}: credits"))).unwrap();
     assert!(line(1).contains("; 1 outstanding, ") && !line(1).contains(" 0 retries"), "{text}");
     assert!(!line(1).ends_with("no progress for 0.0 s") && line(1).contains("no progress for"), "{text}");
     let credit: u32 = line(3).split("credits ").nth(1).unwrap().split('/').next().unwrap().parse().unwrap();

@@ -8,7 +8,7 @@ mod common;
 mod crashes;
 mod exits;
 mod hosts;
-#[allow(dead_code, reason = "these tests use a part")]
+
 #[path = "../ssh/lab.rs"]
 mod lab;
 mod reports;

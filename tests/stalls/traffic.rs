@@ -31,7 +31,8 @@ fn trace(program: &[OsString], settings: Settings<'_>, limit: u64) -> (Vec<Value
     let mut rig = Rig::by_hand(program, 3, &[settings, &[("FARSIDE_TRACE", file.path().to_str().unwrap())]].concat());
     rig.finish();
     assert!(file.as_file().metadata().unwrap().len() <= limit);
-    let trace: Value = serde_json::from_reader(std::io::BufReader::new(file.as_file())).expect(&rig.read("stderr"));
+    let trace: Value = serde_json::from_reader(std::io::BufReader::new(file.as_file()))
+        .unwrap_or_else(|_| panic!("{}", rig.read("stderr")));
     (trace["traceEvents"].as_array().unwrap().clone(), rig.read("stderr"))
 }
 

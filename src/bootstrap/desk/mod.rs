@@ -130,7 +130,7 @@ impl Desk {
         let _ = self.witness.set(witness);
     }
 
-    pub(super) fn witness(&self) -> Option<Arc<dyn Witness>> {
+    pub fn witness(&self) -> Option<Arc<dyn Witness>> {
         self.witness.get()?.upgrade()
     }
 

@@ -281,7 +281,7 @@ impl Conduit for Udp {
     }
 
     fn describe(&self, peer: Option<usize>) -> Option<(usize, PeerState)> {
-        self.protocol.lock().endpoint.describe(peer)
+        self.protocol.try_lock_for(Duration::from_millis(10))?.endpoint.describe(peer)
     }
 
     fn rdma(&self) -> Option<&dyn Rdma> {

@@ -6,11 +6,11 @@
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::wait::{Bell, NAP};
+use crate::base::wait::{Bell, NAP, spawn_deaf};
 use crate::bootstrap::{end_process, farewell, flush_output};
 use crate::core::runtime::Runtime;
 use crate::core::service::Worker;
@@ -82,7 +82,7 @@ impl ExitPolicy {
 
     /// The longest that a rank can take from hearing of an exit to being ready.
     fn longest(&self) -> Duration {
-        2 * self.grace + FLUSHING + Duration::from_secs(1)
+        2 * (self.grace + FLUSHING) + Duration::from_secs(1)
     }
 }
 
@@ -95,7 +95,8 @@ impl Default for ExitPolicy {
 /// One-sided: under an [`ExitPolicy`], ends every rank with `code`, unless another code came first. It takes no lock,
 /// so any thread may call it at any time, from a message handler or a signal handler too. No exit handler runs.
 ///
-/// Without a job under that policy, it flushes the output of this process and ends only that.
+/// Without a job under that policy, it flushes the output of this process and ends only that. That takes memory and a
+/// thread, and so is not for a signal handler.
 pub fn exit(code: i32) -> ! {
     if PROCESS.load(SeqCst) != std::process::id() {
         end_process(code);
@@ -115,6 +116,10 @@ fn catch_exit() {
         }
         extern "C" fn hook(code: c_int, _: *mut libc::c_void) {
             if PROCESS.load(SeqCst) == std::process::id() {
+                // The C library has taken the hook off its list, and another thread's `exit` would go straight through.
+                if !IS_OVER.load(SeqCst) && RETURNING.get().is_none() {
+                    catch_exit();
+                }
                 RETURNING.offer(code);
                 await_end(code);
                 VERDICT.get().filter(|&verdict| verdict != code).inspect(|&verdict| leave(verdict));
@@ -155,7 +160,7 @@ impl Usher {
         let worker = Worker::spawn("farside-exit", move |stop| {
             let is_due = || WISH.get().is_some() || VERDICT.get().is_some() || runtime.require_alive().is_err();
             BELL.sleep_until(|| is_due() || stop.load(SeqCst));
-            if !stop.load(SeqCst) || WISH.get().is_some() {
+            if !stop.load(SeqCst) || is_due() {
                 runtime.follow(policy);
             }
         })?;
@@ -168,7 +173,11 @@ impl Usher {
         BELL.ring();
     }
 
-    pub fn stop(self) {
+    /// Once the job has failed, the thread goes on without it, so that the program can still give its own code.
+    pub fn stop(self, has_failed: bool) {
+        if has_failed {
+            return;
+        }
         self.0.stop(Usher::ring);
         PROCESS.store(0, SeqCst);
     }
@@ -208,7 +217,12 @@ impl Runtime {
 
     fn depart(&self, code: i32, policy: &ExitPolicy) {
         flush_output(Some(FLUSHING));
-        self.send_record();
+        // A thread that a signal has brought to `exit` may hold a lock that the record needs.
+        if let Some(witness) = self.control.desk.witness().filter(|_| self.watch.has_ledger()) {
+            let (done, record) = mpsc::channel();
+            let _ = spawn_deaf("farside-flush", move || done.send(witness.record()));
+            self.control.send_record(record.recv_timeout(FLUSHING).unwrap_or_default());
+        }
         self.routes.activity.while_asleep(|| self.control.depart(policy.longest()));
         self.publish_records();
         self.control.announce_exit(code);
