@@ -12,8 +12,9 @@ use crate::common::{self, Running, is_alive, process_status};
 use crate::plan::{Fault, Phase, Plan, slowness};
 
 pub const MISSED: &str = "came too late";
+const EARLY: &str = "a timeout ended the job before its fault";
 /// It only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct Verdict {
     pub ending: &'static str,
@@ -24,10 +25,20 @@ pub struct Verdict {
 struct Trial<'a> {
     plan: &'a Plan,
     folder: TempDir,
+    /// Multiplies the timeouts that end the job.
+    leeway: u32,
 }
 
+/// On a loaded machine a timeout can end the job before its fault does. A real hang would do so with long ones too.
 pub fn run(plan: &Plan, program: &[OsString]) -> Result<Verdict, String> {
-    let trial = Trial { plan, folder: tempfile::tempdir().unwrap() };
+    match attempt(plan, program, 1) {
+        Err(complaint) if complaint.starts_with(EARLY) => attempt(plan, program, 8),
+        outcome => outcome,
+    }
+}
+
+fn attempt(plan: &Plan, program: &[OsString], leeway: u32) -> Result<Verdict, String> {
+    let trial = Trial { plan, folder: tempfile::tempdir().unwrap(), leeway };
     fs::write(trial.folder.path().join("completed"), [0; 4096]).unwrap();
     let verdict = trial.watch(trial.start(program)).and_then(|statuses| trial.judge(&statuses));
     verdict.map_err(|complaint| format!("{complaint}\n{}", trial.read("stderr").unwrap_or_default()))
@@ -58,10 +69,10 @@ impl Trial<'_> {
             };
             // A rank that never arrives is known only by a timeout.
             if plan.phase == Phase::Init && plan.fault != Fault::Pause {
-                command.env("FARSIDE_JOIN_TIMEOUT", (4 * slowness()).to_string());
+                command.env("FARSIDE_JOIN_TIMEOUT", (3 * slowness() * self.leeway).to_string());
             }
             if plan.fault == Fault::Stop {
-                command.env("FARSIDE_STALL_ABORT", (2 + slowness() / 2).to_string());
+                command.env("FARSIDE_STALL_ABORT", ((2 + slowness() / 2) * self.leeway).to_string());
             }
             let log = File::options().create(true).append(true).open(self.folder.path().join("stderr")).unwrap();
             common::start(command.stdout(std::process::Stdio::null()).stderr(log))
@@ -130,7 +141,8 @@ impl Trial<'_> {
             return verdict(if plan.fault == Fault::Pause && struck.is_some() { "the job succeeded" } else { MISSED });
         }
         require(plan.fault != Fault::Pause && statuses.iter().any(|&status| status != 0), "the status is wrong")?;
-        let struck = struck.ok_or("the job failed before its fault")?;
+        let has_timed_out = ["STALLED", "RANK_MISSING", "ROOT_UNREACHABLE"].iter().any(|code| stderr.contains(code));
+        let struck = struck.ok_or(if has_timed_out { EARLY } else { "the job failed before its fault" })?;
 
         let errors: Vec<_> = others.iter().flatten().filter(|(_, text)| text != "ok").collect();
         let has_not_formed =

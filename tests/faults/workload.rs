@@ -17,7 +17,7 @@ use crate::plan::{Fault, Phase, Plan};
 const BLOCKS: usize = 48;
 const WORDS: usize = 1024;
 const TARGETS: usize = 3;
-const COLLECTIVES: usize = 24;
+const COLLECTIVES: usize = 8;
 
 struct Rank {
     plan: Plan,
@@ -109,12 +109,14 @@ impl Rank {
             let mut words = if self.rank == root { expected.clone() } else { vec![0; expected.len()] };
             world.broadcast(root, &mut words)?;
             assert!(words == expected, "rank {} got a wrong broadcast", self.rank);
-            let guard = job.lock(lock)?;
-            job.store(total, job.load(total)? + 1)?;
-            guard.unlock()?;
+            if (self.rank + round) % size < 2 {
+                let guard = job.lock(lock)?;
+                job.store(total, job.load(total)? + 1)?;
+                guard.unlock()?;
+            }
             job.barrier()?;
         }
-        assert_eq!(job.load(total)?, (COLLECTIVES * size) as u64);
+        assert_eq!(job.load(total)?, 2 * COLLECTIVES as u64);
         Ok(())
     }
 

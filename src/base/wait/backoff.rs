@@ -8,6 +8,9 @@ use crate::base::machine::Machine;
 /// With this many spins left, each starts to pause.
 const EAGER_UNTIL: u32 = 250;
 
+/// Beside programs that compute, each yield gives away a whole time slice, while a sleeper is woken at once.
+const LONGEST_YIELDING: Duration = Duration::from_millis(10);
+
 /// What an embedder runs in place of `sched_yield`.
 pub(crate) type YieldHook = Arc<dyn Fn() + Send + Sync>;
 
@@ -85,7 +88,9 @@ impl Backoff {
 
     fn yield_once(&mut self, hook: impl FnOnce() -> bool) -> bool {
         let (_, fewest, least) = self.crowding.patience();
-        let patient = self.yields < fewest || self.yielding_since.get_or_insert_with(Instant::now).elapsed() < least;
+        let now = Instant::now();
+        let lasted = now - *self.yielding_since.get_or_insert(now);
+        let patient = lasted < if self.yields < fewest { LONGEST_YIELDING } else { least };
         self.yields = self.yields.saturating_add(1);
         if !hook() && patient {
             std::thread::yield_now();
