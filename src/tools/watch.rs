@@ -14,7 +14,7 @@ const NOTABLE: Duration = Duration::from_secs(1);
 /// How long the ranks on a ticket have to give the directory.
 const PATIENCE: Duration = Duration::from_millis(600);
 /// How long a rank has to find the names on its stacks.
-const NAMING: Duration = Duration::from_secs(20);
+const NAMING: Duration = Duration::from_secs(60);
 
 /// A job with ranks on this host.
 pub struct RunningJob {

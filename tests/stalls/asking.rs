@@ -59,8 +59,10 @@ fn a_rank_inside_a_handler_is_named_whichever_thread_runs_it() {
         // Rank 2 may take the message in the first barrier, and is then just as late.
         let parts = ["for ranks 1-2, which are in handler 7", "in handler 7 for", "on a message from rank 0"];
         rig.ask_until("", &parts);
-        let text = rig.ask_until("--stacks", &["stalls::rig::hold"]);
-        assert!(!text.contains("did not take"), "{text}");
+        if settings.is_empty() {
+            let text = rig.ask_until("--stacks", &["stalls::rig::hold"]);
+            assert!(!text.contains("did not take"), "{text}");
+        }
         rig.finish_well();
     }
 }

@@ -17,7 +17,7 @@ use crate::base::wait::NAP;
 pub(crate) const SIGNAL: c_int = libc::SIGURG;
 const DEPTH: usize = 128;
 /// How long a thread has to take the signal.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(3);
 /// The library's threads that never run the program's code, as the kernel shortens their names.
 const OURS: [&str; 7] = [
     "farside-service",
@@ -188,7 +188,8 @@ pub(super) fn name_frames(addresses: &[usize]) -> Vec<String> {
         backtrace::resolve(address as *mut c_void, |symbol| {
             let place = symbol.filename().zip(symbol.lineno());
             let place = place.map(|(file, line)| format!(" at {}:{line}", shorten(&file.to_string_lossy())));
-            frames.extend(symbol.name().map(|name| format!("{name:#}{}", place.unwrap_or_default())));
+            let name = symbol.name().map(|name| format!("{name:#}"));
+            frames.extend(name.map(|name| format!("{}{}", without_type_arguments(&name), place.unwrap_or_default())));
         });
         if frames.len() == before {
             frames.push(name_by_module(address));
@@ -198,6 +199,12 @@ pub(super) fn name_frames(addresses: &[usize]) -> Vec<String> {
     let main = frames.iter().position(|frame| frame.split(' ').next() == Some("main")).map(|main| main + 1);
     frames.truncate(frames.iter().position(is_start).or(main).unwrap_or(frames.len()));
     frames
+}
+
+/// An inlined Rust function is named as `f<A, B>`, often at great length.
+fn without_type_arguments(name: &str) -> &str {
+    let plain = name.split_once('<').map(|(plain, _)| plain).filter(|_| name.ends_with('>'));
+    plain.filter(|plain| !plain.is_empty() && !plain.contains(':')).unwrap_or(name)
 }
 
 /// The standard library's paths start with its commit.
@@ -241,13 +248,17 @@ fn without_insides(frames: Vec<String>) -> Vec<String> {
     };
     let mut kept = Vec::new();
     for run in frames.chunk_by(|inner, outer| is_foreign(inner) && is_foreign(outer)) {
-        let entry = run.iter().rposition(is_ours).or_else(|| run.iter().rposition(is_standard));
+        let is_innermost = kept.is_empty();
+        let entry =
+            run.iter().rposition(is_ours).or_else(|| run.iter().rposition(is_standard).filter(|_| is_innermost));
         // A frame with no file may be the program's own, built without debugging information.
         let is_nameable = |frame: &&String| file(frame).is_empty() && !is_ours(frame) && !frame.starts_with("__rust");
         kept.extend(run[..entry.unwrap_or(0)].iter().skip(1).filter(is_nameable).cloned());
-        kept.extend(
-            entry.map(|entry| run[entry].rsplit_once(" at ").map_or(&*run[entry], |(name, _)| name).to_owned()),
-        );
+        kept.extend(entry.map(|entry| {
+            let name = run[entry].rsplit_once(" at ").map_or(&*run[entry], |(name, _)| name);
+            // An inlined function's name has no path.
+            if name.contains("::") || !is_ours(&run[entry]) { name.to_owned() } else { format!("farside::..::{name}") }
+        }));
         kept.extend(run[entry.map_or(0, |entry| entry + 1)..].iter().filter(|frame| !is_standard(frame)).cloned());
     }
     kept

@@ -16,7 +16,7 @@ use farside::{Error, ErrorCode, Result};
 /// `farside run` listens at this and its process id, if it has ranks on other hosts.
 const LAUNCHER_SOCKET: &str = "farside-where-";
 /// How long an answer through a launcher may take.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(70);
 
 pub enum Found {
     Here(RunningJob),
