@@ -18,7 +18,7 @@ use std::time::Duration;
 use plan::Plan;
 
 /// Most of a trial is spent waiting for a timeout.
-const AT_ONCE: usize = 4;
+const AT_ONCE: usize = 6;
 
 #[test]
 fn no_fault_hangs_a_job_or_loses_data() {

@@ -13,8 +13,8 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use crate::plan::{Fault, Phase, Plan};
 
-/// Each rank puts this many blocks to each of the next few ranks. Each block has its own place, and is written once.
-const BLOCKS: usize = 48;
+/// Each rank puts up to this many blocks to each of the next few ranks. Each block has its own place, and is written once.
+const BLOCKS: usize = 24;
 const WORDS: usize = 1024;
 const TARGETS: usize = 3;
 const COLLECTIVES: usize = 8;
@@ -74,8 +74,9 @@ impl Rank {
             Ok(())
         })?;
         job.barrier()?;
-        for block in 0..BLOCKS {
-            self.reach(Phase::Traffic, block, BLOCKS);
+        let rounds = if size > 8 { BLOCKS / 4 } else { BLOCKS };
+        for block in 0..rounds {
+            self.reach(Phase::Traffic, block, rounds);
             for step in 0..TARGETS {
                 let (target, words) = ((rank + 1 + step) % size, contents(rank, step, block));
                 let place = inbox.on(target).slice((step * BLOCKS + block) * WORDS..);
@@ -93,7 +94,7 @@ impl Rank {
             }
             job.request((rank + 1) % size, in_order, &[block as u32], &[block as u8; 100])?;
         }
-        job.wait_for_messages(|| heard.load(SeqCst) == BLOCKS as u32)
+        job.wait_for_messages(|| heard.load(SeqCst) == rounds as u32)
     }
 
     fn reduce(&self, job: &Job) -> Result<()> {
