@@ -32,6 +32,11 @@ pub use self::am::{Draft, Handler, HandlerGuard, MAX_ARGS, Message, Token};
 pub use self::base::diagnostics::Level;
 pub use self::base::error::{Error, ErrorClass, ErrorCode, Result};
 pub use self::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
+pub use self::collectives::{Pending, Reduction, Team, ops};
 pub use self::conduits::routes::Path;
-#[allow(unused_imports)]
-pub use self::{collectives::*, core::*};
+pub use self::core::{
+    Aggregator, Atomic, AtomicOp, Atomics, Buffer, Builder, Dimension, Event, ExitPolicy, Exposed, Fetch, GlobalArray,
+    Group, Implicit, Job, Layout, LocalPart, Lock, LockGuard, Mechanism, Pattern, PendingBarrier, Piece, RawEvents,
+    RawTransfer, RemoteFunction, Reply, Scope, Segment, SegmentSize, Signal, Tally, Traffic, Transfer, Waiter, exit,
+    init, is_launched, with_call_site,
+};

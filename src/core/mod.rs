@@ -1,4 +1,4 @@
-//! The job: its life cycle, segments and allocator, put and get, events, barriers and progress.
+//! The job: its life cycle, segments and allocator, one-sided operations, events, barriers and progress.
 
 mod aggregator;
 mod allocation;
@@ -33,22 +33,23 @@ mod start;
 mod traffic;
 mod watch;
 
-#[allow(unused_imports)]
-pub use self::{attach::*, builder::*, job::*, raw::*, watch::*};
-pub use barrier::PendingBarrier;
-pub use buffer::Buffer;
-
-pub use event::Event;
-pub use exposed::Exposed;
-pub use group::{Group, Implicit};
-
 pub use aggregator::Aggregator;
 pub use array::{GlobalArray, Layout, LocalPart};
 pub use atomics::{Atomic, AtomicOp, Atomics, Fetch, Mechanism};
+pub use attach::Segment;
+pub use barrier::PendingBarrier;
+pub use buffer::Buffer;
+pub use builder::{Builder, init, is_launched};
+pub use event::Event;
+pub use exposed::Exposed;
+pub use group::{Group, Implicit};
+pub use job::{Job, Waiter};
 pub use lock::{Lock, LockGuard};
 pub use nonblocking::{Scope, Transfer};
 pub use patterns::{Dimension, Pattern, Piece};
+pub use raw::{RawEvents, RawTransfer};
 pub use remote::{RemoteFunction, Reply};
 pub use signals::Signal;
 pub use sizing::SegmentSize;
 pub use traffic::{Tally, Traffic};
+pub use watch::{ExitPolicy, exit, with_call_site};

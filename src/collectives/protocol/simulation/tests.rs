@@ -50,7 +50,7 @@ fn so_they_do_on_65536_ranks() {
 }
 
 #[test]
-#[ignore = "it simulates three million messages: run it with --release"]
+#[ignore = "system test: simulates three million messages"]
 fn so_they_do_on_65536_hosts() {
     check_rounds(65_536, 1);
 }
