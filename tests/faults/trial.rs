@@ -147,8 +147,10 @@ impl Trial<'_> {
         let errors: Vec<_> = others.iter().flatten().filter(|(_, text)| text != "ok").collect();
         let has_not_formed =
             |text: &str| ["RANK_MISSING", "ROOT_UNREACHABLE"].iter().any(|code| text.starts_with(code));
-        if plan.phase == Phase::Init && errors.iter().any(|(_, text)| has_not_formed(text)) {
-            return verdict("the job did not form");
+        // Of a rank that dies before it joins, only the launcher knows. It ends the others, who then lose each other.
+        let is_launchers_word = stderr.contains(&format!("farside: rank {} was killed by SIGKILL", plan.victim));
+        if plan.phase == Phase::Init && (is_launchers_word || errors.iter().any(|(_, text)| has_not_formed(text))) {
+            return verdict("init failed");
         }
         if plan.fault == Fault::Stop {
             let is_named = |line: &str| line.contains(&format!("rank {}", plan.victim)) && line.contains("is stopped");

@@ -42,7 +42,7 @@ fn a_stall_is_reported_once_with_or_without_a_launcher_and_the_job_goes_on() {
         rig.finish_well();
         let text = rig.read("stderr");
         assert_eq!(text.matches("stall: barrier 4 has waited").count(), 1, "{text}");
-        assert!(text.contains("  rank 3 ") && text.contains("outside farside"), "{text}");
+        assert!(text.contains("  rank 3 ") && text.contains(", since barrier 3 at "), "{text}");
     }
 }
 

@@ -12,7 +12,7 @@ use crate::core::progress::Reason;
 use crate::core::runtime::Runtime;
 
 /// A program that was seen in the library this recently still counts as calling it.
-const LATELY: Duration = Duration::from_millis(300);
+const LATELY: Duration = Duration::from_millis(100);
 /// A status has the calls of this many teams: those used last.
 const MOST_TEAMS: usize = 32;
 const SEEN: u32 = 1 << 31;

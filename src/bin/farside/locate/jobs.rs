@@ -15,8 +15,8 @@ use farside::{Error, ErrorCode, Result};
 
 /// `farside run` listens at this and its process id, if it has ranks on other hosts.
 const LAUNCHER_SOCKET: &str = "farside-where-";
-/// How long an answer through a launcher may take.
-const PATIENCE: Duration = Duration::from_secs(70);
+/// How long an answer through a launcher may take, without and with stacks.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(70)];
 
 pub enum Found {
     Here(RunningJob),
@@ -122,7 +122,7 @@ fn ask_farside_run(pid: u32, flags: &[&str]) -> std::io::Result<String> {
     if Some(rustix::net::sockopt::socket_peercred(&stream)?.uid.as_raw()) != owner(pid) {
         return Err(std::io::ErrorKind::PermissionDenied.into());
     }
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(PATIENCE[usize::from(flags.contains(&"--stacks"))]))?;
     writeln!(stream, "{}", flags.join(" "))?;
     let mut text = String::new();
     stream.read_to_string(&mut text).map(|_| text)
