@@ -45,7 +45,7 @@ fn main() -> ExitCode {
         let least = AtLeast(if shared { 0.95 } else { 1.0 });
         COPIES.iter().for_each(|&(name, bytes)| row(name, Unit::BytesPerSecond, Some(least), rate, bytes));
         if shared {
-            rows.extend(TINY.map(|name| instructions(name, libraries.clone())));
+            rows.extend(TINY.into_iter().chain(["put-rate"]).map(|name| instructions(name, libraries.clone())));
         }
     }
     common::run(&format!("The GASNet-EX interface in par mode, with two ranks on CPUs {:?}", place.cpus), rows)
