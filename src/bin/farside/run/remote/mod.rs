@@ -189,7 +189,15 @@ impl Keepers for Relays {
             reports.extend(self.serve(index).into_iter().map(|report| (index, report)));
         }
         if let Some(inquiry) = self.desk.as_mut().filter(|_| called).and_then(Desk::accept) {
-            self.open_connections().take(1).zip([inquiry]).for_each(|(first, inquiry)| first.wire.send(inquiry));
+            let first = self.open_connections().next();
+            match (first, inquiry) {
+                (Some(first), inquiry) => first.wire.send(inquiry),
+                (None, Message::Inquiry(number, _)) => {
+                    let text = "farside: error no host has started its ranks yet\n";
+                    self.desk.iter_mut().for_each(|desk| desk.answer(number, text.into()));
+                }
+                _ => {}
+            }
         }
         if Instant::now() >= next_beat {
             self.last_beat = Instant::now();
