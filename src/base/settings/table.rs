@@ -88,7 +88,8 @@ pub(crate) const STATS: Setting<bool> = Setting {
         name: "FARSIDE_STATS",
         default: "off",
         accepts: "on or off",
-        meaning: "Counts operations and bytes by path, for `Job::traffic`. Puts and gets leave their fast path.",
+        meaning: "Prints one summary of the job's traffic at its end, and fills `Job::traffic`. Puts and gets leave \
+                  their fast path.",
     },
     parse: parse::switch,
 };
