@@ -32,6 +32,8 @@ pub(crate) fn flush_output(patience: Option<Duration>) {
 pub(crate) fn end_process(code: i32) -> ! {
     flush_output(None);
     super::farewell();
+    // A status has 8 bits, and a failure must not pass for success.
+    let status = if code != 0 && code % 256 == 0 { 1 } else { code };
     // SAFETY: `_exit` has no requirements.
-    unsafe { libc::_exit(code) }
+    unsafe { libc::_exit(status) }
 }

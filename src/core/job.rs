@@ -123,8 +123,6 @@ impl Job {
     /// One-sided: ends every rank with exit status `code`, after flushing its output. In a forked child, it ends only
     /// that child.
     pub fn abort(&self, code: i32) -> ! {
-        // A status has 8 bits, and a failure must not pass for success.
-        let code = if code != 0 && code % 256 == 0 { 1 } else { code };
         if !self.is_forked() {
             flush_output(None);
             self.runtime.examine_self(&format!("aborted with code {code}"));
