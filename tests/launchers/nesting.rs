@@ -19,8 +19,8 @@ fn farside_run_hydra_and_mpirun_nest_in_either_order() {
 #[ignore = "system test: needs root, Slurm, MPICH and Open MPI"]
 fn a_launcher_inside_a_slurm_step_or_allocation_wins() {
     let script = format!(
-        r#"srun --mpi=pmix -N 1 -n 2 {HYDRA} -hosts localhost -n 3 "$@" &&
-        srun --mpi=pmi2 -N 1 -n 2 {FARSIDE} run --hosts localhost:4 -n 4 "$@" &&
+        r#"srun --quiet --mpi=pmix -N 1 -n 2 {HYDRA} -hosts localhost -n 3 "$@" &&
+        srun --quiet --mpi=pmi2 -N 1 -n 2 {FARSIDE} run --hosts localhost:4 -n 4 "$@" &&
         salloc --quiet -N 2 -n 6 {MPIRUN} -x FARSIDE_CONDUIT -x FARSIDE_TEST_AS_RANK=1 -n 5 "$@" &&
         salloc --quiet -N 2 -n 6 mpiexec.hydra -n 6 "$@""#
     );

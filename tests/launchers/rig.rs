@@ -21,13 +21,15 @@ pub enum Launcher {
 
 impl Launcher {
     /// Runs a script, in which `$LAUNCH -n N` starts a job and `"$@"` is `program`.
+    ///
+    /// Slurm may queue a job until the one before has given its CPUs back, and says so unless it is `--quiet`.
     pub fn script(self, script: &str, program: &[impl AsRef<OsStr>]) -> Command {
         let (mut command, launch) = match self {
             Launcher::Hydra => (isolated(script, program), HYDRA.into()),
             Launcher::HydraPort => (isolated(script, program), format!("{HYDRA} -pmi-port")),
             Launcher::Mpirun => (isolated(script, program), MPIRUN.into()),
-            Launcher::SrunPmi2 => (cluster(script, program), "srun --mpi=pmi2 -N 2".into()),
-            Launcher::SrunPmix => (cluster(script, program), "srun --mpi=pmix -N 2".into()),
+            Launcher::SrunPmi2 => (cluster(script, program), "srun --quiet --mpi=pmi2 -N 2".into()),
+            Launcher::SrunPmix => (cluster(script, program), "srun --quiet --mpi=pmix -N 2".into()),
         };
         command.env("LAUNCH", launch);
         command

@@ -13,8 +13,8 @@ fn plain_srun_names_the_flag_and_never_makes_jobs_of_one_rank() {
 #[test]
 #[ignore = "system test: needs root and Slurm"]
 fn plain_srun_forms_the_job_given_a_root_and_a_key_or_separate_jobs_if_asked() {
-    let script = r#"FARSIDE_ROOT=node0:7400 FARSIDE_JOB_KEY=sesame srun --mpi=none -N 2 -n 4 "$@" &&
-        FARSIDE_RANK=0 FARSIDE_SIZE=1 srun --mpi=none -n 2 "$@" && srun --mpi=none -n 1 "$@""#;
+    let script = r#"FARSIDE_ROOT=node0:7400 FARSIDE_JOB_KEY=sesame srun --quiet --mpi=none -N 2 -n 4 "$@" &&
+        FARSIDE_RANK=0 FARSIDE_SIZE=1 srun --quiet --mpi=none -n 2 "$@" && srun --quiet --mpi=none -n 1 "$@""#;
     assert_formed(&common::run(&mut cluster(script, &program(ring))), &[4, 1, 1, 1]);
 }
 
