@@ -194,13 +194,6 @@ impl Identity {
         }
     }
 
-    /// Call it before the job's last gather.
-    pub fn prepare_to_depart(&self) {
-        if let Source::Manager(lease) = &self.source {
-            lease.disconnect();
-        }
-    }
-
     /// The job is over for this rank. Unless the others know that, the launcher is left to end them.
     pub fn depart(&self, in_good_order: bool) {
         if let Source::Manager(lease) = &self.source {

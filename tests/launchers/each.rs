@@ -46,7 +46,8 @@ fn a_job_forms_without_settings(launcher: Launcher) {
 }
 
 fn jobs_follow_one_another_and_leak_nothing(launcher: Launcher) {
-    assert_formed(launcher.run(4, &program(|| cycle(farside::init))).expect(0, ""), &[4]);
+    let program = program(|| cycle(matches!(launcher, Launcher::Mpirun | Launcher::SrunPmix), farside::init));
+    assert_formed(launcher.run(4, &program).expect(0, ""), &[4]);
 }
 
 fn abort_gives_its_code_and_loses_no_output(launcher: Launcher) {

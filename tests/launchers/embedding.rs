@@ -49,7 +49,7 @@ impl Runtime {
 fn jobs_form_from_one_all_gather_each_and_leak_nothing() {
     Runtime::run(20, |mut runtime| {
         let (rank, size) = (runtime.rank, runtime.size);
-        cycle(|| {
+        cycle(false, || {
             let job = Builder::new().init_with(rank, size, |mine, all| runtime.all_gather(mine, all))?;
             assert_eq!((job.rank(), job.size()), (rank, size));
             Ok(job)

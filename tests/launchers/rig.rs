@@ -108,19 +108,22 @@ pub fn holdings() -> [usize; 3] {
 /// How many jobs [`cycle`] runs.
 pub const JOBS: usize = 6;
 
-/// Runs several jobs, and checks that none after the first leaves anything behind. The first may load libraries.
-pub fn cycle(mut init: impl FnMut() -> farside::Result<farside::Job>) -> farside::Result<()> {
+/// Runs several jobs, and checks that none after the first leaves anything behind. The first may load libraries,
+/// and if it `connects_to_pmix`, that library's thread and descriptors stay.
+pub fn cycle(connects_to_pmix: bool, mut init: impl FnMut() -> farside::Result<farside::Job>) -> farside::Result<()> {
     let (before, mut after_first, mut place) = (holdings(), None, (0, 0));
     for _ in 0..JOBS {
         let job = init()?;
         pass_on(&job)?;
         place = (job.rank(), job.size());
         job.finalize()?;
-        common::eventually("the job's threads end", || holdings()[1] == before[1]);
+        common::eventually("the job's threads end", || holdings()[1] == before[1] + usize::from(connects_to_pmix));
         assert_eq!(holdings(), *after_first.get_or_insert_with(holdings));
     }
     // Hydra's port can be dialled only once, so that socket stays.
-    assert_eq!(holdings()[0], before[0] + usize::from(std::env::var_os("PMI_PORT").is_some()));
+    if !connects_to_pmix {
+        assert_eq!(holdings()[0], before[0] + usize::from(std::env::var_os("PMI_PORT").is_some()));
+    }
     println!("joined as {} of {}", place.0, place.1);
     Ok(())
 }

@@ -14,7 +14,6 @@ const RULING: Duration = Duration::from_secs(2);
 impl Control {
     /// Collective: the last gather. After it, ranks may go without being missed.
     pub fn leave(&self) -> Result<()> {
-        self.identity.prepare_to_depart();
         let mut state = self.state.lock();
         // A rank that starts again must not find this job's door.
         state.entrance.shut();

@@ -25,7 +25,8 @@ use crate::base::settings::table::MAX_RANKS;
 /// How long a process that is ending waits for its launcher.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
-/// A launcher gives a process one connection, which its jobs share.
+/// A process has one connection, which its jobs share, until it exits. PMI-1 cannot connect again. PMIx can, but the
+/// server in Open MPI's `mpirun` then sometimes never completes the next fence.
 static SESSION: Mutex<Session> =
     Mutex::new(Session { service: None, process: 0, jobs: 0, broadcasts: 0, abandoned: false, failure: None });
 /// Whether the end of the connection would mean that the launcher has died under a job.
@@ -106,16 +107,6 @@ impl Lease {
     pub fn end_if_orphaned(&self) {
         if self.wire.is_some_and(|wire| wire.is_cut()) {
             end_if_needed();
-        }
-    }
-
-    /// PMIx can connect again, so its thread and descriptors go with the job. PMI-1 cannot, and waits for the exit.
-    ///
-    /// The server fails a fence during which a rank disconnects, so the ranks must meet between this and the next init.
-    pub fn disconnect(&self) {
-        let mut session = SESSION.lock();
-        if session.jobs == 1 && matches!(session.service, Some(Service::Pmix(_))) {
-            session.say_goodbye();
         }
     }
 

@@ -89,11 +89,11 @@ fn draw_panel(area: &Area<'_>, name: &str, points: &[&Point]) -> Drawn {
         .build_cartesian_2d(across, values[0].log10()..values[values.len() - 1].log10())?;
     chart.configure_mesh().x_labels(0).y_labels(0).x_desc("bytes per operation").axis_desc_style((FONT, 16)).draw()?;
     draw_grid(&mut chart, &sizes, &values, benchmark.unit())?;
-    let lines = points.chunk_by(|one, next| one.benchmark == next.benchmark);
-    for (line, colour) in lines.clone().zip(COLOURS) {
+    let lines = || points.chunk_by(|one, next| one.benchmark == next.benchmark);
+    for (line, colour) in lines().zip(COLOURS) {
         draw_line(&mut chart, &sizes, line, colour)?;
     }
-    draw_legend(&legend, lines.map(|line| line[0].benchmark))
+    draw_legend(&legend, lines().map(|line| line[0].benchmark))
 }
 
 /// The library's own ticks would fall on round logarithms, not on round sizes and figures.

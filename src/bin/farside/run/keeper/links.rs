@@ -67,8 +67,8 @@ impl Links {
         let mut events = Vec::with_capacity(64);
         loop {
             events.clear();
-            let at_once = Some(&Timespec::default());
-            let _ = epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), at_once);
+            let at_once = Timespec::default();
+            let _ = epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), Some(&at_once));
             if events.is_empty() {
                 return;
             }
