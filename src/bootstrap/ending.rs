@@ -32,8 +32,11 @@ pub(crate) fn flush_output(patience: Option<Duration>) {
 pub(crate) fn end_process(code: i32) -> ! {
     flush_output(None);
     super::farewell();
-    // A status has 8 bits, and a failure must not pass for success.
-    let status = if code != 0 && code % 256 == 0 { 1 } else { code };
     // SAFETY: `_exit` has no requirements.
-    unsafe { libc::_exit(status) }
+    unsafe { libc::_exit(exit_status(code).into()) }
+}
+
+/// An exit status has 8 bits, and a code such as 256 must not pass for success.
+pub(crate) fn exit_status(code: i32) -> u8 {
+    (code as u8).max(u8::from(code != 0))
 }

@@ -26,7 +26,7 @@ mod tree;
 pub use self::{address::Root, identity::describe_launcher};
 pub(crate) use control::{Control, Notice};
 pub(crate) use embedder::Embedder;
-pub(crate) use ending::{end_process, flush_output};
+pub(crate) use ending::{end_process, exit_status, flush_output};
 pub(crate) use hosts::Hosts;
 pub use identity::is_launched;
 pub(crate) use key::random_name;

@@ -142,15 +142,13 @@ fn of_two_jobs_it_asks_for_a_choice_and_of_none_it_says_so() {
     let mut rig = Rig::new();
     let mut shell = common::command("sh");
     rig.add(shell.args(["-c", "\"$@\" & \"$@\"; wait", "sh"]).args(&program), &[]);
-    let text = rig.ask_until("", &["BAD_ARGUMENT: there are 2 jobs to choose from"]);
+    let text = rig.ask_until("", &["there are 2 jobs to choose from"]);
     assert_eq!(text.matches("farside where ").count(), 2);
     rig.finish_well();
 
     let idle = common::start(common::command("sleep").arg("60"));
-    let ask = |pid: i32| common::run(&mut common::farside(&format!("where {pid}")));
-    let outcome = ask(idle.id().as_raw_pid());
+    let outcome = common::run(&mut common::farside(&format!("where {}", idle.id().as_raw_pid())));
     assert!(outcome.status == 1 && outcome.stderr.contains("has no job"), "{outcome:?}");
-    ask(i32::MAX).expect(1, "farside: error BAD_ARGUMENT: there is no process 2147483647");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::{Bell, NAP, spawn_deaf};
-use crate::bootstrap::{end_process, farewell, flush_output};
+use crate::bootstrap::{end_process, exit_status, farewell, flush_output};
 use crate::core::runtime::Runtime;
 use crate::core::service::Worker;
 
@@ -139,7 +139,7 @@ fn await_end(code: i32) {
 
 fn leave(code: i32) -> ! {
     // SAFETY: `_exit` has no requirements.
-    unsafe { libc::_exit(code) }
+    unsafe { libc::_exit(exit_status(code).into()) }
 }
 
 fn nap_until(patience: Duration, is_over: impl Fn() -> bool) -> bool {
