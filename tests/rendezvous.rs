@@ -208,9 +208,9 @@ fn a_rank_of_another_version_fails_the_job_at_once_and_its_host_is_named() {
 #[test]
 fn more_silent_strangers_than_rank_0_has_descriptors_do_not_stop_the_job() {
     let job = Job::new(2);
-    let limited = ["sh", "-c", r#"ulimit -n 200; exec "$@""#, "sh"].map(OsString::from);
+    let limited = ["sh", "-c", r#"ulimit -n 100; exec "$@""#, "sh"].map(OsString::from);
     let root = job.start_program(&[&limited[..], &job.program].concat(), 0, &[]);
-    let _strangers: Vec<TcpStream> = (0..300).map(|_| job.connect()).collect();
+    let _strangers: Vec<TcpStream> = (0..200).map(|_| job.connect()).collect();
     assert_formed(&finish([root, job.start(1, &[])]));
 }
 

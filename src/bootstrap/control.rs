@@ -116,6 +116,10 @@ impl Control {
         &self.identity.key
     }
 
+    pub(super) fn failure_to(&self, action: &str, cause: std::io::Error) -> Error {
+        self.identity.failure_to(action, cause)
+    }
+
     /// Empty until the job has formed.
     fn host_of(&self, rank: usize) -> &str {
         self.desk.directory().map_or("", |directory| directory.host(rank))

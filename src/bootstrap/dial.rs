@@ -4,12 +4,10 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use socket2::{Socket, Type};
-
 use super::address::{Place, worth_trying};
 use super::door::{Knock, Pass};
 use super::key::Key;
-use super::link::{Link, Watch};
+use super::link::{Link, Watch, connect, is_out_of_descriptors};
 
 /// How long an address has before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -60,7 +58,7 @@ impl<'a> Dial<'a> {
                 return self.calls.is_empty().then(|| Err(std::mem::take(&mut self.failures)));
             };
             self.next_start = Instant::now() + HEAD_START;
-            match connect(&place, self.watch) {
+            match place.address().and_then(|address| connect(&address, self.watch)) {
                 Ok(link) => self.calls.push(Call { place, link, started: Instant::now(), knock: None }),
                 Err(cause) => self.failures.0.push((place.to_string(), cause)),
             }
@@ -107,18 +105,15 @@ impl Failures {
         self.0.iter().any(|(_, cause)| cause.kind() == io::ErrorKind::PermissionDenied && cause.get_ref().is_some())
     }
 
+    /// Why an address could not even be tried, if this process has run out of descriptors.
+    pub fn shortage(&self) -> Option<io::Error> {
+        let (_, cause) = self.0.iter().find(|(_, cause)| is_out_of_descriptors(cause))?;
+        cause.raw_os_error().map(io::Error::from_raw_os_error)
+    }
+
     /// Whether a door may only have been too busy, and dropped this caller.
     pub fn may_pass(&self) -> bool {
         use io::ErrorKind::{ConnectionReset, UnexpectedEof, WouldBlock};
         self.0.iter().any(|(_, cause)| matches!(cause.kind(), UnexpectedEof | ConnectionReset | WouldBlock))
-    }
-}
-
-fn connect(place: &Place, watch: &Watch) -> io::Result<Link> {
-    let address = place.address()?;
-    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
-    match socket.connect(&address) {
-        Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => Err(cause),
-        _ => Link::new(socket, watch),
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
 use super::address::{self, Place};
 use super::key::{Key, Nonce, Proof, nonce};
-use super::link::{Link, Watch};
+use super::link::{Link, Watch, accept};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 
@@ -17,6 +19,10 @@ use crate::base::machine::host_name;
 static PROTOCOL: &str = "farside protocol 1";
 /// With more callers than this that have not proved the key, the oldest is dropped. A rank would call again.
 const MOST_CALLERS: usize = 128;
+/// The same, once every rank is in.
+const MOST_LATECOMERS: usize = 4;
+/// When descriptors run out, how long a caller has to prove the key before it makes way for the next.
+pub(super) const GRACE: Duration = Duration::from_millis(250);
 
 /// What a rank says of itself.
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,9 +55,19 @@ enum Greeting {
 /// A listening socket, and the callers that are still shaking hands.
 pub(super) struct Door {
     listener: Socket,
-    callers: VecDeque<(Link, Option<Nonce>)>,
+    /// The oldest first.
+    callers: VecDeque<Caller>,
+    /// Given up for a caller when descriptors run out, so that a rank can still be told why the job fails.
+    spare: Option<OwnedFd>,
     /// How many callers had another job key.
     pub wrong_keys: usize,
+}
+
+struct Caller {
+    link: Link,
+    since: Instant,
+    /// Once it has been sent.
+    challenge: Option<Nonce>,
 }
 
 impl Door {
@@ -60,27 +76,46 @@ impl Door {
         listener.listen(i32::MAX)?;
         listener.set_nonblocking(true)?;
         watch.add(&listener)?;
-        Ok(Door { listener, callers: VecDeque::new(), wrong_keys: 0 })
+        let mut door = Door { listener, callers: VecDeque::new(), spare: None, wrong_keys: 0 };
+        door.restock(watch).map(|()| door)
+    }
+
+    /// Makes sure that the door has a descriptor for the next caller, or can take one from a caller that is there.
+    pub fn restock(&mut self, watch: &Watch) -> io::Result<()> {
+        if self.spare.is_none() && self.callers.is_empty() {
+            self.spare = Some(watch.descriptor().try_clone_to_owned()?);
+        }
+        Ok(())
+    }
+
+    /// Once nobody is expected any more: leaves the descriptors to the rest of init, and to the program.
+    pub fn economize(&mut self) {
+        self.spare = None;
+        self.keep_latest(MOST_LATECOMERS);
+    }
+
+    fn keep_latest(&mut self, callers: usize) {
+        self.callers.drain(..self.callers.len().saturating_sub(callers));
     }
 
     pub fn port(&self) -> u16 {
         address::port_of(&self.listener)
     }
 
-    /// Moves the handshakes on, and returns some ranks that have finished theirs. Call it until it returns none.
-    /// `rank` is the owner of the door.
+    /// Moves the handshakes on, and returns some ranks that have finished theirs. Call it until it returns none,
+    /// when the watch wakes and at least every [`GRACE`]. `rank` is the owner of the door.
     pub fn admit(&mut self, rank: usize, key: &Key, watch: &Watch) -> Vec<(Link, Errand)> {
         let mut admitted = Vec::new();
         loop {
             let room = MOST_CALLERS / 4;
-            let accepted: Vec<_> = std::iter::from_fn(|| self.listener.accept().ok()).take(room).collect();
-            let more = accepted.len() == room;
-            let links = accepted.into_iter().filter_map(|(socket, _)| Link::new(socket, watch).ok());
-            self.callers.extend(links.map(|link| (link, None)));
-            for (link, challenge) in std::mem::take(&mut self.callers) {
-                admitted.extend(self.greet(link, challenge, rank, key));
+            let more = (0..room).all(|_| self.take_caller(watch));
+            let waiting = self.callers.len();
+            for caller in std::mem::take(&mut self.callers) {
+                admitted.extend(self.greet(caller, rank, key));
             }
-            self.callers.drain(..self.callers.len().saturating_sub(MOST_CALLERS));
+            // A caller that has gone has left a descriptor for one that was not taken.
+            let more = more || self.callers.len() < waiting;
+            self.keep_latest(MOST_CALLERS);
             // The caller closes most of these links before it asks for more, which bounds the open descriptors.
             if !more || !admitted.is_empty() {
                 return admitted;
@@ -88,7 +123,25 @@ impl Door {
         }
     }
 
-    fn greet(&mut self, mut link: Link, mut sent: Option<Nonce>, owner: usize, key: &Key) -> Option<(Link, Errand)> {
+    /// Whether it is worth another try.
+    fn take_caller(&mut self, watch: &Watch) -> bool {
+        match accept(&self.listener) {
+            Ok(Some(socket)) => {
+                // A rank that is dropped calls again.
+                let link = Link::new(socket.into(), watch);
+                self.callers.extend(link.map(|link| Caller { link, since: Instant::now(), challenge: None }));
+                true
+            }
+            Ok(None) => false,
+            Err(_) if self.callers.front().is_some_and(|oldest| oldest.since.elapsed() > GRACE) => {
+                self.callers.pop_front().is_some()
+            }
+            Err(_) => self.spare.take().is_some(),
+        }
+    }
+
+    fn greet(&mut self, caller: Caller, owner: usize, key: &Key) -> Option<(Link, Errand)> {
+        let Caller { mut link, since, challenge: mut sent } = caller;
         while let Some(greeting) = link.receive().ok()? {
             let is_proved = |proof: &Proof| sent.is_some_and(|challenge| key.verify("caller", &challenge, proof));
             match greeting {
@@ -111,7 +164,7 @@ impl Door {
                 _ => return None,
             }
         }
-        self.callers.push_back((link, sent));
+        self.callers.push_back(Caller { link, since, challenge: sent });
         None
     }
 }

@@ -10,7 +10,7 @@ const FREE: i32 = -1;
 /// A job has at most 17 lasting links. Should this fill up, a link is only left as it is in a child.
 static SOCKETS: [AtomicI32; 256] = [const { AtomicI32::new(FREE) }; 256];
 
-/// While it lives, forked children get `/dev/null` in place of a socket. Drop it before the socket closes.
+/// While it lives, forked children get an idle eventfd in place of a socket. Drop it before the socket closes.
 pub(super) struct ParentOnly(&'static AtomicI32);
 
 impl ParentOnly {
@@ -33,11 +33,16 @@ impl Drop for ParentOnly {
 
 extern "C" fn replace_sockets() {
     for socket in SOCKETS.iter().map(|slot| slot.swap(FREE, SeqCst)).filter(|&socket| socket != FREE) {
-        // SAFETY: the descriptor stays open, so its owner in the child never closes somebody else's.
+        // SAFETY: the number ends up open, so its owner in the child never closes somebody else's. No other thread
+        // can take it meanwhile.
         unsafe {
-            let null = libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
-            libc::dup3(null, socket, libc::O_CLOEXEC);
-            libc::close(null);
+            libc::close(socket);
+            // With no other descriptor free, this gets the one that was just closed.
+            let blank = libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK);
+            if blank != socket {
+                libc::dup3(blank, socket, libc::O_CLOEXEC);
+                libc::close(blank);
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ use super::manager::Lease;
 use super::starter::{self, Mute, Starter};
 use super::ticket;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::machine::host_name;
 use crate::base::settings::table::{JOB_KEY, JOIN_TIMEOUT, MAX_RANKS, RANK, ROOT, SIZE};
 use crate::base::settings::{Origin, Settings};
 
@@ -176,6 +177,11 @@ impl Identity {
                     .fix("set FARSIDE_RANK, FARSIDE_SIZE, FARSIDE_ROOT and FARSIDE_JOB_KEY, or use `farside run`"))
             }
         }
+    }
+
+    /// A `SYSTEM` error that names this rank, for the time before errors are merged and placed.
+    pub fn failure_to(&self, action: &str, cause: std::io::Error) -> Error {
+        Error::system(format_args!("{action} on rank {} ({})", self.rank, host_name()), cause)
     }
 
     pub fn is_under_farside_run(&self) -> bool {

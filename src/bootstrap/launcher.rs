@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use socket2::{Domain, Socket, Type};
 
-use super::link::{Watch, abstract_address};
+use super::link::{Watch, abstract_address, is_out_of_descriptors};
 use crate::base::error::{Error, ErrorCode, Result};
 
 pub(super) struct Launcher {
@@ -32,6 +32,9 @@ impl Launcher {
             Ok(Launcher { socket, input: Vec::new() })
         };
         let launcher = connect().map_err(|cause| {
+            if is_out_of_descriptors(&cause) {
+                return Error::system(format_args!("reach `farside run` from rank {rank}"), cause);
+            }
             Error::new(ErrorCode::LauncherLost, format!("rank {rank} cannot reach `farside run`: {cause}"))
                 .fix("keep ranks in the launcher's network namespace, or unset FARSIDE_LAUNCHER")
         })?;

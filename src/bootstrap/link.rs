@@ -7,9 +7,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{Timespec, epoll};
+use rustix::io::Errno;
+use rustix::net::SocketFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use socket2::{SockAddr, Socket, TcpKeepalive};
+use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 
 use super::fork::ParentOnly;
 use crate::base::error::{Error, Result};
@@ -32,8 +34,8 @@ pub(super) struct Link {
 }
 
 impl Link {
+    /// `socket` does not block.
     pub fn new(socket: Socket, watch: &Watch) -> io::Result<Link> {
-        socket.set_nonblocking(true)?;
         if !socket.local_addr()?.is_unix() {
             socket.set_tcp_nodelay(true)?;
             // A host that vanishes closes nothing. Until `set_patience`, this notices it within two minutes.
@@ -141,6 +143,34 @@ impl Link {
         // Closing with input unread would reset the connection, and the other end could lose our last frame.
         while (&self.socket).read(&mut [0; 4096]).is_ok_and(|read| read > 0) && Instant::now() < deadline {}
     }
+}
+
+/// The next caller at a listener that does not block. An error means that one waits there and cannot be taken yet,
+/// which no [`Watch`] announces a second time.
+pub(super) fn accept(listener: impl AsFd) -> io::Result<Option<OwnedFd>> {
+    loop {
+        return match rustix::net::accept_with(&listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+            Ok(socket) => Ok(Some(socket)),
+            Err(Errno::AGAIN) => Ok(None),
+            Err(Errno::CONNABORTED | Errno::INTR) => continue,
+            // The kernel looks for a free descriptor before it looks for a caller.
+            Err(_) if !await_readable(&[listener.as_fd()], Some(Duration::ZERO))[0] => Ok(None),
+            Err(cause) => Err(cause.into()),
+        };
+    }
+}
+
+/// Starts a connection, and does not wait for it.
+pub(super) fn connect(address: &SockAddr, watch: &Watch) -> io::Result<Link> {
+    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+    match socket.connect(address) {
+        Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => Err(cause),
+        _ => Link::new(socket, watch),
+    }
+}
+
+pub(super) fn is_out_of_descriptors(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 /// Whether a link that ended so has lost the other host, and not only the process there.

@@ -8,11 +8,13 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
 };
 
 use super::control::Control;
 use super::key::{Proof, random_name};
+use super::link::accept;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::{self, Mapping};
 
@@ -86,15 +88,11 @@ impl Neighbourhood {
     ) {
         // Each caller is answered before the next is accepted, so that a large host needs few descriptors.
         let waiting = std::mem::take(callers).into_iter();
-        let accepted = listener.incoming().map_while(|caller| {
-            let lasting = |cause: &io::Error| matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
-            caller
-                .map_err(|cause| lasting(&cause).then(|| control.fail(Error::system("accept a neighbour", cause))))
-                .ok()
-        });
+        let refuse = |cause| drop(control.fail(control.failure_to("accept a neighbour", cause)));
+        let accepted = std::iter::from_fn(|| accept(listener).map_err(refuse).ok()?.map(UnixStream::from));
         for mut caller in waiting.chain(accepted.filter(is_same_user)) {
             let mut proof = Proof::default();
-            match caller.set_nonblocking(true).and_then(|()| caller.read(&mut proof)) {
+            match caller.read(&mut proof) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => callers.push(caller),
                 Ok(_) if control.key().verify("neighbour", self.name.as_bytes(), &proof) => send_file(&caller, file),
                 _ => {}
@@ -115,7 +113,7 @@ impl Neighbourhood {
         }
         let proof = control.key().prove("neighbour", self.name.as_bytes());
         let _ = rustix::net::send(&stream, &proof, SendFlags::NOSIGNAL);
-        control.await_socket(stream.as_fd()).map(|()| receive_file(&stream))
+        control.await_socket(stream.as_fd()).and_then(|()| receive_file(&stream))
     }
 }
 
@@ -131,17 +129,21 @@ fn send_file(stream: &UnixStream, file: Option<&OwnedFd>) {
     let _ = rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL);
 }
 
-fn receive_file(stream: &UnixStream) -> Option<OwnedFd> {
+/// `None` if the leader sent no file, or has gone.
+fn receive_file(stream: &UnixStream) -> Result<Option<OwnedFd>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-    rustix::io::retry_on_intr(|| {
+    let received = rustix::io::retry_on_intr(|| {
         rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
-    })
-    .ok()?;
-    ancillary.drain().find_map(|message| match message {
+    });
+    // The kernel drops a file for which it finds no descriptor, and says no more than this.
+    if received.is_ok_and(|message| message.flags.contains(ReturnFlags::CTRUNC)) {
+        return Err(Error::system("receive the host's shared memory", rustix::io::Errno::MFILE));
+    }
+    Ok(ancillary.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
-    })
+    }))
 }
 
 #[cfg(test)]
@@ -170,7 +172,7 @@ mod tests {
         };
         let stream = std::thread::spawn(call).join().unwrap();
         leader.hand_out(leader.listener.as_ref().unwrap(), &mut Vec::new(), &control, Some(&file));
-        receive_file(&stream).is_some()
+        receive_file(&stream).unwrap().is_some()
     }
 
     #[test]

@@ -32,6 +32,8 @@ pub(super) struct Register {
     arrivals: Vec<Hello>,
     /// By rank.
     positions: Vec<Option<usize>>,
+    /// How many ranks have called only to give up.
+    quitters: usize,
 }
 
 impl Register {
@@ -39,7 +41,7 @@ impl Register {
         let mut positions = vec![None; size];
         positions[0] = Some(0);
         let root = Hello { rank: 0, size, host: host_name(), places: Vec::new() };
-        Register { size, arrivals: vec![root], positions }
+        Register { size, arrivals: vec![root], positions, quitters: 0 }
     }
 
     /// Frees the record of a job that has formed.
@@ -53,6 +55,15 @@ impl Register {
 
     pub fn is_full(&self) -> bool {
         self.arrivals.len() == self.positions.len()
+    }
+
+    pub fn count_quitter(&mut self) {
+        self.quitters += 1;
+    }
+
+    /// Whether a rank has yet to call, and so would not learn of a failure.
+    pub fn has_untold(&self) -> bool {
+        self.arrivals.len() + self.quitters < self.positions.len()
     }
 
     /// Gives a rank its position and its parent.

@@ -51,11 +51,11 @@ impl Search<'_> {
             _ => (self.retry(Search::call_root, |why| why.may_pass() || !identity.has_ticket())?, "reach rank 0"),
         };
         outcome.map_err(|failures| {
-            let error = self.describe(ErrorCode::RootUnreachable, action, &failures);
-            error.fix(match identity.has_ticket() {
+            let fix = match identity.has_ticket() {
                 true => "look for a firewall that blocks TCP to rank 0's host, or for an error of rank 0",
                 false => "start rank 0, and set FARSIDE_ROOT to its host and a free port that no firewall blocks",
-            })
+            };
+            self.describe(ErrorCode::RootUnreachable, action, &failures, fix)
         })
     }
 
@@ -67,6 +67,7 @@ impl Search<'_> {
         let mut pause = Duration::from_micros(200);
         loop {
             match attempt(self)? {
+                Err(failures) if failures.shortage().is_some() => return Ok(Err(failures)),
                 Err(failures) if may_pass(&failures) && Instant::now() < self.deadline => self.sleep(pause)?,
                 outcome => return Ok(outcome),
             }
@@ -117,6 +118,8 @@ impl Search<'_> {
             Err(failures) => return Ok(Err(failures)),
         };
         if parent.rank != 0 {
+            // Its descriptor may be the last.
+            drop(link);
             link = self.call_parent(&parent, &hello)?;
         }
         Ok(Ok(Seat { position, parent: Some((parent.rank, link)), door: Some(door) }))
@@ -125,7 +128,7 @@ impl Search<'_> {
     fn open_own_door(&self, to_root: &Link) -> Result<(Door, Hello)> {
         let ip = to_root.socket().local_addr().ok().and_then(|at| at.as_socket()).map(|at| at.ip().to_canonical());
         let place = ip.map_or_else(|| random_name().map(Place::Abstract), |ip| Ok(Place::Tcp((ip, 0).into())))?;
-        let door = self.open_door(&place).map_err(|cause| Error::system("listen for other ranks", cause))?;
+        let door = self.open_door(&place).map_err(|cause| self.identity.failure_to("listen", cause))?;
         let at_door = |ip| Place::Tcp((ip, door.port()).into());
         let places = match ip {
             None => vec![place],
@@ -145,8 +148,8 @@ impl Search<'_> {
             Err(failures) => failures,
         };
         let action = format!("reach rank {} ({})", parent.rank, parent.host);
-        let error = self.describe(ErrorCode::RankMissing, &action, &failures);
-        let error = error.fix("look for a rank that died, or a firewall that blocks TCP between the hosts");
+        let fix = "look for a rank that died, or a firewall that blocks TCP between the hosts";
+        let error = self.describe(ErrorCode::RankMissing, &action, &failures, fix);
         self.deadline = Instant::now() + LAST_CALL;
         Err(match self.dial_root()? {
             Ok((link, pass)) => self.give_up(link, pass, error),
@@ -225,14 +228,17 @@ impl Search<'_> {
         self.launcher.as_mut().and_then(Launcher::missing_rank).map_or(Ok(()), Err)
     }
 
-    fn describe(&self, code: ErrorCode, action: &str, Failures(failures): &Failures) -> Error {
-        let mut lines = failures.iter().map(|(place, cause)| format!("at {place}: {cause}"));
+    fn describe(&self, code: ErrorCode, action: &str, failures: &Failures, fix: &str) -> Error {
+        if let Some(cause) = failures.shortage() {
+            return self.identity.failure_to(action, cause);
+        }
+        let mut lines = failures.0.iter().map(|(place, cause)| format!("at {place}: {cause}"));
         let summary = format!(
             "rank {} ({}) cannot {action} {}",
             self.identity.rank,
             host_name(),
             lines.next().unwrap_or_default()
         );
-        lines.fold(Error::new(code, summary), |error, line| error.evidence(format!("nor {line}")))
+        lines.fold(Error::new(code, summary), |error, line| error.evidence(format!("nor {line}"))).fix(fix)
     }
 }

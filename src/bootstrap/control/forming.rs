@@ -7,7 +7,7 @@ use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
 use crate::base::wait::NAP;
-use crate::bootstrap::door::{Door, Errand, Hello};
+use crate::bootstrap::door::{Door, Errand, GRACE, Hello};
 use crate::bootstrap::embedder::Embedder;
 use crate::bootstrap::identity::{Identity, Refusal, Start};
 use crate::bootstrap::launcher::Launcher;
@@ -101,7 +101,7 @@ impl Control {
                 return state.handle(self.rank(), Frame::Failed(error));
             };
             drop(state);
-            self.watch.sleep(Some(left));
+            self.watch.sleep(Some(left.min(GRACE)));
         }
     }
 
@@ -120,13 +120,15 @@ impl Control {
                 return state.handle(self.rank(), Frame::Failed(Error::new(ErrorCode::RankMissing, summary).fix(fix)));
             };
             drop(state);
-            self.watch.sleep(Some(left));
+            self.watch.sleep(Some(left.min(GRACE)));
             self.serve();
         }
     }
 
     pub(super) fn shut_door(&self) {
-        let deadline = Instant::now() + LINGER;
+        // Ranks that are missing have had their time.
+        let has_waited = self.state.lock().tree.failure.as_ref().is_some_and(|it| it.code() == ErrorCode::RankMissing);
+        let deadline = Instant::now() + if has_waited { LINGER } else { 3 * LINGER };
         while self.state.lock().owes_explanations() && Instant::now() < deadline {
             self.watch.sleep(Some(10 * NAP));
             self.serve();
@@ -140,14 +142,37 @@ impl State {
         identity.end_if_orphaned();
         while let Some(door) = &mut self.entrance.door {
             let callers = door.admit(identity.rank, &identity.key, watch);
-            if callers.is_empty() {
+            let is_last_round = callers.is_empty();
+            callers.into_iter().for_each(|(link, errand)| self.receive_caller(link, errand));
+            self.keep_door_usable(identity, watch);
+            if is_last_round {
                 break;
             }
-            callers.into_iter().for_each(|(link, errand)| self.receive_caller(link, errand));
         }
         if self.position != 0 && !self.tree.awaits_children() {
             self.entrance.door = None;
         }
+    }
+
+    /// Fails the job if ranks are expected and there is no descriptor for them. Those that know of the failure then give
+    /// theirs up, so that the rest can be told.
+    fn keep_door_usable(&mut self, identity: &Identity, watch: &Watch) {
+        let is_expecting = self.is_expecting();
+        while let Some(door) = &mut self.entrance.door {
+            if !is_expecting {
+                return door.economize();
+            }
+            let Err(cause) = door.restock(watch) else { return };
+            self.handle(identity.rank, Frame::Failed(identity.failure_to("accept another rank", cause)));
+            match self.entrance.dismissed.pop().or_else(|| self.links.pop().map(|(_, link)| link)) {
+                Some(link) => link.close(Instant::now() + LINGER),
+                None => return,
+            }
+        }
+    }
+
+    fn is_expecting(&self) -> bool {
+        self.entrance.register.as_ref().map_or(self.tree.awaits_children(), |register| !register.is_full())
     }
 
     fn receive_caller(&mut self, mut link: Link, errand: Errand) {
@@ -161,7 +186,10 @@ impl State {
         let (has_formed, is_full) = (register.is_closed(), register.is_full());
         let (seated, is_stray) = match errand {
             Errand::Join(hello @ Hello { rank, .. }) => (register.seat(hello).map(|seat| (rank, seat)), is_full),
-            Errand::GiveUp(error) => (Err(error), has_formed),
+            Errand::GiveUp(error) => {
+                register.count_quitter();
+                (Err(error), has_formed)
+            }
         };
         match (seated, self.tree.failure.clone()) {
             (Err(error), _) if is_stray => link.send(&Reply::Refused(error)),
@@ -190,8 +218,7 @@ impl State {
 
     /// Whether the job failed while it formed, and ranks may yet call here to learn why.
     fn owes_explanations(&self) -> bool {
-        let expecting =
-            self.entrance.register.as_ref().map_or(self.tree.awaits_children(), |register| !register.is_full());
-        self.tree.failure.is_some() && self.entrance.door.is_some() && self.launcher.is_none() && expecting
+        let awaits_some = self.entrance.register.as_ref().map_or(self.tree.awaits_children(), Register::has_untold);
+        self.tree.failure.is_some() && self.entrance.door.is_some() && self.launcher.is_none() && awaits_some
     }
 }

@@ -5,7 +5,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use socket2::{Socket, Type};
 
 use super::alarm::Stall;
 use super::directory::{Contact, Directory, Token};
@@ -13,7 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::status::page::Sighting;
 use crate::base::status::{Stack, Status};
 use crate::bootstrap::key::Nonce;
-use crate::bootstrap::link::{Link, Watch, encode};
+use crate::bootstrap::link::{Link, Watch, connect, encode};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Question {
@@ -147,12 +146,7 @@ impl Calls {
         if contact.1.is_some_and(|address| address.port() == 0) {
             return Err(io::ErrorKind::WouldBlock.into());
         }
-        let address = self.token.address(contact)?;
-        let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
-        match socket.connect(&address) {
-            Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => Err(cause),
-            _ => Link::new(socket, &self.watch),
-        }
+        connect(&self.token.address(contact)?, &self.watch)
     }
 }
 

@@ -8,7 +8,7 @@ use socket2::{SockAddr, Socket, Type};
 use super::calls::{Answer, Question};
 use super::directory::Token;
 use crate::bootstrap::key::{Nonce, Proof, nonce};
-use crate::bootstrap::link::{Link, Watch};
+use crate::bootstrap::link::{Link, Watch, accept};
 
 /// With more callers than this, the oldest is dropped.
 const MOST_CALLERS: usize = 64;
@@ -42,12 +42,9 @@ impl Reception {
         let mut visits = Vec::new();
         loop {
             self.hear(rank, token, &mut visits);
-            let accepted = match self.listener.as_ref().map(Socket::accept) {
-                Some(Ok((socket, _))) => Link::new(socket, watch).ok().zip(nonce().ok()),
-                Some(Err(cause)) if cause.kind() == io::ErrorKind::ConnectionAborted => None,
-                _ => return visits,
-            };
-            if let Some((mut link, challenge)) = accepted {
+            // A caller for whom there is no descriptor waits for the next look at the status page.
+            let Some(Ok(Some(socket))) = self.listener.as_ref().map(accept) else { return visits };
+            if let (Ok(mut link), Ok(challenge)) = (Link::new(socket.into(), watch), nonce()) {
                 link.send(&challenge);
                 push_bounded(&mut self.callers, (link, challenge));
             }
