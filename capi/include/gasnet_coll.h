@@ -14,16 +14,13 @@ typedef void (*gex_Coll_ReduceFn_t)(const void *_left, void *_right_and_out, siz
 
 extern gex_Event_t farside_broadcast(gex_TM_t, gex_Rank_t _root, void *_dst, const void *_src, size_t _nbytes,
                                      gex_Flags_t, const char *_site);
-extern gex_Event_t farside_reduce_to_one(gex_TM_t, gex_Rank_t _root, void *_dst, const void *_src, gex_DT_t,
-                                         size_t _dt_sz, size_t _dt_cnt, gex_OP_t, gex_Coll_ReduceFn_t _user_op,
-                                         void *_user_cdata, gex_Flags_t, const char *_site);
-extern gex_Event_t farside_reduce_to_all(gex_TM_t, void *_dst, const void *_src, gex_DT_t, size_t _dt_sz,
-                                         size_t _dt_cnt, gex_OP_t, gex_Coll_ReduceFn_t _user_op, void *_user_cdata,
-                                         gex_Flags_t, const char *_site);
+extern gex_Event_t farside_reduce(int _to_all, gex_TM_t, gex_Rank_t _root, void *_dst, const void *_src, gex_DT_t,
+                                  size_t _dt_sz, size_t _dt_cnt, gex_OP_t, gex_Coll_ReduceFn_t _user_op,
+                                  void *_user_cdata, gex_Flags_t, const char *_site);
 
 #define gex_Coll_BroadcastNB(...) farside_broadcast(__VA_ARGS__, FARSIDE_HERE)
-#define gex_Coll_ReduceToOneNB(...) farside_reduce_to_one(__VA_ARGS__, FARSIDE_HERE)
-#define gex_Coll_ReduceToAllNB(...) farside_reduce_to_all(__VA_ARGS__, FARSIDE_HERE)
+#define gex_Coll_ReduceToOneNB(...) farside_reduce(0, __VA_ARGS__, FARSIDE_HERE)
+#define gex_Coll_ReduceToAllNB(tm, ...) farside_reduce(1, tm, 0, __VA_ARGS__, FARSIDE_HERE)
 
 #ifdef __cplusplus
 }

@@ -9,6 +9,7 @@
 extern "C" {
 #endif
 
+/* The start of a domain. */
 typedef struct farside_domain {
     gex_TM_t _tm;
     /* For each data type, the operations that the processor may apply. */

@@ -4,6 +4,8 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use crate::error::{Result, fatal, fault};
+
 pub type Rank = u32;
 pub type Flags = u32;
 
@@ -172,9 +174,20 @@ pub unsafe fn array_mut<'a, T>(first: *mut T, count: usize) -> &'a mut [T] {
     unsafe { std::slice::from_raw_parts_mut(first, count) }
 }
 
+/// The same for a table of GASNet-1's, whose calls return an error for a bad one.
+///
+/// # Safety
+/// As for [`array`].
+pub unsafe fn table<'a, T>(first: *mut T, count: c_int) -> Result<&'a mut [T]> {
+    let count = usize::try_from(count).ok().filter(|&count| count == 0 || !first.is_null());
+    let count = count.ok_or_else(|| fault!(BadArgument, "the table is null, or its length is negative"))?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { array_mut(first, count) })
+}
+
 #[inline(always)]
 pub fn require_memory(first: *const u8, count: usize) {
     if first.is_null() && count > 0 {
-        crate::error::fatal!(BadArgument, "a buffer or array that is not empty is a null pointer");
+        fatal!(BadArgument, "a buffer or array that is not empty is a null pointer");
     }
 }

@@ -146,7 +146,7 @@ unsafe extern "C" fn farside_atomic(
             "the atomic domain was not created for the operation {operation:#x} on the data type {kind:#x}"
         );
     }
-    let team = if flags & flag::RANK_IS_JOBRANK == 0 { domain.team } else { &client().world };
+    let team = if flags & flag::RANK_IS_JOBRANK == 0 { domain.team } else { client().world };
     let word = team.locate(rank, address, domain.size, flags);
     let is_fetching = operation >> op::FETCHING_SHIFT != 0;
     require_memory(result, is_fetching.into());

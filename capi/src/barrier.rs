@@ -23,28 +23,33 @@ fn name(id: c_int, flags: c_int) -> Option<u64> {
     (flags & ANONYMOUS == 0).then_some(u64::from(id as u32))
 }
 
-#[inline]
+#[inline(always)]
 fn arrive(id: c_int, flags: c_int) -> PendingBarrier<'static> {
     if flags & MISMATCH == 0 { job().start_barrier(name(id, flags)) } else { job().start_failing_barrier() }
         .or_end_job()
 }
 
 /// What to tell a caller who waited with `id` and `flags`, of a barrier that has passed with this name or failed.
-#[inline]
+#[inline(always)]
 fn verdict(outcome: farside::Result<Option<u64>>, id: c_int, flags: c_int) -> c_int {
-    let fault = match outcome {
-        Ok(agreed) => {
-            LAST_NAME.store(agreed.unwrap_or(NAMELESS), Ordering::Relaxed);
-            if flags & MISMATCH == 0 && agreed.zip(name(id, flags)).is_none_or(|(agreed, own)| agreed == own) {
-                return OK;
-            }
-            fault!(BarrierMismatch, "the wait for a barrier does not match its name")
-        }
-        Err(error) if error.code() == ErrorCode::BarrierMismatch => Fault::from(error),
-        Err(error) => Fault::from(error).end_job(),
+    let agreed = match outcome {
+        Ok(agreed) => agreed,
+        Err(error) => return mismatch(Some(error)),
     };
-    // Programs use this answer to compare values, so it is not printed.
-    fault.returned_quietly()
+    LAST_NAME.store(agreed.unwrap_or(NAMELESS), Ordering::Relaxed);
+    let is_match = flags & MISMATCH == 0 && agreed.zip(name(id, flags)).is_none_or(|(agreed, own)| agreed == own);
+    if is_match { OK } else { mismatch(None) }
+}
+
+/// Programs use this answer to compare values, so it is not printed. Any other error ends the job.
+#[cold]
+fn mismatch(error: Option<farside::Error>) -> c_int {
+    match error {
+        None => fault!(BarrierMismatch, "the wait for a barrier does not match its name"),
+        Some(error) if error.code() == ErrorCode::BarrierMismatch => Fault::from(error),
+        Some(error) => Fault::from(error).end_job(),
+    }
+    .returned_quietly()
 }
 
 fn take_notified() -> PendingBarrier<'static> {

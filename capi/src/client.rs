@@ -9,11 +9,13 @@ use farside::Job;
 use crate::abi::{ClientData, Flags, common_queries};
 use crate::directory::Directory;
 use crate::endpoint::Endpoints;
-use crate::error::{OrEndJob, Result, fault, valid};
-use crate::system::{Threads, Topology};
+use crate::error::{Result, fault, valid};
+use crate::system::Topology;
 use crate::team::Team;
+use crate::threads::Threads;
 
-/// `struct farside_process`: what inline code reads.
+/// `struct farside_process`: what inline code reads. A program that links to the shared library may hold it at the size
+/// that it had then, so it can never grow.
 #[repr(C)]
 pub struct Process {
     world: AtomicPtr<Team>,
@@ -21,7 +23,10 @@ pub struct Process {
     size: AtomicU32,
     max_medium: AtomicUsize,
     pub tracking: AtomicI32,
+    _spare: [u32; 57],
 }
+
+const _: () = assert!(size_of::<Process>() == 256);
 
 #[unsafe(export_name = "farside_process")]
 pub static PROCESS: Process = Process {
@@ -30,6 +35,7 @@ pub static PROCESS: Process = Process {
     size: AtomicU32::new(0),
     max_medium: AtomicUsize::new(0),
     tracking: AtomicI32::new(0),
+    _spare: [0; 57],
 };
 
 pub static JOB: OnceLock<Job> = OnceLock::new();
@@ -39,7 +45,7 @@ pub struct Client {
     pub name: CString,
     pub flags: Flags,
     pub data: ClientData,
-    pub world: Team,
+    pub world: &'static Team,
     pub endpoints: Endpoints,
     pub directory: Directory,
     pub topology: Topology,
@@ -53,7 +59,7 @@ impl Client {
         PROCESS.rank.store(job.rank() as u32, Ordering::Relaxed);
         PROCESS.size.store(job.size() as u32, Ordering::Relaxed);
         PROCESS.max_medium.store(job.max_medium(), Ordering::Relaxed);
-        PROCESS.world.store((&raw const client.world).cast_mut(), Ordering::Release);
+        PROCESS.world.store(std::ptr::from_ref(client.world).cast_mut(), Ordering::Release);
         client
     }
 }
@@ -64,7 +70,7 @@ pub fn try_job() -> Option<&'static Job> {
 
 #[inline(always)]
 pub fn job() -> &'static Job {
-    JOB.get().ok_or_else(too_early).or_end_job()
+    JOB.get().unwrap_or_else(|| too_early().end_job())
 }
 
 pub fn try_client() -> Result<&'static Client> {
@@ -73,7 +79,7 @@ pub fn try_client() -> Result<&'static Client> {
 
 #[inline(always)]
 pub fn client() -> &'static Client {
-    CLIENT.get().ok_or_else(too_early).or_end_job()
+    CLIENT.get().unwrap_or_else(|| too_early().end_job())
 }
 
 /// This process's rank, if it is known yet.

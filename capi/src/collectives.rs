@@ -1,6 +1,6 @@
 //! Barrier, broadcast and reductions over a team.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 
 use farside::{Pending, Reduction, ops};
 
@@ -12,8 +12,13 @@ use crate::team::{Team, require_addresses};
 /// `gex_Coll_ReduceFn_t`.
 type UserOperator = unsafe extern "C" fn(*const u8, *mut u8, usize, *const c_void);
 
-fn handle(started: farside::Result<Pending<'static, ()>>) -> Handle {
-    Root::Collective(started.or_end_job()).into()
+/// A small collective among neighbours that keep step has finished as it starts, and needs no event.
+#[inline(always)]
+fn start(site: Site, begin: impl FnOnce() -> farside::Result<Pending<'static, ()>>) -> Handle {
+    site.during(|| {
+        let mut pending = begin().or_end_job();
+        if pending.test().or_end_job() { Handle::COMPLETE } else { Root::Collective(pending).into() }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -23,7 +28,7 @@ extern "C" fn farside_team_barrier(team: Option<&Team>, _: Flags, site: Site) {
 
 #[unsafe(no_mangle)]
 extern "C" fn farside_start_barrier(team: Option<&Team>, _: Flags, site: Site) -> Handle {
-    handle(site.during(|| valid(team).members().start_barrier()))
+    start(site, || valid(team).members().start_barrier())
 }
 
 #[unsafe(no_mangle)]
@@ -41,31 +46,12 @@ unsafe extern "C" fn farside_broadcast(
     require_memory(output, length);
     require_memory(input, if root == members.rank() { length } else { 0 });
     // SAFETY: the caller leaves both buffers alone until the event has happened.
-    handle(site.during(|| unsafe { members.start_broadcast_raw(root, input, output, length) }))
-}
-
-/// The root is `None` for all members.
-#[allow(clippy::too_many_arguments, reason = "they are those of the C calls")]
-unsafe fn reduce(
-    team: Option<&Team>,
-    root: Option<usize>,
-    output: *mut u8,
-    input: *const u8,
-    count: usize,
-    reduction: Reduction,
-    flags: Flags,
-    site: Site,
-) -> Handle {
-    let members = valid(team).members();
-    require_addresses(flags);
-    require_memory(input, count);
-    require_memory(output, if root.is_none_or(|root| root == members.rank()) { count } else { 0 });
-    // SAFETY: the caller leaves both buffers alone until the event has happened.
-    handle(site.during(|| unsafe { members.start_reduce_raw(root, input, output, count, reduction) }))
+    start(site, || unsafe { members.start_broadcast_raw(root, input, output, length) })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn farside_reduce_to_one(
+unsafe extern "C" fn farside_reduce(
+    to_all: c_int,
     team: Option<&Team>,
     root: Rank,
     output: *mut u8,
@@ -79,41 +65,19 @@ unsafe extern "C" fn farside_reduce_to_one(
     flags: Flags,
     site: Site,
 ) -> Handle {
-    // SAFETY: the caller's promises.
-    unsafe {
-        reduce(
-            team,
-            Some(root as usize),
-            output,
-            input,
-            count,
-            reduction(kind, size, operation, user, data),
-            flags,
-            site,
-        )
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn farside_reduce_to_all(
-    team: Option<&Team>,
-    output: *mut u8,
-    input: *const u8,
-    kind: u32,
-    size: usize,
-    count: usize,
-    operation: u32,
-    user: Option<UserOperator>,
-    data: usize,
-    flags: Flags,
-    site: Site,
-) -> Handle {
-    // SAFETY: the caller's promises.
-    unsafe { reduce(team, None, output, input, count, reduction(kind, size, operation, user, data), flags, site) }
+    let (members, root) = (valid(team).members(), (to_all == 0).then_some(root as usize));
+    require_addresses(flags);
+    require_memory(input, count);
+    require_memory(output, if root.is_none_or(|root| root == members.rank()) { count } else { 0 });
+    // SAFETY: the caller gives a fit function, and leaves both buffers alone until the event has happened.
+    start(site, || unsafe {
+        members.start_reduce_raw(root, input, output, count, reduction(kind, size, operation, user, data))
+    })
 }
 
 /// # Safety
 /// If the operation is the user's, its function combines elements of `size` bytes, on any thread.
+#[inline(always)]
 unsafe fn reduction(kind: u32, size: usize, operation: u32, user: Option<UserOperator>, data: usize) -> Reduction {
     let own_size = match kind {
         data_type::I32 | data_type::U32 | data_type::FLT => 4,

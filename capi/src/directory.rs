@@ -2,32 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use farside::{GlobalSlice, Segment};
 use parking_lot::RwLock;
 
-use crate::abi::Rank;
 use crate::client::job;
 use crate::error::fatal;
-use crate::system::Topology;
-
-/// `struct farside_window`. It is filled once, while attaching, before any thread may put or get.
-#[derive(Default)]
-#[repr(C)]
-pub struct Window {
-    base: AtomicUsize,
-    length: AtomicUsize,
-    local: AtomicUsize,
-    word_limit: AtomicUsize,
-}
-
-static CLOSED: Window = Window {
-    base: AtomicUsize::new(0),
-    length: AtomicUsize::new(0),
-    local: AtomicUsize::new(0),
-    word_limit: AtomicUsize::new(0),
-};
 
 /// The segment of an endpoint.
 #[derive(Clone, Copy)]
@@ -64,9 +44,8 @@ impl Bound {
     }
 }
 
+#[derive(Default)]
 pub struct Directory {
-    /// The neighbours in order, with a window each.
-    windows: &'static [(Rank, Window)],
     /// By rank, the owner's address of the attached segment.
     attached: OnceLock<Box<[usize]>>,
     /// Every other segment that is known here, by rank and endpoint.
@@ -74,30 +53,12 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(topology: &Topology) -> Directory {
-        let windows: Vec<_> = topology.neighbours.iter().map(|&rank| (rank, Window::default())).collect();
-        Directory { windows: windows.leak(), attached: OnceLock::new(), published: RwLock::default() }
-    }
-
-    pub fn window(&self, rank: usize) -> &'static Window {
-        let found = self.windows.binary_search_by_key(&rank, |(neighbour, _)| *neighbour as usize);
-        found.map_or(&CLOSED, |index| &self.windows[index].1)
-    }
-
     pub fn is_attached(&self) -> bool {
         self.attached.get().is_some()
     }
 
     pub fn attach(&self, bases: Vec<usize>) {
-        let bases = self.attached.get_or_init(|| bases.into());
-        for (rank, window) in self.windows {
-            if let Some(memory) = job().window(*rank as usize) {
-                window.base.store(bases[*rank as usize], Ordering::Relaxed);
-                window.local.store(memory.cast::<u8>() as usize, Ordering::Relaxed);
-                window.length.store(memory.len(), Ordering::Release);
-                window.word_limit.store(memory.len().saturating_sub(7), Ordering::Release);
-            }
-        }
+        self.attached.get_or_init(|| bases.into());
     }
 
     pub fn insert(&self, rank: usize, endpoint: u16, bound: Bound) {

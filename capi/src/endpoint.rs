@@ -24,7 +24,7 @@ pub struct Endpoint {
     data: ClientData,
     segment: AtomicPtr<Segment>,
     /// By the remote endpoint's index.
-    pub pairs: [OnceLock<Box<Team>>; MOST_ENDPOINTS],
+    pub pairs: [OnceLock<&'static Team>; MOST_ENDPOINTS],
 }
 
 /// Those of the client, by index. None is ever destroyed.
@@ -134,19 +134,22 @@ unsafe extern "C" fn gex_EP_PublishBoundSegment(
     flags: Flags,
 ) -> c_int {
     status(|| {
-        require_no_flags("gex_EP_PublishBoundSegment", flags)?;
         let (members, mut own) = (given(team)?.members(), Vec::new());
-        // SAFETY: the caller gives `count` handles.
-        for &endpoint in unsafe { array(endpoints, count) } {
-            let endpoint = given(endpoint)?;
-            // SAFETY: a segment is unbound before it is destroyed, which may not happen during this call.
-            if let Some(segment) = unsafe { endpoint.segment().as_ref() } {
-                let heading: Heading = [endpoint.index.into(), segment.bound.base, segment.ticket().len()];
-                own.extend(bytemuck::bytes_of(&heading).iter().chain(segment.ticket()));
-            }
-        }
+        // A member whose arguments are bad still takes part, so that the others do not wait for it.
+        let described = require_no_flags("gex_EP_PublishBoundSegment", flags).and_then(|()| {
+            // SAFETY: the caller gives `count` handles.
+            unsafe { array(endpoints, count) }.iter().try_for_each(|&endpoint| {
+                let endpoint = given(endpoint)?;
+                // SAFETY: a segment is unbound before it is destroyed, which may not happen during this call.
+                if let Some(segment) = unsafe { endpoint.segment().as_ref() } {
+                    let heading: Heading = [endpoint.index.into(), segment.bound.base, segment.ticket().len()];
+                    own.extend(bytemuck::bytes_of(&heading).iter().chain(segment.ticket()));
+                }
+                Ok(())
+            })
+        });
         let lengths = members.all_gather_one(own.len())?;
-        let Some(longest @ 1..) = lengths.iter().copied().max() else { return Ok(()) };
+        let Some(longest @ 1..) = lengths.iter().copied().max() else { return described };
         own.resize(longest, 0);
         let mut all = vec![0; longest * members.size()];
         members.all_gather(&own, &mut all)?;
@@ -155,7 +158,7 @@ unsafe extern "C" fn gex_EP_PublishBoundSegment(
             each.try_for_each(|(member, (entries, length))| adopt(members.job_rank(member)?, &entries[..length]));
         // A member that is done may send a message whose reply names its segment.
         members.barrier()?;
-        adopted
+        described.and(adopted)
     })
 }
 

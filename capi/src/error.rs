@@ -108,16 +108,18 @@ pub fn status(body: impl FnOnce() -> Result<()>) -> c_int {
 
 /// The object behind a handle.
 pub fn given<T>(handle: Option<T>) -> Result<T> {
-    handle.ok_or_else(|| fault!(BadArgument, "a handle is null, such as one of GEX_*_INVALID"))
+    handle.ok_or_else(null_handle)
 }
 
 /// The same, for a call that cannot return an error.
 #[inline(always)]
 pub fn valid<T>(handle: Option<T>) -> T {
-    match handle {
-        Some(object) => object,
-        None => given(None).or_end_job(),
-    }
+    handle.unwrap_or_else(|| null_handle().end_job())
+}
+
+#[cold]
+fn null_handle() -> Fault {
+    fault!(BadArgument, "a handle is null, such as one of GEX_*_INVALID")
 }
 
 pub fn require_no_flags(call: &str, flags: u32) -> Result<()> {

@@ -1,13 +1,12 @@
-//! Events as C holds them, polling, and waiting.
+//! Events as C holds them, tests them and waits for them.
 
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
 
-use farside::{Event, Pending, Waiter};
+use farside::{Event, Pending};
 
 use crate::abi::{Flags, NOT_READY, OK, Site, array_mut};
 use crate::client::job;
-use crate::error::{OrEndJob, fatal, fault, status};
+use crate::error::{OrEndJob, fatal};
 use crate::implicit::{ALL_CATEGORIES, Region, SOURCE_REUSE};
 
 /// `gex_Event_t`. An odd word is farside's own event, which owns nothing. An even one is the address of a [`Root`],
@@ -68,8 +67,8 @@ impl Handle {
         }
     }
 
-    fn root(self) -> *const Root {
-        (self.0 & !(align_of::<Root>() - 1)) as *const Root
+    fn root(self) -> *mut Root {
+        (self.0 & !(align_of::<Root>() - 1)) as *mut Root
     }
 
     /// Whether it has happened. It consumes nothing, and runs no handler.
@@ -126,20 +125,28 @@ fn region(root: &Root) -> &Region {
 /// # Safety
 /// As for [`Handle::has_happened`], for each.
 unsafe fn sweep(handles: &mut [Handle]) -> (bool, bool) {
-    let mut found = false;
-    for index in 0..handles.len() {
-        let handle = handles[index];
-        // SAFETY: the caller's promise, and a root's leaves go when it does.
-        if handle == Handle::COMPLETE || !unsafe { handle.has_happened() } {
+    let (mut found, mut regions) = (false, Vec::new());
+    for place in handles.iter_mut() {
+        // SAFETY: the caller's promise. No region is freed before its leaves have been looked at.
+        if *place == Handle::COMPLETE || !unsafe { place.has_happened() } {
             continue;
         }
-        (handles[index], found) = (Handle::COMPLETE, true);
-        let Meaning::Root(root) = handle.meaning() else { continue };
+        found = true;
+        let Meaning::Root(root) = std::mem::replace(place, Handle::COMPLETE).meaning() else { continue };
         // SAFETY: as above.
-        if let Root::Region(_) = *unsafe { Box::from_raw(root) } {
-            let is_leaf = |other: &&mut Handle| other.0.is_multiple_of(2) && other.root() == root;
-            handles.iter_mut().filter(is_leaf).for_each(|leaf| *leaf = Handle::COMPLETE);
+        match unsafe { &*root } {
+            Root::Region(_) => regions.push(root),
+            // SAFETY: as above, and a collective has no leaves.
+            Root::Collective(_) => drop(unsafe { Box::from_raw(root) }),
         }
+    }
+    // A leaf may have been looked at just before its region completed.
+    if !regions.is_empty() {
+        regions.sort_unstable();
+        let is_theirs = |leaf: &&mut Handle| leaf.0.is_multiple_of(2) && regions.binary_search(&leaf.root()).is_ok();
+        handles.iter_mut().filter(is_theirs).for_each(|leaf| *leaf = Handle::COMPLETE);
+        // SAFETY: the caller's promise, and the handles of these and of their leaves are cleared.
+        regions.into_iter().for_each(|root| drop(unsafe { Box::from_raw(root) }));
     }
     (found, handles.iter().any(|&handle| handle != Handle::COMPLETE))
 }
@@ -227,37 +234,4 @@ unsafe extern "C" fn gex_Event_QueryLeaf(handle: Handle, category: u32) -> Handl
             Handle(handle.0 | (2 * (leaf + 1)))
         }
     }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn gasnet_AMPoll() -> c_int {
-    job().poll_politely().or_end_job();
-    OK
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn gasnet_set_waitmode(mode: c_int) -> c_int {
-    status(|| {
-        if (0..=2).contains(&mode) { Ok(()) } else { Err(fault!(BadArgument, "{mode} is not a GASNET_WAIT_* mode")) }
-    })
-}
-
-// It lives in a `struct farside_waiter`, on the client's stack.
-const _: () =
-    assert!(size_of::<Waiter<'_>>() <= size_of::<[u64; 32]>() && align_of::<Waiter<'_>>() <= align_of::<u64>());
-
-#[unsafe(no_mangle)]
-extern "C" fn farside_wait_begin(place: &mut MaybeUninit<Waiter<'static>>, site: Site) {
-    place.write(site.during(|| job().waiter()).or_end_job());
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn farside_wait_step(waiter: &mut Waiter<'static>) {
-    waiter.step().or_end_job();
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn farside_wait_end(waiter: *mut Waiter<'static>) {
-    // SAFETY: `GASNET_BLOCKUNTIL` has begun the wait, and ends it once.
-    unsafe { waiter.drop_in_place() };
 }

@@ -11,13 +11,18 @@ use crate::endpoint::{Endpoint, Endpoints};
 use crate::error::{Fault, Result, fault, status};
 use crate::segment::Segment;
 use crate::spawn::{self, Arguments};
-use crate::system::{Threads, Topology};
+use crate::system::Topology;
 use crate::team::Team;
+use crate::threads::Threads;
 use crate::variables::Variables;
+
+/// `FARSIDE_LAYOUT`.
+const LAYOUT: c_int = 1;
 
 /// `struct farside_build`: what the program was compiled for.
 #[repr(C)]
 struct Build {
+    layout: c_int,
     conduit: *const c_char,
     command: *const c_char,
     is_single_threaded: c_int,
@@ -46,6 +51,12 @@ unsafe extern "C" fn farside_client_init(
     flags: Flags,
 ) -> c_int {
     status(|| {
+        if build.layout > LAYOUT {
+            return Err(fault!(
+                Unsupported,
+                "the program was compiled with the headers of a later farside than this one"
+            ));
+        }
         if JOB.get().is_some() {
             return Err(fault!(Unsupported, "a process has one client, and initialises it once"));
         }
@@ -71,15 +82,15 @@ unsafe extern "C" fn farside_client_init(
         crate::am::register_envelope(job)?;
 
         let topology = Topology::gather(job, &variables)?;
-        let (directory, endpoints) = (Directory::new(&topology), Endpoints::new());
+        let (directory, endpoints) = (Directory::default(), Endpoints::new());
         let threads = Threads::new(build.is_single_threaded != 0, build.hidden_concurrency != 0, &variables);
         variables.report(job, &threads);
-        let world = Team::new(job.world(), endpoints.first(), &directory, 0, None)?;
+        let world = Team::create(job.world(), endpoints.first(), &topology, 0, None)?;
         let (name, data) = (name.into(), Default::default());
         let client = Client { name, flags, data, world, endpoints, directory, topology, threads }.install();
         client_out.set(client);
         endpoint_out.set(client.endpoints.first());
-        team_out.set(&client.world);
+        team_out.set(client.world);
         if client.threads.receives && flags & flag::DEFER_THREADS == 0 {
             job.start_handler_thread()?;
         }
@@ -121,6 +132,6 @@ extern "C" fn gasnet_QueryGexObjects(
     let client = client::client();
     client_out.set(client);
     endpoint_out.set(client.endpoints.first());
-    team_out.set(&client.world);
+    team_out.set(client.world);
     segment_out.set(client.endpoints.first().segment());
 }

@@ -13,6 +13,7 @@ use crate::directory::Bound;
 use crate::error::{Fault, OrEndJob, Result, fatal, fault, given, require_no_flags, status, valid};
 use crate::system::rank_table;
 use crate::team::Team;
+use crate::windows;
 
 /// `GEX_MK_HOST`.
 const HOST_MEMORY: usize = 1;
@@ -80,7 +81,7 @@ extern "C" fn gex_Segment_QuerySize(segment: Option<&Segment>) -> usize {
 #[unsafe(no_mangle)]
 extern "C" fn gex_Segment_Attach(out: Out<&'static Segment>, team: Option<&Team>, size: usize) -> c_int {
     status(|| {
-        let is_world = std::ptr::eq(given(team)?, &try_client()?.world);
+        let is_world = std::ptr::eq(given(team)?, try_client()?.world);
         if !is_world {
             return Err(fault!(Unsupported, "gex_Segment_Attach takes the team that gex_Client_Init made"));
         }
@@ -124,6 +125,7 @@ fn attach(size: usize, prepare: impl FnOnce() -> Result<()>, announce: impl FnOn
     let memory = job.segment(first, job.rank())?;
     let base = Bound { base: 0, memory }.local().unwrap_or(0);
     client.directory.attach(job.world().all_gather_one(base)?);
+    windows::open_all();
 
     let (bound, data) = (Bound { base, memory }, ClientData::default());
     let segment = Box::leak(Box::new(Segment { bound, flags: 0, data, exposed: None, _pages: None }));

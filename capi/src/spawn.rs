@@ -10,12 +10,13 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use farside::Builder;
 
 use crate::error::{Result, fault};
-use crate::variables::{Variables, variable};
+use crate::tools::variable;
+use crate::variables::Variables;
 
 const MOST_RANKS: usize = 1 << 20;
 
@@ -24,6 +25,9 @@ const GRACE_SECONDS: u32 = 5;
 
 /// The process ids of the ranks, each 0 once it has ended.
 static RANKS: OnceLock<Vec<AtomicI32>> = OnceLock::new();
+
+/// Whether the grace has run out, so that a death by `SIGKILL` is this process's doing.
+static HAS_KILLED: AtomicBool = AtomicBool::new(false);
 
 /// The `argc` and `argv` of `main`.
 pub struct Arguments<'a> {
@@ -144,12 +148,13 @@ fn fork(count: usize) -> io::Result<usize> {
     supervise(RANKS.get_or_init(|| children.into_iter().map(AtomicI32::new).collect()))
 }
 
-/// Ends with the first failure. A rank's death by a signal comes first, since that makes the others fail in turn.
+/// Ends with the first failure. A rank's death by a signal comes first, since that makes the others fail in turn, and
+/// they may be gone sooner.
 fn supervise(ranks: &[AtomicI32]) -> ! {
     for signal in
         [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM]
     {
-        // SAFETY: the handler only reads atomics and calls `kill`.
+        // SAFETY: the handler only uses atomics and calls `kill`.
         unsafe { libc::signal(signal, pass_on as *const () as libc::sighandler_t) };
     }
     let (mut left, mut code, mut signal) = (ranks.len(), 0, 0);
@@ -171,7 +176,7 @@ fn supervise(ranks: &[AtomicI32]) -> ! {
         }
         if libc::WIFEXITED(status) && code == 0 {
             code = libc::WEXITSTATUS(status);
-        } else if libc::WIFSIGNALED(status) && signal == 0 && (code == 0 || libc::WTERMSIG(status) != libc::SIGKILL) {
+        } else if libc::WIFSIGNALED(status) && signal == 0 && (code == 0 || !HAS_KILLED.load(Ordering::Relaxed)) {
             signal = libc::WTERMSIG(status);
         }
     }
@@ -181,6 +186,7 @@ fn supervise(ranks: &[AtomicI32]) -> ! {
 
 extern "C" fn pass_on(signal: c_int) {
     let signal = if signal == libc::SIGALRM { libc::SIGKILL } else { signal };
+    HAS_KILLED.fetch_or(signal == libc::SIGKILL, Ordering::Relaxed);
     for child in RANKS.get().into_iter().flatten().map(|rank| rank.load(Ordering::Relaxed)).filter(|&child| child > 0) {
         // SAFETY: `kill` has no requirements.
         unsafe { libc::kill(child, signal) };

@@ -1,13 +1,13 @@
-//! Queries about the job: its hosts and neighbourhoods, the largest segment, and threads.
+//! Queries about the job: its hosts and neighbourhoods, its conduit and the largest segment.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 
-use farside::{ErrorClass, Job, Path};
+use farside::{Job, Path};
 
-use crate::abi::{Flags, Out, PAGE_SIZE, Rank, array_mut, flag};
+use crate::abi::{Out, PAGE_SIZE, Rank, table};
 use crate::client::{Client, client, job, try_client};
-use crate::error::{Fault, Result, fault, given, require_no_flags, status};
+use crate::error::{Result, status};
 use crate::variables::{SegmentLimit, Variables};
 
 pub struct Topology {
@@ -97,12 +97,10 @@ struct NodeInfo {
 ///
 /// # Safety
 /// The table has `count` entries.
-pub unsafe fn rank_table<'a, T>(table: *mut MaybeUninit<T>, count: c_int) -> Result<&'a mut [MaybeUninit<T>]> {
-    try_client()?;
-    let count = usize::try_from(count).ok().filter(|&count| count == 0 || !table.is_null());
-    let count = count.ok_or_else(|| fault!(BadArgument, "the table is null, or its length is negative"))?;
+pub unsafe fn rank_table<'a, T>(first: *mut MaybeUninit<T>, count: c_int) -> Result<&'a mut [MaybeUninit<T>]> {
+    let size = try_client()?.topology.places.len();
     // SAFETY: the caller's promise.
-    Ok(unsafe { array_mut(table, count.min(job().size())) })
+    unsafe { table(first, count.min(size as c_int)) }
 }
 
 #[unsafe(no_mangle)]
@@ -130,72 +128,11 @@ extern "C" fn gasnet_getMaxGlobalSegmentSize() -> usize {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_conduit() -> *const c_char {
+pub extern "C" fn farside_conduit() -> *const c_char {
     match job().conduit() {
         Path::Smp => c"smp",
         Path::Udp => c"udp",
         _ => c"ibv",
     }
     .as_ptr()
-}
-
-pub struct Threads {
-    is_single: bool,
-    /// Whether a thread runs handlers while the program computes.
-    pub receives: bool,
-}
-
-impl Threads {
-    pub fn new(is_single: bool, may_receive: bool, variables: &Variables) -> Threads {
-        Threads { is_single, receives: may_receive && variables.wants_receive_thread }
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn gex_System_QueryMaxThreads() -> u64 {
-    // There is no limit, and this is a number that a client's `int` can hold.
-    if client().threads.is_single { 1 } else { c_int::MAX as u64 }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn gex_System_QueryHiddenAMConcurrencyLevel() -> c_int {
-    client().threads.receives.into()
-}
-
-/// `gex_ProgressThreadInfo_t`.
-#[repr(C)]
-struct ProgressThread {
-    devices: *const c_char,
-    roles: c_uint,
-    run: extern "C" fn(*mut c_void) -> *mut c_void,
-    argument: *mut c_void,
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn gex_System_QueryProgressThreads(
-    client: Option<&Client>,
-    count: Out<c_uint>,
-    first: Out<*const ProgressThread>,
-    flags: Flags,
-) -> c_int {
-    const RECEIVES: c_uint = 1;
-    let outcome = status(|| {
-        given(client.filter(|_| count.is_wanted() && first.is_wanted()))?;
-        require_no_flags("gex_System_QueryProgressThreads", flags)
-    });
-    let Some(client) = client.filter(|_| outcome == 0) else { return outcome };
-    if client.flags & flag::DEFER_THREADS == 0 {
-        fault!(BadArgument, "the client was not made with GEX_FLAG_DEFER_THREADS").returned();
-        return ErrorClass::Resource as c_int;
-    }
-    let thread =
-        ProgressThread { devices: farside_conduit(), roles: RECEIVES, run: receive, argument: std::ptr::null_mut() };
-    count.set(client.threads.receives.into());
-    first.set(Box::leak(Box::new(thread)));
-    outcome
-}
-
-extern "C" fn receive(_: *mut c_void) -> *mut c_void {
-    let Err(error) = job().run_handlers();
-    Fault::from(error).end_job()
 }

@@ -7,40 +7,37 @@ use farside::{GlobalSlice, Job};
 
 use crate::abi::{ClientData, Flags, Memvec, Out, RANK_INVALID, Rank, array, array_mut, common_queries, flag};
 use crate::client::{Client, client, job};
-use crate::directory::{Bound, Directory, Window};
+use crate::directory::Bound;
 use crate::endpoint::{Endpoint, MOST_ENDPOINTS};
 use crate::error::{OrEndJob, Result, fatal, valid};
+use crate::system::Topology;
+use crate::windows;
 
 /// What a client is told to set aside for a team. Collectives need none, but GASNet does not let it give 0 bytes.
 const RECOMMENDED_SCRATCH: usize = 4096;
 
-/// It begins as `struct farside_team`.
+/// It begins as `struct farside_team`, and exists only in front of its [`windows`].
 #[repr(C)]
 pub struct Team {
-    first_window: *const &'static Window,
-    reach: Rank,
+    /// One more than the last rank that is a neighbour.
+    pub reach: Rank,
     rank: Rank,
     size: Rank,
 
+    /// `size` if its ranks are the job's, and otherwise 0.
+    untranslated: Rank,
+    /// The same, but also 0 if it cannot carry active messages.
+    addressable: Rank,
     pub job: &'static Job,
     /// `None` for a pair.
     members: Option<farside::Team<'static>>,
-    /// Whether its ranks are the job's.
-    is_whole: bool,
     endpoint: &'static Endpoint,
     /// Of the endpoints that its ranks name.
     pub remote_index: u16,
     flags: Flags,
     data: ClientData,
     scratch: Option<Memvec>,
-    /// By rank. A pair borrows the world's.
-    _windows: Vec<&'static Window>,
 }
-
-// SAFETY: `first_window` points at shared references that never change.
-unsafe impl Send for Team {}
-// SAFETY: as above.
-unsafe impl Sync for Team {}
 
 /// `gex_EP_Location_t`.
 #[repr(C)]
@@ -50,30 +47,31 @@ struct Location {
 }
 
 impl Team {
-    pub fn new(
+    pub fn create(
         members: farside::Team<'static>,
         endpoint: &'static Endpoint,
-        directory: &Directory,
+        topology: &Topology,
         flags: Flags,
         scratch: Option<Memvec>,
-    ) -> Result<Team> {
+    ) -> Result<&'static Team> {
         let ranks = (0..members.size()).map(|rank| members.job_rank(rank)).collect::<farside::Result<Vec<_>>>()?;
-        let windows: Vec<_> = ranks.iter().map(|&rank| directory.window(rank)).collect();
-        Ok(Team {
-            first_window: windows.as_ptr(),
-            reach: members.size() as Rank,
+        let last_neighbour = ranks.iter().rposition(|&rank| topology.neighbours.binary_search(&(rank as Rank)).is_ok());
+        let size = members.size() as Rank;
+        let untranslated = if ranks.into_iter().eq(0..job().size()) { size } else { 0 };
+        Ok(windows::make_handle(Team {
+            reach: last_neighbour.map_or(0, |last| last as Rank + 1),
             rank: members.rank() as Rank,
-            size: members.size() as Rank,
+            size,
+            untranslated,
+            addressable: untranslated,
             job: job(),
             members: Some(members),
-            is_whole: ranks.into_iter().eq(0..job().size()),
             endpoint,
             remote_index: 0,
             flags,
             data: ClientData::default(),
             scratch,
-            _windows: windows,
-        })
+        }))
     }
 
     #[inline]
@@ -85,7 +83,7 @@ impl Team {
 
     #[inline(always)]
     pub fn job_rank(&self, rank: Rank) -> usize {
-        if self.is_whole && rank < self.size { rank as usize } else { self.translate(rank) }
+        if rank < self.untranslated { rank as usize } else { self.translate(rank) }
     }
 
     #[inline(never)]
@@ -99,7 +97,12 @@ impl Team {
     /// The job rank to which an active message goes.
     #[inline(always)]
     pub fn addressee(&self, rank: Rank) -> usize {
-        if self.members.is_none() && (self.endpoint.index, self.remote_index) != (0, 0) {
+        if rank < self.addressable { rank as usize } else { self.translate_addressee(rank) }
+    }
+
+    #[inline(never)]
+    fn translate_addressee(&self, rank: Rank) -> usize {
+        if (self.endpoint.index, self.remote_index) != (0, 0) {
             fatal!(Unsupported, "active messages go only between the endpoints that gex_Client_Init made");
         }
         self.job_rank(rank)
@@ -117,8 +120,8 @@ impl Team {
         self.segment(rank, flags).slice(address, length)
     }
 
-    fn child(&self, members: farside::Team<'static>, flags: Flags, scratch: Option<Memvec>) -> *mut Team {
-        Box::into_raw(Box::new(Team::new(members, self.endpoint, &client().directory, flags, scratch).or_end_job()))
+    fn child(&self, members: farside::Team<'static>, flags: Flags, scratch: Option<Memvec>) -> &'static Team {
+        Team::create(members, self.endpoint, &client().topology, flags, scratch).or_end_job()
     }
 }
 
@@ -159,19 +162,21 @@ extern "C" fn gex_TM_TranslateRankToEP(team: Option<&Team>, rank: Rank, _: Flags
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_TM_Pair(endpoint: Option<&'static Endpoint>, remote_index: u16) -> &'static Team {
-    let (endpoint, world) = (valid(endpoint), &client().world);
+    let (endpoint, world) = (valid(endpoint), client().world);
     let Some(pair) = endpoint.pairs.get(usize::from(remote_index)) else {
         fatal!(BadArgument, "there is no endpoint {remote_index}, since a client has at most {MOST_ENDPOINTS}")
     };
     pair.get_or_init(|| {
-        let (reach, data) = (if remote_index == 0 { world.size } else { 0 }, ClientData::default());
-        Box::new(Team { reach, members: None, endpoint, remote_index, data, _windows: Vec::new(), ..*world })
+        let reach = if remote_index == 0 { world.reach } else { 0 };
+        let addressable = if (endpoint.index, remote_index) == (0, 0) { world.size } else { 0 };
+        let data = ClientData::default();
+        windows::make_handle(Team { reach, addressable, members: None, endpoint, remote_index, data, ..*world })
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_TM_Split(
-    out: Out<*mut Team>,
+    out: Out<&'static Team>,
     parent: Option<&Team>,
     colour: c_int,
     key: c_int,
@@ -192,7 +197,7 @@ extern "C" fn gex_TM_Split(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gex_TM_Create(
-    out: *mut MaybeUninit<*mut Team>,
+    out: *mut MaybeUninit<&'static Team>,
     out_count: usize,
     parent: Option<&Team>,
     locations: *const Location,
@@ -230,11 +235,17 @@ unsafe extern "C" fn gex_TM_Create(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gex_TM_Destroy(team: Option<Box<Team>>, scratch: Out<Memvec>, _: Flags) -> c_int {
-    let team = valid(team);
-    if std::ptr::eq(&*team, &client().world) {
+unsafe extern "C" fn gex_TM_Destroy(handle: *const Team, scratch: Out<Memvec>, _: Flags) -> c_int {
+    if std::ptr::eq(handle, client().world) {
         fatal!(BadArgument, "the team that gex_Client_Init made cannot be destroyed");
     }
-    team.members().destroy().or_end_job();
-    team.scratch.filter(|_| scratch.is_wanted()).map(|given| scratch.set(given)).is_some().into()
+    // SAFETY: the caller gives null or a live handle, and gives it up. A pair, which lasts, has no `members`.
+    let given = unsafe {
+        let team = valid(handle.as_ref());
+        team.members().destroy().or_end_job();
+        let given = team.scratch;
+        windows::free_handle(handle);
+        given
+    };
+    given.filter(|_| scratch.is_wanted()).map(|given| scratch.set(given)).is_some().into()
 }

@@ -1,11 +1,10 @@
 //! The `GASNET_*` variables that users set by habit. Each is weaker than the `FARSIDE_*` setting that it stands for.
 
-use std::io::Write;
-
 use farside::{Builder, Job};
 
 use crate::error::{Result, fault};
-use crate::system::Threads;
+use crate::threads::Threads;
+use crate::tools::{is_on, parse_int, parse_yes_no, physical_memory, say, variable};
 
 /// Those that `GASNET_VERBOSEENV` shows.
 const KNOWN: [&str; 10] = [
@@ -40,7 +39,7 @@ pub enum SegmentLimit {
 
 impl Variables {
     pub fn read() -> Result<Variables> {
-        let switch = |text: &str| yes_or_no(text).map(|yes| if yes { "on" } else { "off" }.to_owned());
+        let switch = |text: &str| parse_yes_no(text).map(|yes| if yes { "on" } else { "off" }.to_owned());
         let srq =
             |text: &str| if text.parse::<i64>().is_ok_and(|n| n < 0) { Some("auto".into()) } else { switch(text) };
         let most_neighbours = read("GASNET_SUPERNODE_MAXSIZE", "a whole number", |text| text.parse().ok())?;
@@ -59,9 +58,9 @@ impl Variables {
             segment_limit: read("GASNET_MAX_SEGSIZE", "a size such as 4GB/P or 0.85/H", |text| {
                 segment_limit(text, physical_memory())
             })?,
-            wants_receive_thread: read("GASNET_RCV_THREAD", YES_OR_NO, yes_or_no)?.unwrap_or(false),
+            wants_receive_thread: read("GASNET_RCV_THREAD", YES_OR_NO, parse_yes_no)?.unwrap_or(false),
             settings: settings.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
-            is_verbose: variable("GASNET_VERBOSEENV").is_some_and(|text| yes_or_no(&text) != Some(false)),
+            is_verbose: is_on("GASNET_VERBOSEENV"),
         })
     }
 
@@ -83,15 +82,8 @@ impl Variables {
         if self.wants_receive_thread && !threads.receives {
             lines.push("warning: GASNET_RCV_THREAD needs a program that was built for threads, or for ibv".into());
         }
-        for line in lines.iter().filter(|_| job.rank() == 0) {
-            let _ = std::io::stderr().write_all(format!("farside: {line}\n").as_bytes());
-        }
+        lines.iter().filter(|_| job.rank() == 0).for_each(say);
     }
-}
-
-/// A variable that is set and not blank.
-pub fn variable(name: &str) -> Option<String> {
-    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 fn read<T>(name: &str, accepts: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
@@ -104,14 +96,6 @@ fn read<T>(name: &str, accepts: &str, parse: impl Fn(&str) -> Option<T>) -> Resu
         .ok_or_else(|| fault!(BadSetting, "{name} accepts {accepts}, not {text:?}").reported(!is_first))
 }
 
-fn yes_or_no(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "y" | "yes" | "on" | "true" => Some(true),
-        "n" | "no" | "off" | "false" => Some(false),
-        number => number.parse::<u64>().ok().map(|number| number > 0),
-    }
-}
-
 /// Respells `mlx5_0:1,2+mlx5_1` as `mlx5_0:1,mlx5_0:2,mlx5_1`.
 fn ports(text: &str) -> String {
     let ports = text.split('+').map(str::trim).flat_map(|device| match device.split_once(':') {
@@ -122,32 +106,19 @@ fn ports(text: &str) -> String {
 }
 
 /// A size with a unit, or a fraction of `memory`; then `/P` for each process, which is the default, or `/H` for a host.
-fn segment_limit(text: &str, memory: usize) -> Option<SegmentLimit> {
+fn segment_limit(text: &str, memory: u64) -> Option<SegmentLimit> {
     let text = text.to_ascii_uppercase();
     let (size, scope) = text.split_once('/').unwrap_or((&text, "P"));
-    let (number, unit) = size.split_at(size.find(|letter: char| letter.is_alphabetic()).unwrap_or(size.len()));
-    let number = number.trim().parse::<f64>().ok().filter(|&number| number > 0.0)?;
-    let unit = match unit.trim().trim_end_matches('B').trim_end_matches('I') {
-        "" if unit.is_empty() && number <= 1.0 => memory,
-        "" => 1,
-        "K" => 1 << 10,
-        "M" => 1 << 20,
-        "G" => 1 << 30,
-        "T" => 1 << 40,
-        _ => return None,
+    let bytes = match size.trim().parse::<f64>() {
+        Ok(fraction @ ..=1.0) => (fraction * memory as f64) as i64,
+        _ => parse_int(size, 1)?,
     };
-    let bytes = (number * unit as f64) as usize;
+    let bytes = usize::try_from(bytes).ok().filter(|&bytes| bytes > 0)?;
     match scope.trim() {
         "P" | "" => Some(SegmentLimit::PerProcess(bytes)),
         "H" => Some(SegmentLimit::PerHost(bytes)),
         _ => None,
     }
-}
-
-fn physical_memory() -> usize {
-    // SAFETY: `sysconf` has no requirements.
-    let [pages, size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) } as usize);
-    pages.saturating_mul(size)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 /* What the program was compiled for. One library serves every conduit and threading mode. */
 struct farside_build {
+    int _layout;
     const char *_conduit;
     const char *_command;
     int _single_threaded;
@@ -15,7 +16,8 @@ extern int farside_client_init(const struct farside_build *, const struct farsid
                                gex_TM_t *, const char *, int *, char ***, gex_Flags_t);
 
 FARSIDE_INLINE struct farside_build farside_this_build(void) {
-    struct farside_build _build = {FARSIDE_DEFAULT_CONDUIT, FARSIDE_COMMAND, 0, GASNET_HIDDEN_AM_CONCURRENCY_LEVEL};
+    struct farside_build _build = {FARSIDE_LAYOUT, FARSIDE_DEFAULT_CONDUIT, FARSIDE_COMMAND, 0,
+                                   GASNET_HIDDEN_AM_CONCURRENCY_LEVEL};
 #ifdef GASNET_SEQ
     _build._single_threaded = 1;
 #endif

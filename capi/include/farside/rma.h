@@ -33,24 +33,39 @@ FARSIDE_INLINE void *farside_low_bytes(gex_RMA_Value_t *_value, size_t _nbytes) 
     return (char *)_value + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? sizeof *_value - _nbytes : 0);
 }
 
+/* In these two, a word that the library need not keep is given to it as a copy. The address of the caller's variable
+ * then goes nowhere, so the compiler can leave that in a register. */
+
 FARSIDE_INLINE gex_Event_t farside_put_inline(gex_TM_t _tm, gex_Rank_t _rank, void *_dest, const void *_src,
                                               size_t _nbytes, gex_Event_t *_lc_opt, gex_Flags_t _flags,
                                               enum farside_completion _how) {
     void *_local;
-    if (!farside_locate(_tm, _rank, _dest, _nbytes, _flags, &_local))
-        return farside_put(_tm, _rank, _dest, _src, _nbytes, _lc_opt, _flags, _how);
-    farside_copy(_local, _src, _nbytes);
-    farside_release_source(_lc_opt);
-    return GEX_EVENT_INVALID;
+    if (farside_locate(_tm, _rank, _dest, _nbytes, _flags, &_local)) {
+        farside_copy(_local, _src, _nbytes);
+        farside_release_source(_lc_opt);
+        return GEX_EVENT_INVALID;
+    }
+    if (FARSIDE_IS_WORD(_nbytes) && (_how == FARSIDE_BLOCKING || _lc_opt == GEX_EVENT_NOW) && _src) {
+        gex_RMA_Value_t _value = 0;
+        __builtin_memcpy(farside_low_bytes(&_value, _nbytes), _src, _nbytes);
+        return farside_put_value(_tm, _rank, _dest, _value, _nbytes, _flags, _how);
+    }
+    return farside_put(_tm, _rank, _dest, _src, _nbytes, _lc_opt, _flags, _how);
 }
 
 FARSIDE_INLINE gex_Event_t farside_get_inline(gex_TM_t _tm, gex_Rank_t _rank, void *_dest, const void *_src,
                                               size_t _nbytes, gex_Flags_t _flags, enum farside_completion _how) {
     void *_local;
-    if (!farside_locate(_tm, _rank, _src, _nbytes, _flags, &_local))
-        return farside_get(_tm, _rank, _dest, _src, _nbytes, _flags, _how);
-    farside_copy(_dest, _local, _nbytes);
-    return GEX_EVENT_INVALID;
+    if (farside_locate(_tm, _rank, _src, _nbytes, _flags, &_local)) {
+        farside_copy(_dest, _local, _nbytes);
+        return GEX_EVENT_INVALID;
+    }
+    if (FARSIDE_IS_WORD(_nbytes) && _how == FARSIDE_BLOCKING && !(_flags & GEX_FLAG_IMMEDIATE) && _dest) {
+        gex_RMA_Value_t _value = farside_get_value(_tm, _rank, _src, _nbytes, _flags);
+        __builtin_memcpy(_dest, farside_low_bytes(&_value, _nbytes), _nbytes);
+        return GEX_EVENT_INVALID;
+    }
+    return farside_get(_tm, _rank, _dest, _src, _nbytes, _flags, _how);
 }
 
 FARSIDE_INLINE gex_Event_t farside_put_value_inline(gex_TM_t _tm, gex_Rank_t _rank, void *_dest,

@@ -45,21 +45,25 @@ typedef struct {
 
 #define FARSIDE_LIKELY(condition) __builtin_expect(!!(condition), 1)
 
-/* A rank's segment: where its owner has it, and where this process does. If it is not mapped here, the length is 0. */
+/* Programs have these layouts compiled in. A field may be added in spare room, with the next FARSIDE_LAYOUT, but none
+ * may move. Init refuses a program whose number is greater than the library's. */
+#define FARSIDE_LAYOUT 1
+
+/* A rank's segment, in its owner's addresses. It is all zeros unless the segment may be reached inline. */
 struct farside_window {
-    uintptr_t _base;
-    uintptr_t _length;
-    char *_local;
-    /* At an offset below this, 8 bytes fit. */
-    uintptr_t _word_limit;
+    uintptr_t _first;
+    /* At an address below this, 8 bytes fit. */
+    uintptr_t _word_end;
+    /* What turns such an address into one here. */
+    uintptr_t _shift;
 };
 
-/* The start of a team or pair. Ranks below `_reach` have a window. */
+/* A team or pair. A window for each rank below `_reach` follows it, so that no pointer is loaded on the way there. */
 struct farside_team {
-    const struct farside_window *const *_windows;
     gex_Rank_t _reach;
     gex_Rank_t _rank;
     gex_Rank_t _size;
+    uint32_t _private[61];
 };
 
 struct farside_process {
@@ -69,6 +73,7 @@ struct farside_process {
     size_t _max_medium;
     /* Not 0 once any thread has had an implicit operation that did not complete at once. */
     int _tracking;
+    uint32_t _spare[57];
 };
 
 extern struct farside_process farside_process;
@@ -76,17 +81,19 @@ extern struct farside_process farside_process;
 /* How the completion of an operation is learnt. */
 enum farside_completion { FARSIDE_BLOCKING, FARSIDE_EXPLICIT, FARSIDE_IMPLICIT };
 
-/* Whether `_nbytes`, at least one, lie at a rank's `_address` in memory that is mapped here; if so, gives where. */
+/* Whether the compiler knows that a length is from 1 to 8. */
+#define FARSIDE_IS_WORD(nbytes) (__builtin_constant_p(nbytes) && (nbytes) - 1 < 8)
+
+/* Whether `_nbytes`, at least one, at a rank's `_address` may be reached inline; if so, gives where. What begins in a
+ * segment's last 7 bytes is left to the library. */
 FARSIDE_INLINE int farside_locate(const struct farside_team *_tm, gex_Rank_t _rank, const void *_address,
                                   size_t _nbytes, gex_Flags_t _flags, void **_local) {
     if (FARSIDE_LIKELY(_rank < _tm->_reach && !(_flags & (GEX_FLAG_SELF_SEG_OFFSET | GEX_FLAG_PEER_SEG_OFFSET)))) {
-        const struct farside_window *_window = _tm->_windows[_rank];
-        uintptr_t _offset = (uintptr_t)_address - _window->_base, _room;
-        int _is_word = __builtin_constant_p(_nbytes) && _nbytes - 1 < 8;
-        if (_is_word ? FARSIDE_LIKELY(_offset < _window->_word_limit)
-                     : FARSIDE_LIKELY(!__builtin_sub_overflow(_window->_length, _offset, &_room) &&
-                                      _nbytes - 1 < _room)) {
-            *_local = _window->_local + _offset;
+        const struct farside_window *_window = (const struct farside_window *)(const void *)(_tm + 1) + _rank;
+        uintptr_t _at = (uintptr_t)_address;
+        if (FARSIDE_LIKELY(_at >= _window->_first) && FARSIDE_LIKELY(_at < _window->_word_end) &&
+            (FARSIDE_IS_WORD(_nbytes) || FARSIDE_LIKELY(_nbytes - 1 < _window->_word_end + 7 - _at))) {
+            *_local = (void *)(_at + _window->_shift);
             return 1;
         }
     }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use farside::{Handler, MAX_ARGS, Message, Token};
 use parking_lot::Mutex;
 
-use crate::abi::{Flags, Out, Rank, array_mut, flag};
+use crate::abi::{Flags, Out, Rank, array, flag, table};
 use crate::client::{client, job};
 use crate::endpoint::Endpoint;
 use crate::error::{OrEndJob, Result, fatal, fault, given, status, valid};
@@ -86,7 +86,34 @@ macro_rules! call {
 }
 
 impl Entry {
-    #[inline(always)]
+    /// Has farside deliver its messages. Short ones whose arguments fit in registers get code for just that form.
+    fn listen(&'static self) -> farside::Result<()> {
+        match self.argument_count {
+            _ if self.flags & flag::AM_SHORT == 0 => self.listen_for::<{ usize::MAX }>(),
+            0 => self.listen_for::<0>(),
+            1 => self.listen_for::<1>(),
+            2 => self.listen_for::<2>(),
+            3 => self.listen_for::<3>(),
+            4 => self.listen_for::<4>(),
+            5 => self.listen_for::<5>(),
+            _ => self.listen_for::<{ usize::MAX }>(),
+        }
+    }
+
+    fn listen_for<const COUNT: usize>(&'static self) -> farside::Result<()> {
+        let deliver = move |token: Token<'_>, message: Message<'_>| {
+            if message.args().len() == COUNT && message.payload().is_empty() && message.landed().is_none() {
+                let is_request = token.is_request();
+                self.call(token, is_request, None, message.args());
+            } else {
+                self.receive(token, message);
+            }
+            Ok(())
+        };
+        job().register_at(Handler::at(self.index), deliver).map(drop)
+    }
+
+    #[inline(never)]
     fn receive(&'static self, token: Token<'_>, message: Message<'_>) {
         let payload = match (message.landed(), message.payload()) {
             (Some(landed), _) => {
@@ -106,6 +133,11 @@ impl Entry {
         if (self.flags & form == 0 || self.argument_count as usize != args.len()) && self.argument_count != UNKNOWN {
             self.refuse(token.source(), payload.is_some(), args.len());
         }
+        self.call(token, is_request, payload, args);
+    }
+
+    #[inline(always)]
+    fn call(&'static self, token: Token<'_>, is_request: bool, payload: Option<Payload>, args: &[u32]) {
         let (source, is_long) = (token.source(), payload.is_some_and(|payload| payload.is_long));
         let mut context = Context { token: is_request.then_some(token), entry: self, source, is_request, is_long };
         let context = (&raw mut context).cast::<c_void>();
@@ -149,11 +181,7 @@ fn register(entries: &mut [Entry]) -> Result<()> {
     let indices = indices.ok_or_else(|| fault!(HandlerTaken, "all indices from {FIRST_INDEX} to 255 are in use"))?;
     for (entry, index) in entries.iter_mut().zip(indices) {
         entry.index = index;
-        let entry = TABLE[usize::from(index)].get_or_init(|| *entry);
-        job().register_at(Handler::at(index), move |token, message| {
-            entry.receive(token, message);
-            Ok(())
-        })?;
+        TABLE[usize::from(index)].get_or_init(|| *entry).listen()?;
     }
     Ok(())
 }
@@ -165,7 +193,7 @@ unsafe extern "C" fn gex_EP_RegisterHandlers(endpoint: Option<&Endpoint>, table:
             return Err(fault!(Unsupported, "only the endpoint that gex_Client_Init made has handlers"));
         }
         // SAFETY: the caller gives `count` entries. They are read as a whole, and only an index of 0 is written.
-        let mut entries = unsafe { crate::abi::array(table, count) }.to_vec();
+        let mut entries = unsafe { array(table, count) }.to_vec();
         let is_complete = |entry: &&Entry| {
             let has = |flags| entry.flags & flags != 0;
             has(flag::AM_SHORT) != has(flag::AM_MEDLONG)
@@ -191,11 +219,9 @@ unsafe extern "C" fn gex_EP_RegisterHandlers(endpoint: Option<&Endpoint>, table:
 
 /// # Safety
 /// The table has `count` entries.
-pub unsafe fn register_legacy(table: *mut LegacyEntry, count: c_int) -> Result<()> {
-    let count = usize::try_from(count).ok().filter(|&count| count == 0 || !table.is_null());
-    let count = count.ok_or_else(|| fault!(BadArgument, "the table of handlers is null, or its length is negative"))?;
+pub unsafe fn register_legacy(first: *mut LegacyEntry, count: c_int) -> Result<()> {
     // SAFETY: the caller's promise.
-    let table = unsafe { array_mut(table, count) };
+    let table = unsafe { table(first, count) }?;
     let (flags, none) = (flag::AM_SHORT | flag::AM_MEDLONG | flag::AM_REQREP, std::ptr::null());
     let complete = |&LegacyEntry { index, function }| Entry {
         index,

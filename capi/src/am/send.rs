@@ -34,7 +34,7 @@ impl<'a> Head<'a> {
     #[inline(always)]
     pub fn new(index: u8, flags: Flags, args: &'a [u32]) -> Head<'a> {
         if index < FIRST_INDEX {
-            fatal!(NoSuchHandler, "there is no handler {index}, since a client's begin at {FIRST_INDEX}");
+            refuse_index(index);
         }
         Head { handler: Handler::at(index), flags, args }
     }
@@ -43,6 +43,11 @@ impl<'a> Head<'a> {
     fn is_immediate(self) -> bool {
         self.flags & flag::IMMEDIATE != 0
     }
+}
+
+#[cold]
+fn refuse_index(index: u8) -> ! {
+    fatal!(NoSuchHandler, "there is no handler {index}, since a client's begin at {FIRST_INDEX}")
 }
 
 /// Each way of sending says whether the message went.

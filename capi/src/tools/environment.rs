@@ -8,22 +8,22 @@ use super::failure::fatal;
 use super::numbers::{parse_int, parse_real, show};
 use super::{rank, say, text};
 
-/// A variable that is yes or no. Any other value is fatal.
-pub(crate) fn yes_no(name: &str, default: bool) -> bool {
-    let shown = |&yes: &bool| if yes { "YES".into() } else { "NO".into() };
-    read(name, default, "yes or no", parse_yes_no, shown)
-}
-
-pub(super) fn parse_yes_no(text: &str) -> Option<bool> {
-    match text.trim().to_ascii_lowercase().as_str() {
-        "1" | "y" | "yes" | "on" | "true" => Some(true),
-        "0" | "n" | "no" | "off" | "false" => Some(false),
-        _ => None,
+pub fn parse_yes_no(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "y" | "yes" | "on" | "true" => Some(true),
+        "n" | "no" | "off" | "false" => Some(false),
+        number => number.parse::<u64>().ok().map(|number| number > 0),
     }
 }
 
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
+/// A variable that is set and not blank.
+pub fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// Whether a variable is set to anything but no. It cannot fail, so it suits the reporting of a failure.
+pub fn is_on(name: &str) -> bool {
+    variable(name).is_some_and(|value| parse_yes_no(&value) != Some(false))
 }
 
 fn read<T>(
@@ -51,8 +51,7 @@ fn display(name: &str, value: &str, is_default: bool) {
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnett_verboseenv() -> c_int {
-    let asked = variable("GASNET_VERBOSEENV").is_some_and(|value| parse_yes_no(&value) != Some(false));
-    (asked && rank().unwrap_or(0) == 0).into()
+    (is_on("GASNET_VERBOSEENV") && rank().unwrap_or(0) == 0).into()
 }
 
 #[unsafe(no_mangle)]
@@ -95,14 +94,16 @@ unsafe extern "C" fn gasnett_getenv_withdefault(name: *const c_char, default: *c
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gasnett_getenv_yesno_withdefault(name: *const c_char, default: c_int) -> c_int {
+    let shown = |&yes: &bool| if yes { "YES".into() } else { "NO".into() };
     // SAFETY: the caller gives a C string.
-    yes_no(&unsafe { text(name) }, default != 0).into()
+    read(&unsafe { text(name) }, default != 0, "yes or no", parse_yes_no, shown).into()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gasnett_getenv_int_withdefault(name: *const c_char, default: i64, unit: u64) -> i64 {
     // Clients read switches such as GASNET_FREEZE_ON_ERROR as numbers too.
-    let parse = |value: &str| parse_int(value, unit).or(parse_yes_no(value).filter(|_| unit == 0).map(i64::from));
+    let switch = |value: &str| parse_yes_no(value).filter(|_| unit == 0 && value.starts_with(char::is_alphabetic));
+    let parse = |value: &str| parse_int(value, unit).or(switch(value).map(i64::from));
     // SAFETY: the caller gives a C string.
     read(&unsafe { text(name) }, default, accepted(unit), parse, |&value| show(value, unit != 0))
 }

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int};
 use std::fmt::Display;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use super::environment::{parse_yes_no, variable};
+use super::environment::{is_on, variable};
 use super::host::{gasnett_flush_streams, host_name};
 use super::{rank, say, text, write_to};
 
@@ -20,28 +20,18 @@ struct Backtracer {
 /// The client's `gasnett_backtrace_user`, if it has one.
 static CLIENTS: AtomicPtr<Backtracer> = AtomicPtr::new(std::ptr::null_mut());
 
-/// Does what `GASNET_BACKTRACE` and `GASNET_FREEZE_ON_ERROR` ask for, once an error has been printed.
-pub(crate) fn on_fatal_error() {
+pub(super) fn fatal(message: impl Display) -> ! {
+    gasnett_flush_streams();
+    say(format_args!("fatal error on {}: {message}", this_process()));
     if is_on("GASNET_BACKTRACE") {
         farside_backtrace_print(libc::STDERR_FILENO);
     }
     gasnett_freezeForDebuggerErr();
-}
-
-pub(super) fn fatal(message: impl Display) -> ! {
-    gasnett_flush_streams();
-    say(format_args!("fatal error on {}: {message}", this_process()));
-    on_fatal_error();
     if is_on("GASNET_BACKTRACE") || is_on("GASNET_FREEZE_ON_ERROR") {
         // SAFETY: the call touches no memory. Inside a job these variables install a handler that would do it again.
         unsafe { libc::signal(libc::SIGABRT, libc::SIG_DFL) };
     }
     std::process::abort()
-}
-
-/// Unlike `yes_no`, this cannot fail in turn.
-fn is_on(name: &str) -> bool {
-    variable(name).is_some_and(|value| parse_yes_no(&value) != Some(false))
 }
 
 fn this_process() -> String {

@@ -24,6 +24,11 @@ fn configured(name: c_int) -> u64 {
     unsafe { libc::sysconf(name) }.try_into().unwrap_or(0)
 }
 
+/// In bytes, or 0.
+pub fn physical_memory() -> u64 {
+    configured(libc::_SC_PHYS_PAGES) * configured(libc::_SC_PAGESIZE)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn gasnett_gethostname() -> *const c_char {
     host_name().as_ptr()
@@ -50,7 +55,7 @@ extern "C" fn gasnett_cpu_count() -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnett_getPhysMemSz(failure_is_fatal: c_int) -> u64 {
-    match configured(libc::_SC_PHYS_PAGES) * configured(libc::_SC_PAGESIZE) {
+    match physical_memory() {
         0 if failure_is_fatal != 0 => fatal("the size of physical memory is unknown"),
         bytes => bytes,
     }

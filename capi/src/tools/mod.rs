@@ -1,8 +1,5 @@
 //! The functions of `gasnet_tools.h`, which has their contracts. None needs a job.
 
-// They keep the spelling that C clients call them by.
-#![allow(non_snake_case)]
-
 mod environment;
 mod failure;
 mod format;
@@ -13,8 +10,9 @@ mod time;
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int};
 
-#[allow(unused_imports)]
-pub(crate) use self::{environment::yes_no, failure::on_fatal_error, numbers::parse_int};
+pub use self::environment::{is_on, parse_yes_no, variable};
+pub use self::host::physical_memory;
+pub use self::numbers::parse_int;
 
 /// # Safety
 /// `pointer` is null, which reads as empty, or a C string that outlives the result.
@@ -37,7 +35,7 @@ fn write_to(fd: c_int, text: &str) -> bool {
     true
 }
 
-fn say(message: impl std::fmt::Display) {
+pub fn say(message: impl std::fmt::Display) {
     write_to(libc::STDERR_FILENO, &format!("farside: {message}\n"));
 }
 

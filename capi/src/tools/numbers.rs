@@ -4,7 +4,7 @@
 const UNITS: [&str; 6] = ["B", "KB", "MB", "GB", "TB", "PB"];
 
 /// A decimal or `0x` number. A `unit` other than 0 makes it a size, which may have a fraction and a unit of its own.
-pub(crate) fn parse_int(text: &str, unit: u64) -> Option<i64> {
+pub fn parse_int(text: &str, unit: u64) -> Option<i64> {
     let text = text.trim().to_ascii_uppercase();
     let (sign, text) = text.strip_prefix('-').map_or((1, text.trim_start_matches('+')), |rest| (-1, rest));
     let (radix, text) = text.strip_prefix("0X").map_or((10, text), |rest| (16, rest));

@@ -3,6 +3,9 @@
 mod program;
 mod scenes;
 
+use std::collections::HashSet;
+use std::process::Command;
+
 use program::{LAYOUTS, Language, Program};
 
 /// The programs that check themselves.
@@ -40,6 +43,20 @@ fn counting_takes_transfers_off_the_inline_path() {
     let program = Program::build("atomics", Language::C, &[]);
     let outcome = program.run(&[("GASNET_PSHM_NODES", "2"), ("FARSIDE_STATS", "1")], &[]);
     assert!(outcome.status == Some(0) && outcome.errors.contains("atomic"), "{outcome:?}");
+}
+
+#[test]
+fn the_library_exports_only_what_its_headers_declare() {
+    let listing = |command: &mut Command| String::from_utf8(command.output().unwrap().stdout).unwrap();
+    let symbols = listing(Command::new("nm").args(["-D", "--defined-only", "--format=posix"]).arg(program::library()));
+    let headers = ["farside.h", "gasnet.h", "gasnet_coll.h", "gasnet_ratomic.h"].map(|name| ["-include", name]);
+    let mut preprocess = Command::new("cc");
+    preprocess.args(["-E", "-xc", "/dev/null", concat!("-I", env!("CARGO_MANIFEST_DIR"), "/include")]);
+    let declarations = listing(preprocess.args(headers.concat()));
+    let declared: HashSet<_> = declarations.split(|letter: char| !letter.is_alphanumeric() && letter != '_').collect();
+    let exported: Vec<_> = symbols.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert!(exported.contains(&"farside_put"), "{symbols}");
+    assert_eq!(exported.into_iter().filter(|name| !declared.contains(name)).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]

@@ -42,8 +42,7 @@ impl Program {
     pub fn try_build(name: &str, language: Language, flags: &[&str]) -> Result<Program, String> {
         let (root, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
         let (library, path) = (folder.path().join("libfarside.so.0"), folder.path().join(name));
-        let built = std::env::current_exe().unwrap().with_file_name("libfarside_capi.so");
-        std::os::unix::fs::symlink(built, &library).unwrap();
+        std::os::unix::fs::symlink(self::library(), &library).unwrap();
         let (compiler, dialect) = match language {
             Language::C => ("cc", ["-xc", "-std=c99"]),
             Language::Cxx => ("c++", ["-xc++", "-std=c++11"]),
@@ -84,6 +83,10 @@ impl Outcome {
         assert_eq!(self.errors.matches(words).count(), 1, "{words:?} in {self:#?}");
         self
     }
+}
+
+pub fn library() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name("libfarside_capi.so")
 }
 
 fn text(bytes: Vec<u8>) -> String {

@@ -26,6 +26,8 @@ fn variables_shape_the_job_of_a_program_for_smp() {
         .lines()
         .find(|&line| line == "2097152")
         .unwrap();
+    let later = program.run(&[], &["later-headers"]);
+    assert!(later.status == Some(3) && later.output.starts_with("GASNET_ERR_BAD_ARG UNSUPPORTED"), "{later:?}");
     program.run(&[TWO], &["nested"]).expect(0, "3 ranks in 1 on smp, 1 arguments\n");
     program.run(&[], &["3", "describe"]).expect(0, "1 ranks in 1 on smp, 2 arguments\n");
 }
@@ -68,6 +70,7 @@ fn the_first_rank_to_end_ends_the_job_with_its_code() {
         ("return", 9, ""),
         ("quit", 5, "quit\n"),
         ("killed", 137, ""),
+        ("killed-later", 137, ""),
     ];
     each(&cases, |&(scene, status, output)| {
         program.run(&[TWO], &[scene]).expect(status, output);
@@ -81,6 +84,8 @@ fn a_mistake_that_no_call_can_return_ends_the_job_with_its_cause() {
     for (scene, code) in [
         ("before-init", "NOT_ATTACHED"),
         ("past-the-end", "OUT_OF_BOUNDS"),
+        ("long-past-the-end", "OUT_OF_BOUNDS"),
+        ("endless", "OUT_OF_BOUNDS"),
         ("before-the-start", "OUT_OF_BOUNDS"),
         ("no-such-rank", "NO_SUCH_RANK"),
         ("offsets", "UNSUPPORTED"),
@@ -94,6 +99,7 @@ fn a_mistake_that_no_call_can_return_ends_the_job_with_its_cause() {
         ("pair-as-team", "BAD_ARGUMENT"),
         ("wait-for-no-op", "BAD_ARGUMENT"),
         ("wait-without-notify", "BAD_ARGUMENT"),
+        ("notify-twice", "COLLECTIVE_IN_PROGRESS"),
         ("no-such-handler", "NO_SUCH_HANDLER"),
         ("other-arguments", "BAD_ARGUMENT"),
         ("other-endpoint", "UNSUPPORTED"),

@@ -28,12 +28,38 @@ static void on_request(gex_Token_t token, gex_AM_Arg_t is_reply) {
     for (int twice = 0; twice < 2 && is("reply-twice"); twice++) gex_AM_ReplyShort1(token, 128, 0, 1);
 }
 
+static int is_stopped(pid_t process) {
+    char path[64], state = 0;
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
+    FILE *file = fopen(path, "r");
+    CHECK(file && fscanf(file, "%*d %*s %c", &state) == 1 && fclose(file) == 0);
+    return state == 'T';
+}
+
+/* The other rank fails while the last is stopped, and a child of its kills the last once that failure is known. */
+static void kill_after_a_failure(int is_last) {
+    pid_t own = getpid(), victim = own;
+    gex_Event_Wait(gex_Coll_BroadcastNB(job.tm, job.size - 1, &victim, &victim, sizeof victim, 0));
+    barrier();
+    while (is_last) pause();
+    kill(victim, SIGSTOP);
+    while (!is_stopped(victim)) usleep(1000);
+    if (fork() == 0) {
+        while (kill(own, 0) == 0) usleep(1000);
+        kill(victim, SIGKILL);
+    }
+    _exit(1);
+}
+
 static void make_mistake(void) {
     gex_Memvec_t here = {job.mine, 8}, there = {job.theirs, 9};
     uint64_t word = 0;
+    volatile size_t endless = SIZE_MAX;
     gex_AD_t ad;
     gex_AD_Create(&ad, job.tm, GEX_DT_U64, GEX_OP_ADD, 0);
     if (is("past-the-end")) gex_RMA_PutBlocking(job.tm, job.next, job.theirs + SEGMENT_BYTES - 7, &word, 8, 0);
+    if (is("long-past-the-end")) gex_RMA_PutBlocking(job.tm, job.next, job.theirs + 1, job.mine, SEGMENT_BYTES, 0);
+    if (is("endless")) gex_RMA_PutBlocking(job.tm, job.next, job.theirs + 8, job.mine, endless, 0);
     if (is("before-the-start")) gex_RMA_GetBlocking(job.tm, &word, job.next, job.theirs - 1, 8, 0);
     if (is("no-such-rank")) gex_RMA_PutBlocking(job.tm, job.size, job.theirs, &word, 8, 0);
     if (is("offsets")) gex_RMA_PutBlocking(job.tm, job.next, job.theirs, &word, 8, GEX_FLAG_PEER_SEG_OFFSET);
@@ -47,6 +73,7 @@ static void make_mistake(void) {
     if (is("pair-as-team")) gex_Coll_BarrierNB(gex_TM_Pair(job.ep, 0), 0);
     if (is("wait-for-no-op")) gex_Event_Wait(GEX_EVENT_NO_OP);
     if (is("wait-without-notify")) gasnet_barrier_wait(0, 0);
+    if (is("notify-twice")) gasnet_barrier_notify(0, 0), gasnet_barrier_notify(0, 0);
     if (is("no-such-handler")) gex_AM_RequestShort0(job.tm, job.next, 129, 0);
     if (is("other-arguments")) gex_AM_RequestShort0(job.tm, job.next, 128, 0);
     if (is("other-endpoint")) gex_AM_RequestShort1(gex_TM_Pair(job.ep, 1), job.next, 128, 0, 0);
@@ -58,7 +85,9 @@ int main(int argc, char **argv) {
     gex_AM_Entry_t entry = {128, (gex_AM_Fn_t)on_request, GEX_FLAG_AM_SHORT | GEX_FLAG_AM_REQREP, 1, NULL, NULL};
     scene = argc > 1 ? argv[argc - 1] : "pass";
     if (is("before-init")) gasnet_AMPoll();
-    int status = gex_Client_Init(&job.client, &job.ep, &job.tm, "TEST", &argc, &argv, 0);
+    struct farside_build build = farside_this_build();
+    build._layout += is("later-headers");
+    int status = farside_client_init(&build, NULL, &job.client, &job.ep, &job.tm, "TEST", &argc, &argv, 0);
     if (status != GASNET_OK) {
         printf("%s %s %d\n", gasnet_ErrorName(status), farside_error_name(), farside_error_code());
         return 3;
@@ -83,6 +112,7 @@ int main(int argc, char **argv) {
         CHECK(!is_last || system(command) == 0);
         return barrier(), 0;
     }
+    if (is("killed-later")) kill_after_a_failure(is_last);
     if (is("quit")) signal(SIGQUIT, on_quit);
     barrier();
     if (!is_last && (is("quit") || is("return") || is("exit-zero"))) for (;;) pause();

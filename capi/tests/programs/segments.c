@@ -83,6 +83,7 @@ int main(int argc, char **argv) {
     CHECK(gex_Segment_Create(&made, job.client, NULL, 5000, GEX_MK_HOST, 0) == GASNET_OK);
     CHECK(gex_Segment_QueryAddr(lent) == own_memory + 1 && gex_Segment_QuerySize(made) >= 5000);
     eps[0] = bound_to(lent), eps[1] = bound_to(job.segment), eps[2] = bound_to(made);
+    CHECK(gex_EP_PublishBoundSegment(job.tm, eps, 0, !job.rank) == (job.rank ? GASNET_OK : GASNET_ERR_BAD_ARG));
     CHECK(gex_EP_PublishBoundSegment(job.tm, eps, 2, 0) == GASNET_OK);
     reach(eps[0], job.previous, job.next);
     reach(eps[1], job.previous, job.next);

@@ -52,6 +52,12 @@ static void puts_follow_the_teams_ranks(gex_TM_t tm) {
     CHECK(gex_RMA_GetBlockingVal(job.tm, job.rank, job.mine, 4, 0) == job.rank + 1);
 }
 
+/* Whether this rank reaches its own segment through the team without calling the library. */
+static int is_inline(gex_TM_t tm, gex_Rank_t rank) {
+    void *local = NULL;
+    return farside_locate(tm, rank, job.mine, SEGMENT_BYTES, 0, &local) && local == job.mine;
+}
+
 /* All ranks but the first, from the last down. */
 static void a_team_may_be_listed(void) {
     gex_EP_Location_t *members = (gex_EP_Location_t *)calloc(job.size, sizeof *members);
@@ -68,11 +74,12 @@ static void a_team_may_be_listed(void) {
     CHECK(gex_TM_QueryRank(tm) == job.size - 1 - job.rank && gex_TM_TranslateJobrankToRank(tm, 0) == GEX_RANK_INVALID);
     several_collectives_run_at_once(tm);
     puts_follow_the_teams_ranks(tm);
+    CHECK(is_inline(tm, gex_TM_QueryRank(tm)));
     CHECK(gex_TM_Destroy(tm, &scratch, 0) && scratch.gex_addr == address && scratch.gex_len == bytes && bytes > 0);
 }
 
 int main(int argc, char **argv) {
-    gex_TM_t half, most = GEX_TM_INVALID;
+    gex_TM_t half, brief, most = GEX_TM_INVALID;
     gex_Memvec_t scratch;
     connect_ranks(&argc, &argv);
     /* A team needs no segment, and learns of one that comes later. */
@@ -80,8 +87,12 @@ int main(int argc, char **argv) {
     CHECK(gex_TM_QueryRank(half) == (job.size - 1 - job.rank) / 2 && gex_TM_QueryEP(half) == job.ep);
     several_collectives_run_at_once(job.tm);
     several_collectives_run_at_once(half);
+    gex_TM_t pair = gex_TM_Pair(job.ep, 0);
+    gex_TM_Split(&brief, job.tm, 0, 0, NULL, 0, GEX_FLAG_TM_NO_SCRATCH);
+    gex_TM_Destroy(brief, NULL, 0);
     attach();
     puts_follow_the_teams_ranks(half);
+    CHECK(is_inline(half, gex_TM_QueryRank(half)) && is_inline(pair, job.rank) && is_inline(job.tm, job.rank));
     gex_TM_SetCData(half, &half);
     CHECK(gex_TM_QueryCData(half) == &half && !gex_TM_QueryCData(job.tm) && !gex_TM_Destroy(half, &scratch, 0));
 

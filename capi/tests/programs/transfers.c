@@ -55,6 +55,31 @@ static void each_form_moves_exactly_its_bytes(void) {
     CHECK(gex_RMA_PutBlocking(job.tm, job.next, NULL, NULL, 0, 0) == 0);
 }
 
+/* A length that the compiler knows takes other code, and so do the last 7 bytes of a segment. */
+#define CHECK_WORDS(Word)                                                                                   \
+    for (size_t back = sizeof(Word); back < 10; back++) {                                                   \
+        unsigned char *to = job.theirs + SEGMENT_BYTES - back;                                              \
+        Word word = (Word)(0x1122334455667788u * back), seen[3] = {0, 0, 0};                                \
+        CHECK(!gex_RMA_PutBlocking(job.tm, job.next, to, &word, sizeof word, 0));                           \
+        CHECK(!gex_RMA_GetBlocking(job.tm, &seen[1], job.next, to, sizeof word, 0));                        \
+        CHECK(seen[0] == 0 && seen[1] == word && seen[2] == 0);                                             \
+        word++;                                                                                             \
+        gex_Event_t done = gex_RMA_PutNB(job.tm, job.next, to, &word, sizeof word, GEX_EVENT_NOW, 0);       \
+        word++;                                                                                             \
+        gex_Event_Wait(done);                                                                               \
+        gex_Event_Wait(gex_RMA_GetNB(job.tm, &seen[0], job.next, to, sizeof word, 0));                      \
+        gex_RMA_PutNBI(job.tm, job.next, to, &word, sizeof word, GEX_EVENT_NOW, 0);                         \
+        gex_NBI_Wait(GEX_EC_PUT, 0);                                                                        \
+        while (gex_RMA_GetBlocking(job.tm, &seen[2], job.next, to, sizeof word, GEX_FLAG_IMMEDIATE)) {}     \
+        CHECK(seen[0] == (Word)(word - 1) && seen[2] == word);                                              \
+    }
+
+static void words_arrive_up_to_the_last_byte(void) {
+    CHECK_WORDS(uint8_t)
+    CHECK_WORDS(uint32_t)
+    CHECK_WORDS(uint64_t)
+}
+
 static void values_keep_their_low_bytes(void) {
     unsigned char *end = job.theirs + SEGMENT_BYTES;
     gex_RMA_PutBlockingVal(job.tm, job.next, end - 8, ~(gex_RMA_Value_t)0, 8, 0);
@@ -116,6 +141,7 @@ int main(int argc, char **argv) {
     connect_ranks(&argc, &argv);
     attach();
     each_form_moves_exactly_its_bytes();
+    words_arrive_up_to_the_last_byte();
     values_keep_their_low_bytes();
     arrays_of_events_are_cleared_as_they_complete();
     a_wait_sees_a_put();

@@ -1,0 +1,43 @@
+//! Polling, and the wait of `GASNET_BLOCKUNTIL`.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+
+use farside::Waiter;
+
+use crate::abi::{OK, Site};
+use crate::client::job;
+use crate::error::{OrEndJob, fault, status};
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnet_AMPoll() -> c_int {
+    job().poll_politely().or_end_job();
+    OK
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnet_set_waitmode(mode: c_int) -> c_int {
+    status(|| {
+        if (0..=2).contains(&mode) { Ok(()) } else { Err(fault!(BadArgument, "{mode} is not a GASNET_WAIT_* mode")) }
+    })
+}
+
+// It lives in a `struct farside_waiter`, on the client's stack.
+const _: () =
+    assert!(size_of::<Waiter<'_>>() <= size_of::<[u64; 32]>() && align_of::<Waiter<'_>>() <= align_of::<u64>());
+
+#[unsafe(no_mangle)]
+extern "C" fn farside_wait_begin(place: &mut MaybeUninit<Waiter<'static>>, site: Site) {
+    place.write(site.during(|| job().waiter()).or_end_job());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn farside_wait_step(waiter: &mut Waiter<'static>) {
+    waiter.step().or_end_job();
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn farside_wait_end(waiter: *mut Waiter<'static>) {
+    // SAFETY: `GASNET_BLOCKUNTIL` has begun the wait, and ends it once.
+    unsafe { waiter.drop_in_place() };
+}

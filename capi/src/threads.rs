@@ -1,0 +1,73 @@
+//! What a client may ask about threads, and the one that runs handlers.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use farside::ErrorClass;
+
+use crate::abi::{Flags, OK, Out, flag};
+use crate::client::{Client, client, job};
+use crate::error::{Fault, fault, given, require_no_flags};
+use crate::system::farside_conduit;
+use crate::variables::Variables;
+
+pub struct Threads {
+    is_single: bool,
+    /// Whether a thread runs handlers while the program computes.
+    pub receives: bool,
+}
+
+impl Threads {
+    pub fn new(is_single: bool, may_receive: bool, variables: &Variables) -> Threads {
+        Threads { is_single, receives: may_receive && variables.wants_receive_thread }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_System_QueryMaxThreads() -> u64 {
+    // There is no limit, and this is a number that a client's `int` can hold.
+    if client().threads.is_single { 1 } else { c_int::MAX as u64 }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_System_QueryHiddenAMConcurrencyLevel() -> c_int {
+    client().threads.receives.into()
+}
+
+/// `gex_ProgressThreadInfo_t`.
+#[repr(C)]
+struct ProgressThread {
+    devices: *const c_char,
+    roles: c_uint,
+    run: extern "C" fn(*mut c_void) -> *mut c_void,
+    argument: *mut c_void,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gex_System_QueryProgressThreads(
+    client: Option<&Client>,
+    count: Out<c_uint>,
+    first: Out<*const ProgressThread>,
+    flags: Flags,
+) -> c_int {
+    const RECEIVES: c_uint = 1;
+    let client = given(client.filter(|_| count.is_wanted() && first.is_wanted()));
+    let client = match require_no_flags("gex_System_QueryProgressThreads", flags).and(client) {
+        Ok(client) => client,
+        Err(fault) => return fault.returned(),
+    };
+    if client.flags & flag::DEFER_THREADS == 0 {
+        fault!(BadArgument, "the client was not made with GEX_FLAG_DEFER_THREADS").returned();
+        // The specification asks for this class.
+        return ErrorClass::Resource as c_int;
+    }
+    let thread =
+        ProgressThread { devices: farside_conduit(), roles: RECEIVES, run: receive, argument: std::ptr::null_mut() };
+    count.set(client.threads.receives.into());
+    first.set(Box::leak(Box::new(thread)));
+    OK
+}
+
+extern "C" fn receive(_: *mut c_void) -> *mut c_void {
+    let Err(error) = job().run_handlers();
+    Fault::from(error).end_job()
+}
