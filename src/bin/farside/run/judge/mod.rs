@@ -31,6 +31,8 @@ pub struct Judge {
     grace: Duration,
     running: usize,
     cause: Option<Cause>,
+    /// The first abort that no failure brought about, with its rank.
+    abort: Option<(usize, i32)>,
     /// The fewest joins of any rank that has ended well. A later init cannot be completed.
     last_init: u32,
     /// The latest init, counted in joins, whose ranks agreed to exit with 0, and when all should have said so.
@@ -92,6 +94,7 @@ impl Judge {
             ranks: vec![Rank::default(); ranks],
             running: ranks,
             cause: None,
+            abort: None,
             last_init: u32::MAX,
             agreed_end: None,
             agreed_by: None,
@@ -154,7 +157,10 @@ impl Judge {
                 state.stage = if number == ErrorCode::PeerLost.number() { Stage::LostPeer } else { Stage::Failed };
                 state.error = text;
             }
-            Event::Aborted(code) => self.blame(Cause::Abort(rank, code), now),
+            Event::Aborted(code) => {
+                self.abort = self.abort.or((state.stage != Stage::LostPeer).then_some((rank, code)));
+                self.blame(Cause::Abort(rank, code), now);
+            }
             // The rank may be a script with more steps to run, so this is like finalize.
             Event::Exiting(0) => {
                 state.stage = Stage::Outside;
@@ -192,19 +198,20 @@ impl Judge {
             Cause::Rank(rank) if self.ignores_agreed_end(&self.ranks[rank]) => Cause::Exit(0),
             cause => cause,
         };
-        let replaces = match (&self.cause, &cause) {
-            (None, _) => true,
-
-            // The library ends the other ranks of an aborted job, and one of them may be heard first.
-            (Some(Cause::Rank(first)), Cause::Abort(_, code)) if self.may_have_been_aborted(*first, *code) => true,
-            (Some(first), _) => self.is_consequence(first) && !self.is_consequence(&cause),
-        };
+        let replaces =
+            self.cause.as_ref().is_none_or(|first| self.is_consequence(first) && !self.is_consequence(&cause));
         if self.cause.is_none() && self.running > 0 {
             let grace = if let Cause::Exit(_) = cause { self.grace.max(SIGNAL_GRACE) } else { self.grace };
             self.terminate_at = Some(now + grace);
         }
         if replaces {
             self.cause = Some(cause);
+        }
+        // The library ends the other ranks of an aborted job, and one of them may be heard to leave or end first.
+        if let (Some(Cause::Rank(first)), Some((rank, code))) = (&self.cause, self.abort)
+            && self.may_have_been_aborted(*first, code)
+        {
+            self.cause = Some(Cause::Abort(rank, code));
         }
     }
 

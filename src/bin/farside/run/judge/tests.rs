@@ -65,6 +65,21 @@ fn an_abort_outranks_the_exits_that_it_caused_but_no_earlier_failure() {
 }
 
 #[test]
+fn an_abort_counts_when_it_comes_between_a_ranks_leaving_and_its_exit() {
+    for code in [0, 5] {
+        let events = [(0, Event::Left), (1, Event::Aborted(code.into())), (0, exited(code)), (1, exited(code))];
+        let line = format!("farside: rank 1 aborted the job with code {code}");
+        assert_eq!(verdict(&after(2, events, Instant::now())), (code, line));
+    }
+}
+
+#[test]
+fn an_abort_over_a_lost_peer_does_not_hide_that_peers_failure() {
+    let events = [(0, Event::Left), (0, exited(1)), (1, peer_lost()), (1, Event::Aborted(1)), (1, exited(1))];
+    assert_eq!(verdict(&after(2, events, Instant::now())), (1, "farside: rank 0 exited with status 1".into()));
+}
+
+#[test]
 fn only_abort_code_0_is_success() {
     assert_eq!([0, 3, 256, -1].map(abort_status), [0, 3, 1, 255]);
 }
