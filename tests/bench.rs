@@ -2,15 +2,17 @@
 
 #![cfg(feature = "cli")]
 
+mod common;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 use std::process::{Command, Output, Stdio};
 
+use common::{FARSIDE, farside};
 use serde_json::Value;
 
-const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
 const UNITS: [(&str, &str); 13] = [
     ("put-latency", "ns"),
     ("get-latency", "ns"),
@@ -26,16 +28,6 @@ const UNITS: [(&str, &str); 13] = [
     ("allreduce", "ns"),
     ("broadcast", "ns"),
 ];
-
-/// `farside` with these words, and none of the caller's settings.
-fn farside(words: &str) -> Command {
-    let mut command = Command::new(FARSIDE);
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("FARSIDE_")) {
-        command.env_remove(name);
-    }
-    command.args(words.split_whitespace()).stdin(Stdio::null());
-    command
-}
 
 fn bench(words: &str) -> Command {
     farside(&format!("bench --seconds 0.002 {words}"))
@@ -54,11 +46,11 @@ fn succeeds(command: &mut Command) -> String {
     String::from_utf8(stdout).unwrap()
 }
 
-/// Checks that the command fails before any result, and gives `reason` exactly once.
-fn fails(command: &mut Command, reason: &str) -> String {
+/// Checks that the command fails with `code` before any result, and gives `reason` exactly once.
+fn fails(command: &mut Command, code: i32, reason: &str) -> String {
     let Output { status, stdout, stderr } = command.output().unwrap();
     let stderr = String::from_utf8(stderr).unwrap();
-    assert!(matches!(status.code(), Some(1 | 2)) && stdout.is_empty(), "{command:?}: {status}: {stderr}");
+    assert!(status.code() == Some(code) && stdout.is_empty(), "{command:?}: {status}: {stderr}");
     assert_eq!(stderr.matches(reason).count(), 1, "{command:?}: {stderr}");
     stderr
 }
@@ -221,8 +213,8 @@ fn the_plot_has_a_panel_per_unit_and_names_each_line() {
 fn a_plot_that_cannot_be_written_fails_before_any_benchmark() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("missing/plot.svg");
-    fails(bench("").arg("--plot").arg(&path), "SYSTEM: cannot write the plot to");
-    fails(launched("-n 2", "").arg("--plot").arg(&path), "SYSTEM: cannot write the plot to");
+    fails(bench("").arg("--plot").arg(&path), 1, "SYSTEM: cannot write the plot to");
+    fails(launched("-n 2", "").arg("--plot").arg(&path), 1, "SYSTEM: cannot write the plot to");
 }
 
 #[test]
@@ -246,24 +238,28 @@ fn bad_arguments_say_what_is_accepted() {
         ("--partners 1", "1 is not in 2.."),
         ("put-bandwidth --min-bandwidth 1GB/s", "--min-bandwidth applies to none of the benchmarks named"),
         ("bisection --max-latency 1ms", "name one of: all-pairs-latency"),
-        ("--hostfile /dev/null", "BAD_HOST_LIST"),
     ] {
-        fails(&mut bench(words), reason);
+        fails(&mut bench(words), 2, reason);
     }
+    fails(&mut bench("--hostfile /dev/null"), 1, "BAD_HOST_LIST");
 }
 
 #[test]
 fn a_job_of_the_wrong_size_is_refused() {
-    fails(&mut launched("-n 1", ""), "BAD_ARGUMENT: a benchmark needs at least 2 ranks");
-    fails(&mut launched("-n 3", "-n 2"), "BAD_ARGUMENT: -n asks for 2 ranks, and this job has 3");
-    fails(&mut launched("-n 2", "--hosts localhost"), "BAD_ARGUMENT: a launcher has already chosen this job's hosts");
+    fails(&mut launched("-n 1", ""), 2, "BAD_ARGUMENT: a benchmark needs at least 2 ranks");
+    fails(&mut launched("-n 3", "-n 2"), 2, "BAD_ARGUMENT: -n asks for 2 ranks, and this job has 3");
+    fails(
+        &mut launched("-n 2", "--hosts localhost"),
+        2,
+        "BAD_ARGUMENT: a launcher has already chosen this job's hosts",
+    );
 }
 
 #[test]
 fn sizes_that_do_not_fit_name_the_limit() {
-    let stderr = fails(bench("put-latency --sizes 8MiB").env("FARSIDE_SEGMENT_SIZE", "1MiB"), "error SEGMENT_FULL");
+    let stderr = fails(bench("put-latency --sizes 8MiB").env("FARSIDE_SEGMENT_SIZE", "1MiB"), 1, "error SEGMENT_FULL");
     assert!(stderr.contains("FARSIDE_SEGMENT_SIZE"), "{stderr}");
-    fails(&mut bench("put-latency --sizes 15TiB"), "error SEGMENT_TOO_LARGE");
+    fails(&mut bench("put-latency --sizes 15TiB"), 1, "error SEGMENT_TOO_LARGE");
 }
 
 #[test]
@@ -292,7 +288,7 @@ fn spoil_segments(pid: u32) -> std::io::Result<()> {
 #[test]
 fn data_spoiled_during_a_run_is_found() {
     // The run lasts until one of these points is spoiled.
-    let sizes: Vec<_> = (8..500).map(|bytes| bytes.to_string()).collect();
+    let sizes: Vec<_> = (8..4000).map(|bytes| bytes.to_string()).collect();
     let on_rank_0 = "byte 0 on rank 0 is 0x00";
     for (name, finding) in [
         ("get-latency", on_rank_0),
@@ -324,7 +320,7 @@ fn data_spoiled_during_a_run_is_found() {
 
 #[test]
 fn a_full_disk_is_an_error() {
-    fails(bench("barrier").stdout(File::create("/dev/full").unwrap()), "SYSTEM: cannot write to standard output");
+    fails(bench("barrier").stdout(File::create("/dev/full").unwrap()), 1, "SYSTEM: cannot write to standard output");
 }
 
 #[test]

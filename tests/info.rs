@@ -1,4 +1,4 @@
-//! `farside info`.
+//! `farside info`, and what `farside doctor` and `farside where` share with it.
 
 #![cfg(feature = "cli")]
 
@@ -72,4 +72,46 @@ fn inside_a_job_it_joins_nothing_and_hides_the_key() {
 fn a_closed_pipe_is_no_error() {
     let (_, writer) = std::io::pipe().unwrap();
     run(farside("info").stdout(writer)).expect(0, "");
+}
+
+#[test]
+fn info_and_the_doctor_describe_conduits_alike() {
+    let [info, doctor] = ["info --json", "doctor --json"]
+        .map(|words| report(farside(words).env("FARSIDE_UDP_INTERFACE", "no-such-one"))["conduits"].clone());
+    assert_eq!([&info["smp"], &info["udp"]], [&doctor["smp"], &doctor["udp"]]);
+    assert_eq!(json!([info["smp"]["usable"], info["smp"]["error"]]), json!([true, null]));
+    assert_eq!(json!([info["udp"]["usable"], info["udp"]["error"]["code"]]), json!([false, "UDP_NO_ADDRESS"]));
+}
+
+#[test]
+fn neither_replaces_the_users_trace_nor_prints_statistics() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&trace, "the last job's").unwrap();
+    for words in ["info", "doctor", "doctor --hosts localhost,127.0.0.1"] {
+        run(farside(words).env("FARSIDE_TRACE", trace.path()).env("FARSIDE_STATS", "on")).expect(0, "");
+        assert_eq!(std::fs::read_to_string(&trace).unwrap(), "the last job's", "{words}");
+    }
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    for words in ["info", "doctor --json", "run -n 1 --dry-run"] {
+        let outcome = run(farside(words).stdout(std::fs::File::create("/dev/full").unwrap()));
+        assert!(outcome.status == 1 && outcome.stderr.contains("cannot write to standard output"), "{outcome:?}");
+    }
+}
+
+#[test]
+fn an_option_that_would_have_no_effect_is_refused() {
+    for words in ["doctor --strict", "doctor --timeout 5", "doctor --hosts localhost --ppn 2"] {
+        assert_eq!(run(&mut farside(words)).status, 2, "{words}");
+    }
+}
+
+#[test]
+fn a_missing_job_has_its_code_and_status_even_if_nobody_reads_the_error() {
+    let words = format!("where {}", i32::MAX);
+    run(&mut farside(&words)).expect(1, "farside: error NO_SUCH_JOB: there is no process 2147483647");
+    let (_, writer) = std::io::pipe().unwrap();
+    run(farside(&words).stderr(writer)).expect(1, "");
 }

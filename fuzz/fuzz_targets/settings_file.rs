@@ -1,4 +1,4 @@
 //! Offers any text as the file that `FARSIDE_CONFIG` names.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| farside::tools::launch::check_settings_file(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| farside::tools::fuzz::settings_file(input));

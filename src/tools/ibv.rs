@@ -1,3 +1,3 @@
 //! The ibv conduit, as `farside doctor` sees it.
 
-pub use crate::conduits::ibv::report::{Capability, DeviceReport, PortReport, Problem, Report, examine, status};
+pub use crate::conduits::ibv::report::{DeviceReport, PortReport, Problem, Report, examine, status};

@@ -1,19 +1,11 @@
-//! Host lists and the settings of `farside run`.
+//! What `farside run` shares with the library: host lists, its settings, and where ranks meet.
 
 use std::ops::Range;
 
 use crate::Error;
-#[cfg(fuzzing)]
-pub use crate::base::hostlist::checks::check_host_list;
-pub use crate::base::hostlist::{Demand, HostList, ListedHost};
-#[cfg(fuzzing)]
-pub use crate::base::settings::file::check_settings_file;
+pub use crate::base::hostlist::{Demand, HostList};
 pub use crate::base::settings::launch::LaunchSettings;
-
-/// Adds lines of what was tried or found.
-pub fn with_evidence(error: Error, lines: impl IntoIterator<Item = String>) -> Error {
-    lines.into_iter().fold(error, Error::evidence)
-}
+pub use crate::bootstrap::{Root, describe_launcher};
 
 /// One error that names the ranks and hosts of each cause, for hosts in rank order.
 pub fn merge_by_host<'a>(failures: impl IntoIterator<Item = (Range<usize>, &'a str, Error)>) -> Option<Error> {

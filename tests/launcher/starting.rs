@@ -86,11 +86,12 @@ fn bad_options_are_refused_before_anything_starts() {
         ("-n 2 --env NAME", "NAME=VALUE"),
         ("-n 2 --env FARSIDE_RANK=1", "sets this variable itself"),
         ("-n 2 --hostz a", "--hostz"),
+        ("--dry-run --hosts a --hostfile b", "cannot be used with"),
         ("-n 2 --bind none --cpus-per-rank 1", "BAD_ARGUMENT"),
         ("-n 2 --cpus-per-rank 9000", "needs 18000 CPUs"),
     ] {
         let outcome = run(&mut script(options, "echo started"));
-        assert!(outcome.status > 0 && outcome.stdout.is_empty() && outcome.stderr.contains(complaint), "{outcome:?}");
+        assert!(outcome.status == 2 && outcome.stdout.is_empty() && outcome.stderr.contains(complaint), "{outcome:?}");
     }
 }
 
@@ -105,9 +106,10 @@ fn a_dry_run_lists_the_ranks_and_starts_nothing() {
 
 #[test]
 fn a_large_job_starts_under_a_low_soft_limit_on_open_files_and_ranks_keep_that_limit() {
-    let line = r#"ulimit -Sn 1024; exec "$0" run -n 512 sh -c 'ulimit -Sn; exec sleep 100'"#;
+    // With 512 ranks, Linux would shrink the new pipes of this user's other tests.
+    let line = r#"ulimit -Sn 128; exec "$0" run -n 128 sh -c 'ulimit -Sn; exec sleep 100'"#;
     let mut job = start(command("sh").args(["-c", line, FARSIDE]));
-    assert!((0..512).all(|_| job.line() == "1024"));
+    assert!((0..128).all(|_| job.line() == "128"));
     job.signal(rustix::process::Signal::TERM);
     job.finish().expect(143, "farside: the job was ended by SIGTERM");
 }

@@ -1,6 +1,8 @@
 //! The `farside` command.
 
 mod bench;
+mod conduits;
+mod console;
 mod doctor;
 mod info;
 mod locate;
@@ -16,9 +18,9 @@ use clap::Parser;
 enum Command {
     /// Start a program as a job of several ranks
     Run(run::Arguments),
-    /// Measure put, get, active messages and barriers
+    /// Measure each operation, or test every link of a fabric
     Bench(bench::Arguments),
-    /// Check that this host's conduits work, and say why one does not
+    /// Check that the conduits work, here or on many hosts, and say why one does not
     Doctor(doctor::Arguments),
     /// Show the version, conduits, limits and settings
     Info(info::Arguments),
@@ -34,8 +36,5 @@ fn main() -> ExitCode {
         Command::Info(arguments) => info::main(arguments),
         Command::Where(arguments) => locate::main(arguments),
     };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("{}", error.diagnosis());
-        ExitCode::FAILURE
-    })
+    outcome.unwrap_or_else(|error| console::fail(&error))
 }

@@ -9,6 +9,7 @@ use farside::{ErrorCode, Result, tools};
 use super::catalog::Benchmark;
 use super::report::Format;
 use super::{fabric, plot, transfers};
+use crate::conduits;
 use crate::run::{HostOptions, Placement};
 
 /// Far beyond any host's memory, and small enough that sums of sizes cannot overflow.
@@ -23,7 +24,7 @@ pub struct Arguments {
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
     ranks: Option<usize>,
     /// How ranks reach each other; udp and ibv use the network even on one host, unless FARSIDE_SHARED_MEMORY=on
-    #[arg(long, value_parser = ["auto", "smp", "udp", "ibv"])]
+    #[arg(long, value_parser = conduits::CHOICES)]
     pub conduit: Option<String>,
     /// Bytes per operation, such as 8,64KiB [default: a sweep that suits each benchmark]
     #[arg(long, value_name = "LIST", value_delimiter = ',', allow_negative_numbers = true, value_parser = parse_size)]
@@ -35,7 +36,8 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE.svg", value_parser = plot::parse_path)]
     pub plot: Option<PathBuf>,
     /// The time to spend on each size of each benchmark, or each round of a fabric test, warm-up included
-    #[arg(long, default_value = "0.15", allow_negative_numbers = true, overrides_with = "seconds", value_parser = parse_seconds)]
+    #[arg(long, default_value = "0.15")]
+    #[arg(allow_negative_numbers = true, overrides_with = "seconds", value_parser = parse_seconds)]
     pub seconds: Duration,
     /// Be a rank that sends its results to the `farside bench` that started it.
     #[arg(long, hide = true)]

@@ -57,7 +57,7 @@ fn start(plan: &Plan, pipes_errors: bool) -> Result<Child> {
     command.stderr(if pipes_errors { Stdio::piped() } else { Stdio::inherit() });
     // SAFETY: the closure makes one system call and allocates nothing.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-    let plan = postcard::to_stdvec(plan).map_err(|cause| system("encode the job's plan", cause))?;
+    let plan = postcard::to_stdvec(plan).map_err(|cause| system("encode the job's plan", io::Error::other(cause)))?;
     let mut child = command.spawn().map_err(|cause| system("start the launcher", cause))?;
     // A launcher that ends before it has read the plan says why.
     let _ = child.stdin.take().expect("it is piped").write_all(&plan);
@@ -82,5 +82,6 @@ fn forward(stream: Option<impl Read + Send + 'static>, to: mpsc::Sender<Line>, k
 pub fn launch_plan() -> Result<ExitCode> {
     let mut bytes = vec![];
     io::stdin().read_to_end(&mut bytes).map_err(|cause| system("read the job's plan", cause))?;
-    run::launch(postcard::from_bytes(&bytes).map_err(|cause| system("read the job's plan", cause))?)
+    let plan = postcard::from_bytes(&bytes).map_err(|cause| system("read the job's plan", io::Error::other(cause)))?;
+    run::launch(plan)
 }

@@ -22,9 +22,10 @@ mod units;
 use std::io;
 use std::process::ExitCode;
 
-use farside::tools::{self, Origin, Settings};
+use farside::tools::{Origin, Settings, system};
 use farside::{Builder, Error, ErrorCode, Job, Result};
 
+use crate::console;
 use crate::run::Plan;
 pub use arguments::Arguments;
 use catalog::Benchmark;
@@ -58,10 +59,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     let Ok(job) = builder.init() else { return Ok(ExitCode::FAILURE) };
     let status = match take_part(&job, &arguments) {
         Ok(()) | Err(Stop::Agreed(None)) => ExitCode::SUCCESS,
-        Err(Stop::Agreed(Some(error))) => {
-            eprintln!("{}", error.diagnosis());
-            ExitCode::FAILURE
-        }
+        Err(Stop::Agreed(Some(error))) => console::fail(&error),
         Err(Stop::Failed(error)) if error.code() == ErrorCode::PeerLost => return Ok(ExitCode::FAILURE),
         Err(Stop::Failed(error)) => return Err(error),
     };
@@ -83,7 +81,7 @@ fn launch(arguments: &Arguments) -> Result<ExitCode> {
                 printed = report.handle(Event::Survey(survey));
             }
             Some(event) => printed = report.handle(event),
-            None => eprintln!("{line}"),
+            None => console::say(line),
         }
         printed.is_ok()
     })?;
@@ -164,9 +162,4 @@ fn measure(rig: &mut Rig<'_>, messages: &Messages, benchmark: Benchmark, bytes: 
             unreachable!("a fabric test is surveyed")
         }
     }
-}
-
-/// A `SYSTEM` error that reads "cannot {action}: {cause}".
-fn system(action: &str, cause: impl std::fmt::Display) -> Error {
-    tools::error(ErrorCode::System, format!("cannot {action}: {cause}"), None)
 }

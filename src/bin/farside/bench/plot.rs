@@ -51,7 +51,7 @@ pub fn check_writable(path: &Path) -> Result<()> {
 
 pub fn write(path: &Path, points: &[Point], surveys: &[Survey]) -> Result<()> {
     let mut svg = String::new();
-    draw(&mut svg, points, surveys).map_err(|cause| system("draw the plot", cause))?;
+    draw(&mut svg, points, surveys).map_err(|cause| system("draw the plot", std::io::Error::other(cause)))?;
     fs::write(path, svg).map_err(|cause| unwritable(path, cause))
 }
 

@@ -2,7 +2,7 @@
 //! then tests traffic between those that work.
 
 use std::collections::BTreeMap;
-
+use std::ffi::OsString;
 use std::time::Duration;
 
 use farside::tools::{Origin, Settings};
@@ -14,12 +14,11 @@ use super::Arguments;
 use super::facts::{self, Difference, Group};
 use super::traffic::Traffic;
 use crate::bench::child::{self, Ending};
-use crate::run::{Binding, Placement, Plan};
+use crate::console::{ERROR, Failure};
+use crate::run::{Binding, HostOptions, Placement, Plan};
 
 /// How many jobs run at once. Each has a launcher, an ssh and a few descriptors here.
 const AT_ONCE: usize = 64;
-/// How a diagnosis begins.
-pub const ERROR: &str = "farside: error ";
 
 pub struct Cluster {
     pub names: Vec<String>,
@@ -28,13 +27,6 @@ pub struct Cluster {
     pub groups: Vec<Group>,
     /// `None` if fewer than two hosts work.
     pub traffic: Option<Traffic>,
-}
-
-/// Why a job gave no answer.
-#[derive(Clone)]
-pub struct Failure {
-    pub code: String,
-    pub diagnosis: String,
 }
 
 /// Starts `farside` on some of the hosts.
@@ -47,11 +39,7 @@ pub struct Caller<'a> {
 
 impl Cluster {
     pub fn examine(arguments: &Arguments, settings: &Settings) -> Result<Cluster> {
-        let placement = arguments.hosts.one_per_host()?;
-        if placement.ranks() != placement.hosts.len() {
-            let summary = "the doctor runs once on each host, so --ppn does not apply";
-            return Err(farside::tools::error(ErrorCode::BadArgument, summary, None));
-        }
+        let placement = HostOptions::from(arguments.hosts.clone()).one_per_host()?;
         let names: Vec<String> = placement.hosts.iter().map(|host| host.name.clone()).collect();
         let caller = Caller { placement, settings, conduit: arguments.conduit.as_ref(), patience: arguments.timeout };
         let reports = in_parallel(&Vec::from_iter(0..names.len()), |&host| caller.ask(host));
@@ -95,7 +83,10 @@ impl Cluster {
     }
 
     pub fn to_json(&self) -> Value {
-        let difference = |it: &Difference| json!({ "fact": it.fact.label, "value": it.fact.value, "usual": it.usual.value, "usual_on": it.count });
+        let difference = |it: &Difference| {
+            let Difference { fact, usual, count } = it;
+            json!({ "fact": fact.label, "value": fact.value, "usual": usual.value, "usual_on": count })
+        };
         let group = |group: &Group| {
             let facts = group.facts.iter().map(|fact| (fact.label.clone(), json!(fact.value)));
             json!({
@@ -135,6 +126,8 @@ impl Caller<'_> {
                 plan.environment.push((name.into(), (self.patience.as_secs_f64() * share).to_string().into()));
             }
         }
+        // The doctor's own jobs must not replace the user's trace.
+        plan.environment.push(("FARSIDE_TRACE".into(), OsString::new()));
         plan.binding = Binding::None;
         plan
     }
@@ -147,16 +140,16 @@ impl Caller<'_> {
             true
         });
         match ending {
-            Err(error) => Failure::from_text(&error.diagnosis()),
-            Ok(Ending { timed_out: true, errors, .. }) => Failure::from_text(&format!(
+            Err(error) => Failure::of(&error),
+            Ok(Ending { timed_out: true, errors, .. }) => failure_in(&format!(
                 "{ERROR}{}: no answer in {} s\n{errors}",
                 ErrorCode::HostUnreachable,
                 patience.as_secs_f64()
             )),
             Ok(Ending { status, errors, .. }) if errors.trim().is_empty() => {
-                Failure::from_text(&format!("farside ended with status {status} and no answer"))
+                failure_in(&format!("farside ended with status {status} and no answer"))
             }
-            Ok(Ending { errors, .. }) => Failure::from_text(&errors),
+            Ok(Ending { errors, .. }) => failure_in(&errors),
         }
     }
 
@@ -168,21 +161,15 @@ impl Caller<'_> {
     }
 }
 
-impl Failure {
-    /// Keeps what a job wrote to standard error from its first diagnosis on, or all of it if there is none.
-    fn from_text(text: &str) -> Failure {
-        let Some((_, text)) = text.split_once(ERROR) else {
-            return Failure { code: ErrorCode::CannotStart.name().into(), diagnosis: text.trim_end().into() };
-        };
-        // The launcher's word on which rank ended first adds nothing.
-        let lines = text.lines().filter(|line| !line.starts_with("farside: rank "));
-        let lines: Vec<&str> = lines.map(|line| line.trim_start_matches(ERROR)).collect();
-        Failure { code: text.split(':').next().unwrap_or_default().into(), diagnosis: lines.join("\n") }
-    }
-
-    pub fn to_json(&self) -> Value {
-        json!({ "code": self.code, "diagnosis": self.diagnosis })
-    }
+/// Keeps what a job wrote to standard error from its first diagnosis on, or all of it if there is none.
+fn failure_in(text: &str) -> Failure {
+    let Some((_, text)) = text.split_once(ERROR) else {
+        return Failure { code: ErrorCode::CannotStart.name().into(), diagnosis: text.trim_end().into() };
+    };
+    // The launcher's word on which rank ended first adds nothing.
+    let lines = text.lines().filter(|line| !line.starts_with("farside: rank "));
+    let lines: Vec<&str> = lines.map(|line| line.trim_start_matches(ERROR)).collect();
+    Failure { code: text.split(':').next().unwrap_or_default().into(), diagnosis: lines.join("\n") }
 }
 
 /// What `work` makes of each item, in their order.

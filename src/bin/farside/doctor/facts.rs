@@ -1,7 +1,6 @@
 //! Boils a host's report down to the facts that should be the same on every host, and finds where they are not.
 //!
-//! What differs by nature, such as addresses and the values of counters, is left out. A report is read as loose JSON,
-//! since it may come from another version.
+//! What differs by nature, such as addresses and the values of counters, is left out.
 
 use std::collections::HashMap;
 
@@ -117,9 +116,11 @@ impl Facts {
         facts.names("RDMA devices", &verbs["devices"]);
         items(&verbs["devices"]).for_each(|device| facts.device(device));
         for (name, status) in report["conduits"].as_object().into_iter().flatten() {
-            match status["code"].as_str() {
+            match status["error"]["code"].as_str() {
                 None => facts.add(name, "usable", None, None),
-                Some(code) => facts.add(name, &format!("unusable: {code}"), None, status["diagnosis"].as_str()),
+                Some(code) => {
+                    facts.add(name, &format!("unusable: {code}"), None, status["error"]["diagnosis"].as_str())
+                }
             }
         }
         facts.0
@@ -129,7 +130,7 @@ impl Facts {
         let label = |what: &str| format!("{} {what}", word(&interface["name"]));
         let state = word(&interface["state"]);
         self.add(&label("state"), &state, None, (state != "up").then_some(""));
-        self.number(&label("speed"), &interface["megabits_per_second"], |speed| format!("{} Gb/s", speed / 1000.0));
+        self.number(&label("speed"), &interface["gigabits_per_second"], |speed| format!("{speed} Gb/s"));
         self.number(&label("MTU"), &interface["mtu"], |mtu| mtu.to_string());
     }
 

@@ -31,7 +31,7 @@ pub struct Interface {
     pub name: String,
     state: &'static str,
     mtu: Option<i32>,
-    megabits_per_second: Option<u32>,
+    gigabits_per_second: Option<f64>,
     addresses: Vec<IpAddr>,
 }
 
@@ -78,8 +78,9 @@ impl Interface {
             Some(flags) if !has_carrier(flags) => "no carrier",
             Some(_) => "up",
         };
-        let megabits_per_second = speed.filter(|speed| state == "up" && ![0, 0xffff, u32::MAX].contains(speed));
-        Interface { name, state, mtu, megabits_per_second, addresses }
+        let megabits = speed.filter(|speed| state == "up" && ![0, 0xffff, u32::MAX].contains(speed));
+        let gigabits_per_second = megabits.map(|megabits| f64::from(megabits) / 1000.0);
+        Interface { name, state, mtu, gigabits_per_second, addresses }
     }
 }
 
@@ -98,7 +99,7 @@ fn ask(name: &str, code: libc::c_ulong, data: &mut [u32; 11]) -> Option<libc::if
 impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.state)?;
-        self.megabits_per_second.map_or(Ok(()), |speed| write!(f, ", {} Gb/s", f64::from(speed) / 1000.0))?;
+        self.gigabits_per_second.map_or(Ok(()), |speed| write!(f, ", {speed} Gb/s"))?;
         self.mtu.map_or(Ok(()), |mtu| write!(f, ", MTU {mtu}"))?;
         self.addresses.iter().try_for_each(|address| write!(f, ", {address}"))
     }

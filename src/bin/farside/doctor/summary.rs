@@ -1,6 +1,6 @@
 //! The doctor's findings on many hosts, for a person.
 
-use super::cluster::{Cluster, ERROR};
+use super::cluster::Cluster;
 use super::facts::{Difference, Fact, Group};
 use super::names::condense;
 use super::traffic::Traffic;
@@ -50,7 +50,7 @@ fn describe_group(cluster: &Cluster, group: &Group, is_first: bool) -> Vec<Strin
         lines.push(format!("  {:width$}  {}{}", fact.label, fact.value, contrast.as_deref().unwrap_or("")));
         // A fault that all hosts share, in a conduit that nobody asked for, gets its first line only.
         let most = if contrast.is_some() || asked == Some(&fact.label) { usize::MAX } else { 1 };
-        let note = fact.note.as_deref().unwrap_or("").trim_start_matches(ERROR);
+        let note = fact.note.as_deref().unwrap_or("");
         let code = fact.value.strip_prefix("unusable: ").map(|code| format!("{code}: "));
         lines.extend(indented(code.and_then(|code| note.strip_prefix(&code)).unwrap_or(note), width + 4).take(most));
     }

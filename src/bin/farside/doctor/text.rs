@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use farside::tools::ibv::{DeviceReport, PortReport, Problem};
 
 use super::Findings;
+use crate::console::Failure;
 
 /// Lines of labelled values, in which what is unknown is left out.
 #[derive(Default)]
@@ -45,12 +46,12 @@ pub fn render(findings: &Findings) -> String {
     verbs.devices.iter().for_each(|device| describe_device(&mut page, device));
 
     page.line("");
-    for (name, status) in &findings.conduits {
+    for (name, status) in &findings.conduits.0 {
         match status {
             Ok(detail) => page.line(format!("{name}   usable    {detail}")),
             Err(error) => {
-                let diagnosis = error.diagnosis().replace('\n', "\n              ");
-                page.line(format!("{name}   unusable  {}", diagnosis.trim_start_matches("farside: error ")));
+                let diagnosis = Failure::of(error).diagnosis.replace('\n', "\n              ");
+                page.line(format!("{name}   unusable  {diagnosis}"));
             }
         }
     }

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{Caller, Cluster, Failure, in_parallel};
+use super::cluster::{Caller, Cluster, in_parallel};
 use crate::bench::Event;
 use crate::bench::fabric::{Survey, text};
+use crate::console::Failure;
 
 /// So short a test can tell only a gross difference from noise.
 const TEST: &str = "bench --relay all-pairs --partners 8 --sizes 256KiB --seconds 0.05 --min-bandwidth 50%";
@@ -44,7 +45,7 @@ impl Traffic {
                 "conduit": survey.path,
                 "hosts": survey.ends,
                 "pairs": survey.figures.len(),
-                "median": survey.value.round(),
+                "value": survey.value.round(),
                 "unit": "B/s",
             });
             survey.verdict().into_iter().for_each(|(name, value)| measured[name] = value);

@@ -13,8 +13,9 @@ use farside::tools::error;
 use farside::tools::watch::RunningJob;
 use farside::{Error, ErrorCode, Result};
 
-/// `farside run` listens at this and its process id, if it has ranks on other hosts.
-const LAUNCHER_SOCKET: &str = "farside-where-";
+use crate::console::ERROR;
+use crate::run::DESK_NAME;
+
 /// How long an answer through a launcher may take, without and with stacks.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(70)];
 
@@ -105,10 +106,8 @@ impl Launcher {
             Launcher::Srun(_, id) => ask_slurm(id, flags),
         };
         let why = match answer {
-            Ok(text) if !text.is_empty() && !text.starts_with("farside: error") => return Ok(text),
-            Ok(text) => {
-                text.lines().next().unwrap_or("it gave no answer").trim_start_matches("farside: error ").to_owned()
-            }
+            Ok(text) if !text.is_empty() && !text.starts_with(ERROR) => return Ok(text),
+            Ok(text) => text.lines().next().unwrap_or("it gave no answer").trim_start_matches(ERROR).to_owned(),
             Err(cause) => cause.to_string(),
         };
         let fix = "run `farside where` on a host that has one of the ranks";
@@ -117,7 +116,7 @@ impl Launcher {
 }
 
 fn ask_farside_run(pid: u32, flags: &[&str]) -> std::io::Result<String> {
-    let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("{LAUNCHER_SOCKET}{pid}"))?)?;
+    let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("{DESK_NAME}{pid}"))?)?;
     // Anybody can take an abstract name.
     if Some(rustix::net::sockopt::socket_peercred(&stream)?.uid.as_raw()) != owner(pid) {
         return Err(std::io::ErrorKind::PermissionDenied.into());
@@ -144,7 +143,7 @@ fn ask_slurm(id: &str, flags: &[&str]) -> std::io::Result<String> {
 /// Those of `candidates` that listen as `farside run` does.
 fn farside_runs(candidates: &[u32]) -> impl Iterator<Item = u32> {
     let sockets = String::from_utf8_lossy(&fs::read("/proc/net/unix").unwrap_or_default()).into_owned();
-    let listener = |line: &str| line.rsplit_once(" @")?.1.strip_prefix(LAUNCHER_SOCKET)?.parse().ok();
+    let listener = |line: &str| line.rsplit_once(" @")?.1.strip_prefix(DESK_NAME)?.parse().ok();
     let listeners: std::collections::BTreeSet<u32> = sockets.lines().filter_map(listener).collect();
     listeners.into_iter().filter(|pid| candidates.contains(pid))
 }
@@ -206,5 +205,5 @@ fn none(pid: Option<u32>) -> Error {
 }
 
 fn complaint(summary: String, fix: Option<&str>) -> Error {
-    error(ErrorCode::BadArgument, summary, fix)
+    error(ErrorCode::NoSuchJob, summary, fix)
 }

@@ -3,7 +3,6 @@
 mod jobs;
 mod stacks;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use self::jobs::Found;
@@ -25,15 +24,13 @@ pub struct Arguments {
 pub fn main(arguments: Arguments) -> farside::Result<ExitCode> {
     let flags = [(arguments.stacks, "--stacks"), (arguments.identify, "--identify")];
     let flags: Vec<&str> = flags.into_iter().filter_map(|(is_given, flag)| is_given.then_some(flag)).collect();
-    let text = match jobs::find(arguments.pid)? {
-        Found::Here(job) if arguments.identify => format!("{:016x}\n", job.id),
+    let lines: Vec<String> = match jobs::find(arguments.pid)? {
+        Found::Here(job) if arguments.identify => vec![format!("{:016x}", job.id)],
         Found::Here(job) => {
             let survey = job.survey(arguments.stacks)?;
-            survey.lines.into_iter().chain(stacks::merge(&survey.stacks)).map(|line| line + "\n").collect()
+            survey.lines.into_iter().chain(stacks::merge(&survey.stacks)).collect()
         }
-        Found::Elsewhere(job) => job.ask(&flags)?,
+        Found::Elsewhere(job) => job.ask(&flags)?.lines().map(String::from).collect(),
     };
-    // A reader such as `head` may go first.
-    let _ = std::io::stdout().write_all(text.as_bytes());
-    Ok(ExitCode::SUCCESS)
+    crate::console::print(lines).map(|()| ExitCode::SUCCESS)
 }

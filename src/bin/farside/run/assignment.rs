@@ -82,7 +82,6 @@ pub struct Assignment {
     directories: Vec<OsString>,
     pub binding: Binding,
     pub label: bool,
-
     pub screens: Screens,
     /// This host has rank 0 and others must reach it, so its keeper finds an address.
     pub reserves_root: bool,
@@ -109,7 +108,6 @@ impl Assignment {
             directories: directory.into_iter().map(OsString::from).collect(),
             binding: plan.binding,
             label: plan.label,
-
             screens: Screens::of_this_process(ranks),
             reserves_root: false,
         })

@@ -22,18 +22,18 @@ mod signals;
 mod spellings;
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Write};
-
 use std::process::ExitCode;
 
-use farside::{Error, ErrorCode, Result, tools};
+use farside::tools::{self, system};
+use farside::{ErrorCode, Result};
 use rustix::process::{self, Resource, Rlimit};
 use rustix::rand::GetRandomFlags;
 
 pub use binding::Binding;
 pub use launcher::launch;
 pub use options::Arguments;
-pub use placement::{Host, HostOptions, Placement};
+pub use placement::{Host, HostOptions, Hosts, Placement};
+pub use remote::inquiry::DESK_NAME;
 pub use spellings::respell;
 
 /// A job to [`launch`].
@@ -79,18 +79,9 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     if !dry_run {
         return launch(plan);
     }
-    match print_placement(&plan.placement) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(system("write to standard output", cause)),
-        _ => Ok(ExitCode::SUCCESS),
-    }
-}
-
-fn print_placement(placement: &Placement) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    for Host { name, ranks, .. } in &placement.hosts {
-        ranks.clone().try_for_each(|rank| writeln!(out, "{rank} {name}"))?;
-    }
-    out.flush()
+    let line = |host: &Host, rank| format!("{rank} {}", host.name);
+    let lines = plan.placement.hosts.iter().flat_map(|host| host.ranks.clone().map(move |rank| line(host, rank)));
+    crate::console::print(lines).map(|()| ExitCode::SUCCESS)
 }
 
 /// 128 random bits, in hexadecimal.
@@ -111,9 +102,4 @@ fn raise_file_limit(count: usize, what: &str, each: u64) -> Result<Rlimit> {
     let raised = Rlimit { current: limit.maximum, ..limit };
     process::setrlimit(Resource::Nofile, raised).map_err(|cause| system("raise the limit on open files", cause))?;
     Ok(limit)
-}
-
-/// A `SYSTEM` error that reads "cannot {action}: {cause}".
-fn system(action: &str, cause: impl Into<io::Error>) -> Error {
-    tools::error(ErrorCode::System, format!("cannot {action}: {}", cause.into()), None)
 }

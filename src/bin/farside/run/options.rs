@@ -9,6 +9,7 @@ use clap::error::ErrorKind;
 use farside::{ErrorCode, Result, tools};
 
 use super::{Binding, HostOptions, Plan};
+use crate::{conduits, console};
 
 /// The variables that the launcher sets itself.
 const RESERVED: [&str; 5] = ["FARSIDE_RANK", "FARSIDE_SIZE", "FARSIDE_ROOT", "FARSIDE_JOB_KEY", "FARSIDE_LAUNCHER"];
@@ -22,7 +23,7 @@ pub struct Arguments {
     #[command(flatten)]
     hosts: HostOptions,
     /// How ranks reach each other; sets FARSIDE_CONDUIT
-    #[arg(long, value_parser = ["auto", "smp", "udp", "ibv"])]
+    #[arg(long, value_parser = conduits::CHOICES)]
     conduit: Option<String>,
     /// Set a variable for every rank; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(assignment))]
@@ -84,7 +85,7 @@ impl Arguments {
         for (name, value) in self.exports {
             match value.or_else(|| std::env::var_os(&name)) {
                 Some(value) => environment.push((name, value)),
-                None => eprintln!("farside: warning: -x names {}, which is not set", name.display()),
+                None => console::warn(&format!("-x names {}, which is not set", name.display())),
             }
         }
         environment.extend(self.env);

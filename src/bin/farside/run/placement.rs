@@ -4,27 +4,34 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use farside::Result;
-use farside::tools::launch::{Demand, HostList, ListedHost};
+use farside::tools::launch::{Demand, HostList};
 use serde::{Deserialize, Serialize};
 
-// The options of any command that starts a job on several hosts.
+// Which hosts, and how to reach them. (Clap would show a doc comment as the command's own.)
 #[derive(Clone, clap::Args)]
-pub struct HostOptions {
+pub struct Hosts {
     /// The hosts, each with its slots if it has a limit, as in a:4,node[01-16]:2
-    #[arg(long, value_name = "LIST", conflicts_with = "hostfile")]
+    #[arg(long, value_name = "LIST", group = "host_list")]
     hosts: Vec<String>,
     /// A file of hosts, as for Open MPI, Hydra, PBS or LSF
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = "host_list")]
     hostfile: Option<PathBuf>,
+    /// The command that reaches other hosts, instead of FARSIDE_SSH or srun
+    #[arg(long, value_name = "COMMAND", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    ssh: Option<String>,
+}
+
+// The same, and how many ranks each host takes.
+#[derive(Clone, clap::Args)]
+pub struct HostOptions {
+    #[command(flatten)]
+    list: Hosts,
     /// Ranks on each host, whatever the host list says
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
     ppn: Option<u32>,
     /// Allow more ranks than slots
     #[arg(long)]
     oversubscribe: bool,
-    /// The command that reaches other hosts, instead of FARSIDE_SSH or srun
-    #[arg(long, value_name = "COMMAND", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    ssh: Option<String>,
 }
 
 /// The hosts that have ranks, in rank order.
@@ -44,10 +51,22 @@ pub struct Host {
     pub(super) is_here: bool,
 }
 
-impl HostOptions {
+impl Hosts {
     /// Whether the command line names any host.
     pub fn is_given(&self) -> bool {
         !self.hosts.is_empty() || self.hostfile.is_some()
+    }
+}
+
+impl From<Hosts> for HostOptions {
+    fn from(list: Hosts) -> HostOptions {
+        HostOptions { list, ppn: None, oversubscribe: false }
+    }
+}
+
+impl HostOptions {
+    pub fn is_given(&self) -> bool {
+        self.list.is_given()
     }
 
     /// Whether a number of ranks follows from the options or the batch job.
@@ -58,9 +77,9 @@ impl HostOptions {
     /// Places `ranks`, or one for each slot, on the hosts named, or else on the batch job's, or else on this one.
     pub fn place(&self, ranks: Option<usize>) -> Result<Placement> {
         let demand = Demand { ranks, per_host: self.ppn.map(|each| each as usize), oversubscribe: self.oversubscribe };
-        let list = match &self.hostfile {
+        let list = match &self.list.hostfile {
             Some(path) => Some(HostList::from_file(path)?),
-            None if self.is_given() => Some(HostList::from_list(&self.hosts.join(","), "--hosts")?),
+            None if self.is_given() => Some(HostList::from_list(&self.list.hosts.join(","), "--hosts")?),
             None => HostList::from_allocation()?,
         };
         let Some(list) = list else {
@@ -74,13 +93,13 @@ impl HostOptions {
             own_names.iter().any(|own| own.eq_ignore_ascii_case(name))
         };
         let placed = list.hosts().iter().zip(list.place(demand)?).enumerate().filter(|&(_, (_, count))| count > 0);
-        let hosts = placed.map(|(index, (ListedHost { name, user, .. }, count))| Host {
-            name: name.clone(),
+        let hosts = placed.map(|(index, (host, count))| Host {
+            name: host.name.clone(),
             ranks: 0..count,
-            user: user.clone(),
-            is_here: user.is_none() && is_here(index, name),
+            user: host.user.clone(),
+            is_here: host.user.is_none() && is_here(index, &host.name),
         });
-        Ok(Placement { hosts: numbered(hosts), ssh: self.ssh.clone() })
+        Ok(Placement { hosts: numbered(hosts), ssh: self.list.ssh.clone() })
     }
 
     /// Places one rank on each host, or as many as `--ppn` says.

@@ -34,7 +34,10 @@ impl Survey {
     /// The limit and who misses it, as fields of JSON.
     pub fn verdict(&self) -> [(&'static str, Value); 4] {
         let (blame, name) = (self.blame(), |end: usize| &self.ends[end]);
-        let host = |&SlowHost { end, sending, receiving, value }: &SlowHost| json!({ "host": name(end), "sending": sending, "receiving": receiving, "value": rounded(value) });
+        let host = |it: &SlowHost| {
+            let (host, value) = (name(it.end), rounded(it.value));
+            json!({ "host": host, "sending": it.sending, "receiving": it.receiving, "value": value })
+        };
         let pair = |it: &Figure| json!({ "from": it.from.map(name), "to": name(it.to), "value": rounded(it.value) });
         [
             ("typical", json!(rounded(self.typical))),

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use farside::tools::join::Root;
+use farside::tools::launch::Root;
 use farside::{Error, ErrorCode, Result, tools};
 use rustix::process::{self, Pid, WaitOptions};
 
@@ -61,7 +61,8 @@ struct Refusal(Error, u8);
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Refusal {
-        Refusal(error, 1)
+        let status = crate::console::status_of(&error);
+        Refusal(error, status)
     }
 }
 

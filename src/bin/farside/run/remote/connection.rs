@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use farside::tools::launch::with_evidence;
+use farside::tools::with_evidence;
 use farside::{Error, ErrorCode, tools};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Pid;

@@ -16,6 +16,8 @@ use std::time::Duration;
 use super::wire::Message;
 use crate::run::channel::Channel;
 
+/// The socket's name, before the process id.
+pub const DESK_NAME: &str = "farside-where-";
 /// How long a caller has to send its line, during which the launcher does nothing else.
 const PATIENCE: Duration = Duration::from_millis(500);
 
@@ -28,14 +30,14 @@ pub struct Desk {
 
 impl Desk {
     pub fn open() -> io::Result<Desk> {
-        let address = SocketAddr::from_abstract_name(format!("farside-where-{}", std::process::id()))?;
+        let address = SocketAddr::from_abstract_name(format!("{DESK_NAME}{}", std::process::id()))?;
         let listener = UnixListener::bind_addr(&address)?;
         listener.set_nonblocking(true)?;
         Ok(Desk { listener, callers: HashMap::new(), last_number: 0 })
     }
 
-    /// The next caller's inquiry, if that is the job's owner or root.
-    pub fn accept(&mut self) -> Option<Message> {
+    /// The next caller's number and flags, if that is the job's owner or root.
+    pub fn accept(&mut self) -> Option<(u64, Vec<String>)> {
         let (caller, _) = self.listener.accept().ok()?;
         let user = rustix::net::sockopt::socket_peercred(&caller).ok()?.uid;
         if user != rustix::process::geteuid() && !user.is_root() {
@@ -47,7 +49,7 @@ impl Desk {
         let flags = line.split_whitespace().filter(|word| word.starts_with("--")).map(String::from).collect();
         self.last_number += 1;
         self.callers.insert(self.last_number, caller);
-        Some(Message::Inquiry(self.last_number, flags))
+        Some((self.last_number, flags))
     }
 
     /// The caller may be slow to read.

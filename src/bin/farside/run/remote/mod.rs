@@ -5,7 +5,7 @@
 //! host, which may be a login node outside their network.
 
 mod connection;
-mod inquiry;
+pub mod inquiry;
 pub mod relay;
 mod route;
 mod wire;
@@ -26,6 +26,7 @@ use super::channel::{Channel, Order, Report, readable, sleep_on};
 use super::launcher::Keepers;
 use super::output::{Closing, Output};
 use super::{Host, raise_file_limit, signals, system};
+use crate::console::ERROR;
 use connection::{Connection, News, Stage};
 use inquiry::Desk;
 pub use route::Route;
@@ -155,6 +156,16 @@ impl Relays {
         reports
     }
 
+    /// Passes a question of `farside where` to the first host that can answer it.
+    fn take_call(&mut self) {
+        let Some((number, flags)) = self.desk.as_mut().and_then(Desk::accept) else { return };
+        if let Some(first) = self.open_connections().next() {
+            return first.wire.send(Message::Inquiry(number, flags));
+        }
+        let text = format!("{ERROR}no host has started its ranks yet\n");
+        self.desk.iter_mut().for_each(|desk| desk.answer(number, text.clone().into()));
+    }
+
     fn open_connections(&mut self) -> impl Iterator<Item = &mut Connection> {
         self.connections.iter_mut().filter(|connection| matches!(connection.stage, Stage::Open | Stage::Done))
     }
@@ -188,16 +199,8 @@ impl Keepers for Relays {
         for index in ready {
             reports.extend(self.serve(index).into_iter().map(|report| (index, report)));
         }
-        if let Some(inquiry) = self.desk.as_mut().filter(|_| called).and_then(Desk::accept) {
-            let first = self.open_connections().next();
-            match (first, inquiry) {
-                (Some(first), inquiry) => first.wire.send(inquiry),
-                (None, Message::Inquiry(number, _)) => {
-                    let text = "farside: error no host has started its ranks yet\n";
-                    self.desk.iter_mut().for_each(|desk| desk.answer(number, text.into()));
-                }
-                _ => {}
-            }
+        if called {
+            self.take_call();
         }
         if Instant::now() >= next_beat {
             self.last_beat = Instant::now();

@@ -1,7 +1,7 @@
 //! Stands in for the launcher on one host: it is the parent of that host's keeper, and carries the keeper's channel and
 //! standard streams over its own standard input and output.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::inquiry::Errands;
 use super::wire::{BEATS, Garbled, Message, Wire};
+use crate::console;
 use crate::run::channel::{Report, sleep_on};
 use crate::run::local::LocalKeeper;
 use crate::run::{signals, system};
@@ -26,13 +27,7 @@ pub fn main() -> Result<ExitCode> {
     let outcome = relay.run();
     relay.keeper.take().map_or(Ok(()), LocalKeeper::end)?;
     // The launcher shows this line, if it is still there.
-    Ok(outcome.map_or_else(
-        |error| {
-            let _ = writeln!(io::stderr(), "{error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    ))
+    Ok(outcome.inspect_err(|error| console::say(&error.to_string())).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
 }
 
 struct Relay {

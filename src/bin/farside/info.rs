@@ -1,11 +1,13 @@
 //! `farside info`: the version, launcher, conduits, limits and settings, as text or JSON.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use farside::tools::{self, Settings};
-use farside::{Builder, Error, ErrorCode, Result, Segment};
+use farside::{Result, Segment};
 use serde_json::{Map, Value, json};
+
+use crate::conduits::{Conduits, job_of_one};
+use crate::console::{self, Failure};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -20,7 +22,7 @@ struct Report {
     settings: Settings,
     /// What a program started in this place would join.
     launcher: Option<String>,
-    conduits: Vec<(&'static str, String)>,
+    conduits: Conduits,
     /// A bad setting, or whatever else stops a job from starting, takes the place of the limits.
     limits: Result<Vec<Limit>>,
 }
@@ -35,36 +37,15 @@ struct Limit {
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
     let settings = Settings::load(&[]);
     let limits = settings.check().and_then(|()| limits());
-    let report = Report { launcher: tools::join::launcher(), conduits: conduits(&settings), settings, limits };
-
-    let text = if arguments.json { format!("{:#}\n", report.json()) } else { report.text() };
-    if let Some(cause) = io::stdout().write_all(text.as_bytes()).err()
-        && cause.kind() != io::ErrorKind::BrokenPipe
-    {
-        return Err(tools::error(ErrorCode::System, format!("cannot write to standard output: {cause}"), None));
-    }
-    for warning in report.settings.warnings() {
-        let _ = writeln!(io::stderr(), "farside: warning: {warning}");
-    }
+    let (launcher, conduits) = (tools::launch::describe_launcher(), Conduits::probe(&settings));
+    let report = Report { launcher, conduits, settings, limits };
+    console::print([if arguments.json { format!("{:#}", report.json()) } else { report.text() }])?;
+    report.settings.warnings().iter().for_each(|warning| console::warn(warning));
     report.limits.map(|_| ExitCode::SUCCESS)
 }
 
-fn conduits(settings: &Settings) -> Vec<(&'static str, String)> {
-    let line = |status: Result<String>| match status {
-        Ok(detail) => format!("usable: {detail}"),
-        Err(error) => format!("unusable: {error}"),
-    };
-    vec![
-        ("smp", "usable: shared memory between the ranks of one host".into()),
-        ("udp", line(tools::udp::status(settings))),
-        ("ibv", line(tools::ibv::status(settings))),
-    ]
-}
-
-/// Asks a real job of one rank.
 fn limits() -> Result<Vec<Limit>> {
-    let alone = Builder::new().set("FARSIDE_RANK", 0).set("FARSIDE_SIZE", 1).set("FARSIDE_CONDUIT", "smp");
-    let job = alone.set("FARSIDE_SHARED_MEMORY", "on").set("FARSIDE_LOG", "off").init()?;
+    let job = job_of_one()?;
     let limits = vec![
         Limit { name: "segment", value: job.segment::<u8>(Segment::FIRST, 0)?.len(), unit: "bytes" },
         Limit { name: "medium payload", value: job.max_medium(), unit: "bytes" },
@@ -76,7 +57,10 @@ fn limits() -> Result<Vec<Limit>> {
 
 impl Report {
     fn text(&self) -> String {
-        let conduits = self.conduits.iter().map(|(name, status)| [name.to_string(), status.clone()]);
+        let conduits = self.conduits.0.iter().map(|(name, status)| match status {
+            Ok(detail) => [name.to_string(), format!("usable: {detail}")],
+            Err(error) => [name.to_string(), format!("unusable: {error}")],
+        });
         let limits = self.limits.iter().flatten();
         let limits = limits.map(|Limit { name, value, unit }| [name.to_string(), format!("{value} {unit}")]);
         let settings = self.settings.list().map(|(about, value, origin)| {
@@ -85,11 +69,10 @@ impl Report {
         let tables =
             [table("Conduits", conduits), table("Limits, for one rank on smp", limits), table("Settings", settings)];
         let launcher = self.launcher.as_deref().unwrap_or("none, so a program started here is a job of one rank");
-        format!("farside {VERSION}\nLauncher: {launcher}\n{}", tables.concat())
+        format!("farside {VERSION}\nLauncher: {launcher}\n{}", tables.concat().trim_end())
     }
 
     fn json(&self) -> Value {
-        let conduits = self.conduits.iter().map(|(name, status)| (name.to_string(), json!(status)));
         let limits = self.limits.iter().flatten();
         let limits = limits
             .map(|Limit { name, value, unit }| (format!("{name} {unit}").trim_end().replace(' ', "_"), json!(value)));
@@ -103,15 +86,14 @@ impl Report {
             });
             (about.name.to_owned(), entry)
         });
-        let error = |error: &Error| json!({ "code": error.code().name(), "diagnosis": error.diagnosis() });
         json!({
             "version": VERSION,
             "launcher": self.launcher,
-            "conduits": Map::from_iter(conduits),
+            "conduits": self.conduits.to_json(),
             "limits": Map::from_iter(limits),
             "settings": Map::from_iter(settings),
             "warnings": self.settings.warnings(),
-            "error": self.limits.as_ref().err().map(error),
+            "error": self.limits.as_ref().err().map(|error| Failure::of(error).to_json()),
         })
     }
 }
