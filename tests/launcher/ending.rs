@@ -33,7 +33,7 @@ fn the_first_failure_is_the_status_and_the_only_line() {
 
 #[test]
 fn a_rank_that_ends_well_does_not_end_the_others() {
-    let outcome = run(&mut script("-n 2", "[ $FARSIDE_RANK = 0 ] || sleep 1.6; echo done"));
+    let outcome = run(&mut script("-n 2 --grace 0", "[ $FARSIDE_RANK = 0 ] || sleep 0.3; echo done"));
     assert_eq!(outcome.expect(0, "").stdout, "done\ndone\n");
 }
 
@@ -96,7 +96,16 @@ fn signals_reach_every_rank_which_may_handle_them() {
     let signals = [("HUP", Signal::HUP), ("INT", Signal::INT), ("QUIT", Signal::QUIT), ("TERM", Signal::TERM)];
     for (name, signal) in signals.into_iter().chain([("USR1", Signal::USR1), ("USR2", Signal::USR2)]) {
         let text = format!("trap 'echo got; exit 0' {name}; echo ready; while :; do sleep 0.05 & wait; done");
-        let mut job = start(&mut script("-n 2", &text));
+        let mut command = script("-n 2", &text);
+        // The tests themselves may run under `nohup`.
+        // SAFETY: the closure makes one system call, and the default action runs no code.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            })
+        };
+        let mut job = start(&mut command);
         assert_eq!([job.line(), job.line()], ["ready"; 2]);
         job.signal(signal);
         assert_eq!(job.finish().expect(0, "").stdout, "got\ngot\n", "{name}");
@@ -121,6 +130,21 @@ fn ranks_that_ignore_a_signal_are_killed() {
     });
     job.finish().expect(143, "farside: the job was ended by SIGTERM");
     assert!(!processes.into_iter().any(is_alive));
+}
+
+#[test]
+fn a_signal_that_comes_as_the_launcher_exits_does_not_replace_the_status() {
+    for _ in 0..5 {
+        let mut job = start(&mut script("-n 1", "trap '' USR1; echo ready; sleep 0.01; exit 3"));
+        assert_eq!(job.line(), "ready");
+        eventually("the job ends", || {
+            (0..1000).any(|_| {
+                job.signal(Signal::USR1);
+                job.has_ended()
+            })
+        });
+        job.finish().expect(3, "farside: rank 0 exited with status 3");
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The process that the user started: it connects the judge to the keepers, to signals and to the clock.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::{ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -38,7 +38,8 @@ pub trait Keepers {
 
 /// Runs a job to its end, and returns the status to exit with. A job that failed has already said why.
 ///
-/// Call it while the process has one thread, since another thread would take the signals meant for the job.
+/// Call it while the process has one thread, since another thread would take the signals meant for the job. They stay
+/// blocked afterwards, so that one that comes too late for the job does not replace its status.
 pub fn launch(plan: Plan) -> Result<ExitCode> {
     let hosts = &plan.placement.hosts[..];
     if hosts.is_empty() {
@@ -66,9 +67,10 @@ pub fn launch(plan: Plan) -> Result<ExitCode> {
     let Launcher { judge, keepers, signals, .. } = launcher;
     keepers.close()?;
     outcome.map_err(|cause| system("wait for the job", cause))?;
-    drop(signals);
     if let Some(line) = judge.unsaid() {
-        let _ = writeln!(io::stderr(), "{line}");
+        // A reader that never reads must not make this process deaf.
+        signals.release();
+        crate::console::say(line);
     }
     Ok(judge.status().into())
 }

@@ -15,7 +15,7 @@ pub fn passed_on() -> Vec<i32> {
     all.filter(|&signal| signal != SIGHUP || !is_ignored(signal)).collect()
 }
 
-/// Holds some signals back from this thread, and from threads that it starts, for as long as it lives.
+/// Holds some signals back from this thread, and from threads that it starts.
 pub struct Signals {
     descriptor: OwnedFd,
     previous_mask: libc::sigset_t,
@@ -52,19 +52,17 @@ impl Signals {
         let from_terminal = info.ssi_code == libc::SI_KERNEL && matches!(signal, SIGINT | SIGQUIT | SIGTSTP);
         Some(Received { signal, from_terminal })
     }
+
+    /// Drops the signals that are pending, and lets later ones through.
+    pub fn release(self) {
+        while self.next().is_some() {}
+        set_mask(&self.previous_mask);
+    }
 }
 
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
-    }
-}
-
-impl Drop for Signals {
-    fn drop(&mut self) {
-        // A signal that came too late for the job must not replace its exit status.
-        while self.next().is_some() {}
-        set_mask(&self.previous_mask);
     }
 }
 
