@@ -96,7 +96,7 @@ fn a_slow_pair_is_named_and_neither_of_its_hosts() {
 #[ignore = "system test: needs root and sshd"]
 fn a_host_that_refuses_ssh_fails_the_run_and_is_named() {
     let cluster = Cluster::new(2);
-    rustix::process::kill_process(cluster.server(1), rustix::process::Signal::KILL).unwrap();
+    cluster.refuse_ssh(1);
     let Outcome { status, stdout, stderr } = run(&mut cluster.farside("bench --hostfile hostfile --conduit udp"));
     assert!(
         status != 0 && stdout.is_empty() && stderr.contains("HOST_UNREACHABLE") && stderr.contains("host1"),

@@ -1,6 +1,5 @@
 //! `farside doctor` across hosts.
 
-use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::common::{FARSIDE, Outcome, run};
@@ -95,7 +94,7 @@ fn a_slow_link_shows_in_the_traffic() {
 #[ignore = "system test: needs root, sshd and nft"]
 fn hosts_that_refuse_or_never_answer_are_findings_and_the_rest_are_tested() {
     let cluster = Cluster::new(4);
-    kill_process(cluster.server(0), Signal::KILL).unwrap();
+    cluster.refuse_ssh(0);
     cluster.lab.hosts[2].sh("nft 'table inet mute { chain input { type filter hook input priority 0; drop; }; }'");
     let phrases = [
         "host[1,3] (2 hosts): alike",

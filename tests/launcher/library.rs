@@ -7,8 +7,11 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::common::{Outcome, Running, eventually, farside, is_alive, program, read_until, run, script, start};
 
+/// For jobs whose ranks all end by themselves, so that a slow machine does not get them killed first.
+const PATIENTLY: &str = "--grace 100";
+
 fn launch(options: &str, program: &[OsString]) -> Outcome {
-    run(farside(&format!("run {options}")).args(program))
+    run(farside(&format!("run {PATIENTLY} {options}")).args(program))
 }
 
 /// Runs a script in which `"$@"` is the program.
@@ -43,7 +46,7 @@ fn processes(job: &mut Running, ranks: usize) -> Vec<Pid> {
 fn a_rank_killed_in_a_barrier_is_named_and_its_peers_are_not() {
     let program = program(endless_barriers);
     for victim in [0, 3, 5] {
-        let mut job = start(farside("run -n 6").args(&program));
+        let mut job = start(farside(&format!("run {PATIENTLY} -n 6")).args(&program));
         let ranks = processes(&mut job, 6);
         kill_process(ranks[victim], Signal::KILL).unwrap();
         job.finish().expect(137, &format!("farside: rank {victim} was killed by SIGKILL"));
@@ -135,7 +138,8 @@ fn a_failed_init_is_one_diagnosis_however_many_ranks_share_it() {
 fn a_rank_that_never_calls_init_fails_the_others_init() {
     let program = program(|| farside::init()?.finalize());
     for absent in [0, 2] {
-        let outcome = wrapped("-n 6", &format!(r#"[ $FARSIDE_RANK = {absent} ] || exec "$@""#), &program).finish();
+        let text = format!(r#"[ $FARSIDE_RANK = {absent} ] || exec "$@""#);
+        let outcome = wrapped(&format!("{PATIENTLY} -n 6"), &text, &program).finish();
         let diagnosis = format!("RANK_MISSING: rank {absent} exited with status 0");
         assert!(outcome.status == 1 && outcome.stderr.matches(&diagnosis).count() == 1, "{outcome:?}");
     }
@@ -161,16 +165,17 @@ fn ranks_can_form_one_job_after_another() {
 fn survivors_have_the_grace_period_to_save_their_work_and_are_not_blamed() {
     let program = program(|| {
         let job = farside::init()?;
-        job.barrier()?;
-        if job.rank() == 2 {
-            kill_process(rustix::process::getpid(), Signal::KILL).unwrap();
-        }
-        let outcome = job.barrier();
-        std::thread::sleep(Duration::from_millis(1600));
+        let outcome = job.barrier().and_then(|()| {
+            if job.rank() == 2 {
+                kill_process(rustix::process::getpid(), Signal::KILL).unwrap();
+            }
+            job.barrier()
+        });
+        std::thread::sleep(Duration::from_millis(700));
         println!("rank {} saved its work", job.rank());
         outcome
     });
-    let outcome = launch("-n 3 --grace 100", &program);
+    let outcome = launch("-n 3", &program);
     assert_eq!(
         outcome.expect(137, "farside: rank 2 was killed by SIGKILL").stdout.matches("saved its work").count(),
         2

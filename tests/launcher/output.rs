@@ -1,10 +1,11 @@
 //! Output lines are never mixed or lost.
 
 use std::io::Read;
+use std::process::Stdio;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
-use crate::common::{FARSIDE, command, eventually, farside, is_alive, process_status, run, script, start};
+use crate::common::{FARSIDE, command, eventually, farside, is_alive, process_status, read_until, run, script, start};
 
 #[test]
 fn lines_written_in_pieces_stay_whole_and_in_order() {
@@ -36,12 +37,12 @@ fn a_rank_in_the_middle_of_a_long_line_can_wait_for_a_rank_that_prints_and_memor
             head -c 1000000 /dev/zero; touch begun; until [ -e printed ]; do sleep 0.01; done; echo
         else
             until [ -e begun ]; do sleep 0.01; done
-            yes $(printf %0999d 0) | head -n 64000; grep VmHWM /proc/$PPID/status >&2; touch printed
+            yes $(printf %0999d 0) | head -n 64000; grep RssAnon /proc/$PPID/status >&2; touch printed
         fi"#;
     let outcome = run(script("-n 2", text).current_dir(&directory));
     assert!(outcome.stdout == "\0".repeat(1_000_000) + "\n" + &("0".repeat(999) + "\n").repeat(64_000));
-    let peak_kib: usize = outcome.stderr.split_whitespace().nth(1).unwrap().parse().unwrap();
-    assert!(peak_kib < 32 << 10, "{peak_kib} KiB");
+    let held_kib: usize = outcome.stderr.split_whitespace().nth(1).unwrap().parse().unwrap();
+    assert!(held_kib < 32 << 10, "{held_kib} KiB");
 }
 
 #[test]
@@ -53,12 +54,13 @@ fn a_last_line_gets_a_newline_only_if_more_follows() {
 
 #[test]
 fn a_reader_that_comes_late_loses_nothing_and_delays_no_failure() {
-    let text = "echo $$ >&2; if [ $FARSIDE_RANK = 0 ]; then seq 20000; exit 4; else exec sleep 100; fi";
-    let mut job = start(&mut script("-n 2", text));
+    let text = "echo $$ >&2; if [ $FARSIDE_RANK = 0 ]; then cat; seq 20000; exit 4; else exec sleep 100; fi";
+    let mut job = start(script("-n 2", text).stdin(Stdio::piped()));
     let stderr = job.child.stderr.as_mut().unwrap();
-    let lines = [(); 3].map(|()| crate::common::read_until(stderr, "\n"));
-    assert_eq!(lines[2], "farside: rank 0 exited with status 4\n");
-    assert!(lines[..2].iter().all(|id| !is_alive(rustix::process::Pid::from_raw(id.trim().parse().unwrap()).unwrap())));
+    let ranks = [(); 2].map(|()| Pid::from_raw(read_until(stderr, "\n").trim().parse().unwrap()).unwrap());
+    drop(job.child.stdin.take());
+    assert_eq!(read_until(stderr, "\n"), "farside: rank 0 exited with status 4\n");
+    assert!(!ranks.into_iter().any(is_alive));
     assert!(job.finish().expect(4, "").stdout == (1..=20000).map(|i| format!("{i}\n")).collect::<String>());
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::common::{self, FARSIDE, Running, eventually, is_alive, program, run, start};
+use crate::common::{self, FARSIDE, Running, eventually, program, run, start};
 use crate::lab::Cluster;
 use crate::{endless_barriers, expect_message, processes};
 
@@ -47,9 +47,7 @@ fn a_host_that_cannot_take_part_stops_the_job_before_any_rank_starts() {
     fails("--hostfile hostfile touch", 1, &["VERSION_MISMATCH", version, &theirs, "(host1)"]);
     cluster.await_idle();
 
-    let server = cluster.server(3);
-    kill_process(server, Signal::KILL).unwrap();
-    eventually("the server ends", || !is_alive(server));
+    cluster.refuse_ssh(3);
     fails("--hosts host0,host3 touch", 1, &["HOST_UNREACHABLE", "(host3)", "Connection refused"]);
     router.sh("ip link set link3 down");
     fails("--hosts host0,host3 touch", 1, &["HOST_UNREACHABLE", "(host3)", "unreachable"]);

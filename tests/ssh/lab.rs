@@ -90,11 +90,17 @@ impl Cluster {
         command
     }
 
-    /// The sshd that listens on a host. Kill it to refuse ssh; its limits are those of later logins.
+    /// The sshd that listens on a host. Its limits are those of later logins.
     pub fn server(&self, host: usize) -> Pid {
         let starter = self.servers[host].child.id().to_string();
         let is_server = |id: &Pid| common::process_status(*id, "PPid").as_ref() == Some(&starter);
         self.processes(host).into_iter().map(|(id, _)| id).find(is_server).expect("sshd runs")
+    }
+
+    /// Ends a host's sshd, and returns once its port is closed.
+    pub fn refuse_ssh(&self, host: usize) {
+        kill_process(self.server(host), Signal::KILL).unwrap();
+        common::eventually("sshd ends", || self.lab.hosts[host].sh("ss -Hltn").is_empty());
     }
 
     /// The live processes of a host, with their names.
