@@ -1,4 +1,4 @@
-//! What `farside run` shares with the library: host lists, its settings, and where ranks meet.
+//! What `farside run` shares with the library: host lists, its settings, where ranks meet and how they end.
 
 use std::ops::Range;
 
@@ -6,6 +6,11 @@ use crate::Error;
 pub use crate::base::hostlist::{Demand, HostList};
 pub use crate::base::settings::launch::LaunchSettings;
 pub use crate::bootstrap::{Root, describe_launcher};
+
+/// The status of a job that is aborted, or exits, with `code`.
+pub fn exit_status(code: i32) -> u8 {
+    crate::bootstrap::exit_status(code)
+}
 
 /// One error that names the ranks and hosts of each cause, for hosts in rank order.
 pub fn merge_by_host<'a>(failures: impl IntoIterator<Item = (Range<usize>, &'a str, Error)>) -> Option<Error> {

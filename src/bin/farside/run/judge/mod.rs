@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use farside::tools::launch::exit_status;
 use farside::{Error, ErrorCode};
 use libc::{SIGKILL, SIGPIPE};
 
@@ -226,7 +227,7 @@ impl Judge {
 
     fn may_have_been_aborted(&self, rank: usize, code: i32) -> bool {
         let Rank { stage, exit, .. } = self.ranks[rank];
-        stage == Stage::Joined && exit == Some(Exit::Code(abort_status(code)))
+        stage == Stage::Joined && exit == Some(Exit::Code(exit_status(code)))
     }
 
     pub fn handle_signal(&mut self, &Received { signal, from_terminal }: &Received, now: Instant) {
@@ -298,7 +299,7 @@ impl Judge {
         match self.cause {
             None => 0,
             Some(Cause::Rank(rank)) => self.ranks[rank].exit.map_or(1, Exit::status).max(1),
-            Some(Cause::Abort(_, code) | Cause::Exit(code)) => abort_status(code),
+            Some(Cause::Abort(_, code) | Cause::Exit(code)) => exit_status(code),
             Some(Cause::Fault(_, status)) => status,
             Some(Cause::Signal(signal)) => Exit::Signal(signal).status(),
         }
@@ -338,9 +339,4 @@ impl Judge {
             None => format!("rank {rank}"),
         }
     }
-}
-
-/// An exit status has 8 bits, and a code such as 256 must not pass for success.
-fn abort_status(code: i32) -> u8 {
-    (code as u8).max(u8::from(code != 0))
 }

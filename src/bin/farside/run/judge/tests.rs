@@ -81,7 +81,7 @@ fn an_abort_over_a_lost_peer_does_not_hide_that_peers_failure() {
 
 #[test]
 fn only_abort_code_0_is_success() {
-    assert_eq!([0, 3, 256, -1].map(abort_status), [0, 3, 1, 255]);
+    assert_eq!([0, 3, 256, -1].map(exit_status), [0, 3, 1, 255]);
 }
 
 #[test]
