@@ -29,7 +29,8 @@ impl<const KIND: u64> Entered<KIND> {
 impl<const KIND: u64> Drop for Entered<KIND> {
     #[inline(always)]
     fn drop(&mut self) {
-        CONTEXT.set(CONTEXT.get().saturating_sub(KIND));
+        // `forget_guards` may have taken a guard's count.
+        CONTEXT.set(if KIND == GUARDED { CONTEXT.get().saturating_sub(KIND) } else { CONTEXT.get() - KIND });
     }
 }
 

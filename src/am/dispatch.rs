@@ -16,22 +16,24 @@ use crate::conduits::conduit::{Class, Incoming};
 
 #[inline(always)]
 pub(crate) fn dispatch(engine: &impl Engine, handlers: &Handlers, class: Class, incoming: Incoming<'_>) {
-    let tag = Tag(incoming.tag);
-    let token = Token { engine, routes: engine.routes(), source: incoming.source as u32, class };
-    if tag.kind() == Kind::Plain
-        && let Some((payload, args)) = split_args(incoming.bytes, tag)
+    let (Incoming { source, bytes, .. }, tag) = (incoming, Tag(incoming.tag));
+    // Each way makes its own token: copying one that has just been written would stall the CPU.
+    let token = || Token { engine, routes: engine.routes(), source: source as u32, class };
+    if let Some(args) = tag.plain_args()
+        && let Some((payload, args)) = split_args(bytes, args)
         && let Ok(args) = bytemuck::try_cast_slice(args)
     {
         return run(handlers, tag.handler(), token, Message { args, payload, landed: None });
     }
-    if unpack_and_run(handlers, tag, token, incoming.bytes).is_none() {
+    copy::seldom();
+    if unpack_and_run(handlers, tag, token(), bytes).is_none() {
         engine.discard();
     }
 }
 
 #[inline(always)]
-fn split_args(bytes: &[u8], tag: Tag) -> Option<(&[u8], &[u8])> {
-    bytes.split_at_checked(bytes.len().checked_sub(4 * tag.args()).filter(|_| tag.args() <= MAX_ARGS)?)
+fn split_args(bytes: &[u8], args: usize) -> Option<(&[u8], &[u8])> {
+    bytes.split_at_checked(bytes.len().checked_sub(4 * args)?)
 }
 
 /// For long messages, and arguments that the payload has left unaligned. `None` if the message is malformed.
@@ -45,8 +47,9 @@ fn unpack_and_run(handlers: &Handlers, tag: Tag, token: Token<'_>, bytes: &[u8])
             (bytes, Some(bytemuck::pod_read_unaligned::<Destination>(destination)))
         }
     };
-    let (mut payload, unaligned) = split_args(bytes, tag)?;
-    let args = &mut [0; MAX_ARGS][..tag.args()];
+    let (mut payload, unaligned) = split_args(bytes, tag.args())?;
+    let mut args = [0; MAX_ARGS];
+    let args = args.get_mut(..tag.args())?;
     bytemuck::cast_slice_mut(args).copy_from_slice(unaligned);
     let mut landed = None;
     if let Some(Destination { segment, offset, length }) = destination {
@@ -59,16 +62,16 @@ fn unpack_and_run(handlers: &Handlers, tag: Tag, token: Token<'_>, bytes: &[u8])
         landed = Some(GlobalSlice::new(Address { rank: token.rank(), segment, offset }, length));
         payload = &payload[..0];
     }
-    run(handlers, tag.handler(), token, Message { args, payload, landed: landed.as_ref() });
+    run(handlers, tag.handler(), || Token { ..token }, Message { args, payload, landed: landed.as_ref() });
     Some(())
 }
 
 #[inline(always)]
-fn run(handlers: &Handlers, handler: Handler, token: Token<'_>, message: Message<'_>) {
-    let engine = token.engine;
+fn run<'a>(handlers: &Handlers, handler: Handler, token: impl Fn() -> Token<'a>, message: Message<'_>) {
+    let Token { engine, source, .. } = token();
     let _inside = Entered::<IN_HANDLER>::new();
-    let Some(function) = handlers.get(handler) else { return engine.bounce(token.source(), handler) };
-    match catch_unwind(AssertUnwindSafe(|| function(token, message))) {
+    let Some(function) = handlers.get(handler) else { return engine.bounce(source as usize, handler) };
+    match catch_unwind(AssertUnwindSafe(|| function(token(), message))) {
         Ok(Ok(())) => {}
         Ok(Err(error)) => engine.defer(error),
         Err(panic) => engine.defer(panicked(handler, panic)),

@@ -44,6 +44,12 @@ impl Tag {
         usize::from(self.0 >> 8 & 63)
     }
 
+    /// The number of arguments, if the message is plain and has no more than it may.
+    #[inline(always)]
+    pub fn plain_args(self) -> Option<usize> {
+        Some(usize::from(self.0 >> 8)).filter(|&args| args <= MAX_ARGS)
+    }
+
     #[inline(always)]
     pub fn kind(self) -> Kind {
         match self.0 >> 14 {

@@ -2,11 +2,15 @@
 
 use super::frame::{Destination, Kind, MAX_ARGS, Tag, check_sizes};
 use super::handlers::Handler;
+use crate::base::copy::seldom;
 use crate::base::error::{Error, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::{SegmentTable, no_such_rank};
 use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing};
 use crate::conduits::routes::Routes;
+use crate::conduits::smp::Smp;
+
+const _: () = assert!(Smp::SMALL <= 4 * MAX_ARGS, "a small message has few enough arguments");
 
 /// The job, as messages use it. Core owns waiting, put and get, and supplies them through this.
 pub(crate) trait Engine {
@@ -54,17 +58,24 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
     /// to a neighbour with room takes no virtual call.
     #[inline(always)]
     pub fn send(self, routes: &Routes, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
-        let is_plain = args.len() <= MAX_ARGS && payload.len() + MAX_TRAILER <= routes.max_message && !routes.counting;
-        if is_plain && routes.smp.send(self.peer, self.plain(handler, args, payload)) {
+        let message = self.plain(handler, args, payload);
+        if message.len() <= Smp::SMALL && !routes.counting && routes.smp.send_small(self.peer, message) {
             return Ok(true);
         }
-        self.send_checked(handler, args, payload)
+        seldom();
+        // A copy, so that `self` need not be in memory on the way above.
+        Sender { ..self }.send_checked(routes, handler, args, payload)
     }
 
     #[inline(never)]
-    fn send_checked(self, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
-        self.check(args.len(), payload.len())?;
-        self.transmit(self.plain(handler, args, payload))
+    fn send_checked(self, routes: &Routes, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
+        check_sizes(args.len(), payload.len(), routes.max_message - MAX_TRAILER)?;
+        let message = self.plain(handler, args, payload);
+        if !routes.counting && routes.smp.send(self.peer, message) {
+            return Ok(true);
+        }
+        self.check_peer()?;
+        self.transmit(message)
     }
 
     #[inline(always)]
@@ -110,10 +121,13 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
 
     #[inline(always)]
     pub(super) fn check(&self, args: usize, payload: usize) -> Result<()> {
-        if self.peer >= self.engine.size() {
-            return Err(no_such_rank(self.peer, self.engine.size()));
-        }
+        self.check_peer()?;
         check_sizes(args, payload, self.max_medium())
+    }
+
+    #[inline(always)]
+    fn check_peer(&self) -> Result<()> {
+        if self.peer < self.engine.size() { Ok(()) } else { Err(no_such_rank(self.peer, self.engine.size())) }
     }
 
     #[inline(always)]

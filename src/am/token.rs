@@ -87,7 +87,7 @@ impl<'a> Token<'a> {
     }
 
     /// One-sided: sends a short or medium reply. While it waits for room, it runs reply handlers only.
-    #[inline]
+    #[inline(always)]
     pub fn reply(self, handler: Handler, args: &[u32], payload: &[u8]) -> Result<()> {
         let routes = self.routes;
         self.sender()?.send(routes, handler, args, payload).map(drop)

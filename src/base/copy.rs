@@ -126,10 +126,10 @@ pub(crate) fn prefetch_for_writing<T>(address: *const T) {
     }
 }
 
-/// Lays a branch out of line, so that a transfer of 8 bytes runs straight through. Others lose only a jump.
+/// Lays a branch out of line, so that the smallest operations run straight through. Others lose only a jump.
 #[cold]
 #[inline]
-pub(super) fn seldom() {}
+pub(crate) fn seldom() {}
 
 #[inline(always)]
 unsafe fn opaque_move(to: *mut u8, from: *const u8, length: usize) {

@@ -14,6 +14,7 @@ use crate::base::memory::Mapping;
 use crate::base::pointer::{GlobalSlice, POISON};
 
 pub(crate) const MAX_SEGMENTS: usize = 64;
+const WORD: u64 = 8;
 
 pub(crate) struct SegmentTable {
     rank: usize,
@@ -45,14 +46,15 @@ unsafe impl Send for Span {}
 // SAFETY: as above.
 unsafe impl Sync for Span {}
 
-/// The fast path's view of segment 0, by rank. A length of 0 sends a rank's accesses to the slow path.
+/// The fast path's view of segment 0, by rank.
 ///
 /// It is two arrays of words and not one of pairs, so that each look-up is a single instruction.
 #[derive(Clone)]
 pub(crate) struct Windows {
-    /// Each is set once, after its base.
-    lengths: Arc<[AtomicU64]>,
-    /// As many as there are lengths.
+    /// The first offset at which a word no longer fits, so that one comparison checks a word. Each is set once, after
+    /// its base. Until then it is 0, which sends all of a rank's accesses to the slow path.
+    limits: Arc<[AtomicU64]>,
+    /// As many as there are limits.
     bases: Arc<[AtomicPtr<u8>]>,
 }
 
@@ -61,10 +63,11 @@ impl Windows {
     #[inline(always)]
     pub fn locate<T>(&self, slice: GlobalSlice<T>, count: usize) -> Option<*mut u8> {
         let (rank, offset) = (slice.start.place as usize, slice.start.offset);
+        let bytes = count.saturating_mul(size_of::<T>()) as u64;
         if count <= slice.len()
-            && let Some(length) = self.lengths.get(rank)
-            && let Some(end) = offset.checked_add(count.saturating_mul(size_of::<T>()) as u64)
-            && end <= length.load(Ordering::Acquire)
+            && let Some(limit) = self.limits.get(rank).map(|limit| limit.load(Ordering::Acquire))
+            && offset < limit
+            && (bytes <= WORD || bytes - WORD < limit - offset)
         {
             // SAFETY: both arrays have an entry for every rank. No base is null, and the offset is within its window.
             return Some(unsafe { self.bases.get_unchecked(rank).load(Ordering::Relaxed).add(offset as usize) });
@@ -77,7 +80,7 @@ impl Windows {
 impl SegmentTable {
     pub fn new(rank: usize, size: usize) -> SegmentTable {
         let windows = Windows {
-            lengths: (0..size).map(|_| AtomicU64::new(0)).collect(),
+            limits: (0..size).map(|_| AtomicU64::new(0)).collect(),
             bases: (0..size).map(|_| AtomicPtr::new(NonNull::dangling().as_ptr())).collect(),
         };
         SegmentTable { rank, windows, segments: [const { OnceLock::new() }; MAX_SEGMENTS], lone: RwLock::default() }
@@ -102,7 +105,7 @@ impl SegmentTable {
         for (rank, span) in spans.enumerate() {
             if let Some(base) = span.base {
                 self.windows.bases[rank].store(base.as_ptr(), Ordering::Relaxed);
-                self.windows.lengths[rank].store(span.length, Ordering::Release);
+                self.windows.limits[rank].store(span.length.saturating_sub(WORD - 1), Ordering::Release);
             }
         }
     }
@@ -160,7 +163,7 @@ impl SegmentTable {
         let Address { rank, segment, offset } = address;
         let out_of_bounds = |summary: String| Error::new(ErrorCode::OutOfBounds, summary);
         match self.span(rank, segment) {
-            _ if rank >= self.windows.lengths.len() => no_such_rank(rank, self.windows.lengths.len()),
+            _ if rank >= self.windows.limits.len() => no_such_rank(rank, self.windows.limits.len()),
             None => Error::new(ErrorCode::NotAttached, format!("segment {segment} has not been attached"))
                 .fix("call `Job::attach` first"),
             _ if offset == POISON => out_of_bounds(format!("a pointer to rank {rank} was indexed outside its slice")),
@@ -188,4 +191,26 @@ impl Span {
 #[cold]
 pub(crate) fn no_such_rank(rank: usize, size: usize) -> Error {
     Error::new(ErrorCode::NoSuchRank, format!("there is no rank {rank} in a job of {size}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fast_path_takes_what_fits_unless_it_starts_in_the_last_seven_bytes() {
+        for length in [0, 7, 8, 9, 24] {
+            let table = SegmentTable::new(0, 1);
+            let spans = [Span { length, base: Some(NonNull::from(&[0_u8; 24]).cast()) }].into();
+            table.push(Segment { spans, skews: [].into(), _mapping: None });
+            table.open_windows();
+            for offset in (0..32).chain([u64::MAX - 8, POISON]) {
+                for count in (0..32).chain([usize::MAX]) {
+                    let slice = GlobalSlice::<u8>::new(Address { rank: 0, segment: 0, offset }, count);
+                    let fits = offset.saturating_add(count.max(8) as u64) <= length;
+                    assert_eq!(table.windows.locate(slice, count).is_some(), fits, "{count} at {offset} of {length}");
+                }
+            }
+        }
+    }
 }

@@ -73,10 +73,10 @@ impl Runtime {
         }
         let mut polled = Polled::Idle;
         if serve >= Serve::Replies && smp.expect_mail(Class::Reply) {
-            polled = self.run_near_handlers(Class::Reply);
+            polled = self.run_near_replies();
         }
         if serve == Serve::Everything && smp.expect_mail(Class::Request) {
-            polled = polled.max(self.run_near_handlers(Class::Request));
+            polled = polled.max(self.run_near_requests());
         }
         Ok(polled)
     }
@@ -90,10 +90,10 @@ impl Runtime {
         }
         for (class, least) in [(Class::Reply, Serve::Replies), (Class::Request, Serve::Everything)] {
             if serve >= least && self.routes.smp.expect_mail(class) {
-                polled = polled.max(if self.is_counting() {
-                    self.time_near_handlers(class)
-                } else {
-                    self.run_near_handlers(class)
+                polled = polled.max(match class {
+                    _ if self.is_counting() => self.time_near_handlers(class),
+                    Class::Reply => self.run_near_replies(),
+                    _ => self.run_near_requests(),
                 });
             }
             let Some(network) = self.routes.network.as_ref().filter(|_| serve >= least) else { continue };
@@ -112,9 +112,19 @@ impl Runtime {
     }
 
     #[inline(never)]
+    fn run_near_requests(&self) -> Polled {
+        self.run_near_handlers(Class::Request)
+    }
+
+    #[inline(never)]
+    fn run_near_replies(&self) -> Polled {
+        self.run_near_handlers(Class::Reply)
+    }
+
+    #[inline(always)]
     fn run_near_handlers(&self, class: Class) -> Polled {
         let delivery = self.delivery(class, false);
-        let polled = self.routes.smp.drain(
+        self.routes.smp.drain(
             class,
             #[inline(always)]
             |message| {
@@ -122,21 +132,12 @@ impl Runtime {
                 am::dispatch(self, &self.handlers, class, message);
                 delivery.end();
             },
-        );
-        // A handler may have done what another thread waits for.
-        if polled == Polled::Progress {
-            self.routes.smp.wake_threads();
-        }
-        polled
+        )
     }
 
     #[cold]
     fn time_near_handlers(&self, class: Class) -> Polled {
-        let polled = self.routes.smp.drain(class, |message| self.dispatch_slowly(class, false, message));
-        if polled == Polled::Progress {
-            self.routes.smp.wake_threads();
-        }
-        polled
+        self.routes.smp.drain(class, |message| self.dispatch_slowly(class, false, message))
     }
 
     #[inline]

@@ -88,7 +88,12 @@ impl Job {
     #[track_caller]
     pub fn load<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
         let mut value = [T::zeroed()];
-        if self.get_mapped(from.into(), &mut value) { Ok(value[0]) } else { self.load_slowly(from) }
+        if self.get_mapped(from.into(), &mut value) {
+            return Ok(value[0]);
+        }
+        // A second variable, so that the first can stay in a register.
+        let mut value = [T::zeroed()];
+        self.get_slowly(from, 1, &mut value).map(|()| value[0])
     }
 
     /// Starts a put. `values` has been copied by the time it returns; the event says when they have arrived.
@@ -159,14 +164,6 @@ impl Job {
     #[track_caller]
     fn store_slowly<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
         self.put_slowly(to, 1, &[value])
-    }
-
-    #[inline(never)]
-    #[cold]
-    #[track_caller]
-    fn load_slowly<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
-        let mut value = [T::zeroed()];
-        self.get_slowly(from, 1, &mut value).map(|()| value[0])
     }
 }
 

@@ -7,11 +7,12 @@ mod ring;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 
-use self::ring::{Claim, Label, MAX_MESSAGE, Ring};
+use self::ring::{Claim, INLINE, Label, MAX_MESSAGE, Ring};
 use super::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::{Mapping, whole_pages};
@@ -35,8 +36,8 @@ struct Porch {
 
 pub(crate) struct Smp {
     /// All the porches, then all the rings.
-    porches: *const Porch,
-    rings: *const [Ring; 3],
+    porches: NonNull<Porch>,
+    rings: NonNull<[Ring; 3]>,
     /// This rank's own, which every poll reads.
     own: (*const Porch, *const [Ring; 3]),
     _memory: Arc<Mapping>,
@@ -59,11 +60,16 @@ unsafe impl Sync for Smp {}
 pub(crate) struct Reservation<'a> {
     smp: &'a Smp,
     claim: Claim<'a>,
+    porch: &'a Porch,
     target: usize,
     class: Class,
 }
 
 impl Smp {
+    /// The most bytes that [`send_small`](Smp::send_small) takes.
+    pub const SMALL: usize = INLINE;
+
+
     /// The shared bytes that `neighbours` ranks need: whole pages.
     pub fn footprint(neighbours: usize) -> usize {
         whole_pages(neighbours * size_of::<Porch>()) + whole_pages(neighbours * size_of::<[Ring; 3]>())
@@ -81,12 +87,13 @@ impl Smp {
             .and_then(|address| UnixDatagram::bind_addr(&address))
             .and_then(|socket| socket.set_nonblocking(true).map(|()| socket))
             .map_err(|cause| Error::system("open a Unix socket", cause))?;
-        let porches = memory.at(0).cast::<Porch>().cast_const();
-        let rings = memory.at(whole_pages(ranks.len() * size_of::<Porch>())).cast::<[Ring; 3]>().cast_const();
+        let porches = memory.base().cast::<Porch>();
+        // SAFETY: the footprint has the rings after the porches.
+        let rings = unsafe { porches.byte_add(whole_pages(ranks.len() * size_of::<Porch>())) }.cast::<[Ring; 3]>();
         Ok(Smp {
             porches,
             rings,
-            own: (porches.wrapping_add(*index), rings.wrapping_add(*index)),
+            own: (porches.as_ptr().wrapping_add(*index), rings.as_ptr().wrapping_add(*index)),
             _memory: memory,
             index: *index,
             ranks: ranks.as_slice().into(),
@@ -105,18 +112,39 @@ impl Smp {
     /// Claims room for `length` bytes, if `peer` is a neighbour and has any.
     #[inline(always)]
     pub fn reserve(&self, peer: usize, class: Class, length: usize) -> Option<Reservation<'_>> {
+        self.reserve_by(peer, class, |ring| ring.claim(length))
+    }
+
+    #[inline(always)]
+    fn reserve_by<'a>(
+        &'a self,
+        peer: usize,
+        class: Class,
+        claim: impl FnOnce(&'a Ring) -> Option<Claim<'a>>,
+    ) -> Option<Reservation<'a>> {
         let target = usize::from(*self.indices.get(peer)?);
-        Some(Reservation { smp: self, claim: self.rings().get(target)?[class as usize].claim(length)?, target, class })
+        let (rings, porch) = (self.rings().get(target)?, self.porch(target));
+        Some(Reservation { smp: self, claim: claim(&rings[class as usize])?, porch, target, class })
     }
 
     /// Sends, if `peer` is a neighbour and has room.
     #[inline(always)]
     pub fn send(&self, peer: usize, message: Outgoing<'_>) -> bool {
-        let Some(mut reservation) = self.reserve(peer, message.class, message.len()) else { return false };
-        let (body, trailer) = reservation.bytes().split_at_mut(message.body.len());
-        copy_small(body, message.body);
-        copy_small(trailer, message.trailer);
-        reservation.publish(message.tag, message.len());
+        self.reserve(peer, message.class, message.len()).map(|reservation| reservation.send(message)).is_some()
+    }
+
+    /// One try at [`send`](Smp::send) for at most [`SMALL`](Smp::SMALL) bytes. It is short enough to inline anywhere.
+    #[inline(always)]
+    pub fn send_small(&self, peer: usize, message: Outgoing<'_>) -> bool {
+        let Some(reservation) = self.reserve_by(
+            peer,
+            message.class,
+            #[inline(always)]
+            |ring| ring.try_claim_slot(message.len()),
+        ) else {
+            return false;
+        };
+        reservation.send(message);
         true
     }
 
@@ -137,7 +165,8 @@ impl Smp {
         true
     }
 
-    /// [`Conduit::receive`], without a virtual call for each message.
+    /// [`Conduit::receive`], without a virtual call for each message. After a user class it wakes this rank's other
+    /// threads, since a handler may have done what they wait for.
     #[inline(always)]
     pub fn drain(&self, class: Class, mut deliver: impl FnMut(Incoming<'_>)) -> Polled {
         let drained = self.own_ring(class).drain(
@@ -154,6 +183,9 @@ impl Smp {
         self.fencing.light();
         if self.own_porch().room_wanted.load(Relaxed) {
             self.offer_room();
+        }
+        if class != Class::Internal {
+            self.doorbell().ring();
         }
         Polled::Progress
     }
@@ -235,7 +267,7 @@ impl Smp {
     #[inline(always)]
     fn porches(&self) -> &[Porch] {
         // SAFETY: the mapping holds a porch for each neighbour, all atomics and valid when zero.
-        unsafe { std::slice::from_raw_parts(self.porches, self.ranks.len()) }
+        unsafe { std::slice::from_raw_parts(self.porches.as_ptr(), self.ranks.len()) }
     }
 
     #[inline(always)]
@@ -246,7 +278,7 @@ impl Smp {
     #[inline(always)]
     fn rings(&self) -> &[[Ring; 3]] {
         // SAFETY: the mapping holds three rings for each neighbour, valid when zero.
-        unsafe { std::slice::from_raw_parts(self.rings, self.ranks.len()) }
+        unsafe { std::slice::from_raw_parts(self.rings.as_ptr(), self.ranks.len()) }
     }
 
     #[inline(always)]
@@ -268,16 +300,24 @@ impl Reservation<'_> {
         self.claim.bytes
     }
 
+    #[inline(always)]
+    fn send(mut self, message: Outgoing<'_>) {
+        let (body, trailer) = self.bytes().split_at_mut(message.body.len());
+        copy_small(body, message.body);
+        copy_small(trailer, message.trailer);
+        self.publish(message.tag, message.len());
+    }
+
     /// Sends the first `length` bytes.
     #[inline(always)]
     pub fn publish(self, tag: u16, length: usize) {
-        let Reservation { smp, claim, target, class } = self;
+        let Reservation { smp, claim, porch, target, class } = self;
         claim.publish(Label { length: length as u16, source: smp.index as u16, tag });
         if class == Class::Internal {
             smp.wake_service(target);
         }
         smp.fencing.light();
-        smp.porch(target).doorbell.ring();
+        porch.doorbell.ring();
     }
 }
 
@@ -324,20 +364,22 @@ fn bell_address(name: &str, index: usize) -> std::io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("{name}-{index}"))
 }
 
-/// `copy_from_slice` without a call for the lengths of a few arguments.
+/// `copy_from_slice` without a call for what fits a slot: two moves that overlap.
 #[inline(always)]
 fn copy_small(to: &mut [u8], from: &[u8]) {
-    let length = from.len();
-    match length {
+    #[inline(always)]
+    fn both_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+        to[..N].copy_from_slice(&from[..N]);
+        to[from.len() - N..from.len()].copy_from_slice(&from[from.len() - N..]);
+    }
+    match from.len() {
         0 => {}
-        4..=8 => {
-            to[..4].copy_from_slice(&from[..4]);
-            to[length - 4..length].copy_from_slice(&from[length - 4..]);
-        }
-        9..=16 => {
-            to[..8].copy_from_slice(&from[..8]);
-            to[length - 8..length].copy_from_slice(&from[length - 8..]);
-        }
+        4..=8 => both_ends::<4>(to, from),
+        9..=16 => both_ends::<8>(to, from),
+        17..=32 => both_ends::<16>(to, from),
+        33..=64 => both_ends::<32>(to, from),
+        2..=3 => both_ends::<2>(to, from),
+        1 => to[0] = from[0],
         _ => to.copy_from_slice(from),
     }
 }

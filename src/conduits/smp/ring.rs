@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use crate::base::copy::prefetch_for_writing;
+use crate::base::copy::{prefetch_for_writing, seldom};
 use crate::base::sync::{AtomicBool, AtomicU64, Plain};
 use crate::conduits::conduit::MAX_TRAILER;
 
 const LINE: usize = 64;
 /// The most bytes that fit beside the header.
-const INLINE: usize = LINE - 8;
+pub(super) const INLINE: usize = LINE - 8;
 pub(super) const MAX_MESSAGE: usize = if cfg!(loom) { 2 * LINE } else { 8192 + MAX_TRAILER };
 const SLOTS: u32 = if cfg!(loom) { 2 } else { 1024 };
 const LINES: u32 = if cfg!(loom) { 2 } else { 2048 };
@@ -74,12 +74,12 @@ struct Cursor {
 impl Cursor {
     #[inline(always)]
     fn unpack(word: u64) -> Cursor {
-        Cursor { slot: word as u32, line: (word >> 32) as u32 }
+        Cursor { slot: (word >> 32) as u32, line: word as u32 }
     }
 
     #[inline(always)]
     fn pack(self) -> u64 {
-        u64::from(self.line) << 32 | u64::from(self.slot)
+        u64::from(self.slot) << 32 | u64::from(self.line)
     }
 
     #[inline(always)]
@@ -88,9 +88,10 @@ impl Cursor {
     }
 
     #[inline(always)]
-    fn is_within_a_lap_of(self, head: u64) -> bool {
+    fn has_room(self, lines: u8, head: u64) -> bool {
         let head = Cursor::unpack(head);
-        self.slot.wrapping_sub(head.slot) <= SLOTS && self.line.wrapping_sub(head.line) <= LINES
+        self.slot.wrapping_sub(head.slot) < SLOTS
+            && (lines == 0 || self.after(lines).line.wrapping_sub(head.line) <= LINES)
     }
 
     /// The low byte of a header that is published on this lap. It is not 0 on the first.
@@ -125,17 +126,30 @@ impl Claim<'_> {
 }
 
 impl Ring {
+    /// [`claim`](Ring::claim) for at most [`INLINE`] bytes, in one try that makes no call. It may fail with room left.
+    #[inline(always)]
+    pub fn try_claim_slot(&self, length: usize) -> Option<Claim<'_>> {
+        assert!(length <= INLINE);
+        let tail = Cursor::unpack(self.senders.tail.load(Acquire));
+        tail.has_room(0, self.senders.known_head.load(Acquire)).then(|| self.try_claim_at(tail, 0, length))?
+    }
+
     /// Claims room for `length` bytes, at most [`MAX_MESSAGE`], unless the ring is full.
     #[inline(always)]
     pub fn claim(&self, length: usize) -> Option<Claim<'_>> {
         assert!(length <= MAX_MESSAGE);
         let lines = lines_for(length);
-        let tail = loop {
-            let tail = self.tail_with_room(lines)?;
-            if self.senders.tail.compare_exchange(tail.pack(), tail.after(lines).pack(), AcqRel, Relaxed).is_ok() {
-                break tail;
+        loop {
+            if let Some(claim) = self.try_claim_at(self.tail_with_room(lines)?, lines, length) {
+                return Some(claim);
             }
-        };
+        }
+    }
+
+    /// `tail` has room for `lines`, which are enough for `length` bytes.
+    #[inline(always)]
+    fn try_claim_at(&self, tail: Cursor, lines: u8, length: usize) -> Option<Claim<'_>> {
+        self.senders.tail.compare_exchange(tail.pack(), tail.after(lines).pack(), AcqRel, Relaxed).ok()?;
         // A compare-swap waits for the last message's stores, so a stream needs its lines to be ours beforehand. In an
         // exchange, that would only make the receiver miss when it looks at the next slot.
         if STREAK.replace(STREAK.get().wrapping_add(1)) >= STREAM {
@@ -149,7 +163,7 @@ impl Ring {
     /// Starts to fetch the next slot's cache line, for a message that is likely to follow at once.
     #[inline(always)]
     pub fn anticipate(&self) {
-        prefetch_for_writing(self.slot(self.senders.tail.load(Relaxed) as u32));
+        prefetch_for_writing(self.slot(Cursor::unpack(self.senders.tail.load(Relaxed)).slot));
     }
 
     pub fn has_room(&self, length: usize) -> bool {
@@ -159,7 +173,7 @@ impl Ring {
     #[inline(always)]
     fn tail_with_room(&self, lines: u8) -> Option<Cursor> {
         let tail = Cursor::unpack(self.senders.tail.load(Acquire));
-        match tail.after(lines).is_within_a_lap_of(self.senders.known_head.load(Acquire)) {
+        match tail.has_room(lines, self.senders.known_head.load(Acquire)) {
             true => Some(tail),
             false => self.look_at_head(lines),
         }
@@ -170,7 +184,7 @@ impl Ring {
         // The head comes first, so the tail cannot be behind it.
         let head = self.head.load(Acquire);
         let tail = Cursor::unpack(self.senders.tail.load(Acquire));
-        if !tail.after(lines).is_within_a_lap_of(head) {
+        if !tail.has_room(lines, head) {
             return None;
         }
         self.senders.known_head.store(head, Release);
@@ -191,21 +205,32 @@ impl Ring {
         if self.receiving.compare_exchange(false, true, Acquire, Relaxed).is_err() {
             return false;
         }
-        let mut head = Cursor::unpack(self.head.load(Relaxed));
-        let first_line = head.line;
+        let first = Cursor::unpack(self.head.load(Relaxed));
+        let mut head = first;
         STREAK.set(0);
-        for _ in 0..BATCH {
+        loop {
             let header = self.slot(head.slot).header.load(Acquire);
-            if header as u8 != head.stamp() || head.line.wrapping_sub(first_line) > LINES / 4 {
+            if header as u8 != head.stamp() {
                 break;
             }
             let lines = (header >> 8) as u8;
             let label =
                 Label { length: (header >> 16) as u16, source: (header >> 32) as u16, tag: (header >> 48) as u16 };
-            let length = usize::from(label.length).min(if lines == 0 { INLINE } else { MAX_MESSAGE });
-            // SAFETY: the header published these bytes, and no sender claims them again before the head moves.
-            deliver(label, unsafe { std::slice::from_raw_parts(self.bytes(head, lines, Plain::read), length) });
+            let (start, length) = if lines == 0 && usize::from(label.length) <= INLINE {
+                (self.bytes(head, 0, Plain::read), usize::from(label.length))
+            } else {
+                seldom();
+                if head.line.wrapping_sub(first.line) > LINES / 4 {
+                    break;
+                }
+                (self.bytes(head, lines.max(1), Plain::read), usize::from(label.length).min(MAX_MESSAGE))
+            };
             head = head.after(lines);
+            // SAFETY: the header published these bytes, and no sender claims them again before the head moves.
+            deliver(label, unsafe { std::slice::from_raw_parts(start, length) });
+            if head.slot.wrapping_sub(first.slot) == BATCH {
+                break;
+            }
         }
         self.head.store(head.pack(), Release);
         self.receiving.store(false, Release);

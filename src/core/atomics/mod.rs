@@ -11,7 +11,6 @@ use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 pub use self::fetch::Fetch;
-
 pub use self::word::{Atomic, AtomicOp};
 use super::event::Event;
 use super::job::Job;
@@ -49,9 +48,9 @@ pub enum Mechanism {
 #[derive(Clone, Copy, Debug)]
 pub struct Atomics<'job, T> {
     job: &'job Job,
-    /// The set of operations that the domain has, and the set of those that a CPU performs.
-    operations: u16,
-    by_cpu: u16,
+    /// The set of operations that the domain has, above the set of those that a CPU performs. As one number, they let
+    /// the domain travel in two registers.
+    sets: u32,
     word: PhantomData<T>,
 }
 
@@ -61,7 +60,7 @@ impl Job {
     /// word and its neighbours pay only for the instruction.
     #[inline(always)]
     pub fn atomics<T: Atomic>(&self) -> Atomics<'_, T> {
-        Atomics { job: self, operations: T::OPERATIONS, by_cpu: T::OPERATIONS, word: PhantomData }
+        Atomics::new(self, T::OPERATIONS, T::OPERATIONS)
     }
 
     /// One-sided: a domain with only these operations, which the [network cards](Mechanism::Nic) perform if they all
@@ -85,7 +84,24 @@ impl Job {
         operations.iter().try_for_each(|&op| self.atomics::<T>().require(op))?;
         let operations = operations.iter().fold(0, |set, op| set | op.bit());
         let by_cpu = if self.runtime.cards_can::<T>(operations) { 0 } else { operations };
-        Ok(Atomics { job: self, operations, by_cpu, word: PhantomData })
+        Ok(Atomics::new(self, operations, by_cpu))
+    }
+}
+
+impl<'job, T> Atomics<'job, T> {
+    #[inline(always)]
+    fn new(job: &'job Job, operations: u16, by_cpu: u16) -> Self {
+        Atomics { job, sets: u32::from(operations) << 16 | u32::from(by_cpu), word: PhantomData }
+    }
+
+    #[inline(always)]
+    fn operations(&self) -> u16 {
+        (self.sets >> 16) as u16
+    }
+
+    #[inline(always)]
+    fn by_cpu(&self) -> u16 {
+        self.sets as u16
     }
 }
 
@@ -149,18 +165,20 @@ impl<T: Atomic> Atomics<'_, T> {
         match self.locate(op, word) {
             // SAFETY: `locate` has checked the word.
             Some(word) => Ok(unsafe { T::apply(word, op, operand, expected) }),
-            None => self.perform_slowly(op, word, operand, expected),
+            None => {
+                let mut old = operand;
+                self.perform_slowly(op, word, expected, &mut old).map(|()| old)
+            }
         }
     }
 
+    /// `value` brings the operand, and takes the old value. Returning that would cost the fast path a test.
     #[cold]
     #[inline(never)]
     #[track_caller]
-    fn perform_slowly(self, op: AtomicOp, word: GlobalPtr<T>, operand: T, expected: T) -> Result<T> {
-        let mut old = T::zeroed();
-        // SAFETY: `old` outlives the wait, which ends only on completion or once the conduits have halted.
-        self.job.wait(unsafe { self.start_slowly(op, word, [operand, expected], &raw mut old, true) }?)?;
-        Ok(old)
+    fn perform_slowly(self, op: AtomicOp, word: GlobalPtr<T>, expected: T, value: &mut T) -> Result<()> {
+        // SAFETY: `value` outlives the wait, which ends only on completion or once the conduits have halted.
+        self.job.wait(unsafe { self.start_slowly(op, word, [*value, expected], value, true) }?)
     }
 }
 
@@ -225,13 +243,13 @@ impl<'job, T: Atomic> Atomics<'job, T> {
 
     /// Who performs this domain's operations.
     pub fn mechanism(self) -> Mechanism {
-        if self.by_cpu == self.operations { Mechanism::Cpu } else { Mechanism::Nic }
+        if self.by_cpu() == self.operations() { Mechanism::Cpu } else { Mechanism::Nic }
     }
 
     /// The word's address, if this CPU may perform `op` on it without further ado. Segment 0 starts on a page.
     #[inline(always)]
     fn locate(self, op: AtomicOp, word: GlobalPtr<T>) -> Option<*mut u8> {
-        let is_plain = self.by_cpu & op.bit() != 0 && word.offset().is_multiple_of(size_of::<T>() as u64);
+        let is_plain = self.by_cpu() & op.bit() != 0 && word.offset().is_multiple_of(size_of::<T>() as u64);
         if is_plain { self.job.windows.locate(word.into(), 1) } else { None }
     }
 
@@ -268,7 +286,7 @@ impl<'job, T: Atomic> Atomics<'job, T> {
 
     fn require(self, op: AtomicOp) -> Result<()> {
         let summary = match op.bit() {
-            bit if self.operations & bit != 0 => return Ok(()),
+            bit if self.operations() & bit != 0 => return Ok(()),
             bit if T::OPERATIONS & bit != 0 => format!("this atomic domain was made without `{op:?}`"),
             _ => format!("`{}` has no atomic `{op:?}`", type_name::<T>()),
         };

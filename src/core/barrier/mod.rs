@@ -240,6 +240,7 @@ impl PendingBarrier<'_> {
     }
 
     /// Once [`test`](Self::test) has given `true`: the name that ranks gave the barrier, unless all were anonymous.
+    #[inline]
     pub fn name(&self) -> Option<u64> {
         self.0.name
     }

@@ -24,6 +24,7 @@ const NAMES: [&str; 8] = ["barrier", "alloc", "free", "attach", "finalize", "reg
 const NOBODY: u32 = u32::MAX;
 
 impl Call {
+    #[inline]
     pub fn name(self) -> &'static str {
         NAMES[self as usize]
     }
