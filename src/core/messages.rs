@@ -219,6 +219,9 @@ impl Engine for Runtime {
                 self.require_alive()?;
                 let sent = self.fatal(network.try_send(peer, message))?;
                 self.routes.activity.note_traffic();
+                if sent {
+                    self.correspondents.note(peer, message);
+                }
                 sent
             }
         };

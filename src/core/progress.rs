@@ -45,8 +45,6 @@ pub(crate) enum Reason<'a> {
     Signal(u64),
     /// This rank's reply to a call.
     Reply(usize),
-    /// The end of all messages and of what their handlers send.
-    Quiesce,
     /// Messages, on the handler thread, which is not stalled however long it waits.
     Work,
     Room(usize, Class),
@@ -219,8 +217,7 @@ impl Runtime {
         {
             smp.ask_for_room(peer);
         }
-        let naps = matches!(reason, Reason::Condition | Reason::Drain | Reason::Signal(_) | Reason::Quiesce)
-            || self.yield_hook.is_some();
+        let naps = matches!(reason, Reason::Condition | Reason::Drain | Reason::Signal(_)) || self.yield_hook.is_some();
         let sure_of_waking = !naps && smp.fencing().heavy();
         let Ok(polled) = self.poll(serve) else { return Ok(true) };
         if ready()? || polled == Polled::Progress || self.require_alive().is_err() {

@@ -1,21 +1,25 @@
-//! Waiting until nothing is under way anywhere.
+//! Waiting until everything that was started has been applied.
 //!
-//! A request's handler may reply and a reply's may not, so two waves of messages are all that there can be.
+//! Messages of one class to one rank are handled in order, so the reply to an **echo** shows that the requests before it
+//! have been handled, and their replies too. Nothing is counted, and nothing waits for the network to fall silent.
 
-use super::barrier::{Ballot, Call};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::barrier::{Ballot, Call, Turn};
 use super::job::Job;
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
 use crate::am;
-use crate::am::typed::ECHO;
+use crate::am::typed::{self, ECHO, NO_REPLY, TYPED};
 use crate::base::error::Result;
-use crate::conduits::conduit::Polled;
+use crate::conduits::conduit::{Class, Outgoing};
 
 impl Job {
     /// Collective: returns once everything that any thread of any rank started before that rank's call has been applied:
     /// puts, gets, atomics, aggregated items, messages and their replies. It then orders memory as a barrier does.
     ///
-    /// It waits for the network to fall quiet, so other threads must stop starting operations for it to return. It also
-    /// returns an error of an earlier message that no call has reported yet.
+    /// Other threads may go on starting operations, which it does not wait for. It also returns an error of an earlier
+    /// message that no call has reported yet.
     ///
     /// ```
     /// let job = farside::init()?;
@@ -29,29 +33,67 @@ impl Job {
     #[track_caller]
     pub fn quiesce(&self) -> Result<()> {
         am::require_polling("quiesce")?;
-        let runtime = &*self.runtime;
+        let (runtime, rank) = (&*self.runtime, self.rank());
         let mut turn = runtime.take_turn(Call::Quiesce)?;
         self.flush_aggregators()?;
-        // After the first vote all requests are in their targets' queues, and after the second all replies.
-        for round in 0..3 {
-            runtime.flush()?;
-            runtime.drain()?;
-            turn.vote(Ballot::new(Call::Quiesce, [0; 2]), Serve::Everything)?;
-            if round < 2 {
-                self.handle_what_is_queued()?;
-            }
-        }
+        self.meet(&mut turn)?;
+        // Neighbours share a rank's queues, so its echo to itself comes behind all their requests.
+        self.echo(runtime.correspondents.take().chain([rank]))?;
+        self.meet(&mut turn)?;
+        // And now behind all their replies.
+        self.echo([rank])?;
+        self.meet(&mut turn)?;
         runtime.take_deferred()
     }
 
-    /// Returns once every message now queued has been handled, by this thread or another.
     #[track_caller]
-    fn handle_what_is_queued(&self) -> Result<()> {
-        // Neighbours share one queue of each class, which may look empty behind a message that is still being written.
-        self.start_typed::<()>(self.rank(), ECHO, &[])?.wait()?;
-        let runtime = &*self.runtime;
-        runtime.wait(Reason::Quiesce, Serve::Everything, || {
-            Ok((runtime.routes.network.is_none() || runtime.poll(Serve::Everything)? == Polled::Idle).then_some(()))
+    fn meet(&self, turn: &mut Turn<'_>) -> Result<()> {
+        self.runtime.flush()?;
+        turn.vote(Ballot::new(Call::Quiesce, [0; 2]), Serve::Everything).map(drop)
+    }
+
+    #[track_caller]
+    fn echo(&self, ranks: impl IntoIterator<Item = usize>) -> Result<()> {
+        let replies =
+            ranks.into_iter().map(|rank| self.start_typed::<()>(rank, ECHO, &[])).collect::<Result<Vec<_>>>()?;
+        for reply in replies {
+            reply.wait()?;
+        }
+        Ok(())
+    }
+}
+
+/// The ranks that have been sent a request over the network since their last echo, at one bit each.
+///
+/// A sender looks at the bit after its send, and `quiesce` clears it before its own. So the conduit's order puts a
+/// request ahead of this echo, or else the bit is set for the next.
+pub(super) struct Correspondents(Box<[AtomicU64]>);
+
+impl Correspondents {
+    pub fn new(size: usize) -> Correspondents {
+        Correspondents((0..size.div_ceil(64)).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    /// `message` has just gone to `peer` over the network.
+    #[inline]
+    pub fn note(&self, peer: usize, message: Outgoing<'_>) {
+        let (word, bit) = (&self.0[peer / 64], 1 << (peer % 64));
+        if message.class == Class::Request && word.load(Relaxed) & bit == 0 && !is_echo(message) {
+            word.fetch_or(bit, Relaxed);
+        }
+    }
+
+    fn take(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().enumerate().flat_map(|(index, word)| {
+            let bits = word.swap(0, Relaxed);
+            (0..64).filter(move |bit| bits >> bit & 1 == 1).map(move |bit| 64 * index + bit)
         })
     }
+}
+
+#[cold]
+fn is_echo(message: Outgoing<'_>) -> bool {
+    // A tag starts with the handler, and the ticket is the last argument.
+    message.tag as u8 == TYPED.index()
+        && message.trailer.starts_with(bytemuck::cast_slice(&typed::args(ECHO, NO_REPLY)[..2]))
 }

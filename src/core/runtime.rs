@@ -11,6 +11,7 @@ use super::exchange::Exchange;
 use super::fallback::Fallback;
 use super::heap::Heap;
 use super::internal::Outbox;
+use super::quiesce::Correspondents;
 use super::sizing::Budget;
 use super::traffic::Counters;
 use super::watch::{Usher, Watch};
@@ -38,6 +39,7 @@ pub(super) struct Runtime {
     pub exchange: Exchange,
     pub handlers: Handlers,
     pub outbox: Outbox,
+    pub correspondents: Correspondents,
     pub faults: Faults,
     pub heap: Mutex<Heap>,
     pub counters: Counters,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::barrier::Barrier;
 use super::exchange::Exchange;
 use super::fallback::Fallback;
+use super::quiesce::Correspondents;
 use super::runtime::Runtime;
 use super::sizing::Budget;
 use super::watch::Watch;
@@ -131,6 +132,7 @@ fn assemble(
         exchange,
         handlers: Handlers::new(),
         outbox: Default::default(),
+        correspondents: Correspondents::new(size),
         faults: Default::default(),
         heap: Default::default(),
         counters: Default::default(),

@@ -1,13 +1,13 @@
 //! Typed messages, aggregators and quiescence.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use farside::{AtomicOp, ErrorCode, GlobalPtr};
+use farside::{AtomicOp, Builder, ErrorCode, GlobalPtr};
 
-use crate::{Count, code, everywhere, opposite};
+use crate::{Count, code, configurations, everywhere, opposite};
 
 #[test]
 fn a_function_can_be_called_as_soon_as_it_is_registered() {
@@ -137,6 +137,92 @@ fn quiesce_waits_for_a_handler_that_another_thread_is_running() {
         assert_eq!(finished.get(), 1);
         Ok(())
     });
+}
+
+#[test]
+fn quiesce_returns_while_other_threads_keep_sending() {
+    everywhere(2, |job| {
+        let (sent, answered, stop) = (Count::default(), Count::default(), AtomicBool::new(false));
+        let done = answered.handler(job)?;
+        let slow = job.register(move |token, _| {
+            std::thread::sleep(Duration::from_millis(1));
+            token.reply(done, &[], &[])
+        })?;
+        job.start_handler_thread()?;
+        job.barrier()?;
+        std::thread::scope(|scope| {
+            // The peer always has requests waiting, but never many.
+            scope.spawn(|| {
+                while !stop.load(SeqCst) {
+                    if sent.get() < answered.get() + 8 && job.try_request(opposite(job), slow, &[], &[]).unwrap() {
+                        sent.add();
+                    } else {
+                        std::thread::sleep(Duration::from_micros(200));
+                    }
+                }
+            });
+            let outcome = (1..=3).try_fold(true, |is_right, round| {
+                job.wait_until(|| sent.get() >= 8 * round)?;
+                let before = sent.get();
+                job.quiesce().map(|()| is_right && answered.get() >= before)
+            });
+            stop.store(true, SeqCst);
+            outcome.map(|is_right| assert!(is_right))
+        })
+    });
+}
+
+#[test]
+fn quiesce_sends_nothing_to_a_rank_that_has_had_no_request_since_the_last() {
+    for test in configurations(2) {
+        test.set("FARSIDE_STATS", "on").run(|job| {
+            job.request(opposite(job), Count::default().handler(job)?, &[], &[])?;
+            job.quiesce()?;
+            let before = job.traffic().far_messages;
+            job.quiesce()?;
+            assert_eq!(job.traffic().far_messages, before);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn the_yield_hook_is_not_called_while_an_aggregator_waits_with_its_lock() {
+    for test in configurations(2) {
+        test.run_unjoined(|rank| {
+            let (yields, arrived) = (Count::default(), Count::default());
+            let (hook, counter) = (yields.clone(), arrived.clone());
+            let job = Builder::new().yield_hook(move || _ = hook.add()).init()?;
+            let aggregator = job.aggregator(move |_, _: &[[u8; 512]]| Ok(_ = counter.add()))?;
+            let (ignore, flag) = (Count::default().handler(&job)?, job.alloc::<u8>(1)?.on(1).at(0));
+            let guard = job.defer_handlers();
+            job.barrier()?;
+            if rank == 0 {
+                drop(guard);
+                // It fills the queue, so that the batches wait until rank 1 polls.
+                for _ in 0..3 {
+                    while job.try_request(1, ignore, &[], &[0; 512])? {}
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                job.store(flag, 1)?;
+                let before = yields.get();
+                (0..100).try_for_each(|_| aggregator.push(1, [0; 512]))?;
+                aggregator.flush()?;
+                assert_eq!(yields.get(), before);
+                job.wait_until(|| yields.get() > before)?;
+            } else {
+                // A load from this rank's own segment does not poll.
+                while job.load(flag)? == 0 {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                std::thread::sleep(Duration::from_millis(50));
+                drop(guard);
+                arrived.reach(&job, 1)?;
+            }
+            drop(aggregator);
+            job.finalize()
+        });
+    }
 }
 
 #[test]

@@ -108,7 +108,6 @@ impl Ledger {
             Reason::Events => ("put, get or atomic", None),
             Reason::Reply(peer) => ("reply", Some(peer)),
             Reason::Signal(_) => ("signal", None),
-            Reason::Quiesce => ("quiesce", None),
             Reason::Messages | Reason::Work => ("messages", None),
             Reason::Condition => ("condition", None),
             Reason::Drain => ("delivery", None),

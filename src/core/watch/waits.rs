@@ -170,7 +170,6 @@ impl Runtime {
             Reason::Transfer(rank) => peer("a put, get or atomic to", rank),
             Reason::Reply(rank) => peer("a reply from", rank),
             Reason::Signal(offset) => anyone(&format!("a signal at offset {offset}")),
-            Reason::Quiesce => anyone("quiescence"),
             Reason::Events => anyone("one of several events"),
             Reason::Messages | Reason::Work => anyone("messages"),
             Reason::Condition => anyone("a condition"),
