@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::barrier::{Ballot, Call};
-pub use super::progress::Waiter;
 use super::progress::{Reason, Serve};
 use super::runtime::Runtime;
 use super::service::Worker;
@@ -26,7 +25,8 @@ use crate::conduits::routes::Path;
 pub struct Job {
     pub(super) windows: Windows,
     pub(super) runtime: Arc<Runtime>,
-    pub(super) handler_thread: Mutex<Option<Worker>>,
+    /// Boxed, so that nothing in a `&Job` can change and a loop may keep `windows` in registers.
+    pub(super) handler_thread: Box<Mutex<Option<Worker>>>,
     service_thread: Option<Worker>,
     usher: Option<Usher>,
     coroner: Option<Coroner>,
@@ -42,7 +42,7 @@ impl Job {
         let mut job = Job {
             windows: runtime.segments.windows(),
             runtime: runtime.clone(),
-            handler_thread: Mutex::new(None),
+            handler_thread: Box::default(),
             service_thread: None,
             usher: None,
             coroner: None,

@@ -1,4 +1,15 @@
-//! The job: its life cycle, segments and allocator, one-sided operations, events, barriers and progress.
+//! The job. Each module adds its own calls to [`Job`], over the state that they all share in `runtime`.
+//!
+//! | Topic | Modules |
+//! |---|---|
+//! | Life cycle | `builder`, `start`, `job`, `runtime` |
+//! | Making progress | `progress`, `service`, `internal` |
+//! | Memory | `attach`, `sizing`, `allocation`, `heap`, `buffer`, `exposed` |
+//! | Put and get | `rma`, `nonblocking`, `patterns`, `array`, `raw`, `fallback` |
+//! | Completion | `event`, `group`, `quiesce` |
+//! | Synchronising | `atomics`, `signals`, `lock`, `barrier`, `exchange` |
+//! | Active messages | `messages`, `remote`, `aggregator` |
+//! | Watching | `watch`, `traffic` |
 
 mod aggregator;
 mod allocation;
@@ -43,10 +54,11 @@ pub use builder::{Builder, init, is_launched};
 pub use event::Event;
 pub use exposed::Exposed;
 pub use group::{Group, Implicit};
-pub use job::{Job, Waiter};
+pub use job::Job;
 pub use lock::{Lock, LockGuard};
 pub use nonblocking::{Scope, Transfer};
 pub use patterns::{Dimension, Pattern, Piece};
+pub use progress::Waiter;
 pub use raw::{RawEvents, RawTransfer};
 pub use remote::{RemoteFunction, Reply};
 pub use signals::Signal;
