@@ -16,6 +16,37 @@
 //!
 //! Start it with `farside run -n 4 PROGRAM`. Everything happens through [`Job`]. Each call is *one-sided*, which any
 //! thread may make at any time, or *collective*, which every rank makes in the same order.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Join a job | [`init`], [`Builder`] |
+//! | Get global memory | [`Job::alloc`], [`Job::alloc_array`] |
+//! | Copy to and from it | [`Job::put`], [`Job::get`], [`Job::scope`], [`Pattern`] |
+//! | Update it in place | [`Job::atomics`], [`Job::signal`], [`Job::lock`] |
+//! | Run code on another rank | [`Job::register_function`], [`Job::aggregator`], [`Job::register`] |
+//! | Wait | [`Job::wait`], [`Job::flush`], [`Job::barrier`], [`Job::quiesce`] |
+//! | Combine or share values | [`Job::world`], [`ops`] |
+//! | Test on several processes | [`testing`] |
+//!
+//! Whatever travels is plain data, which [`bytemuck::Pod`] marks. A program needs no dependency of its own for that:
+//!
+//! ```
+//! use farside::bytemuck::{Pod, Zeroable};
+//!
+//! #[derive(Clone, Copy, Pod, Zeroable)]
+//! #[bytemuck(crate = "farside::bytemuck")]
+//! #[repr(C)]
+//! struct Particle {
+//!     position: [f64; 3],
+//!     mass: f64,
+//! }
+//!
+//! let job = farside::init()?;
+//! let particles = job.alloc::<Particle>(100)?;
+//! assert_eq!(job.load(particles.on(0).at(0))?.mass, 0.0);
+//! # job.finalize()?;
+//! # Ok::<(), farside::Error>(())
+//! ```
 
 mod am;
 mod base;
@@ -27,6 +58,8 @@ pub mod testing;
 #[cfg(any(feature = "cli", fuzzing))]
 #[doc(hidden)]
 pub mod tools;
+
+pub use bytemuck;
 
 pub use self::am::{Draft, Handler, HandlerGuard, MAX_ARGS, Message, Token};
 pub use self::base::diagnostics::Level;

@@ -164,12 +164,6 @@ impl Team<'_> {
         self.perform(Call { block: self.block_of(input), ..apart(Form::AllToAll, None, input, output) }, &Nothing)
     }
 
-    /// Collective: [`all_to_all`](Team::all_to_all) with one buffer, of which it holds a copy meanwhile.
-    #[track_caller]
-    pub fn all_to_all_in_place<T: Pod>(&self, data: &mut [T]) -> Result<()> {
-        self.all_to_all(&Vec::from(&*data), data)
-    }
-
     /// Collective: sends the first `counts[0]` elements of `input` to rank 0, the next `counts[1]` to rank 1, and so
     /// on. It gives what this member received, in the order of the senders, and how many came from each.
     ///

@@ -13,20 +13,29 @@
 //! # Ok::<(), farside::Error>(())
 //! ```
 
-/// Combines two values. It must be associative, but need not be commutative: `left` comes from lower ranks than `right`.
-///
-/// Any `Fn(T, T) -> T` is one. It runs on the program's own threads, inside library calls, and may not call a
-/// collective. If it panics, the job fails.
-pub trait Operator<T>: Sync {
-    /// Names a built-in operator and its type, so that ranks can check that they agree.
-    #[doc(hidden)]
-    const CODE: [u8; 2] = [0; 2];
+use self::sealed::Apply;
 
-    /// Gives `left` combined with `right`.
-    fn apply(&self, left: T, right: T) -> T;
+/// Combines two values. It must be associative, but need not be commutative: the first comes from lower ranks.
+///
+/// This module's are operators, and so is any `Fn(T, T) -> T`. No other type can be. A closure runs on the program's own
+/// threads, inside library calls, and may not call a collective. If it panics, the job fails.
+pub trait Operator<T>: Apply<T> {}
+
+mod sealed {
+    /// The part of an operator that is the library's own. Nobody else can name it.
+    pub trait Apply<T>: Sync {
+        /// Names a built-in operator and its type, so that ranks can check that they agree.
+        #[doc(hidden)]
+        const CODE: [u8; 2] = [0; 2];
+
+        #[doc(hidden)]
+        fn apply(&self, left: T, right: T) -> T;
+    }
 }
 
-impl<T, F: Fn(T, T) -> T + Sync> Operator<T> for F {
+impl<T, F: Fn(T, T) -> T + Sync> Operator<T> for F {}
+
+impl<T, F: Fn(T, T) -> T + Sync> Apply<T> for F {
     #[inline(always)]
     fn apply(&self, left: T, right: T) -> T {
         self(left, right)
@@ -60,7 +69,9 @@ operators! {
 
 macro_rules! implement {
     ($type:ident, |$left:ident, $right:ident| $($operator:ident => $result:expr,)*) => {$(
-        impl Operator<$type> for $operator {
+        impl Operator<$type> for $operator {}
+
+        impl Apply<$type> for $operator {
             const CODE: [u8; 2] = [Code::$operator as u8, Type::$type as u8];
 
             #[inline(always)]

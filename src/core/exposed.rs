@@ -13,6 +13,7 @@ use crate::base::segments::{MAX_SEGMENTS, Span};
 
 /// Memory of this rank's that is open to others. See [`Job::expose`].
 #[derive(Debug)]
+#[must_use = "the memory stays open until it is withdrawn"]
 pub struct Exposed {
     memory: GlobalSlice<u8>,
     ticket: Vec<u8>,

@@ -59,7 +59,6 @@ pub(super) struct Counters {
     relayed: Counter,
     near_messages: Counter,
     far_messages: Counter,
-
     discards: AtomicU64,
     lost_errors: AtomicU64,
 }

@@ -74,7 +74,7 @@ fn check_every_collective(team: &Team<'_>, count: usize) -> Result<()> {
         team.all_gather_in_place(data)
     })?;
     check(&scattered, blank(&own), &|output| team.scatter(root, if rank == root { &row } else { &[] }, output))?;
-    check(&swapped, row.clone(), &|data| team.all_to_all_in_place(data))?;
+    check(&swapped, blank(&row), &|output| team.all_to_all(&row, output))?;
     for (index, (pending, expected)) in pending.into_iter().enumerate().rev() {
         assert!(pending.wait()? == expected, "number {index}, of {count} elements on {team:?}");
     }
@@ -133,6 +133,7 @@ fn built_in_operators_wrap_ignore_nan_and_give_every_rank_the_same_bits() {
         let mut nans = [f64::from_bits((-f64::NAN).to_bits() + rank as u64); 4];
         world.all_reduce_in_place(&mut nans, Sum)?;
         assert_eq!(nans.map(f64::to_bits), [f64::NAN.to_bits(); 4]);
+        assert_eq!(world.broadcast_one(3, rank)?, 3);
         assert_eq!(world.exclusive_scan_one(rank + 1, 10, Sum)?, 10 + rank * (rank + 1) / 2);
 
         for count in [3, 2000] {
@@ -271,7 +272,7 @@ fn members_that_disagree_all_get_an_error_that_names_it_and_can_go_on() {
             outcome => assert!(outcome.unwrap_err().to_string().ends_with("its output has 40000 bytes, and needs 32")),
         }
         assert_eq!(code(world.broadcast(4, &mut data)), ErrorCode::NoSuchRank);
-        assert_eq!(code(world.all_to_all_in_place(&mut data[..5])), ErrorCode::BadArgument);
+        assert_eq!(code(world.all_to_all(&[0; 5], &mut data[..5])), ErrorCode::BadArgument);
         assert_eq!(code(world.start_scatter(0, vec![0u64], usize::MAX)), ErrorCode::BadArgument);
         assert_eq!(data, [job.rank() as u64; 5000]);
         assert_eq!(world.all_reduce_one(1, Sum)?, 4);

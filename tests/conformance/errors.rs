@@ -1,6 +1,7 @@
 //! Bad input gets a coded error, changes nothing, and leaves the job working.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use farside::{GlobalPtr, Handler, Segment};
 
@@ -138,13 +139,18 @@ fn a_rank_that_goes_without_finalize_ends_every_wait() {
         test.run_unjoined(|rank| {
             let job = farside::init()?;
             let far = job.segment::<u8>(job.attach_memory(vec![0; 100_000].leak())?, 3)?;
-            let handler = Count::default().handler(&job)?;
+            let (handler, ready) = (Count::default().handler(&job)?, job.alloc::<u8>(4)?.on(3));
+            job.start_put(ready.at(rank), &[1])?;
             let error = match rank {
                 0 => job.barrier().unwrap_err(),
                 1 => std::iter::repeat_with(|| fetch(&job, far)).find_map(Result::err).unwrap(),
                 2 => std::iter::repeat_with(|| job.request(3, handler, &[], &[])).find_map(Result::err).unwrap(),
                 _ => {
-                    std::thread::sleep(std::time::Duration::from_millis(500));
+                    // It goes once the others are past their last call that must succeed, and never polls.
+                    while fetch(&job, ready)? != [1; 4] {
+                        std::thread::sleep(Duration::from_millis(1));
+                    }
+                    std::thread::sleep(Duration::from_millis(100));
                     return Ok(());
                 }
             };

@@ -147,6 +147,12 @@ fn a_global_array_reads_the_same_in_every_way_and_layout() {
             let mut values = vec![0; indices.len()];
             array.gather(&indices, &mut values)?;
             assert!(values.iter().zip(&indices).all(|(&value, index)| value as usize == 3 * index));
+            let (mut front, mut ends) = ([9; 2], [9; 2]);
+            job.scope(|scope| {
+                array.get_in(scope, 0, &mut front).and(array.gather_in(scope, &[length - 1, 0], &mut ends))
+            })?;
+            assert_eq!((front, ends), ([0, 3], [3 * (length as u32 - 1), 0]));
+            assert!(mine.iter().all(|&index| array.owner(index) == rank) && array.part(rank).len() == mine.len());
             job.barrier()?;
 
             array.scatter(&indices, &vec![rank as u32; indices.len()])?;
@@ -178,6 +184,7 @@ fn bad_uses_of_a_global_array_are_errors_that_write_nothing() {
         assert_eq!(code(job.alloc_array::<u8>(10, Layout::BlockCyclic(0))), ErrorCode::BadArgument);
         assert_eq!(code(job.alloc_array::<u64>(usize::MAX, Layout::Cyclic)), ErrorCode::SegmentFull);
         assert!(job.alloc_array::<u8>(0, Layout::Block)?.local().is_empty());
+        job.alloc_array::<()>(usize::MAX, Layout::Block)?.put(usize::MAX - 1, &[()])?;
 
         let array = job.alloc_array::<u64>(9, Layout::Cyclic)?;
         assert_eq!(code(array.store(9, 1)), ErrorCode::OutOfBounds);

@@ -94,7 +94,7 @@ impl Map {
 
     /// Covers a range within the array: a part of a block at each end, and at most one stretch of whole ones a rank.
     pub fn stretches(self, Range { start, end }: Range<usize>) -> impl Iterator<Item = Stretch> {
-        let head_end = start.next_multiple_of(self.block).min(end);
+        let head_end = start.checked_next_multiple_of(self.block).map_or(end, |edge| edge.min(end));
         let whole = (end - head_end) / self.block;
         let part = |range: Range<usize>| Stretch { first: range.start, block: range.len(), blocks: 1 };
         let middle = (0..whole.min(self.ranks)).map(move |skip| Stretch {
