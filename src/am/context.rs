@@ -30,7 +30,9 @@ impl<const KIND: u64> Drop for Entered<KIND> {
     #[inline(always)]
     fn drop(&mut self) {
         // `forget_guards` may have taken a guard's count.
-        CONTEXT.set(if KIND == GUARDED { CONTEXT.get().saturating_sub(KIND) } else { CONTEXT.get() - KIND });
+        if KIND != GUARDED || CONTEXT.get() >= GUARDED {
+            CONTEXT.set(CONTEXT.get() - KIND);
+        }
     }
 }
 
@@ -80,11 +82,12 @@ pub(crate) fn require_polling(call: &'static str) -> Result<()> {
 /// Refuses a reply under a guard, since one that waits for room has to run handlers.
 #[inline(always)]
 pub(super) fn require_unguarded() -> Result<()> {
-    if CONTEXT.get() < GUARDED {
-        Ok(())
-    } else {
-        Err(Error::new(ErrorCode::InHandler, "a handler may not reply while it defers handlers"))
-    }
+    if CONTEXT.get() < GUARDED { Ok(()) } else { Err(refuse_reply("a handler may not reply while it defers handlers")) }
+}
+
+#[cold]
+pub(super) fn refuse_reply(why: &str) -> Error {
+    Error::new(ErrorCode::InHandler, why)
 }
 
 /// Undoes guards that were leaked, so that they do not outlive their job.

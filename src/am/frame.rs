@@ -28,7 +28,7 @@ pub(super) enum Kind {
 pub(super) struct Tag(pub u16);
 
 impl Tag {
-    /// `args` has been checked.
+    /// The tag is of no use if there are too many `args`.
     #[inline(always)]
     pub fn new(handler: Handler, args: &[u32], kind: Kind) -> Tag {
         Tag(u16::from(handler.index()) | (args.len() as u16) << 8 | (kind as u16) << 14)

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytemuck::Pod;
 
-use super::context::require_unguarded;
+use super::context::{refuse_reply, require_unguarded};
 use super::draft::Draft;
 use super::handlers::Handler;
 use super::send::{Engine, Patience, Sender};
@@ -117,7 +117,7 @@ impl<'a> Token<'a> {
     #[inline(always)]
     fn sender(self) -> Result<Sender<'a, dyn Engine + 'a>> {
         if !self.is_request() {
-            return Err(Error::new(ErrorCode::InHandler, "a reply's handler may not reply"));
+            return Err(refuse_reply("a reply's handler may not reply"));
         }
         require_unguarded()?;
         Ok(Sender { engine: self.engine, peer: self.source(), class: Class::Reply, patience: Patience::Wait })

@@ -155,8 +155,14 @@ pub(crate) unsafe fn move_bytes(to: *mut u8, from: *const u8, length: usize) {
 const SHORT: usize = 2048;
 
 unsafe extern "C" fn move_long(to: *mut c_void, from: *const c_void, length: usize) -> *mut c_void {
-    // glibc also avoids the instruction for what does not fit the second-level cache.
     let distance = to.addr().wrapping_sub(from.addr());
+    #[cfg(target_arch = "x86_64")]
+    if length >= HUGE && distance >= length && distance.wrapping_neg() >= length {
+        // SAFETY: the caller's promise, and the ranges are apart.
+        unsafe { move_past_caches(to.cast(), from.cast(), length) };
+        return to;
+    }
+    // glibc also avoids the instruction for what does not fit the second-level cache.
     let is_slow = (1..32).contains(&(distance % 4096)) && distance >= length && length <= 1 << 20;
     let step = if is_slow { SHORT } else { length };
     for skip in (0..length).step_by(step) {
@@ -165,6 +171,43 @@ unsafe extern "C" fn move_long(to: *mut c_void, from: *const c_void, length: usi
         unsafe { memmove(to.byte_add(skip), from.byte_add(skip), step.min(length - skip)) };
     }
     to
+}
+
+/// Above this, a copy would only wash out the caches. glibc takes its own threshold from the size of the last one, which
+/// a virtual machine may report for the whole socket.
+#[cfg(target_arch = "x86_64")]
+const HUGE: usize = 32 << 20;
+
+/// Copies with stores that do not read their lines first.
+///
+/// # Safety
+/// `from` is readable and `to` is writable for `length` bytes, at least 128, and the ranges do not overlap.
+#[cfg(target_arch = "x86_64")]
+unsafe fn move_past_caches(to: *mut u8, from: *const u8, length: usize) {
+    let skip = to.addr().wrapping_neg() % 64;
+    // SAFETY: the two ends and the aligned lines between them are within both ranges. The `sfence` orders these stores
+    // before later ones, as other stores are anyway.
+    unsafe {
+        Line::read(from).write(to);
+        Line::read(from.add(length - 64)).write(to.add(length - 64));
+        asm!(
+            "2:",
+            ".irp at, 0, 16, 32, 48",
+            "movups {vector}, [{from} + \\at]",
+            "movntps [{to} + \\at], {vector}",
+            ".endr",
+            "add {from}, 64",
+            "add {to}, 64",
+            "dec {lines}",
+            "jnz 2b",
+            "sfence",
+            from = inout(reg) from.add(skip) => _,
+            to = inout(reg) to.add(skip) => _,
+            lines = inout(reg) (length - skip) / 64 => _,
+            vector = out(xmm_reg) _,
+            options(nostack),
+        );
+    }
 }
 
 /// The same function, which the compiler can no longer recognise.
@@ -228,16 +271,26 @@ mod word {
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn a_long_move_is_right_at_every_distance_and_overlap() {
-        let bytes: Vec<u8> = (0..40_000u32).map(|index| (index % 251) as u8).collect();
-        for (to, from) in [(16, 0), (4112, 0), (12_304, 0), (16, 4096), (16, 20_480), (20_000, 7)] {
+    fn check_moves(length: usize, places: &[(usize, usize)]) {
+        let bytes = (0..=250).collect::<Vec<u8>>().repeat(length / 125 + 100);
+        for &(to, from) in places {
             let (mut moved, mut expected) = (bytes.clone(), bytes.clone());
-            expected.copy_within(from..from + 9001, to);
+            expected.copy_within(from..from + length, to);
             let start = moved.as_mut_ptr();
-            // SAFETY: both ranges lie in the vector.
-            unsafe { super::move_bytes(start.add(to), start.add(from), 9001) };
+            // SAFETY: `copy_within` has shown that both ranges lie in the vector.
+            unsafe { super::move_bytes(start.add(to), start.add(from), length) };
             assert!(moved == expected, "from {from} to {to}");
         }
+    }
+
+    #[test]
+    fn a_long_move_is_right_at_every_distance_and_overlap() {
+        check_moves(9001, &[(16, 0), (4112, 0), (12_304, 0), (16, 4096), (16, 20_480), (20_000, 7)]);
+    }
+
+    #[test]
+    fn a_huge_move_is_right_at_any_alignment_and_overlap() {
+        let length = (32 << 20) + 77;
+        check_moves(length, &[(length + 9, 3), (48, length + 100), (1000, 0), (0, 1000)]);
     }
 }
