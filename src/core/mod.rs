@@ -42,6 +42,7 @@ mod signals;
 mod sizing;
 mod start;
 mod traffic;
+mod wait;
 mod watch;
 
 pub use aggregator::Aggregator;
@@ -58,7 +59,7 @@ pub use job::Job;
 pub use lock::{Lock, LockGuard};
 pub use nonblocking::{Scope, Transfer};
 pub use patterns::{Dimension, Pattern, Piece};
-pub use progress::Waiter;
+pub use wait::Waiter;
 pub use raw::{RawEvents, RawTransfer};
 pub use remote::{RemoteFunction, Reply};
 pub use signals::Signal;

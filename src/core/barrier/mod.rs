@@ -22,7 +22,6 @@ use super::internal::tag;
 use super::job::Job;
 use super::progress::{Reason, Serve};
 use super::runtime::Runtime;
-use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::Mapping;
 use crate::bootstrap::Neighbourhood;
@@ -212,7 +211,7 @@ pub struct PendingBarrier<'job>(Turn<'job>);
 impl PendingBarrier<'_> {
     /// Polls once, and says whether every rank has arrived. A mismatch is returned once.
     pub fn test(&mut self) -> Result<bool> {
-        am::require_outside_handlers("PendingBarrier::test")?;
+        require_outside_callbacks("PendingBarrier::test")?;
         if self.0.arrived.is_none() {
             return Ok(true);
         }
@@ -234,7 +233,7 @@ impl PendingBarrier<'_> {
     #[inline]
     #[track_caller]
     pub fn wait_for_name(mut self) -> Result<Option<u64>> {
-        am::require_outside_handlers("PendingBarrier::wait")?;
+        require_outside_callbacks("PendingBarrier::wait")?;
         self.0.wait(Serve::permitted())?;
         self.0.runtime.take_deferred().map(|()| self.name())
     }

@@ -22,7 +22,7 @@ pub(crate) use self::channel::{Channel, End};
 use self::links::Links;
 pub(crate) use self::roster::{List, Nodes, Roster};
 use self::tasks::Tasks;
-pub(super) use self::turn::require_outside_callbacks;
+pub(super) use self::turn::{is_in_operator, require_outside_callbacks};
 pub(crate) use self::turn::{Purpose, Turn, destroyed, in_operator};
 use super::job::Job;
 pub(crate) use super::watch::Kind;

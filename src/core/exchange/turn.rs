@@ -174,6 +174,11 @@ pub(crate) fn in_operator<T>(operator: impl FnOnce() -> T) -> T {
 }
 
 #[inline(always)]
+pub(in crate::core) fn is_in_operator() -> bool {
+    IN_OPERATOR.get()
+}
+
+#[inline(always)]
 pub(in crate::core) fn require_outside_callbacks(call: &'static str) -> Result<()> {
     am::require_outside_handlers(call)?;
     if IN_OPERATOR.get() { Err(refuse_in_operator(call)) } else { Ok(()) }

@@ -9,8 +9,10 @@
 //! weaker machines too, whoever sees a flag also sees the data written before it. A get may still overtake an earlier
 //! put to another address, unless a flush or a barrier stands between them.
 
+#[cfg(target_arch = "x86_64")]
+mod bulk;
+
 use std::arch::asm;
-use std::ffi::c_void;
 use std::sync::atomic::{Ordering, fence};
 
 /// Copies private bytes into a segment.
@@ -138,76 +140,19 @@ unsafe fn opaque_move(to: *mut u8, from: *const u8, length: usize) {
     unsafe { move_bytes(to, from, length) };
 }
 
-/// `memmove`, without its worst case. It serves private memory too.
-///
-/// Above [`SHORT`] bytes glibc uses `rep movsb`, which AMD's Zen 3 runs up to 20 times slower if the target lies 1 to
-/// 31 bytes further into its page than the source. A large `Vec` starts 16 bytes into one.
+/// `memmove`, or something faster. It serves private memory too.
 ///
 /// # Safety
 /// `from` is readable and `to` is writable for `length` bytes.
 #[inline(always)]
 pub(crate) unsafe fn move_bytes(to: *mut u8, from: *const u8, length: usize) {
-    let function = if cfg!(target_arch = "x86_64") && length > SHORT { move_long } else { libc::memmove };
+    let function = match length {
+        #[cfg(target_arch = "x86_64")]
+        bulk::LEAST.. => bulk::memmove,
+        _ => libc::memmove as unsafe extern "C" fn(_, _, _) -> _,
+    };
     // SAFETY: the caller's promise.
     unsafe { hide(function)(to.cast(), from.cast(), length) };
-}
-
-const SHORT: usize = 2048;
-
-unsafe extern "C" fn move_long(to: *mut c_void, from: *const c_void, length: usize) -> *mut c_void {
-    let distance = to.addr().wrapping_sub(from.addr());
-    #[cfg(target_arch = "x86_64")]
-    if length >= HUGE && distance >= length && distance.wrapping_neg() >= length {
-        // SAFETY: the caller's promise, and the ranges are apart.
-        unsafe { move_past_caches(to.cast(), from.cast(), length) };
-        return to;
-    }
-    // glibc also avoids the instruction for what does not fit the second-level cache.
-    let is_slow = (1..32).contains(&(distance % 4096)) && distance >= length && length <= 1 << 20;
-    let step = if is_slow { SHORT } else { length };
-    for skip in (0..length).step_by(step) {
-        let memmove = hide(libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
-        // SAFETY: the piece is within both ranges, and going upwards overwrites no byte before it is read.
-        unsafe { memmove(to.byte_add(skip), from.byte_add(skip), step.min(length - skip)) };
-    }
-    to
-}
-
-/// Above this, a copy would only wash out the caches. glibc takes its own threshold from the size of the last one, which
-/// a virtual machine may report for the whole socket.
-#[cfg(target_arch = "x86_64")]
-const HUGE: usize = 32 << 20;
-
-/// Copies with stores that do not read their lines first.
-///
-/// # Safety
-/// `from` is readable and `to` is writable for `length` bytes, at least 128, and the ranges do not overlap.
-#[cfg(target_arch = "x86_64")]
-unsafe fn move_past_caches(to: *mut u8, from: *const u8, length: usize) {
-    let skip = to.addr().wrapping_neg() % 64;
-    // SAFETY: the two ends and the aligned lines between them are within both ranges. The `sfence` orders these stores
-    // before later ones, as other stores are anyway.
-    unsafe {
-        Line::read(from).write(to);
-        Line::read(from.add(length - 64)).write(to.add(length - 64));
-        asm!(
-            "2:",
-            ".irp at, 0, 16, 32, 48",
-            "movups {vector}, [{from} + \\at]",
-            "movntps [{to} + \\at], {vector}",
-            ".endr",
-            "add {from}, 64",
-            "add {to}, 64",
-            "dec {lines}",
-            "jnz 2b",
-            "sfence",
-            from = inout(reg) from.add(skip) => _,
-            to = inout(reg) to.add(skip) => _,
-            lines = inout(reg) (length - skip) / 64 => _,
-            vector = out(xmm_reg) _,
-            options(nostack),
-        );
-    }
 }
 
 /// The same function, which the compiler can no longer recognise.
@@ -267,30 +212,4 @@ mod word {
     accessors!(load128, store128, Vector, x86_64: xmm_reg "movups" "x", aarch64: vreg "q");
     accessors!(load64, store64, u64, x86_64: reg "mov" "r", aarch64: reg "x");
     accessors!(load32, store32, u32, x86_64: reg "mov" "e", aarch64: reg "w");
-}
-
-#[cfg(test)]
-mod tests {
-    fn check_moves(length: usize, places: &[(usize, usize)]) {
-        let bytes = (0..=250).collect::<Vec<u8>>().repeat(length / 125 + 100);
-        for &(to, from) in places {
-            let (mut moved, mut expected) = (bytes.clone(), bytes.clone());
-            expected.copy_within(from..from + length, to);
-            let start = moved.as_mut_ptr();
-            // SAFETY: `copy_within` has shown that both ranges lie in the vector.
-            unsafe { super::move_bytes(start.add(to), start.add(from), length) };
-            assert!(moved == expected, "from {from} to {to}");
-        }
-    }
-
-    #[test]
-    fn a_long_move_is_right_at_every_distance_and_overlap() {
-        check_moves(9001, &[(16, 0), (4112, 0), (12_304, 0), (16, 4096), (16, 20_480), (20_000, 7)]);
-    }
-
-    #[test]
-    fn a_huge_move_is_right_at_any_alignment_and_overlap() {
-        let length = (32 << 20) + 77;
-        check_moves(length, &[(length + 9, 3), (48, length + 100), (1000, 0), (0, 1000)]);
-    }
 }

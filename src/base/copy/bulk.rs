@@ -1,0 +1,115 @@
+//! Long copies on x86-64, in the two cases where a loop of vector moves beats glibc's choice.
+//!
+//! - glibc uses `rep movsb` above 2 KiB. On AMD's Zen 3 that fetches another core's lines at half a loop's speed, and
+//!   runs 20 times slower if the target lies 1 to 31 bytes further into its page than the source.
+//! - glibc bypasses the caches above a threshold that follows the size of the last one, which a virtual machine may
+//!   report for the whole socket. Below it, every line of the target is read before it is written.
+
+use std::arch::asm;
+use std::arch::x86_64::__cpuid;
+use std::ffi::c_void;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::hide;
+
+pub(super) const LEAST: usize = 2048;
+/// From here on, a copy would only wash out the caches.
+const HUGE: usize = 32 << 20;
+/// The bytes of one turn of the loop.
+const TURN: usize = 128;
+
+/// It asks the CPU once, since that traps in a virtual machine. It takes no lock, so a forked child may call it.
+fn is_amd() -> bool {
+    static VENDOR: AtomicU32 = AtomicU32::new(0);
+    if VENDOR.load(Relaxed) == 0 {
+        #[allow(unused_unsafe, reason = "older compilers need it")]
+        // SAFETY: every x86-64 CPU has the instruction.
+        VENDOR.store(unsafe { __cpuid(0) }.ebx, Relaxed);
+    }
+    VENDOR.load(Relaxed).to_le_bytes() == *b"Auth"
+}
+
+/// Moves whole turns with this store instruction, and then runs `$last`.
+macro_rules! move_turns {
+    ($store:literal, $last:literal, $to:expr, $from:expr, $turns:expr) => {
+        asm!(
+            ".p2align 4",
+            "2:",
+            "vmovups ymm0, [rsi]",
+            "vmovups ymm1, [rsi + 32]",
+            "vmovups ymm2, [rsi + 64]",
+            "vmovups ymm3, [rsi + 96]",
+            concat!($store, " [rdi], ymm0"),
+            concat!($store, " [rdi + 32], ymm1"),
+            concat!($store, " [rdi + 64], ymm2"),
+            concat!($store, " [rdi + 96], ymm3"),
+            "add rsi, 128",
+            "add rdi, 128",
+            "dec rcx",
+            "jnz 2b",
+            "vzeroupper",
+            $last,
+            inout("rdi") $to => _,
+            inout("rsi") $from => _,
+            inout("rcx") $turns => _,
+            clobber_abi("C"),
+            options(nostack),
+        )
+    };
+}
+
+/// # Safety
+/// `from` is readable and `to` is writable for `length` bytes, at least [`LEAST`].
+pub(super) unsafe extern "C" fn memmove(to: *mut c_void, from: *const c_void, length: usize) -> *mut c_void {
+    let glibc = hide(libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
+    let are_apart = to.addr().abs_diff(from.addr()) >= length;
+    if !(are_apart && is_x86_feature_detected!("avx") && (length >= HUGE || is_amd())) {
+        // SAFETY: the caller's promise.
+        return unsafe { glibc(to, from, length) };
+    }
+    let head = to.addr().wrapping_neg() % 64;
+    let turns = (length - head) / TURN;
+    let tail = head + turns * TURN;
+    // SAFETY: the three parts tile both ranges, and the middle one is not empty and starts on a line of the target.
+    // The `sfence` orders the streaming stores before later ones, as other stores are anyway.
+    unsafe {
+        glibc(to, from, head);
+        if length >= HUGE {
+            move_turns!("vmovntps", "sfence", to.byte_add(head), from.byte_add(head), turns);
+        } else {
+            move_turns!("vmovaps", "", to.byte_add(head), from.byte_add(head), turns);
+        }
+        glibc(to.byte_add(tail), from.byte_add(tail), length - tail);
+    }
+    to
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(length: usize, places: impl IntoIterator<Item = (usize, usize)>) {
+        let bytes = (0..=250).collect::<Vec<u8>>().repeat(length / 125 + 2);
+        for (to, from) in places {
+            let (mut moved, mut expected) = (bytes.clone(), bytes.clone());
+            expected.copy_within(from..from + length, to);
+            let start = moved.as_mut_ptr();
+            // SAFETY: `copy_within` has shown that both ranges lie in the vector.
+            unsafe { memmove(start.add(to).cast(), start.add(from).cast(), length) };
+            assert!(moved == expected, "{length} bytes from {from} to {to}");
+        }
+    }
+
+    #[test]
+    fn a_long_move_is_right_at_any_alignment_and_overlap() {
+        for length in [LEAST, LEAST + 1, LEAST + 127, 9001] {
+            check(length, (0..70).flat_map(|at| [(at, length + 70), (length + at, 0), (at, 33), (length - at, 0)]));
+        }
+    }
+
+    #[test]
+    fn a_huge_move_is_right_too() {
+        check(HUGE + 77, [(HUGE + 90, 3), (1000, 0)]);
+    }
+}
