@@ -63,12 +63,12 @@ impl Gate {
         Gate { cells: memory.at(offset).cast(), _memory: memory, ranks: ranks.into(), index, path }
     }
 
-    /// Counts this member in. The last gets `Some`, with the merged vote unless all were anonymous.
+    /// Counts this member in. The last gets `Some`, which says whether any has cast a vote.
     ///
     /// # Safety
     /// The member arrives once at each barrier, and only after it has seen the one before open.
     #[inline]
-    pub unsafe fn arrive(&self, ballot: Ballot) -> Option<Option<Vote>> {
+    pub unsafe fn arrive(&self, ballot: Ballot) -> Option<bool> {
         let mut voted = ballot.key.is_some();
         if voted {
             // SAFETY: nobody reads this vote between the last opening and this member's arrival.
@@ -83,10 +83,12 @@ impl Gate {
             count.store(0, Relaxed);
             voted = total >= VOTED;
         }
-        Some(voted.then(|| self.merge_votes()))
+        Some(voted)
     }
 
-    fn merge_votes(&self) -> Vote {
+    /// # Safety
+    /// The caller was the last to arrive, and the gate has not opened.
+    pub unsafe fn merge_votes(&self) -> Vote {
         // SAFETY: all members have arrived, and none casts a vote again before the gate opens.
         let vote =
             |(index, &rank)| unsafe { self.cell(index).take() }.unwrap_or_else(|| Vote::new(rank, Ballot::ANONYMOUS));
@@ -114,13 +116,13 @@ impl Gate {
     /// `Some` once barrier `epoch` has opened, with its outcome if it had one.
     ///
     /// # Safety
-    /// The member has arrived at that barrier, and not at the next.
+    /// The member has arrived at that barrier, and uses the outcome only until it arrives at the next.
     #[inline]
-    pub unsafe fn passed(&self, epoch: u32) -> Option<Option<Vote>> {
+    pub unsafe fn passed(&self, epoch: u32) -> Option<Option<&Vote>> {
         let opened = self.cell(0).opened.load(Acquire);
         // SAFETY: the next outcome is written only after this member arrives again.
         (opened & !1 != epoch << 1)
-            .then(|| (opened & 1 == 1).then(|| unsafe { *self.cell(self.ranks.len()).vote.get() }))
+            .then(|| (opened & 1 == 1).then(|| unsafe { &*self.cell(self.ranks.len()).vote.get() }))
     }
 
     #[inline]

@@ -124,13 +124,25 @@ impl Runtime {
         Some(())
     }
 
-    /// For the last of a neighbourhood to arrive, when there are others.
-    fn carry_to_other_hosts(&self, vote: Option<Vote>) -> Result<()> {
-        let vote = vote.unwrap_or_else(|| Vote::new(self.barrier.leader, Ballot::ANONYMOUS));
-        if self.rank == self.barrier.leader {
+    /// The rest of an arrival, unless the barrier is anonymous and on one host.
+    ///
+    /// # Safety
+    /// This rank was the last of its neighbourhood to arrive.
+    #[inline(never)]
+    unsafe fn conclude_arrival(&self, has_votes: bool) -> Result<()> {
+        let Barrier { gate, epoch, leader, leaders, .. } = &self.barrier;
+        // SAFETY: the caller's promise.
+        let vote = if has_votes { unsafe { gate.merge_votes() } } else { Vote::new(*leader, Ballot::ANONYMOUS) };
+        if leaders.len() == 1 {
+            // SAFETY: this rank was the last of the whole job.
+            unsafe { gate.open(epoch.load(Relaxed), Some(vote)) };
+            self.routes.smp.wake_neighbours();
+            return Ok(());
+        }
+        if self.rank == *leader {
             self.handle_arrival(bytemuck::bytes_of(&vote));
         } else {
-            self.post(self.barrier.leader, tag::ARRIVED, bytemuck::bytes_of(&vote));
+            self.post(*leader, tag::ARRIVED, bytemuck::bytes_of(&vote));
         }
         self.send_what_is_owed()?;
         self.routes.activity.note_traffic();
@@ -156,12 +168,13 @@ impl Turn<'_> {
         self.arrived = Some(ballot.call);
         runtime.note_arrival(ballot.call.kind(), barrier.epoch.load(Relaxed));
         // SAFETY: this is the only turn, and it has passed the last barrier.
-        let Some(vote) = (unsafe { barrier.gate.arrive(ballot) }) else { return Ok(()) };
-        if barrier.leaders.len() > 1 {
-            return runtime.carry_to_other_hosts(vote);
+        let Some(has_votes) = (unsafe { barrier.gate.arrive(ballot) }) else { return Ok(()) };
+        if has_votes || barrier.leaders.len() > 1 {
+            // SAFETY: this rank was the last.
+            return unsafe { runtime.conclude_arrival(has_votes) };
         }
         // SAFETY: this rank was the last of the whole job.
-        unsafe { barrier.gate.open(barrier.epoch.load(Relaxed), vote) };
+        unsafe { barrier.gate.open(barrier.epoch.load(Relaxed), None) };
         runtime.routes.smp.wake_neighbours();
         Ok(())
     }
@@ -174,8 +187,8 @@ impl Turn<'_> {
         // SAFETY: callers have arrived, and only this turn can arrive again.
         let outcome = unsafe { barrier.gate.passed(epoch) }?;
         barrier.epoch.store(epoch.wrapping_add(1), Relaxed);
-        (self.arrived, self.name) = (None, outcome.and_then(Vote::name));
-        Some(outcome.map_or(Ok(None), Vote::verdict))
+        (self.arrived, self.name) = (None, outcome.and_then(|vote| vote.name()));
+        Some(outcome.map_or(Ok(None), |vote| vote.verdict()))
     }
 
     #[inline]
