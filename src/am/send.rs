@@ -102,7 +102,7 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
         let trailer = &trailer[..size_of_val(args) + size_of::<Destination>()];
 
         // Where a put would itself be a message, a payload that fits travels with its own.
-        let native = self.engine.routes().conduit_to(self.peer).rdma().is_some();
+        let native = self.engine.routes().network_to(self.peer).is_some();
         let (kind, body) = if !mapped && !native && payload.len() <= self.max_medium() {
             (Kind::Packed, payload)
         } else if self.patience == Patience::Refuse && !self.has_room(trailer.len())? {

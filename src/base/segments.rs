@@ -178,7 +178,7 @@ impl SegmentTable {
 
 impl Span {
     #[inline]
-    fn holds(self, offset: u64, length: usize) -> bool {
+    pub fn holds(self, offset: u64, length: usize) -> bool {
         offset.checked_add(length as u64).is_some_and(|end| end <= self.length)
     }
 

@@ -133,11 +133,6 @@ pub(crate) trait Conduit: Send + Sync {
     fn describe(&self, _peer: Option<usize>) -> Option<(usize, PeerState)> {
         None
     }
-
-    /// Native put and get. Without them, core carries both in internal messages.
-    fn rdma(&self) -> Option<&dyn Rdma> {
-        None
-    }
 }
 
 /// Puts and gets. Those to one peer form a stream: they are numbered from 1 and complete in that order, so an event
@@ -194,9 +189,9 @@ pub(crate) struct Stream {
     pub completed: u64,
 }
 
-/// Native put and get, and the memory that they work on. A message sent after a put to the same peer is delivered
-/// only once the put's data is in place.
-pub(crate) trait Rdma: Transfers {
+/// A network conduit: it has native put and get, and knows the memory that they work on. A message sent after a put
+/// to the same peer is delivered only once the put's data is in place.
+pub(crate) trait Rdma: Conduit + Transfers {
     /// The largest segment that could still be registered, if there is a limit, and the error that explains it.
     fn segment_limit(&self) -> Option<(u64, Error)>;
 

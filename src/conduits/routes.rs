@@ -31,7 +31,7 @@ impl fmt::Display for Path {
 
 pub(crate) struct Routes {
     pub smp: Smp,
-    pub network: Option<Box<dyn Conduit>>,
+    pub network: Option<Box<dyn Rdma>>,
     /// The network conduit's name, or smp if there is none.
     pub path: Path,
     /// The most bytes that every route takes in a message.
@@ -44,7 +44,7 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    pub fn new(smp: Smp, network: Option<(Path, Box<dyn Conduit>)>, activity: Activity, counting: bool) -> Routes {
+    pub fn new(smp: Smp, network: Option<(Path, Box<dyn Rdma>)>, activity: Activity, counting: bool) -> Routes {
         let (path, network) = network.map_or((Path::Smp, None), |(path, conduit)| (path, Some(conduit)));
         let limit = network.as_ref().map_or(usize::MAX, |network| network.limits().max_message);
         let (max_message, has_detours) = (limit.min(smp.limits().max_message), network.is_some() || counting);
@@ -52,23 +52,23 @@ impl Routes {
     }
 
     pub fn conduits(&self) -> impl Iterator<Item = &dyn Conduit> {
-        std::iter::once(&self.smp as &dyn Conduit).chain(self.network.as_deref())
+        std::iter::once(&self.smp as &dyn Conduit).chain(self.rdma().map(|network| network as &dyn Conduit))
     }
 
     /// The network conduit, if it is the one that carries traffic to `peer`.
     #[inline]
-    pub fn network_to(&self, peer: usize) -> Option<&dyn Conduit> {
+    pub fn network_to(&self, peer: usize) -> Option<&dyn Rdma> {
         self.network.as_deref().filter(|_| !self.smp.reaches(peer))
     }
 
     #[inline]
     pub fn conduit_to(&self, peer: usize) -> &dyn Conduit {
-        self.network_to(peer).unwrap_or(&self.smp)
+        self.network_to(peer).map_or(&self.smp, |network| network as &dyn Conduit)
     }
 
     #[inline]
     pub fn rdma(&self) -> Option<&dyn Rdma> {
-        self.network.as_deref()?.rdma()
+        self.network.as_deref()
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::conduit::Conduit;
+use super::conduit::Rdma;
 use super::routes::Path;
 use super::{ibv, udp};
 use crate::base::diagnostics::Diagnostics;
@@ -29,7 +29,7 @@ pub(crate) struct Setup<'a> {
 
 impl Setup<'_> {
     /// Collective: opens the conduit for ranks that share no memory, unless the job has no use for one.
-    pub fn open_network(&self) -> Result<Option<(Path, Box<dyn Conduit>)>> {
+    pub fn open_network(&self) -> Result<Option<(Path, Box<dyn Rdma>)>> {
         let needed = self.hosts.count() > 1 || (self.size > 1 && !self.shared_memory);
         let ibv = || ibv::open(self).map(|conduit| Some((Path::Ibv, conduit)));
         let udp = || udp::open(self).map(|conduit| Some((Path::Udp, conduit)));

@@ -109,7 +109,7 @@ impl Job {
         }
         runtime.require_alive()?;
         let (at, length) = (remote.start.address(), remote.len());
-        let rdma = runtime.routes.network_to(at.rank).and_then(|network| network.rdma());
+        let rdma = runtime.routes.network_to(at.rank);
         // SAFETY: the caller's promise, and the range has been checked.
         let Some(first) = unsafe { runtime.try_start(rdma, at, local, length, mode) }? else {
             return runtime.poll(Serve::Internal).map(|_| None);

@@ -200,10 +200,46 @@ impl Runtime {
     #[inline(always)]
     #[track_caller]
     pub unsafe fn launch<T>(&self, remote: GlobalSlice<T>, local: Local, count: usize, mode: Mode) -> Result<Launched> {
-        let (mapped, length) = (self.segments.resolve(remote, count)?, count.saturating_mul(size_of::<T>()));
-        let Some(mapped) = mapped else {
-            // SAFETY: the caller's promise.
-            return unsafe { self.launch_unmapped(remote.start.address(), local, length, mode) };
+        // As in the windows, any segment but the first makes a rank that does not exist.
+        let (rank, offset) = (remote.start.place as usize, remote.start.offset);
+        let length = count.saturating_mul(size_of::<T>());
+        if count <= remote.len()
+            && length > 0
+            && self.segments.span(rank, 0).is_some_and(|span| span.base.is_none() && span.holds(offset, length))
+            && let Some(rdma) = self.routes.network_to(rank)
+            && !self.is_counting()
+        {
+            // SAFETY: the range has been checked, and the caller vouches for the local memory.
+            return unsafe {
+                self.launch_unmapped(Some(rdma), || Address { rank, segment: 0, offset }, local, length, mode)
+            };
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_any(remote.start, remote.len(), local, count, mode) }
+    }
+
+    /// Kept apart, so that the usual transfer over the network pays for none of the other cases.
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn launch_any<T>(
+        &self,
+        start: GlobalPtr<T>,
+        room: usize,
+        local: Local,
+        count: usize,
+        mode: Mode,
+    ) -> Result<Launched> {
+        let (remote, length) = (start.with_length(room), count.saturating_mul(size_of::<T>()));
+        let Some(mapped) = self.segments.resolve(remote, count)? else {
+            let rdma = self.routes.network_to(remote.rank());
+            self.count_transfer(
+                local.kind(),
+                remote.rank(),
+                length,
+                if rdma.is_some() { Way::Native } else { Way::Relayed },
+            );
+            // SAFETY: `resolve` has checked one end, and the caller vouches for the other.
+            return unsafe { self.launch_unmapped(rdma, || start.address(), local, length, mode) };
         };
         self.count_transfer(local.kind(), remote.rank(), length, Way::Mapped);
         // SAFETY: `resolve` has checked one end, and the caller vouches for the other.
@@ -216,21 +252,27 @@ impl Runtime {
         Ok(Launched::default())
     }
 
+    /// The address is made anew for each call that takes it, which is cheaper than to keep a copy in memory.
     #[inline(always)]
     #[track_caller]
-    unsafe fn launch_unmapped(&self, remote: Address, local: Local, length: usize, mode: Mode) -> Result<Launched> {
+    unsafe fn launch_unmapped(
+        &self,
+        rdma: Option<&dyn Rdma>,
+        remote: impl Fn() -> Address,
+        local: Local,
+        length: usize,
+        mode: Mode,
+    ) -> Result<Launched> {
         self.require_alive()?;
-        let rdma = self.routes.network_to(remote.rank).and_then(|network| network.rdma());
-        self.count_transfer(local.kind(), remote.rank, length, if rdma.is_some() { Way::Native } else { Way::Relayed });
         // SAFETY: the caller's promise.
-        let first = if length > 0 { unsafe { self.try_start(rdma, remote, local, length, mode) }? } else { None };
+        let first = if length > 0 { unsafe { self.try_start(rdma, remote(), local, length, mode) }? } else { None };
         match first {
             Some(started) if started.length == length => {
-                let done = Event::new(remote.rank, rdma.is_some(), started.sequence);
+                let done = Event::new(remote().rank, rdma.is_some(), started.sequence);
                 Ok(Launched { done, released: if started.holds_buffer { done } else { Event::COMPLETE } })
             }
             // SAFETY: as above.
-            _ => unsafe { self.launch_rest(first, remote, local, length, mode) },
+            _ => unsafe { self.launch_rest(first, remote(), local, length, mode) },
         }
     }
 
@@ -267,7 +309,7 @@ impl Runtime {
         length: usize,
         mode: Mode,
     ) -> Result<Launched> {
-        let rdma = self.routes.network_to(remote.rank).and_then(|network| network.rdma());
+        let rdma = self.routes.network_to(remote.rank);
         let try_from = |skip: usize| {
             let local = match local {
                 Local::Source(source) => Local::Source(source.wrapping_add(skip)),

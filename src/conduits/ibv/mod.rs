@@ -19,7 +19,7 @@ use self::proof::{Probe, Target};
 use self::survey::{Port, Survey};
 use self::verbs::abi;
 use super::Setup;
-use super::conduit::{Conduit, MAX_TRAILER};
+use super::conduit::{MAX_TRAILER, Rdma};
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
 use crate::base::settings::{Settings, ibv};
 
@@ -57,7 +57,7 @@ impl Local {
 }
 
 /// Collective. Each step ends in an agreement, so a rank that fails takes the others with it at once.
-pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Conduit>> {
+pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Rdma>> {
     let Setup { rank, settings, hosts, control, .. } = *setup;
     let local = Local::find(settings);
     let announced = control.agree(local.as_ref().map(|local| local.announce(settings)).map_err(Error::clone))?;
@@ -65,7 +65,7 @@ pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Conduit>> {
     let max_message = announced.iter().map(|its| its.max_message).fold(u32::MAX, u32::min);
     let offered: Vec<_> = (0..setup.size).map(|rank| (hosts.index_of(rank), &announced[rank].ports[..])).collect();
 
-    let start = |chosen: &[usize]| -> Result<Box<dyn Conduit>> {
+    let start = |chosen: &[usize]| -> Result<Box<dyn Rdma>> {
         let places: Vec<_> = offered.iter().zip(chosen).map(|((host, ports), &at)| (*host, &*ports[at].name)).collect();
         let peers = Peers::new(setup, &places);
         let resources = Link::open(&ports[chosen[rank]], &survey.sysfs, settings)

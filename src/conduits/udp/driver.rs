@@ -283,10 +283,6 @@ impl Conduit for Udp {
     fn describe(&self, peer: Option<usize>) -> Option<(usize, PeerState)> {
         self.protocol.try_lock_for(Duration::from_millis(10))?.endpoint.describe(peer)
     }
-
-    fn rdma(&self) -> Option<&dyn Rdma> {
-        Some(self)
-    }
 }
 
 impl Transfers for Udp {

@@ -25,13 +25,13 @@ use survey::Survey;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::{Settings, udp};
 use crate::conduits::Setup;
-use crate::conduits::conduit::Conduit;
+use crate::conduits::conduit::Rdma;
 
 /// How long init waits for an answer, unless `FARSIDE_UDP_TIMEOUT` is shorter.
 const INIT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Opens the conduit. Collective.
-pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Conduit>> {
+pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Rdma>> {
     let &Setup { rank, settings, control, hosts, .. } = setup;
     let here = hosts.index_of(rank);
     let interfaces = Interfaces::find(settings);

@@ -36,7 +36,7 @@ use crate::base::settings::ibv;
 use crate::base::status::PeerState;
 use crate::bootstrap::Control;
 use crate::conduits::Setup;
-use crate::conduits::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Rdma, Sleep};
+use crate::conduits::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
 
 /// Where the other ranks are.
 pub(super) struct Peers {
@@ -282,10 +282,6 @@ impl Conduit for Ibv {
             described.remark = "a request has failed".into();
         }
         Some((peer, described))
-    }
-
-    fn rdma(&self) -> Option<&dyn Rdma> {
-        Some(self)
     }
 }
 
