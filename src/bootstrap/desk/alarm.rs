@@ -120,8 +120,14 @@ impl Alarm {
         !self.is_ending_job && (is_fatal || !is_known)
     }
 
+    /// A wait that is too young to count in this report may still draw one of its own.
     pub fn handle_report(&mut self, now: Instant) {
-        self.reported = Some(now);
+        self.reported = now.checked_sub(self.least());
+    }
+
+    /// How long a wait must have lasted to count in a report.
+    fn least(&self) -> Duration {
+        self.warn.or(self.abort).unwrap_or(Duration::MAX).min(Duration::from_secs(2)) / 2
     }
 
     /// A clerk is ending the job.
@@ -177,7 +183,7 @@ impl Desk {
 
     fn report(&self, directory: &Directory, Stall { lasted, is_fatal, .. }: Stall) -> Result<()> {
         let findings = inquire(directory, &HashMap::new(), true)?;
-        let least = lasted.min(Duration::from_secs(2)) / 2;
+        let least = self.alarm.lock().least().min(lasted / 2);
         let report = Report::new(&findings, least);
         if !is_fatal {
             let mut waits = findings.iter().flat_map(|finding| &finding.status).flat_map(|status| &status.waits);
@@ -254,6 +260,17 @@ mod tests {
         let stall = |sequence| Stall { lasted: minute, call: Some((None, sequence)), is_fatal: false };
         let reports = [(7, 1), (7, 3), (8, 5)].map(|(call, at)| clerk.handle_alarm(stall(call), start + at * minute));
         assert_eq!(reports, [true, false, true]);
+    }
+
+    #[test]
+    fn a_stall_that_began_just_before_another_was_looked_into_is_still_reported() {
+        let start = Instant::now();
+        let raises = |report_at| {
+            let mut alarm = Alarm::new(&Settings::default(), start);
+            alarm.handle_report(start + Duration::from_millis(report_at));
+            actions(&mut alarm, start, 10, 10..200).len()
+        };
+        assert_eq!([10_100, 12_000].map(raises), [1, 0]);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::status::page::Sighting;
 use crate::base::status::{Stack, Status};
 use crate::bootstrap::key::Nonce;
-use crate::bootstrap::link::{Link, Watch, connect, encode};
+use crate::bootstrap::link::{Link, Watch, connect, encode, is_out_of_descriptors};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Question {
@@ -124,6 +124,11 @@ impl Calls {
             let (rank, deadline) = (contact.0, Instant::now() + patience);
             match self.dial(contact) {
                 Ok(link) => self.open.push(Call { rank, question, link, has_asked: false, deadline }),
+                // A call under way will leave its descriptor.
+                Err(cause) if is_out_of_descriptors(&cause) && !self.open.is_empty() => {
+                    self.queue.push_front((contact, question, patience));
+                    break;
+                }
                 Err(cause) => self.finished.push_back((rank, question, Err(silence(cause.kind())))),
             }
         }
