@@ -128,6 +128,66 @@ fn the_c_librarys_exit_still_runs_earlier_exit_handlers() {
     assert!(rig.read("stderr").starts_with("farside: statistics of 3 ranks"));
 }
 
+/// The statuses of two ranks, once rank 1 has called `exit`. Neither may lose its output, or have anything to say.
+fn statuses_after(exit: impl FnOnce()) -> Vec<i32> {
+    let program = program(|| {
+        let job = join(SHORT)?;
+        print_buffered(c"<kept>");
+        job.barrier()?;
+        if job.rank() == 1 {
+            exit();
+        }
+        job.wait_until(|| false)
+    });
+    let mut rig = Rig::by_hand(&program, 2, &[]);
+    let statuses = rig.finish();
+    assert_eq!((rig.read("stdout").matches("<kept>").count(), rig.read("stderr").as_str()), (2, ""));
+    statuses
+}
+
+#[test]
+fn a_code_of_256_is_a_failure_on_every_rank() {
+    assert_eq!(statuses_after(|| std::process::exit(256)), [1; 2]);
+}
+
+#[test]
+fn a_second_threads_exit_does_not_cut_the_first_short() {
+    // SAFETY: under the policy, only one of the threads goes on to run exit handlers.
+    let exit = || unsafe { libc::exit(3) };
+    let statuses = statuses_after(|| {
+        std::thread::spawn(exit);
+        exit();
+    });
+    assert_eq!(statuses, [3; 2]);
+}
+
+#[test]
+fn a_stream_that_another_thread_holds_does_not_keep_output_back() {
+    unsafe extern "C" {
+        fn flockfile(stream: *mut libc::FILE);
+    }
+    let statuses = statuses_after(|| {
+        // SAFETY: the strings are valid, and `/dev/null` opens. A thread that waits for input holds its stream so.
+        unsafe { flockfile(libc::fopen(c"/dev/null".as_ptr(), c"r".as_ptr())) };
+        farside::exit(3)
+    });
+    assert_eq!(statuses, [3; 2]);
+}
+
+#[test]
+fn a_program_whose_job_has_failed_may_drop_it_and_give_its_own_code() {
+    let program = program(|| {
+        let job = join(LONG)?;
+        assert!(job.wait_until(|| false).is_err());
+        drop(job);
+        farside::exit(7)
+    });
+    let mut rig = Rig::by_hand(&program, 2, &[]);
+    rig.pid(0);
+    rig.signal(1, rustix::process::Signal::KILL);
+    assert_eq!(rig.finish(), [7, -9]);
+}
+
 #[test]
 fn a_forked_child_ends_only_itself() {
     let program = program(|| {

@@ -122,7 +122,8 @@ fn catch_exit() {
                 }
                 RETURNING.offer(code);
                 await_end(code);
-                VERDICT.get().filter(|&verdict| verdict != code).inspect(|&verdict| leave(verdict));
+                // The C library goes on to end the process with the low 8 bits of its code.
+                VERDICT.get().filter(|&verdict| exit_status(verdict) != code as u8).inspect(|&verdict| leave(verdict));
             }
         }
         // SAFETY: the hook has the form that `on_exit` asks for.
