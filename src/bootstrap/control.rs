@@ -121,7 +121,7 @@ impl Control {
     }
 
     /// Empty until the job has formed.
-    fn host_of(&self, rank: usize) -> &str {
+    pub fn host_of(&self, rank: usize) -> &str {
         self.desk.directory().map_or("", |directory| directory.host(rank))
     }
 

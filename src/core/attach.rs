@@ -69,7 +69,7 @@ impl Job {
     pub fn largest_segment(&self) -> usize {
         let runtime = &*self.runtime;
         let Ok((wish, _)) = runtime.wish(SegmentSize::Largest) else { return 0 };
-        let sizes = sizing::grant(&runtime.budgets, &vec![wish; runtime.size], |rank| runtime.attached(rank));
+        let sizes = runtime.grant(&vec![wish; runtime.size]);
         sizes.map_or(0, |sizes| sizes[runtime.rank] as usize)
     }
 
@@ -140,7 +140,7 @@ impl Runtime {
     /// A neighbourhood's segments lie one after another in one memfd, so that each rank maps once.
     fn make_segment(&self, size: SegmentSize) -> Result<segments::Segment> {
         let (wishes, pinched): (Vec<Wish>, Vec<bool>) = self.control.agree(self.wish(size))?.into_iter().unzip();
-        let lengths = sizing::grant(&self.budgets, &wishes, |rank| self.attached(rank))?;
+        let lengths = self.grant(&wishes)?;
         if let Some(first) = pinched.iter().position(|&pinched| pinched).filter(|_| self.rank == 0) {
             let ranks = name_ranks((0..self.size).filter(|&rank| pinched[rank]));
             self.diagnostics.warn(format_args!(
@@ -161,8 +161,9 @@ impl Runtime {
         Ok(segments::Segment { spans, skews: Box::default(), _mapping: Some(mapping) })
     }
 
-    fn attached(&self, rank: usize) -> u64 {
-        self.segments.iter().map(|segment| segment.spans[rank].length).sum()
+    fn grant(&self, wishes: &[Wish]) -> Result<Vec<u64>> {
+        let attached = |rank: usize| self.segments.iter().map(|segment| segment.spans[rank].length).sum();
+        sizing::grant(&self.budgets, wishes, attached, |rank| self.control.host_of(rank))
     }
 
     /// This rank's wish within what its conduit can register, and whether that shrank the default.

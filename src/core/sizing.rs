@@ -41,54 +41,57 @@ impl Wish {
     }
 }
 
-/// Memory that some ranks share: a host's, or a cgroup's.
+/// Memory that some ranks share: a host's, or a cgroup's. There may be two for each rank, so it is small.
 pub(super) struct Budget {
     bytes: u64,
-    ranks: Vec<usize>,
-    /// Such as "the memory of node07".
-    name: String,
+    ranks: Box<[usize]>,
+    is_cgroups: bool,
 }
 
 impl Budget {
     pub fn for_job<'a>(hosts: &Hosts, machine: impl Fn(usize) -> &'a Machine) -> Vec<Budget> {
         let mut budgets = Vec::new();
         for ranks in (0..hosts.count()).map(|host| hosts.ranks_on(host)) {
-            let Machine { name: host, memory, .. } = machine(ranks[0]);
-            let mut cgroups = BTreeMap::new();
+            let memory = machine(ranks[0]).memory;
+            let mut cgroups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
             for &rank in ranks {
-                if let Some(limit) = machine(rank).memory_limit.filter(|limit| limit.amount < *memory) {
-                    let name = format!("the cgroup memory limit on {host}");
-                    cgroups
-                        .entry(limit.cgroup)
-                        .or_insert(Budget { bytes: limit.amount, ranks: Vec::new(), name })
-                        .ranks
-                        .push(rank);
+                if let Some(limit) = machine(rank).memory_limit.filter(|limit| limit.amount < memory) {
+                    cgroups.entry((limit.cgroup, limit.amount)).or_default().push(rank);
                 }
             }
-            budgets.extend(cgroups.into_values());
-            budgets.push(Budget { bytes: *memory, ranks: ranks.to_vec(), name: format!("the memory of {host}") });
+            let limited =
+                |((_, bytes), ranks): (_, Vec<usize>)| Budget { bytes, ranks: ranks.into(), is_cgroups: true };
+            budgets.extend(cgroups.into_iter().map(limited));
+            budgets.push(Budget { bytes: memory, ranks: ranks.into(), is_cgroups: false });
         }
+        budgets.shrink_to_fit();
         budgets
     }
 }
 
-/// The ranks of `rank`'s host. A host's budget follows those of its cgroups.
+/// The ranks of `rank`'s host.
 pub(super) fn host_ranks(budgets: &[Budget], rank: usize) -> &[usize] {
-    budgets.iter().rfind(|budget| budget.ranks.contains(&rank)).map_or(&[], |host| &host.ranks)
+    budgets.iter().find(|budget| !budget.is_cgroups && budget.ranks.contains(&rank)).map_or(&[], |host| &host.ranks)
 }
 
 /// Each rank's size, given what each has `attached` already. Every rank computes the same.
-pub(super) fn grant(budgets: &[Budget], wishes: &[Wish], attached: impl Fn(usize) -> u64) -> Result<Vec<u64>> {
+pub(super) fn grant<'a>(
+    budgets: &[Budget],
+    wishes: &[Wish],
+    attached: impl Fn(usize) -> u64,
+    host_of: impl Fn(usize) -> &'a str,
+) -> Result<Vec<u64>> {
     let mut sizes: Vec<u64> = wishes.iter().map(|&(Wish::Exactly(bytes) | Wish::AtMost(bytes))| bytes).collect();
-    for Budget { bytes, ranks, name } in budgets {
+    for Budget { bytes, ranks, is_cgroups } in budgets {
         let (flexible, fixed): (Vec<usize>, Vec<usize>) =
             ranks.iter().partition(|&&rank| matches!(wishes[rank], Wish::AtMost(_)));
         let needs = fixed.iter().map(|&rank| sizes[rank]).chain(ranks.iter().map(|&rank| attached(rank)));
         let needed = needs.fold(0, u64::saturating_add);
         let Some(spare) = bytes.checked_sub(needed) else {
-            let ranks = name_ranks(ranks.iter().copied());
+            let name = if *is_cgroups { "the cgroup memory limit on" } else { "the memory of" };
+            let (host, ranks) = (host_of(ranks[0]), name_ranks(ranks.iter().copied()));
             let summary =
-                format!("the segments of {ranks} need {}, but {name} is {}", ByteSize(needed), ByteSize(*bytes));
+                format!("the segments of {ranks} need {}, but {name} {host} is {}", ByteSize(needed), ByteSize(*bytes));
             return Err(Error::new(ErrorCode::SegmentTooLarge, summary)
                 .fix("lower FARSIDE_SEGMENT_SIZE, or run fewer ranks on each host"));
         };
@@ -106,7 +109,12 @@ mod tests {
     const MIB: u64 = 1 << 20;
 
     fn grant_within(limit: u64, wishes: &[Wish], attached: u64) -> Result<Vec<u64>> {
-        grant(&[Budget { bytes: limit, ranks: (0..wishes.len()).collect(), name: "it".into() }], wishes, |_| attached)
+        grant(
+            &[Budget { bytes: limit, ranks: (0..wishes.len()).collect(), is_cgroups: false }],
+            wishes,
+            |_| attached,
+            |_| "it",
+        )
     }
 
     #[test]

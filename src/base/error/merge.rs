@@ -1,5 +1,7 @@
 //! Folds the errors of many ranks into one, whose length depends on the number of causes and not of ranks.
 
+use std::collections::{HashMap, HashSet};
+
 use super::Error;
 
 /// How many rank ranges or hosts a line names before it counts the rest.
@@ -7,17 +9,15 @@ const MOST_NAMED: usize = 8;
 
 /// One error for `(rank, host, error)` failures in rank order. Each cause keeps its lowest rank's evidence.
 pub(crate) fn merge<'a>(failures: impl IntoIterator<Item = (usize, &'a str, Error)>) -> Option<Error> {
-    let mut causes: Vec<(Error, Vec<usize>, Vec<&str>)> = Vec::new();
+    let (mut causes, mut known, mut seen) = (Vec::new(), HashMap::new(), HashSet::new());
     for (rank, host, error) in failures {
-        match causes.iter_mut().find(|(seen, ..)| seen.code() == error.code() && seen.summary() == error.summary()) {
-            Some((_, ranks, hosts)) => {
-                ranks.push(rank);
-                if !hosts.contains(&host) {
-                    hosts.push(host);
-                }
-            }
-            None => causes.push((error, vec![rank], vec![host])),
-        }
+        let index = *known.entry((error.code(), error.summary().to_owned())).or_insert_with(|| {
+            causes.push((error, Vec::new(), Vec::new()));
+            causes.len() - 1
+        });
+        let (_, ranks, hosts) = &mut causes[index];
+        ranks.push(rank);
+        hosts.extend(seen.insert((index, host)).then_some(host));
     }
     let mut placed = causes.into_iter().map(|(mut error, ranks, hosts)| {
         error.0.summary += &format!(" on {} ({})", name_ranks(ranks), shorten(&hosts, ", "));

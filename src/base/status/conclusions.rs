@@ -81,7 +81,8 @@ impl Queue<'_> {
         match subject {
             Subject::Collective(call, members) => self.conclude_collective(call, members, findings),
             Subject::Step(_) => {
-                let is_late = |&rank: &usize| findings[rank].trouble().is_some() || !self.ranks.contains(&rank);
+                let is_late =
+                    |&rank: &usize| findings[rank].trouble().is_some() || self.ranks.binary_search(&rank).is_err();
                 let late: Vec<usize> = (0..findings.len()).filter(is_late).collect();
                 // A step that cannot pass a stopped rank leaves those beyond it a step behind.
                 let blamed = Some(troubled(findings)).filter(|ranks| !ranks.is_empty()).unwrap_or(late);
