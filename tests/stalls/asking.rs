@@ -29,7 +29,7 @@ fn a_rank_that_spins_in_its_own_code_is_named_first_and_shown_with_its_stack() {
     assert!(late.starts_with("rank 2 ") && late.contains(&format!(" pid {}: outside", rig.pid(2).as_raw_pid())));
     assert!(late.ends_with(&format!(" s, since barrier 3 at {}", site(SOURCE, "first"))), "{text}");
 
-    let text = rig.ask_until("--stacks", &["stalls::rig::spin"]);
+    let text = rig.ask_until("--stacks", &["stalls::rig::spin", "ranks 0-1,3, thread "]);
     let stack = |part: &str| text.split("\n\n").skip(1).find(|stack| stack.contains(part)).unwrap();
     assert!(stack("stalls::rig::spin").starts_with("rank 2, thread "), "{text}");
     assert!(!text.contains("progress.rs"), "{text}");
@@ -108,7 +108,7 @@ fn a_wait_on_the_network_shows_credits_and_retries() {
     (4..8).for_each(|ready| _ = rig.pid(ready));
     rig.signal(1, Signal::STOP);
     let parts = ["for a put, get or atomic to rank 1, which is stopped", "for room to send a request to rank 3\n"];
-    let text = rig.ask_until("", &parts);
+    let text = rig.ask_until("", &[&parts[..], &["; 0 outstanding, 0 retries"]].concat());
     let line = |peer: usize| text.lines().find(|line| line.contains(&format!("to rank {peer}: credits"))).unwrap();
     assert!(line(1).contains("; 1 outstanding, ") && !line(1).contains(" 0 retries"), "{text}");
     assert!(!line(1).ends_with("no progress for 0.0 s") && line(1).contains("no progress for"), "{text}");

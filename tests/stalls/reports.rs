@@ -147,10 +147,10 @@ fn a_long_computation_on_every_rank_is_no_stall_even_beside_a_handler_thread() {
         // One rank has nobody to wait for, however loaded the machine is.
         let job = join()?;
         job.start_handler_thread()?;
-        std::thread::sleep(Duration::from_secs(1));
+        std::thread::sleep(Duration::from_secs(2));
         job.finalize()
     });
-    let mut rig = Rig::launched(&program, 1, &[("FARSIDE_STALL_ABORT", "0.3")]);
+    let mut rig = Rig::launched(&program, 1, &[("FARSIDE_STALL_ABORT", "1")]);
     rig.finish_well();
     assert_eq!(rig.read("stderr"), "");
 }

@@ -73,7 +73,7 @@ impl Rig {
         let pid = self.pid(rank);
         kill_process(pid, signal).unwrap();
         let is_stopped =
-            |thread: fs::DirEntry| fs::read_to_string(thread.path().join("stat")).unwrap().contains(") T ");
+            |thread: fs::DirEntry| fs::read_to_string(thread.path().join("stat")).is_ok_and(|it| it.contains(") T "));
         let threads = || fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())).unwrap().flatten();
         eventually("the rank stops", || signal != Signal::STOP || threads().all(is_stopped));
     }

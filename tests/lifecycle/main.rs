@@ -1,5 +1,8 @@
 //! How a job starts, waits and ends, and its manners towards the process around it.
 
+mod descriptors;
+mod forks;
+
 use std::fs;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -7,7 +10,6 @@ use std::time::Duration;
 
 use farside::testing::{self, Test};
 use farside::{Builder, ErrorCode, Job, Level, Path, Segment, SegmentSize};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 fn entries(folder: &str) -> Vec<std::path::PathBuf> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
@@ -159,27 +161,6 @@ fn a_job_installs_no_signal_handler_and_its_thread_blocks_signals() {
 }
 
 #[test]
-fn a_job_survives_system_and_a_forked_child_that_finalizes_it() {
-    Test::new(2).run_unjoined(|_| {
-        let job = farside::init()?;
-        // SAFETY: the command is a valid C string.
-        assert_eq!(unsafe { libc::system(c"! ls -l /proc/$$/fd | grep -q 'socket\\|farside-st'".as_ptr()) }, 0);
-        // SAFETY: the child only makes an error, drops the job and exits.
-        let child = unsafe { libc::fork() };
-        if child == 0 {
-            let refused = job.finalize().is_err_and(|error| error.code() == ErrorCode::Forked);
-            // SAFETY: `_exit` has no requirements.
-            unsafe { libc::_exit(i32::from(!refused)) };
-        }
-        let mut status = -1;
-        // SAFETY: `status` is writable.
-        assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
-        job.barrier()?;
-        job.finalize()
-    });
-}
-
-#[test]
 fn a_long_wait_sleeps_and_shows_on_the_status_page_even_when_the_rank_is_stopped() {
     testing::run(2, |job| {
         let pid = pid_of(job, 1)?;
@@ -291,93 +272,6 @@ fn a_lost_peer_ends_a_wait_though_the_waiter_holds_standard_error() {
         let _held = std::io::stderr().lock();
         assert_eq!(job.finalize().unwrap_err().code(), ErrorCode::PeerLost);
         Ok(())
-    });
-}
-
-#[test]
-fn a_forked_child_does_not_hold_its_ranks_links() {
-    testing::run(2, |job| {
-        let sockets = |pid: i32| {
-            let targets = entries(&format!("/proc/{pid}/fd")).into_iter().filter_map(|path| fs::read_link(path).ok());
-            targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
-        };
-        // SAFETY: the child only sleeps until it is killed.
-        let child = with_spare_descriptors(Some(0), || unsafe { libc::fork() });
-        if child == 0 {
-            std::thread::sleep(Duration::from_secs(100));
-            std::process::abort();
-        }
-        eventually(|| sockets(child) + 1 == sockets(std::process::id() as i32));
-        // SAFETY: the process is our child.
-        let ended = unsafe { (libc::kill(child, libc::SIGKILL), libc::waitpid(child, std::ptr::null_mut(), 0)) };
-        assert_eq!(ended, (0, child));
-        job.barrier()
-    });
-}
-
-/// Runs `work` with room for exactly `spare` more descriptors. The limit is on their numbers, which may have gaps.
-fn with_spare_descriptors<T>(spare: Option<usize>, work: impl FnOnce() -> T) -> T {
-    let Some(spare) = spare else { return work() };
-    // SAFETY: the call only asks about the number.
-    let mut free = (0..).filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } < 0);
-    let before = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: free.nth(spare).map(|number| number as u64), ..before }).unwrap();
-    let outcome = work();
-    setrlimit(Resource::Nofile, before).unwrap();
-    outcome
-}
-
-/// Gives the first and then the last rank ever more descriptors, until `attempt` succeeds, which it must do on all ranks
-/// or none. It gets a builder for a job of its own, the rank that is short, and what that rank is to have.
-fn with_ever_more_descriptors(attempt: impl Fn(&Job, Builder, usize, usize) -> farside::Result<()>) {
-    testing::run(3, |outer| {
-        let successes = outer.alloc::<u8>(1)?;
-        for short in [0, 2] {
-            for spare in 0.. {
-                let root = format!("{}-{short}-{spare}", std::env::var("FARSIDE_ROOT").unwrap());
-                let builder = recording().0.set("FARSIDE_ROOT", root).set("FARSIDE_CONDUIT", "udp");
-                let succeeded = u8::from(attempt(outer, builder, short, spare).is_ok());
-                outer.store(successes.on(outer.rank()).at(0), succeeded)?;
-                outer.barrier()?;
-                assert_eq!(outer.load(successes.on(short).at(0))?, succeeded, "rank {short} with {spare}");
-                outer.barrier()?;
-                if succeeded == 1 {
-                    assert!(spare > 0);
-                    break;
-                }
-                assert!(spare < 20);
-            }
-        }
-        Ok(())
-    });
-}
-
-#[track_caller]
-fn assert_blames_descriptors(error: &farside::Error, short: usize) {
-    assert!(error.code() == ErrorCode::System && error.diagnosis().contains("ulimit -n"), "rank {short}: {error}");
-}
-
-#[test]
-fn too_few_descriptors_on_one_rank_fail_init_on_all_and_never_hang_it() {
-    with_ever_more_descriptors(|outer, builder, short, spare| {
-        // A rank that cannot make even one connection is, to the others, a rank that was never started.
-        if outer.rank() != short && spare < if short == 0 { 3 } else { 2 } {
-            return builder.set("FARSIDE_JOIN_TIMEOUT", 0.05).init().map(drop);
-        }
-        let spare = (outer.rank() == short).then_some(spare);
-        with_spare_descriptors(spare, || builder.init()?.finalize())
-            .inspect_err(|it| assert_blames_descriptors(it, short))
-    });
-}
-
-#[test]
-fn too_few_descriptors_on_one_rank_fail_attach_on_all() {
-    with_ever_more_descriptors(|outer, builder, short, spare| {
-        let job = builder.connect().unwrap();
-        let spare = (outer.rank() == short).then_some(spare);
-        let attached = with_spare_descriptors(spare, || job.attach(SegmentSize::Bytes(4096)));
-        outer.barrier().unwrap();
-        attached.inspect_err(|error| assert_blames_descriptors(error, short)).and_then(|_| job.finalize())
     });
 }
 
