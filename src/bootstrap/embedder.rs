@@ -5,8 +5,11 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::table::MAX_RANKS;
 
 /// A rank's part: its rank and the job's size, then its text, padded with zeroes. Every version uses this length.
-const PART: usize = 264;
-const _: () = assert!(8 + ticket::LONGEST <= PART);
+const PART: usize = {
+    let part = 264;
+    assert!(8 + ticket::LONGEST <= part);
+    part
+};
 
 type AllGather<'a> = Box<dyn FnOnce(&[u8], &mut [u8]) -> Result<(), String> + 'a>;
 

@@ -79,15 +79,14 @@ impl Start {
             let start = Start::with_ticket(settings, rank, size, |text| embedder.broadcast(text));
             return start.map(|start| start.from(Source::Embedder));
         }
-        let identity = match if is_placed_by_hand(settings) { Some(None) } else { starter::innermost().map(Some) } {
-            Some(Some(Starter::FarsideRun)) => {
-                Identity { source: Source::FarsideRun, ..Identity::given(settings, None)? }
-            }
-            Some(Some(Starter::Mute(mute))) => Identity::under(mute, settings)?,
-            Some(Some(starter)) => return Start::through_manager(starter, settings),
+        let is_by_hand = is_placed_by_hand(settings);
+        let identity = match if is_by_hand { None } else { starter::innermost() } {
+            Some(Starter::FarsideRun) => Identity { source: Source::FarsideRun, ..Identity::given(settings, None)? },
+            Some(Starter::Mute(mute)) => Identity::under(mute, settings)?,
+            Some(starter) => return Start::through_manager(starter, settings),
             // The settings may be those of an outer `farside run`.
-            None if starter::variable("FARSIDE_LAUNCHER").is_some() => Identity::alone(settings)?,
-            None | Some(None) => Identity::given(settings, None)?,
+            None if !is_by_hand && starter::has_farside_run() => Identity::alone(settings)?,
+            None => Identity::given(settings, None)?,
         };
         Ok(Start { identity, watch: Watch::new()?, door: None })
     }
@@ -123,7 +122,7 @@ impl Start {
         let (secret, root) = ticket::read(&heard).map_err(|error| Refusal { error, is_echo: true })?;
         // A key of the user's own keeps the job closed even to somebody who can read the launcher's traffic.
         // That of an outer `farside run` may not have reached every rank.
-        let own = settings.get(&JOB_KEY).filter(|_| starter::variable("FARSIDE_LAUNCHER").is_none());
+        let own = settings.get(&JOB_KEY).filter(|_| !starter::has_farside_run());
         let key = Key::new(format!("{secret}{}", own.unwrap_or_default()).as_bytes());
         Ok(Start { identity: Identity::new(rank, size, root.into(), key, settings), watch, door })
     }
@@ -145,7 +144,7 @@ impl Identity {
 
     /// Under a launcher that only numbers its tasks, the user has to say where they meet.
     fn under(mute: &Mute, settings: &Settings) -> Result<Identity, Refusal> {
-        let has_root = settings.is_given(&ROOT) && starter::variable("FARSIDE_LAUNCHER").is_none();
+        let has_root = settings.is_given(&ROOT) && !starter::has_farside_run();
         match mute.place() {
             [Some(rank), Some(size @ ..=MAX_RANKS)] if has_root => Ok(Identity::given(settings, Some((rank, size)))?),
             [rank, _] => Err(Refusal { error: mute.refusal(), is_echo: rank.is_some_and(|rank| rank != 0) }),
@@ -210,7 +209,7 @@ impl Identity {
 
 /// Whether the user or the program said which rank this is. That beats any launcher.
 fn is_placed_by_hand(settings: &Settings) -> bool {
-    let is_inherited = starter::variable("FARSIDE_LAUNCHER").is_some();
+    let is_inherited = starter::has_farside_run();
     settings.list().filter(|(about, ..)| [RANK.about.name, SIZE.about.name].contains(&about.name)).any(
         |(.., origin)| match origin {
             Origin::Program => true,

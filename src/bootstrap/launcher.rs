@@ -16,7 +16,7 @@ pub(super) struct Launcher {
 impl Launcher {
     /// Connects, if a launcher started this process.
     pub fn join(rank: usize, watch: &Watch) -> Result<Option<Launcher>> {
-        let Some(name) = std::env::var("FARSIDE_LAUNCHER").ok().filter(|name| !name.is_empty()) else {
+        let Some(name) = super::starter::variable("FARSIDE_LAUNCHER") else {
             return Ok(None);
         };
         let connect = || {

@@ -126,7 +126,7 @@ impl Search<'_> {
     }
 
     fn open_own_door(&self, to_root: &Link) -> Result<(Door, Hello)> {
-        let ip = to_root.socket().local_addr().ok().and_then(|at| at.as_socket()).map(|at| at.ip().to_canonical());
+        let ip = to_root.local_ip();
         let place = ip.map_or_else(|| random_name().map(Place::Abstract), |ip| Ok(Place::Tcp((ip, 0).into())))?;
         let door = self.open_door(&place).map_err(|cause| self.identity.failure_to("listen", cause))?;
         let at_door = |ip| Place::Tcp((ip, door.port()).into());

@@ -88,6 +88,11 @@ impl std::fmt::Display for Starter {
     }
 }
 
+/// Whether `farside run` is among the launchers, near or far.
+pub(super) fn has_farside_run() -> bool {
+    variable("FARSIDE_LAUNCHER").is_some()
+}
+
 pub(super) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

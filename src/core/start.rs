@@ -19,7 +19,6 @@ use crate::base::segments::SegmentTable;
 use crate::base::settings::Settings;
 use crate::base::settings::join::NEIGHBOURHOOD_SIZE;
 use crate::base::settings::table::{CONDUIT, ConduitChoice, SHARED_MEMORY};
-
 use crate::base::wait::{Crowding, Fencing, YieldHook};
 use crate::bootstrap::{Control, Embedder, Handout, Hosts, Neighbourhood};
 use crate::conduits::Setup;

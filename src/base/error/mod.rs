@@ -23,7 +23,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// # job.finalize()?;
 /// # Ok::<(), farside::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Error(Box<Report>);
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +54,7 @@ impl Error {
         let error = Error::new(ErrorCode::System, format!("cannot {action}: {cause}"));
         match cause.raw_os_error() {
             Some(libc::EMFILE) => error.fix("raise the limit on open files with `ulimit -n`"),
+            Some(libc::ENFILE) => error.fix("raise the host's limit on open files, `fs.file-max`"),
             _ => error,
         }
     }
@@ -106,3 +107,18 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// For the library's own wires. It is no part of the API.
+#[doc(hidden)]
+impl Serialize for Error {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(to)
+    }
+}
+
+#[doc(hidden)]
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Error, D::Error> {
+        Box::deserialize(from).map(Error)
+    }
+}

@@ -1,7 +1,5 @@
 //! Lists of hosts, in the forms that MPI launchers and batch systems use, and how many ranks go on each.
 
-#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command reads host lists"))]
-
 mod allocation;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;

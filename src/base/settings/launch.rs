@@ -61,7 +61,6 @@ const HOST_TIMEOUT: Setting<Duration> = Setting {
 };
 
 /// The values of these settings.
-#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command launches jobs"))]
 pub struct LaunchSettings {
     /// `FARSIDE_GRACE`
     pub grace: Duration,

@@ -32,6 +32,10 @@ pub(crate) fn seconds(text: &str) -> Option<Duration> {
     number(text.strip_suffix('s').unwrap_or(text).trim_end(), 1e-6..=1e9).map(Duration::from_secs_f64)
 }
 
+pub(crate) fn seconds_or_never(text: &str) -> Option<Option<Duration>> {
+    choice(text, &[("never", None)]).or_else(|| seconds(text).map(Some))
+}
+
 /// `Some(None)` for "auto", else what `parse` makes of the text.
 pub(crate) fn auto_or<T>(text: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<Option<T>> {
     if text.eq_ignore_ascii_case("auto") { Some(None) } else { parse(text).map(Some) }

@@ -64,7 +64,7 @@ pub(crate) const TIMEOUT: Setting<Option<Duration>> = Setting {
         meaning: "How long a peer may leave datagrams unanswered before the job fails. A rank that computes still \
                   answers; one that a debugger has stopped does not.",
     },
-    parse: |text| parse::choice(text, &[("never", None)]).or_else(|| parse::seconds(text).map(Some)),
+    parse: parse::seconds_or_never,
 };
 
 pub(crate) const BUFFER: Setting<usize> = Setting {

@@ -14,7 +14,7 @@ pub(crate) const STALL_WARN: Setting<Option<Duration>> = Setting {
         accepts: "seconds above 0, or never",
         meaning: "How long one wait may last before the job prints what every rank is doing, once for each stall.",
     },
-    parse: seconds_or_never,
+    parse: parse::seconds_or_never,
 };
 
 pub(crate) const STALL_ABORT: Setting<Option<Duration>> = Setting {
@@ -24,7 +24,7 @@ pub(crate) const STALL_ABORT: Setting<Option<Duration>> = Setting {
         accepts: "seconds above 0, or never",
         meaning: "How long one wait may last before the job prints that report and ends with status 124.",
     },
-    parse: seconds_or_never,
+    parse: parse::seconds_or_never,
 };
 
 pub(crate) const LINK_TIMEOUT: Setting<Option<Duration>> = Setting {
@@ -36,7 +36,8 @@ pub(crate) const LINK_TIMEOUT: Setting<Option<Duration>> = Setting {
                   for a rank that computes or is stopped.",
     },
     parse: |text| {
-        seconds_or_never(text).filter(|limit| limit.is_none_or(|limit| (2.0..=86400.0).contains(&limit.as_secs_f64())))
+        parse::seconds_or_never(text)
+            .filter(|limit| limit.is_none_or(|limit| (2.0..=86400.0).contains(&limit.as_secs_f64())))
     },
 };
 
@@ -81,7 +82,3 @@ pub(crate) const TRACE_SIZE: Setting<u64> = Setting {
     },
     parse: |text| parse::size(text).filter(|size| (4 << 10..=1 << 30).contains(size)),
 };
-
-fn seconds_or_never(text: &str) -> Option<Option<Duration>> {
-    parse::choice(text, &[("never", None)]).or_else(|| parse::seconds(text).map(Some))
-}

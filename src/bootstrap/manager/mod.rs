@@ -21,6 +21,7 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 use crate::base::settings::Settings;
 use crate::base::settings::table::MAX_RANKS;
+use crate::base::wait::spawn_deaf;
 
 /// How long a process that is ending waits for its launcher.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -148,7 +149,7 @@ pub(crate) fn farewell() {
         return;
     }
     let (done, finished) = mpsc::channel();
-    let _ = std::thread::Builder::new().spawn(move || {
+    let _ = spawn_deaf("farside-flush", move || {
         SESSION.lock().say_goodbye();
         done.send(())
     });

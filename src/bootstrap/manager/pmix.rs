@@ -10,9 +10,10 @@ use std::time::Instant;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::{end_if_needed, failed, not_all_arrived};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::settings::Settings;
 use crate::base::settings::join::PMIX_LIBRARY;
+use crate::base::wait::spawn_deaf;
 
 type Status = c_int;
 type Done = extern "C" fn(Status, *mut c_void);
@@ -93,17 +94,15 @@ pub(super) struct Pmix {
 
 impl Pmix {
     pub fn connect(settings: &Settings) -> Result<Pmix> {
-        let (api, mut me) = (Api::load(settings)?, Process { namespace: [0; 256], rank: 0 });
-        // SAFETY: zeroed signal sets are valid, and `me` is writable. The thread that the library starts inherits the
-        // mask, so that the program's handlers never run on it.
-        let status = unsafe {
-            let (mut all, mut previous) = std::mem::zeroed();
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
-            let status = (api.init)(&mut me, null(), 0);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &previous, null_mut());
-            status
-        };
+        let api = Api::load(settings)?;
+        // The thread that the library starts inherits this one's mask, so the program's handlers never run on it.
+        let init = spawn_deaf("farside-pmix", move || {
+            let mut me = Process { namespace: [0; 256], rank: 0 };
+            // SAFETY: `me` is writable.
+            (unsafe { (api.init)(&mut me, null(), 0) }, me)
+        });
+        let (status, me) =
+            init.map_err(|cause| Error::system("start a thread", cause))?.join().expect("C cannot panic");
         api.check("PMIx_Init", status).map_err(|error| {
             error.fix("check that the launcher is alive, and that FARSIDE_PMIX_LIBRARY names the libpmix that it uses")
         })?;
