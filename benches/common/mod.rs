@@ -1,25 +1,26 @@
-//! What the comparisons share: probes that measure one figure each, rows that set ours beside others', and a run that
+//! What the benchmarks share: probes that measure one figure each, rows that set ours beside others', and a run that
 //! interleaves them and prints ratios.
 //!
 //! ```ignore
-//! let place = Place::pinned().env("UCX_TLS", "tcp").env("UCX_NET_DEVICES", "lo");
-//! let row = Row::new("round-trip", Unit::Nanoseconds, farside_bench(&place, "am-latency", 8, &["--conduit", "udp"]))
-//!     .against(limit(&place, "udp-round-trip"), Target::AtMost(1.3))
-//!     .beside(ucx(&place, "ucp_am_lat", 8, 20_000, UcxFigure::RoundTrip, &[]));
-//! common::run("udp over loopback", vec![row])
+//! let ours = Probe::new("farside", || number(&output(Place::pinned().command("ours")?.arg("8"))?));
+//! let row = Row::new("round-trip", Unit::Nanoseconds, ours).against(theirs, Target::AtMost(0.8));
+//! common::run("Over loopback", vec![row])
 //! ```
 
-// Each benchmark uses a different part.
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, unused_imports, reason = "each benchmark uses a different part")]
 
-pub mod open_mpi;
 mod place;
-mod probes;
+mod probe;
+mod report;
 mod rows;
+mod run;
 mod samples;
 mod table;
+mod verdict;
 
-pub use place::{Place, compile, output};
-pub use probes::{FARSIDE, SECONDS, UcxFigure, farside_bench, limit, number, ucx};
-pub use rows::{Failure, Outcome, Probe, Row, Target, run};
+pub use place::{FARSIDE, Place, number, output};
+pub use probe::{BARE, C, Failure, GASNET, OPEN_MPI, Outcome, Probe, RUST, UCX};
+pub use report::{Figure, Report};
+pub use rows::{Row, Target};
+pub use run::{Options, conclude, run};
 pub use samples::{Samples, Unit};

@@ -1,18 +1,21 @@
-//! Builds and runs the programs that probes measure, on chosen CPUs and within a time limit.
+//! Runs the programs that probes measure, on chosen CPUs and within a time limit.
 
 use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::rows::{Failure, Outcome};
+use super::probe::{Failure, Outcome};
+
+/// The `farside` command that cargo built with this benchmark.
+pub const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
 
 const TIME_LIMIT: Duration = Duration::from_secs(45);
 
@@ -22,6 +25,8 @@ pub struct Place {
     /// Empty for any.
     pub cpus: Vec<usize>,
     wrapper: Vec<String>,
+    /// Whether this machine can run the wrapper, once that has been tried.
+    trial: Arc<OnceLock<Outcome<()>>>,
     environment: Vec<(String, String)>,
 }
 
@@ -42,7 +47,7 @@ impl Place {
 
     /// Runs programs through another, such as `ip netns exec NAME`.
     pub fn wrapped(self, wrapper: &[&str]) -> Place {
-        Place { wrapper: wrapper.iter().map(|&word| word.into()).collect(), ..self }
+        Place { wrapper: wrapper.iter().map(|&word| word.into()).collect(), trial: Arc::default(), ..self }
     }
 
     /// The two CPUs of a measurement that spins on both.
@@ -50,9 +55,19 @@ impl Place {
         self.cpus.as_slice().try_into().map_err(|_| Failure::Absent("it needs two CPUs".into()))
     }
 
-    /// A command that runs `program` here, or `Absent` if that is not installed.
+    /// A command that runs `program` here, or `Absent` if that is not installed or the wrapper fails.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Outcome<Command> {
-        let program = find(Path::new(&program))?;
+        if let Some(wrapper) = self.wrapper.first() {
+            let refused = |(Failure::Absent(why) | Failure::Broken(why))| {
+                Failure::Absent(format!("{wrapper} does not work here: {}", why.trim_end()))
+            };
+            let attempt = || output(&mut self.prepare(Path::new("true"))).map(drop).map_err(refused);
+            self.trial.get_or_init(attempt).clone()?;
+        }
+        Ok(self.prepare(&find(Path::new(&program))?))
+    }
+
+    fn prepare(&self, program: &Path) -> Command {
         let mut words = self.wrapper.iter().map(OsStr::new).chain([program.as_os_str()]);
         let mut command = Command::new(words.next().expect("the program is a word"));
         command.args(words).envs(self.environment.iter().cloned());
@@ -63,7 +78,7 @@ impl Place {
             // SAFETY: the closure makes one system call and allocates nothing.
             unsafe { command.pre_exec(move || Ok(sched_setaffinity(None, &cpus)?)) };
         }
-        Ok(command)
+        command
     }
 }
 
@@ -103,16 +118,8 @@ fn finish(name: &str, child: Child) -> Outcome<String> {
     }
 }
 
-/// Builds `source`, a C file under `benches/`, unless the program is newer than this benchmark and its sources.
-pub fn compile(compiler: &str, source: &str) -> Outcome<PathBuf> {
-    let benches = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches");
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(source.trim_end_matches(".c").replace('/', "-"));
-    let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-    let inputs = [benches.join(source), benches.join("common/timing.h"), std::env::current_exe()?];
-    if inputs.iter().any(|input| modified(input) >= modified(&program)) {
-        let mut command = Place::default().command(compiler)?;
-        command.args(["-O2", "-Wall", "-Wextra", "-Werror", "-I"]).arg(benches.join("common"));
-        output(command.arg(&inputs[0]).arg("-o").arg(&program))?;
-    }
-    Ok(program)
+/// The first word of a program's output.
+pub fn number(text: &str) -> Outcome<f64> {
+    let figure = text.split_whitespace().next().and_then(|word| word.parse().ok());
+    figure.filter(|figure: &f64| figure.is_finite()).ok_or(Failure::Broken(format!("there is no figure in {text:?}")))
 }

@@ -1,92 +1,83 @@
-//! Rows of probes, and the run that interleaves them.
+//! A row: our figures for one piece of work, those they are compared with, and the targets.
 
-use std::io::IsTerminal;
-use std::process::ExitCode;
+use serde::{Deserialize, Serialize};
 
-use clap::Parser;
-
-use super::samples::{Samples, Unit};
-use super::table;
-
-/// Why a probe has no figure.
-#[derive(Clone, Debug)]
-pub enum Failure {
-    /// What it measures is not on this machine. The table says so, and the run still succeeds.
-    Absent(String),
-    /// It should have worked. The run fails.
-    Broken(String),
-}
-
-pub type Outcome<T> = Result<T, Failure>;
-
-impl From<std::io::Error> for Failure {
-    fn from(cause: std::io::Error) -> Failure {
-        Failure::Broken(cause.to_string())
-    }
-}
-
-/// A way to measure one figure, and what it has read so far.
-pub struct Probe {
-    pub(super) label: String,
-    measure: Box<dyn FnMut() -> Outcome<f64>>,
-    pub(super) samples: Outcome<Samples>,
-}
-
-impl Probe {
-    pub fn new(label: impl Into<String>, measure: impl FnMut() -> Outcome<f64> + 'static) -> Probe {
-        Probe { label: label.into(), measure: Box::new(measure), samples: Ok(Samples::default()) }
-    }
-
-    pub fn labelled(self, label: impl Into<String>) -> Probe {
-        Probe { label: label.into(), ..self }
-    }
-
-    fn read(&mut self) {
-        let Ok(samples) = &mut self.samples else { return };
-        match (self.measure)() {
-            Ok(value) => samples.0.push(value),
-            Err(failure) => self.samples = Err(failure),
-        }
-    }
-}
+use super::probe::Probe;
+use super::report::Figure;
+use super::samples::Unit;
 
 /// A bound on our figure, or on its ratio to another.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
+    /// A ratio of 1 or better, as far as it can be measured.
+    NoSlower,
 }
 
-/// One figure of ours, and those it is compared with.
-pub struct Row {
-    pub(super) name: String,
-    pub(super) unit: Unit,
-    /// Ours comes first. Its target bounds the figure itself; the others' bound ours divided by theirs.
-    pub(super) probes: Vec<(Probe, Option<Target>)>,
-    most_rounds: usize,
+/// It holds probes while it is measured, and their figures afterwards.
+#[derive(Serialize, Deserialize)]
+pub struct Row<P = Probe> {
+    pub name: String,
+    pub unit: Unit,
+    /// Each with a bound on the figure itself.
+    pub(super) ours: Vec<(P, Option<Target>)>,
+    pub(super) others: Vec<Other<P>>,
+    /// A latency of the bare machine's, and the share of it that this work needs at least.
+    pub(super) floor: Option<(P, f64)>,
+    /// The instructions of the work, each under the label of the figure that it belongs to.
+    pub(super) counts: Vec<P>,
+    #[serde(skip)]
+    pub(super) most_rounds: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Other<P> {
+    pub figure: P,
+    /// Bounds ours divided by this, for each label in `binds`.
+    pub target: Option<Target>,
+    pub binds: Vec<String>,
 }
 
 impl Row {
     pub fn new(name: impl Into<String>, unit: Unit, ours: Probe) -> Row {
-        Row { name: name.into(), unit, probes: vec![(ours, None)], most_rounds: usize::MAX }
+        let (name, ours) = (name.into(), vec![(ours, None)]);
+        Row { name, unit, ours, others: vec![], floor: None, counts: vec![], most_rounds: usize::MAX }
     }
 
-    /// Bounds our own figure, in the row's unit.
+    /// Adds another figure of ours. Only the targets that follow apply to it.
+    pub fn also(mut self, ours: Probe) -> Row {
+        self.ours.push((ours, None));
+        self
+    }
+
+    /// Bounds our latest figure, in the row's unit.
     pub fn target(mut self, target: Target) -> Row {
-        self.probes[0].1 = Some(target);
+        self.ours.last_mut().expect("a row starts with a figure").1 = Some(target);
         self
     }
 
     /// Compares with `other`, and bounds ours divided by theirs.
     pub fn against(mut self, other: Probe, target: Target) -> Row {
-        self.probes.push((other, Some(target)));
+        let binds = self.ours.iter().map(|(probe, _)| probe.label.clone()).collect();
+        self.others.push(Other { figure: other, target: Some(target), binds });
         self
     }
 
     /// Compares with `other`, without a target.
     pub fn beside(mut self, other: Probe) -> Row {
-        self.probes.push((other, None));
+        self.others.push(Other { figure: other, target: None, binds: vec![] });
         self
+    }
+
+    /// Says that nobody can do this work in less than `share` of the time of `bare`.
+    pub fn floor(self, bare: Probe, share: f64) -> Row {
+        Row { floor: Some((bare, share)), ..self }
+    }
+
+    /// Gives the instruction counts that decide where times are too short to compare.
+    pub fn counts(self, counts: impl Into<Vec<Probe>>) -> Row {
+        Row { counts: counts.into(), ..self }
     }
 
     /// Limits the rounds of a row that is slow, or gives the same figure every time.
@@ -94,75 +85,51 @@ impl Row {
         Row { most_rounds, ..self }
     }
 
+    /// Takes out the probes whose labels start with `name`.
+    pub(super) fn leave_out(&mut self, name: &str) {
+        let stays = |probe: &Probe| !probe.label.starts_with(name);
+        self.ours.retain(|(probe, _)| stays(probe));
+        self.others.retain(|other| stays(&other.figure));
+        self.floor.take_if(|(probe, _)| !stays(probe));
+        self.counts.retain(stays);
+    }
+
     /// Reads every probe once. Odd rounds go backwards: none always runs in another's wake, and neighbours stay so.
-    fn read(&mut self, round: usize) {
-        let count = self.probes.len();
-        (0..count)
-            .for_each(|index| self.probes[if round.is_multiple_of(2) { index } else { count - 1 - index }].0.read());
+    pub(super) fn read(&self, round: usize) {
+        self.counts.iter().for_each(|count| count.read(0));
+        // Ours stand in the middle, to be near as many others as they can.
+        let mut others = self.others.iter().map(|other| &other.figure);
+        let mut probes: Vec<&Probe> = others.next().into_iter().collect();
+        probes.extend(self.ours.iter().map(|(probe, _)| probe).chain(others));
+        probes.extend(self.floor.iter().map(|(probe, _)| probe));
+        if !round.is_multiple_of(2) {
+            probes.reverse();
+        }
+        probes.iter().for_each(|probe| probe.read(round));
     }
-}
 
-/// Measures farside beside its peers and the machine's limits.
-#[derive(Parser)]
-struct Options {
-    /// Run only the rows whose names contain one of these
-    filters: Vec<String>,
-    /// Leave out the rows whose names contain this
-    #[arg(long, value_name = "TEXT")]
-    skip: Vec<String>,
-    /// How many times to read each figure
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
-    rounds: u16,
-    /// Print the names of the rows, and measure nothing
-    #[arg(long)]
-    list: bool,
-    /// `cargo bench` passes this, and `cargo test --benches` does not.
-    #[arg(long, hide = true)]
-    bench: bool,
-}
-
-impl Options {
-    fn selects(&self, row: &Row) -> bool {
-        let matches = |texts: &[String]| texts.iter().any(|text| row.name.contains(text));
-        (self.filters.is_empty() || matches(&self.filters)) && !matches(&self.skip)
-    }
-}
-
-/// Measures the rows that the command line selects, a round at a time, and prints them.
-///
-/// A missed target is printed and is no failure, since it may be the machine's doing. A broken probe is one.
-pub fn run(title: &str, mut rows: Vec<Row>) -> ExitCode {
-    let options = Options::parse();
-    if cfg!(debug_assertions) && !options.bench {
-        println!("{title}: this build is not optimized; run `cargo bench`");
-        return ExitCode::SUCCESS;
-    }
-    rows.retain(|row| options.selects(row));
-    // `cargo bench FILTER` gives its filter to every benchmark, so matching nothing is no error.
-    if rows.is_empty() {
-        println!("{title}: no row matches; --list names them");
-        return ExitCode::SUCCESS;
-    }
-    if options.list {
-        rows.iter().for_each(|row| println!("{}", row.name));
-        return ExitCode::SUCCESS;
-    }
-    let rounds = usize::from(options.rounds);
-    for round in 0..rounds {
-        for row in rows.iter_mut().filter(|row| round < row.most_rounds) {
-            show_progress(&format!("round {} of {rounds}: {}", round + 1, row.name));
-            row.read(round);
+    pub(super) fn measured(self) -> Row<Figure> {
+        let other = |Other { figure, target, binds }: Other<Probe>| Other { figure: figure.figure(), target, binds };
+        Row {
+            name: self.name,
+            unit: self.unit,
+            ours: self.ours.into_iter().map(|(probe, target)| (probe.figure(), target)).collect(),
+            others: self.others.into_iter().map(other).collect(),
+            floor: self.floor.map(|(probe, share)| (probe.figure(), share)),
+            counts: self.counts.iter().map(Probe::figure).collect(),
+            most_rounds: self.most_rounds,
         }
     }
-    show_progress("");
-    table::print(title, &rows);
-    let mut probes = rows.iter().flat_map(|row| &row.probes);
-    let broken = probes.any(|(probe, _)| matches!(probe.samples, Err(Failure::Broken(_))));
-    if broken { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-fn show_progress(text: &str) {
-    if std::io::stderr().is_terminal() {
-        eprint!("\r\x1b[K{text}");
+impl Row<Figure> {
+    /// Ours, and then the others.
+    pub fn figures(&self) -> impl Iterator<Item = &Figure> {
+        self.ours.iter().map(|(figure, _)| figure).chain(self.others.iter().map(|other| &other.figure))
+    }
+
+    /// The same, and those that only a verdict uses.
+    pub(super) fn all_figures(&self) -> impl Iterator<Item = &Figure> {
+        self.figures().chain(&self.counts).chain(self.floor.iter().map(|(figure, _)| figure))
     }
 }

@@ -1,7 +1,9 @@
 //! Repeated readings of one figure, and their units.
 
+use serde::{Deserialize, Serialize};
+
 /// One reading per round.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Samples(pub Vec<f64>);
 
 impl Samples {
@@ -27,19 +29,36 @@ impl Samples {
     pub fn over(&self, other: &Samples) -> Samples {
         Samples(self.0.iter().zip(&other.0).map(|(ours, theirs)| ours / theirs).collect())
     }
+
+    /// The ratio of the medians, and the median of the ratios. They part if the machine changes speed between rounds.
+    pub fn ratios(&self, other: &Samples) -> [f64; 2] {
+        [self.median() / other.median(), self.over(other).median()]
+    }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Unit {
     Nanoseconds,
     PerSecond,
     BytesPerSecond,
     Bytes,
     /// A number of these things.
-    Count(&'static str),
+    Count(#[serde(deserialize_with = "leak")] Things),
+}
+
+/// An alias keeps serde from trying to borrow the text from the file.
+type Things = &'static str;
+
+fn leak<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Things, D::Error> {
+    String::deserialize(text).map(|text| &*text.leak())
 }
 
 impl Unit {
+    /// Whether more is faster.
+    pub fn is_rate(self) -> bool {
+        matches!(self, Unit::PerSecond | Unit::BytesPerSecond)
+    }
+
     /// `value` to three figures, with a prefix that keeps it short.
     pub fn show(self, mut value: f64) -> String {
         let (step, names): (f64, &[&str]) = match &self {

@@ -1,53 +1,17 @@
-//! Probes for `farside bench`, the bare machine and UCX.
+//! Probes for UCX, through `ucx_perftest`.
 
 use std::net::TcpListener;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use super::place::{Place, compile, output};
-use super::rows::{Failure, Outcome, Probe};
-
-/// The `farside` command that cargo built with this benchmark.
-pub const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
-
-/// How long one reading lasts. Short readings keep those of a round close together, on a machine whose speed drifts.
-pub const SECONDS: &str = "0.1";
-
-/// The median of `farside bench NAME` at one size, in ns, op/s or B/s. `options` may override `--seconds`.
-pub fn farside_bench(place: &Place, name: &str, bytes: usize, options: &[&str]) -> Probe {
-    let place = place.clone();
-    let bytes = bytes.to_string();
-    let arguments = owned(&[&["bench", name, "--sizes", &bytes, "--format", "json", "--seconds", SECONDS], options]);
-    Probe::new("farside", move || {
-        let text = output(place.command(FARSIDE)?.args(&arguments))?;
-        let point: Option<serde_json::Value> = serde_json::from_str(&text).ok();
-        point.and_then(|point| point["value"].as_f64()).ok_or_else(|| unreadable(&text))
-    })
-}
-
-/// A row of `limits.c`, in ns or B/s: `cache-line-round-trip`, `fetch-add`, `memcpy-1MiB`, `memcpy-64MiB`,
-/// `udp-round-trip`, `udp-stream-1472`, `udp-stream-gso` or `udp-stream-65507`.
-pub fn limit(place: &Place, name: &'static str) -> Probe {
-    let place = place.clone();
-    Probe::new(format!("bare {name}"), move || {
-        place.pair()?;
-        number(&output(place.command(compile("cc", "common/limits.c")?)?.args([name, SECONDS]))?)
-    })
-}
-
-/// The first word of a program's output.
-pub fn number(text: &str) -> Outcome<f64> {
-    text.split_whitespace().next().and_then(|word| word.parse().ok()).ok_or_else(|| unreadable(text))
-}
+use crate::common::{Failure, Outcome, Place, Probe, UCX, output};
 
 /// What to take from `ucx_perftest`.
 #[derive(Clone, Copy)]
 pub enum UcxFigure {
     /// Nanoseconds for a ping-pong test, which prints half a round trip.
     RoundTrip,
-    /// Nanoseconds per operation.
-    Time,
     /// Operations a second.
     Rate,
     /// Bytes a second.
@@ -61,12 +25,12 @@ pub enum UcxFigure {
 pub fn ucx(place: &Place, test: &str, bytes: usize, iterations: usize, figure: UcxFigure, options: &[&str]) -> Probe {
     let place = place.clone();
     let [size, count, warm_up] = [bytes, iterations.div_ceil(3), iterations.div_ceil(10)].map(|n| n.to_string());
-    let arguments = owned(&[&["-t", test, "-s", &size, "-n", &count, "-w", &warm_up, "-f", "-v"], options]);
-    Probe::new(format!("UCX {test}"), move || {
+    let arguments = ["-t", test, "-s", &size, "-n", &count, "-w", &warm_up, "-f", "-v"];
+    let arguments: Vec<String> = arguments.iter().chain(options).map(|&word| word.into()).collect();
+    Probe::new(format!("{UCX} {test}"), move || {
         let rate = (0..3).try_fold(0.0, |best: f64, _| ucx_rate(&place, &arguments).map(|rate| best.max(rate)))?;
         Ok(match figure {
             UcxFigure::RoundTrip => 2e9 / rate,
-            UcxFigure::Time => 1e9 / rate,
             UcxFigure::Rate => rate,
             UcxFigure::Bandwidth => rate * bytes as f64,
         })
@@ -90,7 +54,7 @@ fn ucx_rate(place: &Place, arguments: &[String]) -> Outcome<f64> {
         Some(&[_, _, _, _, _, _, _, rate]) if rate > 1000.0 => Ok(rate),
         // The rate is printed as a whole number.
         Some(&[_, _, _, microseconds, _, _, _, _]) => Ok(1e6 / microseconds),
-        _ => Err(unreadable(&text)),
+        _ => Err(Failure::Broken(format!("there are no totals in {text:?}"))),
     }
 }
 
@@ -122,12 +86,4 @@ impl Drop for Server {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
-}
-
-fn owned(parts: &[&[&str]]) -> Vec<String> {
-    parts.concat().into_iter().map(String::from).collect()
-}
-
-fn unreadable(text: &str) -> Failure {
-    Failure::Broken(format!("there is no figure in {text:?}"))
 }

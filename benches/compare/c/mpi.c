@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "programs.h"
 #include "timing.h"
 
 static int rank, length;
@@ -119,12 +120,13 @@ static double collective(void (*operate)(long), int bytes, long batch) {
   return time;
 }
 
-// The work of udp/updates.rs: scattered updates to a table, in batches that are each completed.
-enum { BATCH = 1024, WORDS = 1 << 20 };
+// The whole programs, and the atomic updates of ranks/pieces.rs. programs.h describes them.
 static uint64_t *table, state, additions;
 
-static uint64_t next(void) { return state = state << 1 ^ ((int64_t)state < 0 ? 7 : 0); }
-static void seed(void) { state = 0x9e3779b97f4a7c15 * (rank + 1); }
+static long agree(long value) {
+  MPI_Bcast(&value, 1, MPI_LONG, 0, MPI_COMM_WORLD);
+  return value;
+}
 
 // The hints promise what farside's atomics assume too: no order between updates, and one kind at a time.
 static void open_table(void) {
@@ -138,7 +140,7 @@ static void open_table(void) {
   memset(table, 0, WORDS * sizeof *table);
   MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
   MPI_Barrier(MPI_COMM_WORLD);
-  seed();
+  state = seed(rank);
 }
 
 // Returns the sum of this rank's words, once all updates are in.
@@ -159,7 +161,7 @@ static void close_table(void) {
 static void add(long count) {
   static const uint64_t one = 1;
   for (additions += count; count--;)
-    MPI_Accumulate(&one, 1, MPI_UINT64_T, 1, next() % WORDS, 1, MPI_UINT64_T, MPI_SUM, window);
+    MPI_Accumulate(&one, 1, MPI_UINT64_T, 1, next(&state) % WORDS, 1, MPI_UINT64_T, MPI_SUM, window);
   MPI_Win_flush(1, window);
 }
 
@@ -172,30 +174,63 @@ static double atomic_updates(void) {
   return 1e9 / time;
 }
 
-// A second pass undoes the first, which is the warm-up and is cut short if it is slow.
-static double gups(void) {
+static void gups_one_sided(long batches) {
   static uint64_t values[BATCH];
-  int batches = 512;
-  double time = 0;
-  open_table();
-  for (int pass = 0; pass < 2; pass++, seed()) {
-    double start = now_ns();
-    for (int batch = 0; batch < batches; batch++) {
-      for (uint64_t *value = values; value < values + BATCH; value++) {
-        uint64_t index = (*value = next()) % (2 * WORDS);
-        MPI_Accumulate(value, 1, MPI_UINT64_T, index / WORDS, index % WORDS, 1, MPI_UINT64_T, MPI_BXOR, window);
-      }
-      MPI_Win_flush_all(window);
-      int late = now_ns() - start > 3e9 * seconds;
-      if (pass == 0) MPI_Allreduce(MPI_IN_PLACE, &late, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
-      if (pass == 0 && late) batches = batch + 1;
+  for (additions += batches * BATCH; batches--;) {
+    for (uint64_t *value = values; value < values + BATCH; value++) {
+      *value = next(&state);
+      MPI_Accumulate(value, 1, MPI_UINT64_T, owner(*value), *value % WORDS, 1, MPI_UINT64_T, MPI_BXOR, window);
     }
-    MPI_Barrier(MPI_COMM_WORLD);
-    time = now_ns() - start;
-    check((sum_table() == 0) == (pass == 1));
+    MPI_Win_flush_all(window);
   }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void gups_batched(long batches) {
+  static uint64_t buckets[2][BATCH], arrived[BATCH];
+  for (additions += batches * BATCH; batches--;) {
+    size_t counts[2];
+    int count;
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    MPI_Irecv(arrived, BATCH, MPI_UINT64_T, !rank, 0, MPI_COMM_WORLD, &requests[0]);
+    sort_batch(&state, buckets, counts);
+    MPI_Isend(buckets[!rank], counts[!rank], MPI_UINT64_T, !rank, 0, MPI_COMM_WORLD, &requests[1]);
+    apply(table, buckets[rank], counts[rank]);
+    MPI_Waitall(2, requests, statuses);
+    MPI_Get_count(&statuses[0], MPI_UINT64_T, &count);
+    apply(table, arrived, count);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static double gups(void (*run)(long)) {
+  open_table();
+  double time = mean_ns(run, agree, seconds);
+  MPI_Win_sync(window);
+  check(table_is_right(table, rank, additions));
   close_table();
-  return 1e9 * 2 * batches * BATCH / time;
+  return 1e9 * 2 * BATCH / time;
+}
+
+static Strip strips[2];
+static long step;
+
+static void heat_steps(long count) {
+  for (; count--; step++) {
+    double(*now)[WIDTH] = strips[step % 2];
+    MPI_Sendrecv(&now[edge_row(rank)][1], COLUMNS, MPI_DOUBLE, !rank, 0, &now[halo_row(rank)][1], COLUMNS, MPI_DOUBLE,
+                 !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    relax(strips[(step + 1) % 2], now);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static double heat(void) {
+  fill_strip(strips[0], rank);
+  double time = mean_ns(heat_steps, agree, seconds);
+  check(strip_is_right(strips[step % 2], rank, step));
+  return time;
 }
 
 static void report(double value, const char *unit) {
@@ -204,16 +239,18 @@ static void report(double value, const char *unit) {
 
 static void measure(const char *name) {
   pin(rank);
-  if (!strcmp(name, "put-8")) report(transfer(put, 8, 256), "ns");
-  else if (!strcmp(name, "get-8")) report(transfer(get, 8, 256), "ns");
+  if (!strcmp(name, "put-8B")) report(transfer(put, 8, 256), "ns");
+  else if (!strcmp(name, "get-8B")) report(transfer(get, 8, 256), "ns");
   else if (!strcmp(name, "put-64MiB")) report(1e9 * (64 << 20) / transfer(put, 64 << 20, 1), "B/s");
   else if (!strcmp(name, "round-trip")) report(together(round_trips, 1024), "ns");
   else if (!strcmp(name, "barrier")) report(together(barriers, 1024), "ns");
-  else if (!strcmp(name, "allreduce-8")) report(collective(all_reduces, 8, 1024), "ns");
+  else if (!strcmp(name, "allreduce-8B")) report(collective(all_reduces, 8, 1024), "ns");
   else if (!strcmp(name, "allreduce-1MiB")) report(collective(all_reduces, 1 << 20, 8), "ns");
   else if (!strcmp(name, "broadcast-1MiB")) report(collective(broadcasts, 1 << 20, 16), "ns");
   else if (!strcmp(name, "atomic-updates")) report(atomic_updates(), "op/s");
-  else if (!strcmp(name, "gups")) report(gups(), "op/s");
+  else if (!strcmp(name, "gups-one-sided")) report(gups(gups_one_sided), "op/s");
+  else if (!strcmp(name, "gups-batched")) report(gups(gups_batched), "op/s");
+  else if (!strcmp(name, "heat")) report(heat(), "ns");
   else MPI_Abort(MPI_COMM_WORLD, 2);
 }
 

@@ -1,51 +1,26 @@
-//! The costs of many ranks on one host: the time to start and end, and the memory that they hold after an all-to-all.
+//! The costs of many ranks on one host: a barrier, and the memory that they hold after an all-to-all.
 
 use std::fs;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
-use farside::{Message, Result, Token};
+use farside::ops::Sum;
+use farside::{Job, Message, Result, Token};
 
-use crate::common::{Failure, Outcome, Probe, number, output};
-use crate::own_job;
+use super::timing::mean_nanoseconds;
 
 /// Each rank sends this many requests to every rank: enough to fill queues, and to count as a busy peer.
 const REQUESTS: usize = 32;
 const PAYLOAD: [u8; 1024] = [0x5a; 1024];
 
-/// The nanoseconds for `farside run` to start `ranks` ranks, which meet at a barrier and end.
-pub fn start_probe(ranks: usize) -> Probe {
-    Probe::new("farside", move || {
-        let mut command = own_job(ranks, &[], "start")?;
-        let start = Instant::now();
-        output(&mut command)?;
-        Ok(start.elapsed().as_nanos() as f64)
-    })
+/// Nanoseconds for a barrier.
+pub fn barrier(job: &Job) -> Result<f64> {
+    mean_nanoseconds(job, |count| (0..count).try_for_each(|_| job.barrier()))
 }
 
-pub fn start_and_end() -> Result<()> {
-    let job = farside::init()?;
-    job.barrier()?;
-    job.finalize()
-}
-
-/// The mean of the bytes that each rank reports.
-pub fn memory_probe(ranks: usize) -> Probe {
-    Probe::new("farside, per rank", move || {
-        let reports =
-            output(&mut own_job(ranks, &[], "all-to-all")?)?.lines().map(number).collect::<Outcome<Vec<_>>>()?;
-        match reports.len() {
-            count if count == ranks => Ok(reports.iter().sum::<f64>() / ranks as f64),
-            count => Err(Failure::Broken(format!("{count} of {ranks} ranks reported"))),
-        }
-    })
-}
-
-/// Exchanges requests and replies with every rank, then prints this rank's memory while all are still alive.
-pub fn all_to_all() -> Result<()> {
+/// Exchanges requests and replies with every rank, and returns the mean bytes of a rank while all are still alive.
+pub fn memory(job: &Job) -> Result<f64> {
     static REPLIES: AtomicUsize = AtomicUsize::new(0);
-    let job = farside::init()?;
     let count = job.register(|_: Token<'_>, message: Message<'_>| {
         assert_eq!(message.payload(), PAYLOAD);
         REPLIES.fetch_add(1, Relaxed);
@@ -60,9 +35,10 @@ pub fn all_to_all() -> Result<()> {
     }
     job.wait_for_messages(|| REPLIES.load(Relaxed) == REQUESTS * job.size())?;
     job.barrier()?;
-    println!("{}", 1024 * (proportional_kib() + page_table_kib()));
+    let bytes = 1024 * (proportional_kib() + page_table_kib());
+    // The sum may need memory of its own, which a slower rank must not see.
     job.barrier()?;
-    job.finalize()
+    Ok(job.world().all_reduce_one(bytes, Sum)? as f64 / job.size() as f64)
 }
 
 /// Private memory and this process's share of shared memory, in all mappings but segments.

@@ -1,15 +1,16 @@
 //! Probes for Open MPI, through `mpi.c`.
 
-use std::cell::OnceCell;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use tempfile::TempDir;
 
-use super::{Failure, Outcome, Place, Probe, SECONDS, compile, number, output};
+use super::{SECONDS, build};
+use crate::common::{Failure, OPEN_MPI, Outcome, Place, Probe, number, output};
 
 /// A way to run Open MPI.
 #[derive(Clone, Copy)]
@@ -30,6 +31,13 @@ pub const TWO_COPIES: Setup = Setup {
     component: ("osc", "sm"),
     settings: &[("btl", "self,vader"), ("btl_vader_single_copy_mechanism", "none"), ("smsc", "^cma,xpmem,knem")],
 };
+/// The same, sending a batch of RandomAccess without asking its receiver first.
+pub const EAGER: Setup = Setup {
+    component: ("osc", "sm"),
+    settings: &[("btl", "self,vader"), ("osc", "sm"), ("btl_vader_eager_limit", "16384")],
+};
+/// Messages and collectives over TCP.
+pub const TCP: Setup = Setup { component: ("btl", "tcp"), settings: &[("btl", "self,tcp"), ("osc", "^sm,ucx")] };
 /// One-sided calls as messages over TCP, up to version 4.
 pub const TCP_PT2PT: Setup = Setup { component: ("osc", "pt2pt"), settings: &[("btl", "self,tcp"), ("osc", "pt2pt")] };
 /// One-sided calls through UCX, which the place's `UCX_TLS` keeps to TCP. Unasked, it takes only RDMA devices.
@@ -50,17 +58,19 @@ const NOBODY: u32 = 65534;
 
 /// A figure of `mpi.c` from two ranks, which pin themselves to the place's CPUs.
 pub fn probe(place: &Place, setup: Setup, label: &str, name: &'static str) -> Probe {
-    let (place, is_present) = (place.clone(), OnceCell::new());
-    Probe::new(format!("Open MPI {label}"), move || {
+    let place = place.clone();
+    Probe::new(format!("{OPEN_MPI} {label}").trim_end(), move || {
         place.pair()?;
         let (mut command, _home) = job(&place, setup, 2)?;
-        is_present.get_or_init(|| require(&place, setup)).clone()?;
+        require(setup)?;
         number(&output(command.args([name, SECONDS]))?)
     })
 }
 
-fn require(place: &Place, Setup { component: (framework, name), .. }: Setup) -> Outcome<()> {
-    match output(&mut place.command("ompi_info")?)?.contains(&format!("MCA {framework}: {name} ")) {
+fn require(Setup { component: (framework, name), .. }: Setup) -> Outcome<()> {
+    static INFO: OnceLock<Outcome<String>> = OnceLock::new();
+    let info = INFO.get_or_init(|| output(&mut Place::default().command("ompi_info")?)).clone()?;
+    match info.contains(&format!("MCA {framework}: {name} ")) {
         true => Ok(()),
         false => Err(Failure::Absent(format!("this Open MPI has no {framework} {name}"))),
     }
@@ -68,7 +78,7 @@ fn require(place: &Place, Setup { component: (framework, name), .. }: Setup) -> 
 
 /// The nanoseconds to start `ranks` ranks, meet at a barrier and end.
 pub fn start_probe(ranks: usize) -> Probe {
-    Probe::new("Open MPI", move || {
+    Probe::new(OPEN_MPI, move || {
         let (mut command, _home) = job(&Place::default(), SHARED_MEMORY, ranks)?;
         let start = Instant::now();
         output(&mut command)?;
@@ -78,12 +88,14 @@ pub fn start_probe(ranks: usize) -> Probe {
 
 /// The command, and the directory that it runs in.
 fn job(place: &Place, setup: Setup, ranks: usize) -> Outcome<(Command, TempDir)> {
-    if !output(place.command("mpirun")?.arg("--version"))?.contains("Open MPI") {
+    static VERSION: OnceLock<Outcome<String>> = OnceLock::new();
+    let version = VERSION.get_or_init(|| output(Place::default().command("mpirun")?.arg("--version"))).clone()?;
+    if !version.contains("Open MPI") {
         return Err(Failure::Absent("mpirun belongs to another MPI".into()));
     }
     let home = tempfile::tempdir()?;
     let program = home.path().join("mpi");
-    fs::copy(compile("mpicc", "common/mpi.c")?, &program)?;
+    fs::copy(build::plain("mpicc", "mpi")?, &program)?;
     let mut command = place.command("mpirun")?;
     // Open MPI is not to be run by root, who may be the only user of a container.
     if rustix::process::geteuid().is_root() {

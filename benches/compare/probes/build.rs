@@ -1,0 +1,102 @@
+//! Builds the C programs, when a probe first needs them and their sources have changed.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use super::Conduit;
+use crate::common::{FARSIDE, Failure, Outcome, Place, output};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/compare/c");
+
+/// A program that needs only `compiler`. It is optimized as GASNet's clients are.
+pub fn plain(compiler: &str, name: &str) -> Outcome<PathBuf> {
+    let program = Path::new(SCRATCH).join(format!("compare-{name}"));
+    if is_stale(&program, &[]) {
+        let mut command = Place::default().command(compiler)?;
+        output(command.args(["-O3", &format!("{SOURCES}/{name}.c"), "-lm", "-o"]).arg(&program))?;
+    }
+    Ok(program)
+}
+
+/// A library that has GASNet's interface.
+#[derive(Clone)]
+pub struct Installation {
+    pub prefix: PathBuf,
+    /// The files that change when it does.
+    origins: Vec<PathBuf>,
+}
+
+impl Installation {
+    pub fn gasnet() -> Outcome<Installation> {
+        let prefix = std::env::var_os("GASNET_PREFIX").filter(|prefix| !prefix.is_empty());
+        let absent = "set GASNET_PREFIX to an installation of GASNet-EX that has smp and udp in par mode";
+        let prefix = std::path::absolute(prefix.ok_or(Failure::Absent(absent.into()))?)?;
+        Ok(Installation { origins: vec![prefix.join("lib/pkgconfig")], prefix })
+    }
+
+    pub fn farside() -> Outcome<Installation> {
+        static INSTALLED: OnceLock<Outcome<Installation>> = OnceLock::new();
+        let install = || {
+            Place::default().command("make")?;
+            let prefix = Path::new(SCRATCH).join("compare-prefix");
+            // A first build takes longer than a probe may.
+            let mut make = Command::new("make");
+            make.args(["-s", "-C", ROOT, "install"]).env("PREFIX", &prefix).env("CARGO", env!("CARGO"));
+            make.env("PROFILE", if cfg!(debug_assertions) { "debug" } else { "release" }).env_remove("DESTDIR");
+            let origins = vec![Path::new(ROOT).join("capi"), Path::new(FARSIDE).with_file_name("libfarside_capi.a")];
+            match make.stdout(Stdio::null()).status()?.success() {
+                true => Ok(Installation { prefix, origins }),
+                false => Err(Failure::Broken("make install failed".into())),
+            }
+        };
+        INSTALLED.get_or_init(install).clone()
+    }
+
+    /// Builds with the installation's own compiler and flags, in par mode.
+    pub fn client(&self, conduit: Conduit, name: &str) -> Outcome<PathBuf> {
+        let package = self.prefix.join(format!("lib/pkgconfig/gasnet-{}-par.pc", conduit.name()));
+        if !package.is_file() {
+            return Err(Failure::Absent(format!("there is no {}", package.display())));
+        }
+        let mut hasher = DefaultHasher::new();
+        self.prefix.hash(&mut hasher);
+        let program = Path::new(SCRATCH).join(format!("compare-{name}-{}-{:x}", conduit.name(), hasher.finish()));
+        if is_stale(&program, &self.origins) {
+            let object = program.with_extension("o");
+            let mut compile = Place::default().command("env")?;
+            compile.args(words(&package, &["GASNET_CC", "GASNET_CPPFLAGS", "GASNET_CFLAGS"])?);
+            output(compile.args(["-c", &format!("{SOURCES}/{name}.c"), "-o"]).arg(&object))?;
+            let mut link = Place::default().command("env")?;
+            link.args(words(&package, &["GASNET_LD", "GASNET_LDFLAGS"])?).arg(&object);
+            output(link.args(words(&package, &["GASNET_LIBS"])?).args(["-lm", "-o"]).arg(&program))?;
+        }
+        Ok(program)
+    }
+}
+
+fn words(package: &Path, variables: &[&str]) -> Outcome<Vec<String>> {
+    let mut text = String::new();
+    for variable in variables {
+        text += &output(Place::default().command("pkg-config")?.arg(format!("--variable={variable}")).arg(package))?;
+    }
+    Ok(text.split_whitespace().map(String::from).collect())
+}
+
+fn is_stale(program: &Path, inputs: &[PathBuf]) -> bool {
+    let built = last_change(program);
+    inputs.iter().map(PathBuf::as_path).chain([Path::new(SOURCES)]).any(|input| last_change(input) >= built)
+}
+
+/// Of a file, or of any file in a folder.
+fn last_change(path: &Path) -> Option<SystemTime> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flatten().filter_map(|entry| last_change(&entry.path())).max(),
+        Err(_) => fs::metadata(path).and_then(|file| file.modified()).ok(),
+    }
+}

@@ -1,0 +1,58 @@
+//! What this program does as a rank of a job: the measurements that `farside bench` does not make.
+
+mod counts;
+mod crowd;
+mod gups;
+mod heap;
+mod heat;
+mod pieces;
+mod scan;
+mod timing;
+
+use farside::{Job, Result};
+
+/// The argument that makes this program a rank. The next one names the part to play.
+pub const FLAG: &str = "--as-rank";
+
+/// Rank 0 prints the part's figure.
+pub fn play(part: &str) -> Result<()> {
+    if part.starts_with("heap") {
+        heap::start_counting();
+    }
+    let job = farside::init()?;
+    match part {
+        "start" => job.barrier()?,
+        "counts" => counts::play(&job)?,
+        _ => {
+            let figure = measure(&job, part)?;
+            if job.rank() == 0 {
+                println!("{figure}");
+            }
+        }
+    }
+    job.finalize()
+}
+
+fn measure(job: &Job, part: &str) -> Result<f64> {
+    // Rank 0 also keeps the job's register and the root of the control tree, so its heap is not typical.
+    let last = job.size() - 1;
+    match part {
+        "gups-one-sided" => gups::one_sided(job),
+        "gups-batched" => gups::batched(job),
+        "heat" => heat::step_time(job),
+        "barrier" => crowd::barrier(job),
+        "memory" => crowd::memory(job),
+        "scan-array" => scan::array(job),
+        "scan-vec" => Ok(scan::vec()),
+        "mean-put" => pieces::mean_put(job),
+        "atomic-updates" => pieces::atomic_updates(job),
+        "strided-put-16" => pieces::strided_put(job, 2),
+        "strided-put-64" => pieces::strided_put(job, 8),
+        "heap-early" => heap::after_operations(job, 1_000_000),
+        "heap-late" => heap::after_operations(job, 10_000_000),
+        "heap-unused" => heap::when_idle(job, last),
+        "heap-idle" => heap::after_greeting(job, last),
+        "heap-idle-root" => heap::after_greeting(job, 0),
+        _ => panic!("there is no part called {part}"),
+    }
+}
