@@ -64,17 +64,24 @@ impl Windows {
     pub fn locate<T>(&self, slice: GlobalSlice<T>, count: usize) -> Option<*mut u8> {
         let (rank, offset) = (slice.start.place as usize, slice.start.offset);
         let bytes = count.saturating_mul(size_of::<T>()) as u64;
-        if count <= slice.len()
-            && let Some(limit) = self.limits.get(rank).map(|limit| limit.load(Ordering::Acquire))
-            && offset < limit
-            && (bytes <= WORD || bytes - WORD < limit - offset)
-        {
-            // SAFETY: both arrays have an entry for every rank. No base is null, and the offset is within its window.
-            return Some(unsafe { self.bases.get_unchecked(rank).load(Ordering::Relaxed).add(offset as usize) });
-        }
-        copy::seldom();
-        None
+        // One exit for each check keeps the compiler from computing them all into one flag.
+        require(count <= slice.len())?;
+        require(rank < self.limits.len())?;
+        let limit = self.limits[rank].load(Ordering::Acquire);
+        require(offset < limit)?;
+        require(bytes <= WORD || bytes - WORD < limit - offset)?;
+        // SAFETY: both arrays have an entry for every rank. No base is null, and the offset is within its window.
+        Some(unsafe { self.bases.get_unchecked(rank).load(Ordering::Relaxed).add(offset as usize) })
     }
+}
+
+#[inline(always)]
+fn require(holds: bool) -> Option<()> {
+    if !holds {
+        copy::seldom();
+        return None;
+    }
+    Some(())
 }
 
 impl SegmentTable {

@@ -119,8 +119,27 @@ impl Job {
         Ok(address.map(|address| std::ptr::slice_from_raw_parts_mut(address.cast(), slice.len())))
     }
 
+    /// A word has a copy of the path to itself, so that its checks are few even if the length is not a constant.
     #[inline(always)]
     pub(super) fn put_mapped<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> bool {
+        if size_of_val(values) == 8 {
+            return self.try_write(to, &values[..8 / size_of::<T>().max(1)]);
+        }
+        copy::seldom();
+        self.try_write(to, values)
+    }
+
+    #[inline(always)]
+    pub(super) fn get_mapped<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> bool {
+        if size_of_val(values) == 8 {
+            return self.try_read(from, &mut values[..8 / size_of::<T>().max(1)]);
+        }
+        copy::seldom();
+        self.try_read(from, values)
+    }
+
+    #[inline(always)]
+    fn try_write<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> bool {
         let Some(target) = self.windows.locate(to, values.len()) else { return false };
         // SAFETY: `locate` has checked the range against a segment that is mapped while the job lives.
         unsafe { copy::write(target, bytemuck::cast_slice(values)) };
@@ -128,9 +147,9 @@ impl Job {
     }
 
     #[inline(always)]
-    pub(super) fn get_mapped<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> bool {
+    fn try_read<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> bool {
         let Some(source) = self.windows.locate(from, values.len()) else { return false };
-        // SAFETY: as in `put_mapped`.
+        // SAFETY: as in `try_write`.
         unsafe { copy::read(bytemuck::cast_slice_mut(values), source) };
         true
     }

@@ -97,7 +97,9 @@ impl Runtime {
 
     /// Returns `false` if there is no hook to call.
     fn call_yield_hook(&self) -> bool {
-        let Some(hook) = self.yield_hook.as_ref().filter(|_| am::may_yield() && !is_in_operator()) else { return false };
+        let Some(hook) = self.yield_hook.as_ref().filter(|_| am::may_yield() && !is_in_operator()) else {
+            return false;
+        };
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| hook())) {
             // Unwinding ends the borrows of transfers under way, so they must stop first.
             self.fail(Error::new(ErrorCode::HandlerPanicked, format!("the yield hook of rank {} panicked", self.rank)));

@@ -69,7 +69,6 @@ impl Smp {
     /// The most bytes that [`send_small`](Smp::send_small) takes.
     pub const SMALL: usize = INLINE;
 
-
     /// The shared bytes that `neighbours` ranks need: whole pages.
     pub fn footprint(neighbours: usize) -> usize {
         whole_pages(neighbours * size_of::<Porch>()) + whole_pages(neighbours * size_of::<[Ring; 3]>())
