@@ -99,6 +99,10 @@ fn lead(
         book.enter(survey, round, &run(round)?);
     }
     book.copy_to(survey);
+    // A fixed limit may have had every figure measured again. A relative one must not move under those that were not.
+    if let Some(Threshold::Fixed(_)) = threshold {
+        survey.set_limit(threshold);
+    }
     Ok(())
 }
 
@@ -175,6 +179,15 @@ mod tests {
             _ => 100,
         };
         assert_eq!(slow_pairs(&simulate(Benchmark::AllPairs, 6, rate)), [(1, 4)]);
+    }
+
+    #[test]
+    fn the_typical_figure_follows_those_that_were_measured_again() {
+        let (mut survey, mut rates) = (Survey::of_named_hosts(Benchmark::AllPairs, 2), [10, 10, 20, 20].into_iter());
+        let run = |_: &[Flow]| Ok(vec![Measured { operations: rates.next().unwrap(), nanoseconds: 1_000_000_000 }]);
+        let rounds = schedule::rounds(Benchmark::AllPairs, 2, usize::MAX);
+        lead(&mut survey, &rounds, Some(Threshold::Fixed(100.0)), |_, _| {}, run).unwrap();
+        assert_eq!((survey.value, survey.typical), (20.0, 20.0));
     }
 
     #[test]
