@@ -375,8 +375,8 @@ pub fn audit_counts(lanes: &[Lane<'_>; 2]) -> Result<()> {
 pub fn audit_regions(lanes: &[Lane<'_>; 2]) -> Result<()> {
     let Commons { job, regions, .. } = lanes[0].commons;
     let of_rank = |rank: usize| lanes.each_ref().map(|lane| checksum(&lane.models[rank].region));
-    let mut sums: Vec<u64> = (0..job.size()).flat_map(of_rank).collect();
-    job.world().all_to_all_in_place(&mut sums)?;
+    let (believed, mut sums) = ((0..job.size()).flat_map(of_rank).collect::<Vec<_>>(), vec![0; 2 * job.size()]);
+    job.world().all_to_all(&believed, &mut sums)?;
     let mut found = vec![0; REGION];
     for (lane, sum) in sums.into_iter().enumerate() {
         job.get(region(*regions, job.rank(), lane), &mut found)?;
