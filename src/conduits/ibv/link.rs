@@ -88,7 +88,7 @@ impl Link {
             port: port.clone(),
             address,
             domain,
-            sysfs: Sysfs(sysfs.0.clone()),
+            sysfs: sysfs.clone(),
             service_level: settings.get(&ibv::SERVICE_LEVEL),
             traffic_class: settings.get(&ibv::TRAFFIC_CLASS),
             timeout: settings.get(&ibv::TIMEOUT),

@@ -2,8 +2,6 @@
 //!
 //! They are atomic only within that HCA, so a rank reaches its neighbours' words and its own through queue pairs too.
 
-use std::sync::atomic::Ordering;
-
 use serde::{Deserialize, Serialize};
 
 use super::Ibv;
@@ -55,13 +53,8 @@ impl CardAtomics for Ibv {
         };
         let (local, key) = (landing.address, Some(landing.key));
         let work = Work { opcode, local, length: 8, key, remote, remote_key, operands, immediate: 0 };
-        connection.queue.transfers_issued += 1;
-        let sequence = connection.queue.transfers_issued;
-        // SAFETY: the buffer is held, or is the sink, which outlasts every queue.
-        let outcome = unsafe { connection.queue.issue(work, awaited) };
-        let waits = connection.queue.has_waiting();
-        self.published.streams[peer][0].store(sequence, Ordering::Relaxed);
         state.counts.atomics += 1;
-        state.issued(peer, outcome, waits).map(|()| Some(sequence))
+        // SAFETY: the buffer is held, or is the sink, which outlasts every queue.
+        unsafe { state.join_stream(peer, work, awaited) }
     }
 }

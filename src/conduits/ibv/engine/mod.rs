@@ -9,11 +9,12 @@ mod messages;
 mod pool;
 mod progress;
 mod regions;
+mod registering;
 mod resources;
 mod send_queue;
 mod transfers;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -96,10 +97,17 @@ pub(super) struct Ibv {
 
 /// What is written under the lock and read without it.
 struct Published {
-    /// Each peer's stream: the last transfer issued, and the last complete.
-    streams: Box<[[AtomicU64; 2]]>,
+    /// By peer.
+    streams: Box<[Marks]>,
     has_arrivals: [AtomicBool; 3],
     needs_push: AtomicBool,
+}
+
+/// A stream's last transfer issued, and its last complete.
+#[derive(Default)]
+struct Marks {
+    issued: AtomicU64,
+    completed: AtomicU64,
 }
 
 /// Fields drop in order: first the queue pairs and the shared queue, then the memory that they use.
@@ -111,11 +119,11 @@ struct State {
     receives: Pool,
     registry: Registry,
     /// This rank's lone segments. They come and go unannounced, so no transfer relies on them for its local memory.
-    exposed: std::collections::HashMap<u32, Registration>,
+    exposed: HashMap<u32, Registration>,
     /// By segment, then by rank.
     segments: Vec<Vec<RemoteSegment>>,
     /// Those that one rank has exposed alone, by rank and index.
-    lone_segments: std::collections::HashMap<(usize, u32), RemoteSegment>,
+    lone_segments: HashMap<(usize, u32), RemoteSegment>,
     /// Each connection's queue pair number and peer, in order.
     numbers: Vec<(u32, usize)>,
     /// The receives that the shared queue could still take.
@@ -297,7 +305,7 @@ mod tests {
 
     #[test]
     fn an_idle_peer_costs_60_bytes() {
-        let (connection, stream, host) = (size_of::<Option<Box<Connection>>>(), size_of::<[AtomicU64; 2]>(), 4);
+        let (connection, stream, host) = (size_of::<Option<Box<Connection>>>(), size_of::<Marks>(), 4);
         assert_eq!(connection + stream + host + size_of::<RemoteSegment>(), 60);
     }
 }

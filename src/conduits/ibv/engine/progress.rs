@@ -73,7 +73,9 @@ impl State {
         if let Some(connection) = &mut self.connections[ticket.peer()] {
             connection.queue.retire(ticket, &mut self.resources.bounce);
             // Release: whoever sees a get complete sees its data.
-            self.published.streams[ticket.peer()][1].store(connection.queue.transfers_retired, Ordering::Release);
+            self.published.streams[ticket.peer()]
+                .completed
+                .store(connection.queue.transfers_retired, Ordering::Release);
         }
         Ok(())
     }

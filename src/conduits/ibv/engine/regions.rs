@@ -2,11 +2,15 @@
 //!
 //! Nothing is cached by address: a registration here ends before its owner unmaps the memory.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::conduits::ibv::verbs::{Outcome, ProtectionDomain, Region};
+
+/// The sizes of a piece, as powers of two.
+const PIECE_BITS: RangeInclusive<u32> = 12..=62;
 
 /// A range in pieces of equal size, a power of two, since a device may limit the size of one region.
 ///
@@ -27,7 +31,8 @@ impl Registration {
         length: usize,
         access: u32,
     ) -> Outcome<Registration> {
-        let piece_bits = domain.device.attributes.max_mr_size.clamp(4096, 1 << 62).ilog2();
+        let piece_bits =
+            domain.device.attributes.max_mr_size.max(1).ilog2().clamp(*PIECE_BITS.start(), *PIECE_BITS.end());
         let register = |from: usize| {
             let (start, end) = (from.max(base), (from + (1 << piece_bits)).min(base + length));
             // SAFETY: the caller's promise.
@@ -55,19 +60,24 @@ pub struct RemoteSegment {
 }
 
 impl RemoteSegment {
+    /// Reads a description, which may have come through the program as part of a ticket.
+    pub fn decode(bytes: &[u8]) -> Option<RemoteSegment> {
+        postcard::from_bytes(bytes).ok().filter(|found: &RemoteSegment| PIECE_BITS.contains(&found.piece_bits))
+    }
+
     /// Its address and key, if one key covers it all.
     pub fn whole(&self) -> Option<(u64, u32)> {
         self.later_keys.is_empty().then_some((self.base, self.first_key))
     }
 
-    /// The address and key of a byte in bounds, and how many bytes from there the key covers at most.
+    /// The address and key of a byte, and how many bytes from there the key covers at most.
+    ///
+    /// A damaged ticket can claim bytes that it has no key for. They get the first, which the owner's device refuses.
     #[inline]
     pub fn locate(&self, offset: u64) -> (u64, u32, u64) {
-        let (size, place) = (1 << self.piece_bits, offset + self.base % 8);
-        if place < size {
-            return (self.base + offset, self.first_key, size - place);
-        }
-        (self.base + offset, self.later_keys[(place >> self.piece_bits) as usize - 1], size - (place & (size - 1)))
+        let (size, place) = (1 << self.piece_bits, offset.wrapping_add(self.base % 8));
+        let later = ((place >> self.piece_bits) as usize).checked_sub(1).and_then(|index| self.later_keys.get(index));
+        (self.base.wrapping_add(offset), *later.unwrap_or(&self.first_key), size - (place & (size - 1)))
     }
 }
 
@@ -95,5 +105,27 @@ impl Registry {
         let skew = found.base % 8;
         let piece = (offset + skew) >> found.piece_bits;
         Some((found.pieces[piece].local_key, found.length.min(((piece + 1) << found.piece_bits) - skew) - offset))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::RemoteSegment;
+
+    fn decoded(base: u64, piece_bits: u32) -> Option<RemoteSegment> {
+        let segment = RemoteSegment { base, piece_bits, first_key: 7, later_keys: [8].into() };
+        RemoteSegment::decode(&postcard::to_stdvec(&segment).unwrap())
+    }
+
+    #[test]
+    fn pieces_are_counted_from_the_word_in_which_a_segment_starts() {
+        let segment = decoded(0x1003, 12).unwrap();
+        assert_eq!([4092, 4093].map(|offset| segment.locate(offset)), [(0x1fff, 7, 1), (0x2000, 8, 4096)]);
+    }
+
+    #[test]
+    fn a_damaged_description_is_refused_here_or_left_to_the_device() {
+        assert!(decoded(0, 64).is_none());
+        assert_eq!(decoded(u64::MAX - 7, 12).unwrap().locate(8192), (8184, 7, 4096));
     }
 }

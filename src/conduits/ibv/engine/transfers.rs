@@ -1,23 +1,21 @@
-//! Put and get as RDMA write and read, and the registration of the memory that they work on.
+//! Put and get as RDMA write and read.
 //!
 //! The local bytes go inline if they fit, straight from registered memory, through a registration made for the one
 //! transfer if it is large, and otherwise through a bounce buffer.
 
 use std::sync::atomic::Ordering;
 
-use bytesize::ByteSize;
 use parking_lot::MutexGuard;
 
 use super::messages::WORTH_A_POST;
-use super::regions::{Registration, RemoteSegment};
+use super::regions::RemoteSegment;
 use super::send_queue::{Hold, Work};
-use super::{Atomicity, Ibv, State};
+use super::{Ibv, Marks, State};
 use crate::base::address::Address;
 use crate::base::copy::copy;
-use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::segments::MAX_SEGMENTS;
-use crate::conduits::conduit::{CardAtomics, Mode, Rdma, Started, Stream, Transfers};
-use crate::conduits::ibv::memlock::{self, Allowance};
+use crate::base::error::Result;
+use crate::conduits::conduit::{Conduit, Mode, Started, Stream, Transfers};
+use crate::conduits::ibv::memlock;
 use crate::conduits::ibv::verbs::{Region, abi};
 
 /// The most that is registered for one request, so that registering overlaps the transfer.
@@ -49,7 +47,7 @@ impl Transfers for Ibv {
             // SAFETY: the caller's promise.
             let outcome = unsafe { connection.queue.put_alone(source, length, to.offset) };
             let sequence = connection.queue.transfers_issued;
-            self.published.streams[to.rank][0].store(sequence, Ordering::Relaxed);
+            self.published.streams[to.rank].issued.store(sequence, Ordering::Relaxed);
             return state
                 .issued(to.rank, outcome, false)
                 .map(|()| Some(Started { length, sequence, holds_buffer: false }));
@@ -64,7 +62,7 @@ impl Transfers for Ibv {
     }
 
     fn stream(&self, peer: usize) -> Stream {
-        let [issued, completed] = &self.published.streams[peer];
+        let Marks { issued, completed } = &self.published.streams[peer];
         // In this order, so that `completed` never seems to pass `issued`.
         let completed = completed.load(Ordering::Acquire);
         Stream { issued: issued.load(Ordering::Relaxed), completed }
@@ -72,7 +70,7 @@ impl Transfers for Ibv {
 
     /// Every batch ends in a signalled request, so sending it is enough.
     fn hasten(&self, _peer: usize, _sequence: u64) -> Result<()> {
-        crate::conduits::conduit::Conduit::push(self)
+        self.push()
     }
 
     fn outstanding(&self) -> Vec<(usize, u64)> {
@@ -174,17 +172,28 @@ impl State {
     #[inline(always)]
     unsafe fn start(&mut self, piece: Piece, key: Option<u32>, holds_buffer: bool) -> Result<Option<Started>> {
         let Piece { peer, local, length, remote, remote_key, .. } = piece;
-        let Some(connection) = &mut self.connections[peer] else { return Ok(None) };
         let opcode = if piece.is_put { abi::IBV_WR_RDMA_WRITE } else { abi::IBV_WR_RDMA_READ };
         let work = Work { opcode, local, length: length as u32, key, remote, remote_key, ..Work::default() };
+        // SAFETY: the caller's promise.
+        let sequence =
+            unsafe { self.join_stream(peer, work, piece.urgent || (key.is_some() && length >= WORTH_A_POST)) }?;
+        Ok(sequence.map(|sequence| Started { length, sequence, holds_buffer }))
+    }
+
+    /// Issues a put, get or atomic, for which its connection has room, and gives its number in the stream.
+    ///
+    /// # Safety
+    /// As for `SendQueue::issue`.
+    #[inline(always)]
+    pub(super) unsafe fn join_stream(&mut self, peer: usize, work: Work, urgent: bool) -> Result<Option<u64>> {
+        let Some(connection) = &mut self.connections[peer] else { return Ok(None) };
         connection.queue.transfers_issued += 1;
         let sequence = connection.queue.transfers_issued;
         // SAFETY: the caller's promise.
-        let outcome =
-            unsafe { connection.queue.issue(work, piece.urgent || (key.is_some() && length >= WORTH_A_POST)) };
+        let outcome = unsafe { connection.queue.issue(work, urgent) };
         let waits = connection.queue.has_waiting();
-        self.published.streams[peer][0].store(sequence, Ordering::Relaxed);
-        self.issued(peer, outcome, waits).map(|()| Some(Started { length, sequence, holds_buffer }))
+        self.published.streams[peer].issued.store(sequence, Ordering::Relaxed);
+        self.issued(peer, outcome, waits).map(|()| Some(sequence))
     }
 
     /// # Safety
@@ -222,107 +231,5 @@ impl State {
             length -= length % page;
         }
         (self.registration_pause == 0 && length > 0).then_some(length)
-    }
-
-    fn allowance(&self) -> Option<Allowance> {
-        let limit = self.resources.memlock_limit?;
-        // In a large job most peers are never connected, so half the limit is the most that is set aside.
-        let reserved = self.resources.growth.saturating_sub(self.receives.bytes() as u64).min(limit / 2);
-        Some(Allowance { limit, reserved })
-    }
-}
-
-impl Rdma for Ibv {
-    fn segment_limit(&self) -> Option<(u64, Error)> {
-        let allowance = self.state.lock().allowance()?;
-        let (limit, free) = (allowance.limit, allowance.free());
-        let (limit, used) = (ByteSize(limit), ByteSize(limit - free));
-        let finding = format!("is {limit}; a rank needs {used} for buffers and queues, and its whole segment besides");
-        let error = memlock::too_low(finding).into_error(memlock::SUMMARY, "the limit");
-        Some((free, error.fix(format!("or set FARSIDE_SEGMENT_SIZE to at most {}KiB", free >> 10))))
-    }
-
-    unsafe fn register_segment(&self, segment: u32, base: *mut u8, length: usize) -> Result<Vec<u8>> {
-        // SAFETY: the caller's promise.
-        let registration = unsafe { Registration::new(&self.domain, base as usize, length, self.atomicity.access()) };
-        let mut state = self.state.lock();
-        let registration = registration.map_err(|failure| {
-            let error = state.resources.link.cannot("register the segment", failure, length as u64);
-            error.fix(format!("or set FARSIDE_SEGMENT_SIZE to less than {}", ByteSize(length as u64)))
-        })?;
-        if state.resources.fork_hides_pages && !(base as usize).is_multiple_of(rustix::param::page_size()) {
-            let warning =
-                "attached memory is not whole pages, so on this kernel a forked child lacks its neighbours too";
-            MutexGuard::unlocked(&mut state, || self.diagnostics.warn(warning));
-        }
-        let description = postcard::to_stdvec(&registration.describe()).expect("plain data");
-        if segment as usize >= MAX_SEGMENTS {
-            // No rank adopts its own lone segment, and yet its atomics need the keys.
-            let rank = state.rank;
-            state.lone_segments.insert((rank, segment), registration.describe());
-            state.exposed.insert(segment, registration);
-        } else {
-            state.registry.insert(registration);
-        }
-        Ok(description)
-    }
-
-    fn adopt_segment(&self, segment: u32, descriptions: &[Vec<u8>]) -> Result<()> {
-        let ranks = descriptions.iter().map(|bytes| postcard::from_bytes(bytes)).collect::<Result<_, _>>();
-        let ranks = ranks.map_err(|_| Error::new(ErrorCode::VersionMismatch, "a rank's segment keys make no sense"))?;
-        let state = &mut *self.state.lock();
-        state.segments.resize_with(state.segments.len().max(segment as usize + 1), Vec::new);
-        state.segments[segment as usize] = ranks;
-        (0..state.numbers.len()).for_each(|index| state.aim(state.numbers[index].1));
-        Ok(())
-    }
-
-    fn adopt_lone_segment(&self, segment: u32, rank: usize, description: &[u8]) -> Result<()> {
-        let keys = postcard::from_bytes(description);
-        let keys = keys.map_err(|_| Error::new(ErrorCode::BadArgument, "the ticket's keys make no sense"))?;
-        self.state.lock().lone_segments.insert((rank, segment), keys);
-        Ok(())
-    }
-
-    /// Memory that the locked-memory limit has no room for still works, through bounce buffers.
-    unsafe fn register_buffer(&self, base: *mut u8, length: usize) -> Result<()> {
-        let mut state = self.state.lock();
-        let allowance = state.allowance();
-        if !MutexGuard::unlocked(&mut state, || memlock::fits(allowance, length)) {
-            if !std::mem::replace(&mut state.warned_of_bouncing, true) {
-                let (rank, size) = (state.rank, ByteSize(length as u64));
-                drop(state);
-                self.diagnostics.warn(format_args!(
-                    "rank {rank} will copy to and from a buffer of {size}, since `ulimit -l` is too low to register it"
-                ));
-            }
-            return Ok(());
-        }
-        let (base, access) = (base as usize, abi::IBV_ACCESS_LOCAL_WRITE);
-        // SAFETY: the caller's promise.
-        let outcome =
-            MutexGuard::unlocked(&mut state, || unsafe { Registration::new(&self.domain, base, length, access) });
-        let registration =
-            outcome.map_err(|cause| state.resources.link.cannot("register a buffer", cause, length as u64))?;
-        state.registry.insert(registration);
-        Ok(())
-    }
-
-    fn unregister(&self, base: *mut u8) {
-        let registration = self.state.lock().registry.remove(base as usize);
-        drop(registration);
-    }
-
-    fn unregister_lone_segment(&self, segment: u32) {
-        let mut state = self.state.lock();
-        let rank = state.rank;
-        state.lone_segments.remove(&(rank, segment));
-        let registration = state.exposed.remove(&segment);
-        drop(state);
-        drop(registration);
-    }
-
-    fn atomics(&self) -> Option<&dyn CardAtomics> {
-        (self.atomicity != Atomicity::None).then_some(self)
     }
 }

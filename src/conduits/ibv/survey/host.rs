@@ -9,6 +9,7 @@ use crate::base::error::ErrorCode;
 use crate::conduits::ibv::verbs::Failure;
 
 /// The root of sysfs.
+#[derive(Clone)]
 pub struct Sysfs(pub PathBuf);
 
 impl Sysfs {
