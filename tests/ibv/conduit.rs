@@ -1,6 +1,6 @@
 //! The conduit on devices that Soft-RoCE cannot play. The stand-in aborts a rank that breaks a rule of verbs.
 
-use crate::jobs::Job;
+use crate::jobs::{Job, sysfs};
 
 #[test]
 fn infiniband_is_addressed_by_lid_alone() {
@@ -103,17 +103,13 @@ fn one_lost_address_request_does_not_fail_a_connection() {
 
 #[test]
 fn ranks_take_the_device_on_their_own_numa_node() {
-    let sysfs = tempfile::tempdir().unwrap();
-    let write = |path: String, text| {
-        let path = sysfs.path().join(path);
-        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
-    };
-    for (number, node, distances) in [(0, "0", "10 21"), (1, "1", "21 10")] {
-        write(format!("class/infiniband/hca{number}/device/numa_node"), node);
-        write(format!("devices/system/node/node{number}/distance"), distances);
+    let mut files: Vec<_> = (0..1024).map(|cpu| (format!("devices/system/node/node1/cpu{cpu}"), "")).collect();
+    for (node, distances) in [("0", "10 21"), ("1", "21 10")] {
+        files.push((format!("class/infiniband/hca{node}/device/numa_node"), node));
+        files.push((format!("devices/system/node/node{node}/distance"), distances));
     }
-    (0..1024).for_each(|cpu| write(format!("devices/system/node/node1/cpu{cpu}"), ""));
-    let ended = Job::new("brief", 2).device(&format!("devices=2 sysfs={}", sysfs.path().display())).passes();
+    let (_root, option) = sysfs(&files);
+    let ended = Job::new("brief", 2).device("devices=2").device(&option).passes();
     assert_eq!([0, 1].map(|rank| ended.count(rank, "device")), [1, 1]);
 }
 

@@ -2,20 +2,10 @@
 
 use farside::ErrorCode::*;
 
-use crate::jobs::Job;
+use crate::jobs::{Job, sysfs};
 
 fn job() -> Job {
     Job::new("nothing", 2).impatient()
-}
-
-/// A sysfs tree of `path=text` files, and the option that selects it.
-fn sysfs(files: &[(&str, &str)]) -> (tempfile::TempDir, String) {
-    let root = tempfile::tempdir().unwrap();
-    for (path, text) in files.iter().map(|(path, text)| (root.path().join(path), text)) {
-        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
-    }
-    let option = format!("sysfs={}", root.path().display());
-    (root, option)
 }
 
 #[test]

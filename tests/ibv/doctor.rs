@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::jobs::on_stand_in;
+use crate::jobs::{on_stand_in, sysfs};
 
 /// Whether it exits with 0, and what it prints.
 fn doctor(options: &str, arguments: &[&str]) -> (bool, String) {
@@ -45,8 +45,7 @@ fn it_reports_what_the_device_does_and_not_what_it_claims() {
 
 #[test]
 fn it_shows_the_bus_and_the_error_counters() {
-    let sysfs = tempfile::tempdir().unwrap();
-    for (file, text) in [
+    let files = [
         ("device/numa_node", "1"),
         ("device/current_link_speed", "8.0 GT/s"),
         ("device/current_link_width", "8"),
@@ -54,11 +53,9 @@ fn it_shows_the_bus_and_the_error_counters() {
         ("device/max_link_width", "16"),
         ("ports/1/counters/symbol_error", "17"),
         ("ports/1/counters/port_rcv_packets", "99"),
-    ] {
-        let path = sysfs.path().join("class/infiniband/hca0").join(file);
-        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
-    }
-    let (_, text) = doctor(&format!("sysfs={}", sysfs.path().display()), &[]);
+    ];
+    let (_root, option) = sysfs(&files.map(|(file, text)| (format!("class/infiniband/hca0/{file}"), text)));
+    let (_, text) = doctor(&option, &[]);
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
     for phrase in [
         "firmware 1.2.3",

@@ -30,6 +30,16 @@ pub fn on_stand_in<'a>(command: &'a mut Command, options: &str) -> &'a mut Comma
     command.env("FARSIDE_IBV_LIBRARY", &*LIBRARY).env("VERBS_STAND_IN", format!("{options} fabric={}", unique()))
 }
 
+/// A sysfs tree of files with their texts, and the option that selects it.
+pub fn sysfs(files: &[(impl AsRef<Path>, &str)]) -> (tempfile::TempDir, String) {
+    let root = tempfile::tempdir().unwrap();
+    for (path, text) in files.iter().map(|(path, text)| (root.path().join(path), text)) {
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
+    }
+    let option = format!("sysfs={}", root.path().display());
+    (root, option)
+}
+
 fn unique() -> String {
     format!("{}-{:x}", std::process::id(), fastrand::u64(..))
 }

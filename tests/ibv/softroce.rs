@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{LazyLock, RwLock};
+use std::sync::LazyLock;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -20,14 +20,12 @@ fn build(test: &str) -> PathBuf {
     suite.unwrap()["executable"].as_str().unwrap().into()
 }
 
-/// Runs `guest/common.sh` and `script` in each guest, with `farside`, the suites, and this as `ranks`.
-fn in_guests(count: usize, script: &str) {
-    // A guest that is starved of CPU misses its peer's retry timeouts, so a pair runs alone.
-    static MACHINE: RwLock<()> = RwLock::new(());
-    let _turn = if count == 1 { (Some(MACHINE.read()), None) } else { (None, Some(MACHINE.write())) };
-    let (directory, scripts) = (tempfile::tempdir().unwrap(), Path::new(ROOT).join("tests/ibv/guest"));
-    let text = ["common.sh", script].map(|name| std::fs::read_to_string(scripts.join(name)).unwrap()).concat();
-    std::fs::write(directory.path().join("script"), text).unwrap();
+/// Runs `guest/common.sh` and then `scripts` in each guest, with `farside`, the suites, and this as `ranks`.
+fn in_guests(count: usize, scripts: &[&str]) {
+    let read = |name| std::fs::read_to_string(format!("{ROOT}/tests/ibv/guest/{name}")).unwrap();
+    let text: String = ["common.sh"].iter().chain(scripts).map(read).collect();
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("script"), text + "exit $failures\n").unwrap();
     let mut command = Command::new(Path::new(ROOT).join("tests/system/softroce"));
     command.current_dir(&directory).args(["-t", "900", "-n", &count.to_string()]);
     let own = [("farside", env!("CARGO_BIN_EXE_farside").into()), ("ranks", std::env::current_exe().unwrap())];
@@ -37,35 +35,25 @@ fn in_guests(count: usize, script: &str) {
     }
     let output = command.arg("script").output().unwrap();
     print!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success(), "a check in {script} failed");
+    assert!(output.status.success(), "a check in {scripts:?} failed");
 }
 
+/// Tests start in the order of their names. This one takes longest, and its guests mostly take turns, so it comes first
+/// and the others run beside it.
 #[test]
 #[ignore = "system test: needs QEMU and the packages that tests/system/softroce lists"]
-fn one_guest_runs_programs_and_diagnoses_real_faults() {
-    in_guests(1, "one_guest.sh");
+fn a_pair_of_guests_diagnoses_its_path_and_conforms_with_and_without_loss() {
+    in_guests(2, &["two_guests.sh", "two_guests_conformance.sh"]);
 }
 
 #[test]
 #[ignore = "system test: needs QEMU and the packages that tests/system/softroce lists"]
 fn one_guest_conforms_with_a_shared_receive_queue() {
-    in_guests(1, "one_guest_conformance.sh");
+    in_guests(1, &["one_guest_conformance.sh"]);
 }
 
 #[test]
 #[ignore = "system test: needs QEMU and the packages that tests/system/softroce lists"]
-fn one_guest_does_without_a_shared_receive_queue_and_survives_seeded_faults() {
-    in_guests(1, "one_guest_variants.sh");
-}
-
-#[test]
-#[ignore = "system test: needs QEMU and the packages that tests/system/softroce lists"]
-fn two_guests_conform_with_and_without_loss() {
-    in_guests(2, "two_guests_conformance.sh");
-}
-
-#[test]
-#[ignore = "system test: needs QEMU and the packages that tests/system/softroce lists"]
-fn two_guests_diagnose_the_path_between_them() {
-    in_guests(2, "two_guests.sh");
+fn one_guest_runs_variants_and_programs_and_diagnoses_real_faults() {
+    in_guests(1, &["one_guest_variants.sh", "one_guest.sh"]);
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# What every guest script starts with. A script goes on after a failed check, and ends with `finish`.
+# What a guest runs before its scripts. They go on after a failed check, and it exits with the count of those.
 
 export FARSIDE_CONDUIT=ibv FARSIDE_SEGMENT_SIZE=8M
 failures=0
@@ -46,7 +46,6 @@ once_putting() {
 }
 
 # Credits mean that the device never has to say "receiver not ready".
-finish() {
+check_readiness() {
   check "no receiver was ever not ready" 0 '^0$' cat /sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err
-  exit "$failures"
 }

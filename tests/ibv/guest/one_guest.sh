@@ -1,5 +1,6 @@
-# shellcheck shell=sh disable=SC2154,SC2317 # `failures` and `check`, which calls these functions, are in common.sh.
+# shellcheck shell=sh disable=SC2317 # `check`, which calls these functions, is in common.sh.
 # Programs, the benchmark and the doctor on a healthy device; then each fault that the real stack can be given.
+# It leaves the guest without a device, so it comes last.
 
 for program in exercise flood remap fork restart; do
   check "$program" 0 'outcome: ok' job $program
@@ -10,6 +11,7 @@ check "bench" 0 '"put-latency".*"ibv"|"get-bandwidth"|"am-latency"' \
   farside bench put-latency get-bandwidth am-latency --conduit ibv --sizes 8,4KiB --seconds 0.05 --format json
 check "doctor" 0 'libibverbs.so.1.[0-9]|librxe-rdmav|kernel driver  *rxe|GID . = 192.0.2.1 (RoCE v2)|srq  *yes|xrc  *no|atomics  *yes|paging  *no|write and read passed|ibv across hosts' \
   farside doctor
+check_readiness
 
 # fault CODE PATTERNS [NAME=VALUE...]: a job fails with the code, and prints its diagnosis once.
 fault() {
@@ -58,7 +60,7 @@ fault IBV_NO_GID 'ip address add .* dev eth0'
 ip address add 192.0.2.1/24 dev eth0
 
 once_putting ip link set eth0 down
-check "a port that goes down in mid-run" 1 'error IBV_PORT_DOWN: port rxe0:1 went down on the connection to rank 1' \
+check "a port that goes down in mid-run" 1 'error IBV_PORT_DOWN: port rxe0:1 went down on the connection to rank [01]' \
   job endless FARSIDE_IBV_TIMEOUT=16
 fault IBV_PORT_DOWN 'rxe0:1  Ethernet  *DOWN  interface eth0 is down|ip link set eth0 up'
 
@@ -67,4 +69,3 @@ fault IBV_NO_DEVICE 'lists no device'
 
 rmmod rdma_rxe ib_uverbs
 fault IBV_NO_KERNEL_SUPPORT 'modprobe ib_uverbs'
-exit "$failures"

@@ -3,4 +3,4 @@
 
 check "conformance" 0 'test result: ok. [1-9]' \
   env FARSIDE_SHARED_MEMORY=off FARSIDE_IBV_SRQ=on conformance --test-threads=1
-finish
+check_readiness

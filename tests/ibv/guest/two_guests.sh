@@ -35,4 +35,4 @@ restore
 check "a path that fails in mid-run" 1 'outcome: IBV_UNREACHABLE: rank 0 (node0) gets no answer over RDMA from rank 1 (node1)' \
   across endless FARSIDE_IBV_TIMEOUT=16
 meet
-finish
+[ "$NODE" = 1 ] || tc qdisc del dev eth0 root

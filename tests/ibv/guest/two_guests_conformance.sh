@@ -11,13 +11,15 @@ conform() {
     --skip threads:: --skip a_scope_drains --skip every_way_of_waiting
 }
 
+# Soft-RoCE reads 7 retries as no limit, so a guest that has to wait for a CPU does not count as unreachable.
+export FARSIDE_IBV_RETRIES=7
 check "conformance" 0 'test result: ok. [1-9]' conform 21000
 meet
 tc qdisc add dev eth0 root netem loss 1%
-# A lost last packet costs a whole timeout, so it is short. Soft-RoCE reads 7 retries as no limit.
-export FARSIDE_IBV_TIMEOUT=13 FARSIDE_IBV_RETRIES=7
+# A lost last packet costs a whole timeout, so it is short.
+export FARSIDE_IBV_TIMEOUT=13
 check "conformance at 1% loss" 0 'test result: ok. [1-9]' \
   conform 22000 transfers:: messages:: --skip all_to_all_flood atomics::a_word_hit atomics::a_small_domain
 check "packets were lost" 0 'dropped [1-9]' tc -s qdisc show dev eth0
 meet
-finish
+check_readiness
