@@ -216,7 +216,7 @@ impl SendQueue {
     /// Whether a put to the first segment would go at once and inline, as a batch of one.
     #[inline(always)]
     pub fn can_put_alone(&self, length: usize, urgent: bool) -> bool {
-        length <= self.most_alone && self.has_room() && (self.is_idle() || urgent && self.waiting == 0)
+        length <= self.most_alone && self.has_room() && self.waiting == 0 && (urgent || self.is_idle())
     }
 
     /// What `issue` does for a put when `can_put_alone`, in far fewer steps. It counts the transfer too.
