@@ -85,15 +85,6 @@ impl Row {
         Row { most_rounds, ..self }
     }
 
-    /// Takes out the probes whose labels start with `name`.
-    pub(super) fn leave_out(&mut self, name: &str) {
-        let stays = |probe: &Probe| !probe.label.starts_with(name);
-        self.ours.retain(|(probe, _)| stays(probe));
-        self.others.retain(|other| stays(&other.figure));
-        self.floor.take_if(|(probe, _)| !stays(probe));
-        self.counts.retain(stays);
-    }
-
     /// Reads every probe once. Odd rounds go backwards: none always runs in another's wake, and neighbours stay so.
     pub(super) fn read(&self, round: usize) {
         self.counts.iter().for_each(|count| count.read(0));
@@ -122,6 +113,17 @@ impl Row {
     }
 }
 
+impl<P: Labelled> Row<P> {
+    /// Takes out the figures whose labels start with `name`.
+    pub(super) fn leave_out(&mut self, name: &str) {
+        let stays = |figure: &P| !figure.label().starts_with(name);
+        self.ours.retain(|(figure, _)| stays(figure));
+        self.others.retain(|other| stays(&other.figure));
+        self.floor.take_if(|(figure, _)| !stays(figure));
+        self.counts.retain(stays);
+    }
+}
+
 impl Row<Figure> {
     /// Ours, and then the others.
     pub fn figures(&self) -> impl Iterator<Item = &Figure> {
@@ -131,5 +133,21 @@ impl Row<Figure> {
     /// The same, and those that only a verdict uses.
     pub(super) fn all_figures(&self) -> impl Iterator<Item = &Figure> {
         self.figures().chain(&self.counts).chain(self.floor.iter().map(|(figure, _)| figure))
+    }
+}
+
+pub trait Labelled {
+    fn label(&self) -> &str;
+}
+
+impl Labelled for Probe {
+    fn label(&self) -> &str {
+        &self.label
+    }
+}
+
+impl Labelled for Figure {
+    fn label(&self) -> &str {
+        &self.label
     }
 }

@@ -8,7 +8,7 @@ use clap::Parser;
 
 use super::probe::{BARE, C, GASNET, OPEN_MPI, RUST, UCX};
 use super::report::Report;
-use super::rows::Row;
+use super::rows::{Labelled, Row};
 use super::table;
 
 /// The words for `--skip`, and the labels that they stand for.
@@ -63,10 +63,7 @@ pub fn conclude(outcome: Result<Option<Report>, String>) -> ExitCode {
 impl Options {
     /// Measures or loads the selected rows, and prints and saves them. Gives `None` if there is nothing to show.
     pub fn report(&self, title: &str, mut rows: Vec<Row>) -> Result<Option<Report>, String> {
-        for name in self.skip.iter().filter_map(|text| contender(text)) {
-            rows.iter_mut().for_each(|row| row.leave_out(name));
-        }
-        rows.retain(|row| self.selects(&row.name) && !row.ours.is_empty());
+        self.select(&mut rows);
         if self.list {
             rows.iter().for_each(|row| println!("{}", row.name));
             return Ok(None);
@@ -74,7 +71,7 @@ impl Options {
         let mut report = Report::default();
         if !self.load.is_empty() {
             self.load.iter().try_for_each(|file| Report::load(file).map(|part| report.merge(part)))?;
-            report.rows.retain(|row| self.selects(&row.name));
+            self.select(&mut report.rows);
         } else if cfg!(debug_assertions) && !self.bench {
             println!("{title}: this build is not optimized; run `cargo bench`");
             return Ok(None);
@@ -91,9 +88,15 @@ impl Options {
         Ok(Some(report))
     }
 
-    fn selects(&self, row: &str) -> bool {
-        (self.filters.is_empty() || self.filters.iter().any(|text| row.contains(text)))
-            && !self.skip.iter().any(|text| contender(text).is_none() && row.contains(text))
+    fn select<P: Labelled>(&self, rows: &mut Vec<Row<P>>) {
+        rows.retain(|row| self.filters.is_empty() || self.filters.iter().any(|text| row.name.contains(text)));
+        for text in &self.skip {
+            match contender(text) {
+                Some(name) => rows.iter_mut().for_each(|row| row.leave_out(name)),
+                None => rows.retain(|row| !row.name.contains(text)),
+            }
+        }
+        rows.retain(|row| !row.ours.is_empty());
     }
 
     fn measure(&self, rows: Vec<Row>) -> impl Iterator<Item = Row> {

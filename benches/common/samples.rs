@@ -66,6 +66,7 @@ impl Unit {
             Unit::PerSecond => (1e3, &["/s", "k/s", "M/s", "G/s"]),
             Unit::BytesPerSecond => (1e3, &["B/s", "kB/s", "MB/s", "GB/s"]),
             Unit::Bytes => (1024.0, &["B", "KiB", "MiB", "GiB"]),
+            Unit::Count(name) if value.fract() == 0.0 => return format!("{value} {name}"),
             Unit::Count(name) => (1.0, std::slice::from_ref(name)),
         };
         let mut index = 0;

@@ -38,9 +38,7 @@ pub fn print(report: &Report) {
     println!("paired, range: the median and extremes of the ratios within rounds. unclear: ratio and paired disagree.");
     if cells(RULE).skip(1).any(|rule| !rule.is_empty()) {
         println!("rule: what decided, where the ratio did not.");
-        println!(
-            "  instructions: under {SHORTEST_TIME} ns they decide \"no slower\"; bounds checks may add {SPARE_INSTRUCTIONS}."
-        );
+        println!("  instructions: under {SHORTEST_TIME} ns, \"no slower\" means at most {SPARE_INSTRUCTIONS} more.");
         println!("  spread: slower, but by less than the larger of the two spreads.");
         println!("  bare: a latency within {NEAR_BARE}x of the bare machine's meets any target against a peer.");
     }

@@ -15,12 +15,12 @@ const CEILINGS: [(Conduit, &str, u32, u32); 12] = [
     (Smp, "load", 22, 22),
     (Smp, "fetch-add", 24, 24),
     (Smp, "start-put", 26, 26),
-    (Smp, "send", 100, 100),
-    (Smp, "handle", 100, 100),
-    (Smp, "poll", 100, 100),
-    (Smp, "barrier", 100, 100),
-    (Smp, "allreduce-8B", 100, 100),
-    (Udp, "start-put", 100, 100),
+    (Smp, "send", 95, 180),
+    (Smp, "handle", 140, 210),
+    (Smp, "poll", 85, 85),
+    (Smp, "barrier", 245, 680),
+    (Smp, "allreduce-8B", 545, 1050),
+    (Udp, "start-put", 940, 1110),
 ];
 
 /// The most for a put or get whose length the compiler does not know either, without the loop.

@@ -69,8 +69,8 @@ const HEADER: i32 = 56;
 const PANEL_WIDTH: i32 = 290;
 const PANEL_HEADER: i32 = 38;
 const LINE: i32 = 18;
-const LABEL_WIDTH: i32 = 80;
-const LONGEST_BAR: i32 = 125;
+const LABEL_WIDTH: i32 = 90;
+const LONGEST_BAR: i32 = 115;
 const COLUMNS: usize = 3;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;

@@ -50,7 +50,7 @@ impl Contenders {
                 .against(gasnet.time("fetch-add"), NoSlower)
                 .counts(instructions.of("fetch-add"))
                 .floor(atomic, 1.0),
-            Row::new("smp-put-rate", PerSecond, rust.bench("put-rate", 8))
+            Row::new("smp-put-rate", PerSecond, rust.part(2, "put-rate"))
                 .also(c.rate("put-rate", 1))
                 .against(gasnet.rate("put-rate", 1), NoSlower)
                 .counts(instructions.of("start-put")),

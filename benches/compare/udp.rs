@@ -34,7 +34,8 @@ impl Contenders {
         Contenders {
             rust: Rust { place: place.clone(), conduit: Udp },
             c: Library::farside(Udp, &place),
-            gasnet: Library::gasnet(Udp, &place).tuned("GASNET_NETWORKDEPTH", "4"),
+            // Its default of 4 messages in flight holds its streams back.
+            gasnet: Library::gasnet(Udp, &place).tuned("GASNET_NETWORKDEPTH", "128"),
             place: place.env("UCX_TLS", "tcp,self").env("UCX_NET_DEVICES", "lo"),
         }
     }
@@ -48,8 +49,10 @@ impl Contenders {
             in_c(row(operation, bench).against(socket.clone(), AtMost(1.2)), operation, target)
                 .floor(socket.clone(), 1.0)
         };
-        let collective =
-            |name, bench| in_c(row(name, bench), name, NoSlower).beside(open_mpi::probe(place, TCP, "", name));
+        let collective = |name| {
+            in_c(Row::new(format!("udp-{name}"), Nanoseconds, rust.part(2, name)), name, NoSlower)
+                .beside(open_mpi::probe(place, TCP, "", name))
+        };
         vec![
             round_trip("put-8B", "put-latency", NoSlower),
             round_trip("get-8B", "get-latency", NoSlower),
@@ -57,10 +60,10 @@ impl Contenders {
                 .beside(ucx(place, "ucp_am_lat", 8, 6_000, UcxFigure::RoundTrip, &[]))
                 .beside(open_mpi::probe(place, TCP, "send, receive", "round-trip")),
             in_c(row("fetch-add", "fetch-add"), "fetch-add", NoSlower).floor(socket.clone(), 1.0),
-            collective("barrier", "barrier"),
+            collective("barrier"),
             Row::new("udp-named-barrier", Nanoseconds, c.time("named-barrier"))
                 .against(gasnet.time("named-barrier"), NoSlower),
-            collective("allreduce-8B", "allreduce"),
+            collective("allreduce-8B"),
         ]
     }
 
@@ -82,22 +85,24 @@ impl Contenders {
 
     fn bulk(&self) -> Vec<Row> {
         let Contenders { place, rust, c, gasnet } = self;
-        let row = |name, ours, bytes| {
+        let row = |name, ours, bytes, gasnet: &Library| {
             Row::new(format!("udp-{name}"), BytesPerSecond, ours)
                 .also(c.rate(name, bytes))
                 .against(gasnet.rate(name, bytes), NoSlower)
         };
+        // A long stream of its largest messages has to fit its socket buffer.
+        let shallow = gasnet.tuned("GASNET_NETWORKDEPTH", "48");
         let contiguous = rust.bench("put-bandwidth", MIB);
         let strided = |name| {
             Row::new(format!("udp-{name}"), BytesPerSecond, rust.part(2, name))
                 .against(contiguous.clone().labelled("contiguous"), AtLeast(0.2))
         };
         vec![
-            row("put-1MiB", contiguous.clone(), MIB).beside(bare(place, "udp-stream-65507")),
+            row("put-1MiB", contiguous.clone(), MIB, gasnet).beside(bare(place, "udp-stream-65507")),
             strided("strided-put-16"),
             strided("strided-put-64"),
-            row("get-1MiB", rust.bench("get-bandwidth", MIB), MIB),
-            row("put-64MiB", rust.bench("put-bandwidth", 64 * MIB), 64 * MIB),
+            row("get-1MiB", rust.bench("get-bandwidth", MIB), MIB, gasnet),
+            row("put-64MiB", rust.bench("put-bandwidth", 64 * MIB), 64 * MIB, &shallow),
         ]
     }
 

@@ -48,7 +48,9 @@ static inline int halo_row(int rank) { return rank ? 0 : ROWS + 1; }
 // One arch of a sine in each direction keeps its shape, and shrinks by a known factor at each step.
 #define ACROSS (M_PI / (COLUMNS + 1))
 #define DOWN (M_PI / (2 * ROWS + 1))
-static inline double arch(int rank, int row, int column) { return sin(DOWN * (rank * ROWS + row)) * sin(ACROSS * column); }
+static inline double arch(int rank, int row, int column) {
+  return sin(DOWN * (rank * ROWS + row)) * sin(ACROSS * column);
+}
 
 static inline void fill_strip(Strip strip, int rank) {
   for (int row = 1; row <= ROWS; row++)
@@ -58,7 +60,8 @@ static inline void fill_strip(Strip strip, int rank) {
 static inline void relax(double (*restrict to)[WIDTH], double (*restrict from)[WIDTH]) {
   for (int row = 1; row <= ROWS; row++)
     for (int column = 1; column <= COLUMNS; column++)
-      to[row][column] = (from[row][column - 1] + from[row][column + 1] + from[row - 1][column] + from[row + 1][column]) / 4;
+      to[row][column] =
+          (from[row][column - 1] + from[row][column + 1] + from[row - 1][column] + from[row + 1][column]) / 4;
 }
 
 static inline int strip_is_right(Strip strip, int rank, long steps) {

@@ -1,4 +1,4 @@
-// Loops of 8-byte operations which operations.c times and counts.c counts. ranks/counts.rs has
+// Loops of 8-byte operations which operations.c times and counts.c counts. ranks/small.rs has
 // the same loops in Rust.
 #ifndef SMALL_H
 #define SMALL_H

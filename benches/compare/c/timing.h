@@ -52,8 +52,8 @@ static inline double median_ns(void (*operate)(long), long batch, double seconds
   return samples[count / 2];
 }
 
-// The mean nanoseconds per step of work that all ranks do together. `run` makes that many steps and ends with a barrier;
-// `agree` gives every rank the value of rank 0. Runs double until one lasts half of `seconds`, and that one counts.
+// The mean nanoseconds per step of work that all ranks do together. `run` makes that many steps and ends with a
+// barrier; `agree` gives every rank the value of rank 0. Runs double until one lasts half of `seconds`, which counts.
 static inline double mean_ns(void (*run)(long), long (*agree)(long), double seconds) {
   for (long steps = 1;; steps *= 2) {
     double start = now_ns();

@@ -1,7 +1,7 @@
 //! Runs the hot paths for callgrind, in the same loops as `c/counts.c`.
 //!
-//! Rank 0 makes each loop inside [`counted`], and then prints its name and its number of turns. Rank 1 has done its part
-//! beforehand and stays awake, so that rank 0 neither waits nor has anybody to wake, and the count is always the same.
+//! Rank 0 makes each loop inside [`counted`], and then prints its name and its number of turns. Rank 1 has done its
+//! part beforehand and stays awake. So rank 0 neither waits nor has anybody to wake, and the count is repeatable.
 
 use std::cell::Cell;
 use std::hint::black_box;
@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::yield_now;
 
 use farside::ops::Sum;
-use farside::{GlobalPtr, GlobalSlice, Job, Message, Path, Result, Symmetric, Token};
+use farside::{GlobalSlice, Job, Message, Path, Result, Symmetric, Token};
 
-const WORDS: usize = (1 << 20) / 8;
+use super::small::{WORDS, fetch_add, get, get_slice, load, put, put_slice, slice_loop, start_put, store};
+
 const TURNS: u64 = 1000;
 /// So few messages fit any queue.
 const BURST: u64 = 16;
@@ -145,57 +146,4 @@ fn sample(name: &str, turns: u64, operate: Loop<'_>) -> Result<()> {
 #[inline(never)]
 fn counted(operate: Loop<'_>, turns: u64) -> Result<u64> {
     black_box(operate(turns))
-}
-
-/// Loops that count their turns down to 1, and add up what the turns give. Each turn reads the job and the place afresh
-/// from memory, so the compiler can lift nothing out.
-///
-/// The body is pasted in: a closure's arguments would go through the stack, and be counted.
-macro_rules! loops {
-    ($($name:ident: $type:ty = |$job:ident, $place:ident, $turn:pat_param| $operation:expr;)*) => {$(
-        #[inline(never)]
-        fn $name(job: &Job, place: $type, mut turn: u64) -> Result<u64> {
-            let mut operands = (job, place);
-            let (operands, mut sum) = (black_box(&mut operands), 0u64);
-            while turn > 0 {
-                let (($job, $place), $turn) = (*operands, turn);
-                let outcome: Result<u64> = $operation;
-                sum = sum.wrapping_add(outcome?);
-                // A count that the compiler cannot follow keeps it from unrolling one loop and not another.
-                turn = hidden(turn) - 1;
-            }
-            Ok(sum)
-        }
-    )*};
-}
-
-loops! {
-    put: GlobalPtr<u64> = |job, word, turn| job.put(word, &[turn]).map(|()| 0);
-    get: GlobalPtr<u64> = |job, word, _| {
-        let mut values = [0];
-        job.get(word, &mut values).map(|()| values[0])
-    };
-    store: GlobalPtr<u64> = |job, word, turn| job.store(word, turn).map(|()| 0);
-    load: GlobalPtr<u64> = |job, word, _| job.load(word);
-    fetch_add: GlobalPtr<u64> = |job, word, _| job.atomics().fetch_add(word, 1);
-    start_put: GlobalSlice<u64> = |job, words, turn| {
-        job.start_put(words.at(turn as usize * 4099 % WORDS), &[turn]).map(|_| 0)
-    };
-    put_slice: GlobalSlice<u64> = |job, slice, turn| job.put(slice, &[turn]).map(|()| 0);
-    get_slice: GlobalSlice<u64> = |job, slice, _| {
-        let mut values = [0];
-        job.get(slice, &mut values).map(|()| values[0])
-    };
-    slice_loop: GlobalSlice<u64> = |job, slice, _| {
-        _ = [(&raw const *job) as u64, slice.rank() as u64, slice.offset(), slice.len() as u64].map(hidden);
-        Ok(0)
-    };
-}
-
-/// Puts `value` in a register, and makes the compiler forget it and all memory. Unlike `black_box`, it costs nothing.
-#[inline(always)]
-fn hidden(mut value: u64) -> u64 {
-    // SAFETY: the assembly is empty.
-    unsafe { std::arch::asm!("/* {0} */", inout(reg) value, options(nostack, preserves_flags)) };
-    value
 }

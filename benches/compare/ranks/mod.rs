@@ -1,12 +1,14 @@
 //! What this program does as a rank of a job: the measurements that `farside bench` does not make.
 
+mod collectives;
 mod counts;
-mod crowd;
 mod gups;
 mod heap;
 mod heat;
+mod memory;
 mod pieces;
 mod scan;
+mod small;
 mod timing;
 
 use farside::{Job, Result};
@@ -40,8 +42,10 @@ fn measure(job: &Job, part: &str) -> Result<f64> {
         "gups-one-sided" => gups::one_sided(job),
         "gups-batched" => gups::batched(job),
         "heat" => heat::step_time(job),
-        "barrier" => crowd::barrier(job),
-        "memory" => crowd::memory(job),
+        "barrier" => collectives::barrier(job),
+        "allreduce-8B" => collectives::all_reduce(job),
+        "put-rate" => small::put_rate(job),
+        "memory" => memory::after_all_to_all(job),
         "scan-array" => scan::array(job),
         "scan-vec" => Ok(scan::vec()),
         "mean-put" => pieces::mean_put(job),

@@ -1,4 +1,4 @@
-//! The costs of many ranks on one host: a barrier, and the memory that they hold after an all-to-all.
+//! The memory that many ranks on one host hold after an all-to-all.
 
 use std::fs;
 use std::sync::atomic::AtomicUsize;
@@ -7,19 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use farside::ops::Sum;
 use farside::{Job, Message, Result, Token};
 
-use super::timing::mean_nanoseconds;
-
 /// Each rank sends this many requests to every rank: enough to fill queues, and to count as a busy peer.
 const REQUESTS: usize = 32;
 const PAYLOAD: [u8; 1024] = [0x5a; 1024];
 
-/// Nanoseconds for a barrier.
-pub fn barrier(job: &Job) -> Result<f64> {
-    mean_nanoseconds(job, |count| (0..count).try_for_each(|_| job.barrier()))
-}
-
 /// Exchanges requests and replies with every rank, and returns the mean bytes of a rank while all are still alive.
-pub fn memory(job: &Job) -> Result<f64> {
+pub fn after_all_to_all(job: &Job) -> Result<f64> {
     static REPLIES: AtomicUsize = AtomicUsize::new(0);
     let count = job.register(|_: Token<'_>, message: Message<'_>| {
         assert_eq!(message.payload(), PAYLOAD);
