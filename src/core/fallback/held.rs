@@ -3,8 +3,9 @@
 //! That message is already numbered, as the stream's last operation. It leaves when it is full, before any other
 //! operation to its peer, and at the next poll, which the service thread makes within 2 ms if the program does not.
 
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use super::streams::Streams;
 use super::{Fallback, WINDOW};
 use crate::base::error::Result;
 use crate::conduits::conduit::{Class, Outgoing, Polled};
@@ -19,9 +20,15 @@ pub(in crate::core) type Item = [u64; 2];
 pub(super) struct Held {
     trailer: Trailer,
     items: Vec<Item>,
+    /// The next `send_held` will look at it.
+    pub is_listed: bool,
 }
 
 impl Held {
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
     /// Says whether nothing is held any more.
     #[inline]
     pub fn try_send(&mut self, routes: &Routes, peer: usize) -> Result<bool> {
@@ -40,47 +47,53 @@ impl Fallback {
     /// by itself, since the stream is idle or full.
     #[inline]
     pub fn try_hold(&self, routes: &Routes, peer: usize, trailer: Trailer, item: Item) -> Result<Option<u64>> {
-        let Some(origin) = self.origins[peer].get() else { return Ok(None) };
-        let held = &mut origin.state.lock().held;
-        let (issued, most) =
-            (origin.issued.load(Relaxed), (routes.max_message - size_of::<Trailer>()) / size_of::<Item>());
-        if (1..most).contains(&held.items.len()) && held.trailer == trailer {
+        let streams = &mut *self.streams.lock();
+        let Some(stream) = streams.busy(peer) else { return Ok(None) };
+        let (held, most) = (&mut stream.held, (routes.max_message - size_of::<Trailer>()) / size_of::<Item>());
+        // Comparing whole arrays would load them in vectors, which wait for the stores that have just made the trailer.
+        if (1..most).contains(&held.items.len()) && held.trailer.iter().zip(trailer).all(|(&a, b)| a == b) {
             held.items.push(item);
-            return Ok(Some(issued));
+            return Ok(Some(stream.issued));
         }
-        let is_busy = (1..WINDOW).contains(&(issued - origin.completed.load(Relaxed)));
-        if !is_busy || self.halted.load(Relaxed) || !held.try_send(routes, peer)? {
+        self.start_holding(streams, routes, peer, trailer, item)
+    }
+
+    #[inline(never)]
+    fn start_holding(
+        &self,
+        streams: &mut Streams,
+        routes: &Routes,
+        peer: usize,
+        trailer: Trailer,
+        item: Item,
+    ) -> Result<Option<u64>> {
+        let (halted, stream) = (streams.halted, streams.open(peer));
+        if halted || stream.issued - stream.completed >= WINDOW || !stream.held.try_send(routes, peer)? {
             return Ok(None);
         }
-        held.trailer = trailer;
-        held.items.push(item);
-        origin.issued.store(issued + 1, Release);
-        self.note_holding(peer);
-        Ok(Some(issued + 1))
+        stream.held.trailer = trailer;
+        stream.held.items.push(item);
+        stream.issued += 1;
+        let issued = stream.issued;
+        if !std::mem::replace(&mut stream.held.is_listed, true) {
+            streams.holding.push(peer);
+            self.holds.store(true, SeqCst);
+        }
+        Ok(Some(issued))
     }
 
     /// Sends the held messages, as far as there is room.
     pub fn send_held(&self, routes: &Routes) -> Result<Polled> {
-        let mut polled = Polled::Idle;
-        let peers = {
-            let mut holding = self.holding.lock();
-            self.holds.store(false, Relaxed);
-            std::mem::take(&mut *holding)
-        };
-        for (peer, origin) in peers.into_iter().filter_map(|peer| Some((peer, self.origins[peer].get()?))) {
-            let held = &mut origin.state.lock().held;
-            if held.try_send(routes, peer)? {
-                (*held, polled) = (Held::default(), Polled::Progress);
+        let (streams, mut polled) = (&mut *self.streams.lock(), Polled::Idle);
+        for peer in std::mem::take(&mut streams.holding) {
+            let Some(stream) = streams.busy(peer) else { continue };
+            if stream.held.try_send(routes, peer)? {
+                (stream.held.is_listed, polled) = (false, Polled::Progress);
             } else {
-                self.note_holding(peer);
+                streams.holding.push(peer);
             }
         }
+        self.holds.store(!streams.holding.is_empty(), Relaxed);
         Ok(polled)
-    }
-
-    fn note_holding(&self, peer: usize) {
-        let mut holding = self.holding.lock();
-        holding.insert(peer);
-        self.holds.store(true, SeqCst);
     }
 }

@@ -7,16 +7,17 @@
 
 mod held;
 mod origin;
+mod streams;
 mod target;
 
-use std::collections::{BTreeSet, VecDeque};
-use std::sync::OnceLock;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 
 pub(super) use self::origin::Sink;
+use self::streams::Streams;
 pub(super) use self::target::Answer;
 use super::event::Event;
 use super::progress::{Reason, Serve};
@@ -31,17 +32,12 @@ const GATHER_WINDOW: usize = 64;
 const PIECE: usize = 8192;
 
 pub(super) struct Fallback {
-    /// By rank, made at first use.
-    origins: Box<[OnceLock<Box<origin::Origin>>]>,
-    /// The ranks that have one.
-    active: Mutex<Vec<usize>>,
-    halted: AtomicBool,
-    /// What this rank owes, to each rank that it owes anything.
-    debts: Mutex<Vec<(usize, VecDeque<target::Answer>)>>,
-    in_debt: AtomicBool,
-    /// The ranks for which a message may be held back, and whether there are any.
-    holding: Mutex<BTreeSet<usize>>,
+    streams: Mutex<Streams>,
+    /// Whether a stream may hold a message back. It changes only under that lock.
     holds: AtomicBool,
+    /// What this rank owes, to each rank that it owes anything.
+    debts: Mutex<BTreeMap<usize, VecDeque<Answer>>>,
+    in_debt: AtomicBool,
 }
 
 /// A place in the receiver's segments.
@@ -62,16 +58,8 @@ struct Range {
 
 impl Fallback {
     pub fn new(size: usize) -> Fallback {
-        let (active, halted, debts, in_debt, holding, holds) = Default::default();
-        Fallback {
-            origins: (0..size).map(|_| OnceLock::new()).collect(),
-            active,
-            halted,
-            debts,
-            in_debt,
-            holding,
-            holds,
-        }
+        let (holds, debts, in_debt) = Default::default();
+        Fallback { streams: Mutex::new(Streams::new(size)), holds, debts, in_debt }
     }
 
     #[inline(always)]

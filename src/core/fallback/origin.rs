@@ -1,13 +1,7 @@
 //! The side that starts a put or get, and learns of its completion.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use parking_lot::Mutex;
-
-use super::held::Held;
 use super::{Fallback, GATHER_WINDOW, PIECE, Place, Range, WINDOW, with_copy};
 use crate::base::address::Address;
 use crate::base::copy;
@@ -17,21 +11,8 @@ use crate::conduits::routes::Routes;
 use crate::core::internal::tag;
 use crate::core::patterns::{Landing, Side, copy_chunks};
 
-/// The stream to one peer. Both counts change only under the lock.
-#[derive(Default)]
-pub(super) struct Origin {
-    pub issued: AtomicU64,
-    pub completed: AtomicU64,
-    pub state: Mutex<State>,
-}
-
-#[derive(Default)]
-pub(super) struct State {
-    gets: VecDeque<Get>,
-    pub held: Held,
-}
-
-struct Get {
+/// An outstanding operation that is answered with data.
+pub(super) struct Get {
     sequence: u64,
     sink: Sink,
 }
@@ -120,7 +101,7 @@ impl Fallback {
         Ok(sequence.map(|sequence| Started { length, sequence, holds_buffer: true }))
     }
 
-    /// Sends and numbers an operation in one step, so that the numbers follow the order on the wire.
+    /// Sends and numbers an operation under one lock, so that the numbers follow the order on the wire.
     ///
     /// # Safety
     /// The memory of `sink` is writable until the operation completes or the fallback halts.
@@ -132,73 +113,60 @@ impl Fallback {
         message: Outgoing<'_>,
         sink: Option<&Sink>,
     ) -> Result<Option<u64>> {
-        let origin = self.origins[peer].get().unwrap_or_else(|| self.activate(peer));
-        let State { gets, held } = &mut *origin.state.lock();
-        let sequence = origin.issued.load(Relaxed) + 1;
-        let is_open = sequence - origin.completed.load(Relaxed) <= WINDOW && !self.halted.load(Relaxed);
-        let is_open = is_open && (gets.len() < GATHER_WINDOW || !matches!(sink, Some(Sink::Scattered(_))));
-        if !is_open || !held.try_send(routes, peer)? || !routes.try_send(peer, message)? {
+        let streams = &mut *self.streams.lock();
+        if streams.halted {
             return Ok(None);
         }
-        gets.extend(sink.map(|sink| Get { sequence, sink: sink.clone() }));
-        origin.issued.store(sequence, Release);
-        Ok(Some(sequence))
-    }
-
-    #[cold]
-    #[allow(clippy::borrowed_box, reason = "it stands in for `OnceLock::get`")]
-    fn activate(&self, peer: usize) -> &Box<Origin> {
-        let mut active = self.active.lock();
-        self.origins[peer].get_or_init(|| {
-            active.push(peer);
-            Box::default()
-        })
+        let stream = streams.open(peer);
+        let has_room = stream.issued - stream.completed < WINDOW
+            && (stream.gets.len() < GATHER_WINDOW || !matches!(sink, Some(Sink::Scattered(_))));
+        if !has_room || !stream.held.try_send(routes, peer)? || !routes.try_send(peer, message)? {
+            streams.settle(peer);
+            return Ok(None);
+        }
+        stream.issued += 1;
+        stream.gets.extend(sink.map(|sink| Get { sequence: stream.issued, sink: sink.clone() }));
+        Ok(Some(stream.issued))
     }
 
     pub fn handle_done(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let origin = self.origins[source].get()?;
-        let gets = &origin.state.lock().gets;
-        let completed = origin.completed.load(Relaxed).checked_add(u64::from_ne_bytes(bytes.try_into().ok()?))?;
-        let last_put = gets.front().map_or(origin.issued.load(Relaxed), |get| get.sequence - 1);
-        (completed <= last_put && !self.halted.load(Relaxed)).then(|| origin.completed.store(completed, Release))
+        let streams = &mut *self.streams.lock();
+        if streams.halted {
+            return None;
+        }
+        let stream = streams.busy(source)?;
+        let completed = stream.completed.checked_add(u64::from_ne_bytes(bytes.try_into().ok()?))?;
+        let last_sent = stream.issued - u64::from(!stream.held.is_empty());
+        let last_put = stream.gets.front().map_or(last_sent, |get| get.sequence - 1);
+        stream.completed = (completed <= last_put).then_some(completed)?;
+        streams.settle(source);
+        Some(())
     }
 
     pub fn handle_data(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let origin = self.origins[source].get()?;
-        let gets = &mut origin.state.lock().gets;
-        let get = gets.front_mut().filter(|get| get.sequence == origin.completed.load(Relaxed) + 1)?;
+        let streams = &mut *self.streams.lock();
+        let stream = streams.busy(source)?;
+        let get = stream.gets.front_mut().filter(|get| get.sequence == stream.completed + 1)?;
         // SAFETY: the get is outstanding, so its target is still lent.
         if unsafe { get.sink.fill(bytes) }? {
-            origin.completed.store(get.sequence, Release);
-            gets.pop_front();
+            stream.completed += 1;
+            stream.gets.pop_front();
+            streams.settle(source);
         }
         Some(())
     }
 
     pub fn stream(&self, peer: usize) -> Stream {
-        self.origins[peer].get().map_or_else(Stream::default, |origin| Stream {
-            completed: origin.completed.load(Acquire),
-            issued: origin.issued.load(Acquire),
-        })
+        self.streams.lock().stream(peer)
     }
 
     /// Every peer with operations outstanding, and the last number issued to it.
     pub fn outstanding(&self) -> Vec<(usize, u64)> {
-        let active = self.active.lock();
-        let streams = active.iter().map(|&peer| (peer, self.stream(peer)));
-        streams
-            .filter(|(_, stream)| stream.completed < stream.issued)
-            .map(|(peer, stream)| (peer, stream.issued))
-            .collect()
+        self.streams.lock().outstanding()
     }
 
     /// Forgets every get, and starts no more.
     pub fn halt(&self) {
-        let active = self.active.lock();
-        self.halted.store(true, Relaxed);
-        active
-            .iter()
-            .filter_map(|&peer| self.origins[peer].get())
-            .for_each(|origin| *origin.state.lock() = State::default());
+        self.streams.lock().halt();
     }
 }

@@ -1,6 +1,5 @@
 //! The side whose memory is read or written. It checks every range again, and never waits.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Fallback, PIECE, Place, Range, WINDOW, with_copy};
@@ -50,11 +49,7 @@ impl Fallback {
     /// Queues the answer to an operation. `None` if the peer has overrun its window.
     pub fn owe(&self, peer: usize, answer: Answer) -> Option<()> {
         let mut debts = self.debts.lock();
-        let index = debts.iter().rposition(|&(creditor, _)| creditor == peer).unwrap_or_else(|| {
-            debts.push((peer, VecDeque::new()));
-            debts.len() - 1
-        });
-        let answers = &mut debts[index].1;
+        let answers = debts.entry(peer).or_default();
         let has_room = answers.len() < WINDOW as usize;
         match (answers.back_mut(), answer) {
             (Some(Answer::Done(earlier)), Answer::Done(count)) => *earlier += count,
@@ -77,7 +72,7 @@ impl Fallback {
                 }
             }
         }
-        debts.retain(|(_, answers)| !answers.is_empty());
+        debts.retain(|_, answers| !answers.is_empty());
         self.in_debt.store(!debts.is_empty(), Relaxed);
         Ok(polled)
     }
