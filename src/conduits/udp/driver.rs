@@ -3,14 +3,14 @@
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::interfaces::Candidate;
 use super::protocol::{
-    Config, Counters, Endpoint, MAX_MESSAGE, MICROSECOND, Memory, NEVER, Network, Time, Unreachable,
+    Config, Counters, Endpoint, MAX_MESSAGE, MICROSECOND, Memory, NEVER, Network, Time, Train, Unreachable,
 };
 use super::socket::{Arrivals, SLOTS, Socket};
 use crate::base::address::Address;
@@ -96,8 +96,12 @@ struct Reader {
 
 impl Network for &Udp {
     #[inline]
-    fn send<'a>(&mut self, peer: usize, train: impl ExactSizeIterator<Item = &'a [u8]>) -> usize {
-        self.socket.send(self.directory.address(peer), train)
+    fn send(&mut self, peer: usize, datagram: &[u8]) -> bool {
+        self.socket.send(self.directory.address(peer), datagram)
+    }
+
+    fn send_train(&mut self, peer: usize, train: Train<'_>) -> usize {
+        self.socket.send_train(self.directory.address(peer), train)
     }
 }
 
@@ -163,7 +167,7 @@ impl Udp {
                 for class in Class::ALL {
                     self.has_messages[class as usize].store(endpoint.has_messages(class), Ordering::Release);
                 }
-                if last {
+                if last && !self.will_push() {
                     endpoint.transmit(now, &mut &*self);
                 }
             })?;
@@ -174,6 +178,12 @@ impl Udp {
             many = received / count < LARGE;
         }
         Ok(accepted)
+    }
+
+    /// Core serves internal messages straight after a poll, and then pushes. An acknowledgement that waits for that does
+    /// not delay them, and travels with their answers.
+    fn will_push(&self) -> bool {
+        self.has_messages[Class::Internal as usize].load(Ordering::Relaxed)
     }
 
     #[cold]
@@ -213,7 +223,8 @@ impl Conduit for Udp {
         let started = self.now();
         // The socket comes first: a timer must not fire for an answer that is waiting there.
         let mut progress = self.read(&mut reader, started)?;
-        if self.has_output.load(Ordering::Acquire) || started >= self.deadline.load(Ordering::Acquire) {
+        let has_output = self.has_output.load(Ordering::Acquire) && !self.will_push();
+        if has_output || started >= self.deadline.load(Ordering::Acquire) {
             let sent = self.step(|endpoint| {
                 let now = self.now();
                 Ok(endpoint.transmit(now, &mut &*self) | endpoint.handle_timeout(now, &mut &*self)?)
@@ -227,7 +238,12 @@ impl Conduit for Udp {
         let has_messages = &self.has_messages[class as usize];
         if !has_messages.load(Ordering::Acquire) {
             // Idle tells the caller that no other thread is still delivering.
-            return if self.delivering[class as usize].is_locked() { Polled::Contended } else { Polled::Idle };
+            if self.delivering[class as usize].is_locked() {
+                return Polled::Contended;
+            }
+            // That look was relaxed, and the caller may rely on what the last delivery wrote.
+            fence(Ordering::Acquire);
+            return Polled::Idle;
         }
         let Some(_turn) = self.delivering[class as usize].try_lock() else { return Polled::Contended };
         let batch = {

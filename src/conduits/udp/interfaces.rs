@@ -16,7 +16,7 @@ use crate::base::settings::Settings;
 use crate::base::settings::udp::{INTERFACE, Selector};
 
 /// The most addresses that a host offers.
-pub const MAX_CANDIDATES: usize = 16;
+const MAX_CANDIDATES: usize = 16;
 /// Interfaces with these prefixes are bridges to containers and guests, or tunnels. They claim a speed that a virtual
 /// machine's real interface does not, and are tried last.
 const DETOURS: &[&str] = &[

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::Relaxed};
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, SockAddr, Type};
 
-use super::protocol::TRAIN_DATAGRAMS;
+use super::protocol::Train;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::{Settings, udp};
 
@@ -87,68 +87,57 @@ impl Socket {
         Ok(())
     }
 
-    /// Sends a train as `protocol::Network` describes, and returns how many datagrams it took.
+    /// As `protocol::Network` describes.
     #[inline]
-    pub fn send<'a>(&self, to: SocketAddr, mut train: impl ExactSizeIterator<Item = &'a [u8]>) -> usize {
-        let count = train.len().min(TRAIN_DATAGRAMS);
-        let result = if count == 1 {
-            train.next().map_or(Ok(0), |datagram| self.send_to(datagram, to).map(|()| 1))
-        } else {
-            let slices: [_; TRAIN_DATAGRAMS] = std::array::from_fn(|_| IoSlice::new(train.next().unwrap_or_default()));
-            self.send_train(&slices[..count], &self.address(to).into())
-        };
-        result.unwrap_or_else(|error| {
-            if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) {
-                return 0;
-            }
-            self.errors.fetch_add(1, Relaxed);
-            self.last_error.store(error.raw_os_error().unwrap_or(0), Relaxed);
-            count
-        })
+    pub fn send(&self, to: SocketAddr, datagram: &[u8]) -> bool {
+        self.send_to(datagram, to).map_or_else(|error| self.counts_as_lost(error), |()| true)
     }
 
-    fn send_train(&self, train: &[IoSlice<'_>], to: &SockAddr) -> io::Result<usize> {
-        if !self.gso.load(Relaxed) {
-            return self.send_each(train, to);
-        }
-        match self.send_segmented(train, to) {
+    /// As `protocol::Network` describes.
+    pub fn send_train(&self, to: SocketAddr, train: Train<'_>) -> usize {
+        let to = &self.address(to).into();
+        let sent = match self.gso.load(Relaxed).then(|| self.send_segmented(train, to)) {
+            None => self.send_each(train, to),
             // The route cannot segment, or the datagrams are too long for it. Only in the first case will this work.
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL)) => {
+            Some(Err(error)) if matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL)) => {
                 self.send_each(train, to).inspect(|_| self.gso.store(false, Relaxed))
             }
-            result => result.map(|()| train.len()),
-        }
+            Some(sent) => sent,
+        };
+        sent.unwrap_or_else(|error| if self.counts_as_lost(error) { train.count } else { 0 })
     }
 
-    fn send_segmented(&self, train: &[IoSlice<'_>], to: &SockAddr) -> io::Result<()> {
-        // The kernel pays for each range, so datagrams that lie side by side make one.
-        let mut ranges = [libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }; TRAIN_DATAGRAMS];
-        let mut count = 0;
-        for (range, run) in ranges.iter_mut().zip(train.chunk_by(|a, b| a.as_ptr_range().end == b.as_ptr())) {
-            (range.iov_base, range.iov_len) =
-                (run[0].as_ptr().cast_mut().cast(), run.iter().map(|part| part.len()).sum());
-            count += 1;
+    /// Notes a failure to send, unless the socket is only full for now.
+    #[cold]
+    fn counts_as_lost(&self, error: io::Error) -> bool {
+        if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) {
+            return false;
         }
-        let mut control = [0_u64; 3];
-        let mut message = message(&train[..count], to);
-        message.msg_iov = ranges.as_mut_ptr();
+        self.errors.fetch_add(1, Relaxed);
+        self.last_error.store(error.raw_os_error().unwrap_or(0), Relaxed);
+        true
+    }
+
+    fn send_segmented(&self, train: Train<'_>, to: &SockAddr) -> io::Result<usize> {
+        let (mut message, mut control) = (message(train.runs, to), [0_u64; 3]);
         (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control) as _);
         // SAFETY: `control` is aligned, and has room for a header and a `u16`. All that `message` names is alive.
         let sent = unsafe {
             let header = libc::CMSG_FIRSTHDR(&message);
             ((*header).cmsg_level, (*header).cmsg_type) = (libc::SOL_UDP, UDP_SEGMENT);
             (*header).cmsg_len = libc::CMSG_LEN(size_of::<u16>() as u32) as _;
-            libc::CMSG_DATA(header).cast::<u16>().write(train[0].len() as u16);
+            libc::CMSG_DATA(header).cast::<u16>().write(train.length as u16);
             libc::sendmsg(self.socket.as_raw_fd(), &message, 0)
         };
-        if sent < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+        if sent < 0 { Err(io::Error::last_os_error()) } else { Ok(train.count) }
     }
 
-    fn send_each(&self, train: &[IoSlice<'_>], to: &SockAddr) -> io::Result<usize> {
+    fn send_each(&self, train: Train<'_>, to: &SockAddr) -> io::Result<usize> {
+        let datagrams: Vec<_> = train.datagrams().map(IoSlice::new).collect();
         let each = |datagram| libc::mmsghdr { msg_hdr: message(datagram, to), msg_len: 0 };
-        let mut messages: Vec<_> = train.chunks(1).map(each).collect();
+        let mut messages: Vec<_> = datagrams.chunks(1).map(each).collect();
         // SAFETY: all that `messages` names is alive.
-        let sent = unsafe { libc::sendmmsg(self.socket.as_raw_fd(), messages.as_mut_ptr(), train.len() as _, 0) };
+        let sent = unsafe { libc::sendmmsg(self.socket.as_raw_fd(), messages.as_mut_ptr(), messages.len() as _, 0) };
         usize::try_from(sent).map_err(|_| io::Error::last_os_error())
     }
 

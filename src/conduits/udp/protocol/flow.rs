@@ -3,8 +3,9 @@
 use super::inbound::{self, Inbound};
 use super::operations::{Ledger, Operations, check_early};
 use super::outbound::{self, Outbound};
+use super::pacer::Pacer;
 use super::wire::{HEADER, Header, Reject, Sequence};
-use super::{HELD_BUDGET, Link, MAX_AHEAD, MILLISECOND, Memory, NEVER, Shared, Time};
+use super::{HELD_BUDGET, Link, MAX_AHEAD, MILLISECOND, Memory, NEVER, Network, Shared, Time, Unreachable};
 
 /// How long a flow with nothing to do keeps its queues.
 const LINGER: Time = 100 * MILLISECOND;
@@ -29,9 +30,6 @@ impl Dormant {
     }
 }
 
-/// The peer has made no progress for too long.
-pub struct Silent;
-
 pub struct Flow {
     peer: usize,
     pub outbound: Outbound,
@@ -39,6 +37,12 @@ pub struct Flow {
     pub operations: Operations,
     /// Whether the endpoint has it on the list of flows that may have something to send.
     pub listed: bool,
+    /// When the endpoint next looks at it.
+    pub timer: Time,
+    /// It waits for the pacer to let it probe.
+    queued: bool,
+    /// The serial of the last probe, until that is answered.
+    probed: Option<Sequence>,
     /// The last period in which `Share` counted this peer.
     counted: u32,
     last_heard: Time,
@@ -52,6 +56,9 @@ impl Flow {
             inbound: Inbound::new(dormant.inbound),
             operations: Operations::new(dormant.ledger),
             listed: false,
+            timer: NEVER,
+            queued: false,
+            probed: None,
             counted: 0,
             last_heard: 0,
         }
@@ -73,7 +80,7 @@ impl Flow {
 
     fn linger_end(&self) -> Time {
         let idle = self.outbound.is_empty() && self.inbound.is_idle() && self.operations.is_idle();
-        if idle { self.last_heard.max(self.outbound.last_sent) + LINGER } else { NEVER }
+        if idle && !self.queued { self.last_heard.max(self.outbound.last_sent) + LINGER } else { NEVER }
     }
 
     /// Takes a datagram that has the job's token. One that is rejected changes nothing.
@@ -103,6 +110,9 @@ impl Flow {
         }
 
         self.last_heard = now;
+        if self.probed.take_if(|serial| header.echo.since(*serial) >= 0).is_some() {
+            shared.pacer.handle_answer();
+        }
         let bitmap = if header.kind == Header::ACK { body } else { &[] };
         self.outbound.handle_ack(now, header, bitmap, &mut shared.outgoing, &mut shared.counters);
         if header.kind != Header::ACK || header.flags & Header::ANSWER != 0 {
@@ -150,11 +160,16 @@ impl Flow {
     }
 
     /// Sends the data that the windows allow, and an acknowledgement if one is due. Returns whether data left.
-    pub fn transmit(&mut self, now: Time, link: &mut impl Link, shared: &mut Shared, memory: &impl Memory) -> bool {
-        let stamp = self.stamp(shared);
+    pub fn transmit(
+        &mut self,
+        now: Time,
+        link: &mut Link<impl Network>,
+        shared: &mut Shared,
+        memory: &impl Memory,
+    ) -> bool {
         self.operations.serve(&mut self.outbound, shared, memory);
-        let mut any = false;
-        while self.outbound.transmit(now, &stamp, link, &mut shared.counters) {
+        let (stamp, mut any) = (self.stamp(shared), false);
+        while self.outbound.has_work() && self.outbound.transmit(now, &stamp, link, &mut shared.counters) {
             any = true;
             if !self.operations.serve(&mut self.outbound, shared, memory) {
                 break;
@@ -170,24 +185,40 @@ impl Flow {
         any
     }
 
-    /// Probes the peer if its answer is overdue.
-    pub fn handle_timeout(&mut self, now: Time, link: &mut impl Link, shared: &mut Shared) -> Result<(), Silent> {
+    /// Asks for a turn to probe, if the peer's answer is overdue.
+    pub fn queue_probe(&mut self, now: Time, pacer: &mut Pacer) {
         if now >= self.probe_at() {
-            let (serial, silence) = self.outbound.handle_timeout(now);
-            if silence >= shared.timeout {
-                return Err(Silent);
-            }
-            self.send_ack(Header { serial, ..self.stamp(shared) }, Header::ANSWER, link);
-            shared.counters.probes += 1;
+            self.queued = true;
+            pacer.push(self.peer);
         }
-        Ok(())
+    }
+
+    /// Takes that turn, after waiting for at most `wait`. Returns whether a probe was still needed.
+    pub fn probe(
+        &mut self,
+        now: Time,
+        wait: Time,
+        link: &mut Link<impl Network>,
+        shared: &mut Shared,
+    ) -> Result<bool, Unreachable> {
+        self.queued = false;
+        let Some(late) = now.checked_sub(self.probe_at()) else { return Ok(false) };
+        let (serial, silence) = self.outbound.handle_timeout(now, late.min(wait));
+        if silence >= shared.timeout {
+            return Err(Unreachable(self.peer));
+        }
+        self.send_ack(Header { serial, ..self.stamp(shared) }, Header::ANSWER, link);
+        shared.counters.probes += 1;
+        self.probed = Some(serial);
+        Ok(true)
     }
 
     fn probe_at(&self) -> Time {
-        if self.outbound.awaits_ack() || self.operations.awaits_data() { self.outbound.probe_at() } else { NEVER }
+        let awaits = self.outbound.awaits_ack() || self.operations.awaits_data();
+        if awaits && !self.queued { self.outbound.probe_at() } else { NEVER }
     }
 
-    /// When `handle_timeout`, `transmit` or `poll_dormant` next has something to do.
+    /// When `queue_probe`, `transmit` or `poll_dormant` next has something to do.
     pub fn deadline(&self) -> Time {
         self.probe_at().min(self.outbound.retry_at()).min(self.inbound.ack_due()).min(self.linger_end())
     }
@@ -200,11 +231,11 @@ impl Flow {
         header
     }
 
-    fn send_ack(&mut self, mut header: Header, flags: u8, link: &mut impl Link) {
+    fn send_ack(&mut self, mut header: Header, flags: u8, link: &mut Link<impl Network>) {
         let mut datagram = [0; HEADER + MAX_AHEAD / 8];
         let length = HEADER + self.inbound.write_ack(&mut header, &mut datagram[HEADER..]);
         Header { length: length as u16, flags, ..header }.write(&mut datagram);
         // If the socket is full this one is as good as lost, and the peer will ask again.
-        link.send(std::iter::once(&datagram[..length]));
+        link.send(&datagram[..length]);
     }
 }

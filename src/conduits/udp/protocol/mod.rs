@@ -9,18 +9,25 @@ mod describe;
 mod flow;
 mod inbound;
 mod inbox;
+mod link;
 mod operations;
 mod outbound;
+mod pacer;
 mod path;
+mod peers;
 mod pool;
 mod share;
 mod store;
 pub mod wire;
 
-use flow::{Dormant, Flow};
+use flow::Flow;
 use inbox::Inbox;
+use link::Link;
+pub use link::{Network, Train};
 use operations::Ledger;
 use outbound::Outbound;
+use pacer::Pacer;
+use peers::{Peer, Peers};
 use pool::Pool;
 use share::Share;
 use wire::{Reject, Sequence};
@@ -55,25 +62,6 @@ const OUTGOING_BUDGET: usize = 32 << 20;
 const SERVING_BUDGET: usize = OUTGOING_BUDGET / 2;
 /// The bytes of datagrams kept because they came early, beyond which they are dropped.
 const HELD_BUDGET: usize = 16 << 20;
-
-/// Where datagrams go.
-pub trait Network {
-    /// Sends a train of datagrams that are equally long, except that the last may be shorter. Returns how many it
-    /// took, which is fewer than all only if it is full for now. One that it took may still be lost.
-    fn send<'a>(&mut self, peer: usize, train: impl ExactSizeIterator<Item = &'a [u8]>) -> usize;
-}
-
-/// The network as one flow sees it.
-trait Link {
-    fn send<'a>(&mut self, train: impl ExactSizeIterator<Item = &'a [u8]>) -> usize;
-}
-
-impl<N: Network> Link for (&mut N, usize) {
-    #[inline]
-    fn send<'a>(&mut self, train: impl ExactSizeIterator<Item = &'a [u8]>) -> usize {
-        self.0.send(self.1, train)
-    }
-}
 
 /// This rank's segments.
 ///
@@ -135,6 +123,7 @@ struct Shared {
     outgoing: Pool,
     held: Pool,
     share: Share,
+    pacer: Pacer,
     counters: Counters,
 }
 
@@ -150,55 +139,6 @@ impl Shared {
     #[inline]
     fn admits(&self, outbound: &Outbound) -> bool {
         outbound.unsent_bytes() < BACKLOG && (self.outgoing.lent() < OUTGOING_BUDGET || outbound.is_empty())
-    }
-}
-
-enum Peer {
-    /// With the longest datagram that the interfaces allow.
-    Unused(u16),
-    Dormant(Box<Dormant>),
-    Active(Box<Flow>),
-}
-
-/// The peers, and lists of those that need attention, so that an idle one costs no work.
-struct Peers {
-    all: Vec<Peer>,
-    start: Sequence,
-    active: Vec<u32>,
-    /// The active peers that may have something to send.
-    listed: Vec<u32>,
-}
-
-impl Peers {
-    /// The flow to `peer`, listed for the next `transmit`.
-    #[inline(always)]
-    fn touch(&mut self, peer: usize) -> &mut Flow {
-        if !matches!(self.all[peer], Peer::Active(_)) {
-            self.wake(peer);
-        }
-        let Peer::Active(flow) = &mut self.all[peer] else { unreachable!("the peer was just woken") };
-        if !std::mem::replace(&mut flow.listed, true) {
-            self.listed.push(peer as u32);
-        }
-        flow
-    }
-
-    #[cold]
-    fn wake(&mut self, peer: usize) {
-        let dormant = match &self.all[peer] {
-            Peer::Unused(ceiling) => Dormant::new(self.start, *ceiling),
-            Peer::Dormant(dormant) => **dormant,
-            Peer::Active(_) => return,
-        };
-        self.all[peer] = Peer::Active(Box::new(Flow::wake(peer, &dormant)));
-        self.active.push(peer as u32);
-    }
-
-    fn flows(&self) -> impl Iterator<Item = (usize, &Flow)> {
-        self.active.iter().filter_map(|&peer| match &self.all[peer as usize] {
-            Peer::Active(flow) => Some((peer as usize, &**flow)),
-            _ => None,
-        })
     }
 }
 
@@ -220,21 +160,21 @@ pub struct Endpoint<M> {
 impl<M: Memory> Endpoint<M> {
     /// `ceilings` has, for each rank, the longest datagram that the interfaces at both ends take.
     pub fn new(config: Config, ceilings: impl Iterator<Item = u16>, memory: M) -> Endpoint<M> {
-        let all: Vec<Peer> = ceilings.map(|ceiling| Peer::Unused(ceiling.min(TRAIN_BYTES as u16))).collect();
+        let peers = Peers::new(config.start, ceilings);
         let shared = Shared {
             rank: config.rank as u32,
             token: config.token,
             timeout: config.timeout,
             // Up to a quarter is not returned while it is unused; the rest must hold the longest message.
-            credit: ((16 << 20) / all.len()).clamp(2 * MAX_MESSAGE, 256 << 10) as u32,
+            credit: ((16 << 20) / peers.all.len()).clamp(2 * MAX_MESSAGE, 256 << 10) as u32,
             inboxes: Default::default(),
             outgoing: Pool::default(),
             held: Pool::default(),
             // The kernel frees a quarter of the buffer late.
             share: Share::new((config.receive_buffer / 4 * 3).min(1 << 30) as u32),
+            pacer: Pacer::new(),
             counters: Counters::default(),
         };
-        let peers = Peers { all, start: config.start, active: Vec::new(), listed: Vec::new() };
         Endpoint { peers, shared, memory, spare_inboxes: Default::default(), deadline: NEVER, waiting: 0 }
     }
 
@@ -342,10 +282,12 @@ impl<M: Memory> Endpoint<M> {
     }
 
     fn transmit_to(&mut self, peer: usize, still_listed: bool, now: Time, network: &mut impl Network) -> bool {
-        let Peer::Active(flow) = &mut self.peers.all[peer] else { return false };
-        let any = flow.transmit(now, &mut (network, peer), &mut self.shared, &self.memory);
+        let flow = self.peers.all[peer].flow();
+        let any = flow.transmit(now, &mut Link { network, peer }, &mut self.shared, &self.memory);
         flow.listed = still_listed;
-        self.deadline = self.deadline.min(flow.deadline());
+        let deadline = flow.deadline();
+        self.peers.set_timer(peer, deadline);
+        self.deadline = self.deadline.min(deadline).min(self.shared.pacer.next_turn(self.peers.active()));
         any
     }
 
@@ -354,29 +296,43 @@ impl<M: Memory> Endpoint<M> {
         if now < self.deadline {
             return Ok(false);
         }
-        self.deadline = NEVER;
         let mut any = false;
-        for index in (0..self.peers.active.len()).rev() {
-            let peer = self.peers.active[index] as usize;
-            let Peer::Active(flow) = &mut self.peers.all[peer] else { continue };
+        while let Some(peer) = self.peers.take_timer(now) {
+            let flow = self.peers.all[peer].flow();
             if let Some(dormant) = flow.poll_dormant(now) {
-                self.peers.all[peer] = Peer::Dormant(Box::new(dormant));
-                self.peers.active.swap_remove(index);
+                self.peers.retire(peer, dormant);
                 continue;
             }
             if now >= flow.deadline() {
-                let link = &mut (&mut *network, peer);
-                flow.handle_timeout(now, link, &mut self.shared).map_err(|_| Unreachable(peer))?;
-                any |= flow.transmit(now, link, &mut self.shared, &self.memory);
+                any |= flow.transmit(now, &mut Link { network, peer }, &mut self.shared, &self.memory);
+                flow.queue_probe(now, &mut self.shared.pacer);
             }
-            self.deadline = self.deadline.min(flow.deadline());
+            let deadline = flow.deadline().max(now + 1);
+            self.peers.set_timer(peer, deadline);
         }
-        if self.peers.active.is_empty() {
-            self.shared.outgoing.trim();
-            self.shared.held.trim();
-            self.shared.inboxes.iter_mut().chain(&mut self.spare_inboxes).for_each(Inbox::trim);
+        let active = self.peers.active();
+        while let Some((peer, wait)) = self.shared.pacer.take_turn(now, active) {
+            let (flow, link) = (self.peers.all[peer].flow(), &mut Link { network, peer });
+            if flow.probe(now, wait, link, &mut self.shared)? {
+                self.shared.pacer.handle_probe(now, active);
+            }
+            let deadline = flow.deadline();
+            self.peers.set_timer(peer, deadline);
+        }
+        self.deadline = self.peers.next_timer().min(self.shared.pacer.next_turn(active));
+        if active == 0 {
+            self.trim();
         }
         Ok(any)
+    }
+
+    /// Frees what only traffic needs.
+    fn trim(&mut self) {
+        self.peers.listed.shrink_to_fit();
+        self.shared.pacer.trim();
+        self.shared.outgoing.trim();
+        self.shared.held.trim();
+        self.shared.inboxes.iter_mut().chain(&mut self.spare_inboxes).for_each(Inbox::trim);
     }
 
     /// When `handle_timeout` is next needed.
@@ -419,7 +375,7 @@ impl<M: Memory> Endpoint<M> {
             }
         }
         drop(messages);
-        if !self.peers.active.is_empty() {
+        if self.peers.active() > 0 {
             batch.clear();
             self.spare_inboxes[class as usize] = batch;
         }
@@ -451,6 +407,3 @@ impl<M: Memory> Endpoint<M> {
         self.shared.counters
     }
 }
-
-// With its entry in the directory and the allocator's overhead, an idle peer stays well within 256 bytes.
-const _: () = assert!(size_of::<Peer>() + size_of::<Dormant>() <= 160);

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 
 use super::pool::Pool;
+use super::wire::HEADER;
 
 /// Where one datagram lies.
 #[derive(Clone, Copy)]
@@ -29,14 +30,26 @@ pub struct Store {
 }
 
 impl Store {
-    /// Starts an empty datagram with room for `size` bytes, in a new chunk of `capacity` if need be.
+    /// Starts a datagram with room for `size` bytes and for its header, in a new chunk of `capacity` if need be.
     #[inline]
-    pub fn start(&mut self, size: usize, capacity: usize, pool: &mut Pool) -> Extent {
+    pub fn start(&mut self, size: usize, capacity: impl FnOnce() -> usize, pool: &mut Pool) -> Extent {
         if self.chunks.back().is_none_or(|chunk| chunk.capacity() - chunk.len() < size) {
-            self.chunks.push_back(pool.take(capacity));
+            self.chunks.push_back(pool.take(capacity()));
         }
-        let chunk = self.first.wrapping_add(self.chunks.len() as u32 - 1);
-        Extent { chunk, start: self.tail().len() as u32, length: 0 }
+        let (chunk, tail) = (self.first.wrapping_add(self.chunks.len() as u32 - 1), self.tail());
+        let start = tail.len() as u32;
+        tail.extend_from_slice(&[0; HEADER]);
+        Extent { chunk, start, length: 0 }
+    }
+
+    /// Ends the `last` datagram with some `padding`.
+    #[inline]
+    pub fn finish(&mut self, last: Extent, padding: usize) -> Extent {
+        let tail = self.tail();
+        if padding > 0 {
+            tail.resize(tail.len() + padding, 0);
+        }
+        Extent { length: tail.len() as u32 - last.start, ..last }
     }
 
     /// The chunk that ends with the last datagram. It must not be grown beyond its capacity.
@@ -60,6 +73,16 @@ impl Store {
     #[inline]
     pub fn get_mut(&mut self, extent: Extent) -> &mut [u8] {
         &mut self.chunks[extent.chunk.wrapping_sub(self.first) as usize][extent.start as usize..][..extent.len()]
+    }
+
+    /// The datagrams from `first` to `last`, as one range for each chunk.
+    pub fn runs(&self, first: Extent, last: Extent) -> impl Iterator<Item = &[u8]> {
+        let [from, to] = [first, last].map(|extent| extent.chunk.wrapping_sub(self.first) as usize);
+        (from..=to).map(move |index| {
+            let chunk = &self.chunks[index];
+            let end = if index == to { last.start as usize + last.len() } else { chunk.len() };
+            &chunk[if index == from { first.start as usize } else { 0 }..end]
+        })
     }
 
     /// Frees the chunks before that of the `oldest` datagram still needed.

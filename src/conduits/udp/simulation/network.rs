@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::io::IoSlice;
 
-use crate::conduits::udp::protocol::{MICROSECOND, Network, Time};
+use crate::conduits::udp::protocol::{MICROSECOND, Network, Time, Train};
 
 /// The source of every choice: a fuzzer's bytes while they last, and then a seeded generator (SplitMix64).
 pub struct Dice {
@@ -121,8 +122,13 @@ impl Wire {
 }
 
 impl Network for Wire {
-    fn send<'a>(&mut self, peer: usize, train: impl ExactSizeIterator<Item = &'a [u8]>) -> usize {
-        let train: Vec<_> = train.collect();
+    fn send(&mut self, peer: usize, datagram: &[u8]) -> bool {
+        self.send_train(peer, Train { length: datagram.len(), count: 1, runs: &[IoSlice::new(datagram)] }) == 1
+    }
+
+    fn send_train(&mut self, peer: usize, train: Train<'_>) -> usize {
+        let (count, train) = (train.count, train.datagrams().collect::<Vec<_>>());
+        assert_eq!(train.len(), count);
         let (last, rest) = train.split_last().expect("a train is not empty");
         assert!(rest.iter().all(|datagram| datagram.len() == train[0].len()) && last.len() <= train[0].len());
         assert!(train.len() <= 64 && train.iter().map(|datagram| datagram.len()).sum::<usize>() <= 65_507);

@@ -191,6 +191,44 @@ fn a_short_partition_heals_and_a_long_one_names_the_peer() {
     assert!((9 * SECOND..11 * SECOND).contains(&(world.wire.now - start)));
 }
 
+/// Rank 0 is about to send a message to each of 200 peers.
+fn crowd(conditions: Conditions) -> World {
+    let mut world =
+        World::new(Setup { ranks: 201, timeout: 60 * SECOND, ..Setup::PAIR }, conditions, Dice::new(11, &[]));
+    for rank in 1..=200 {
+        world.ranks[rank].segments.0.borrow_mut()[0] = vec![0; REGION];
+        world.plan(0, rank, [Operation::Send(Class::Request, 8)]);
+    }
+    world
+}
+
+#[test]
+fn many_peers_that_are_slow_to_answer_draw_few_probes() {
+    let mut world = crowd(Conditions { latency: 300 * MILLISECOND, ..Conditions::CLEAN });
+    world.finish();
+    let Counters { probes, retransmits, .. } = counters(&world, 0);
+    assert!(probes < 200 && retransmits == 0, "{probes} probes and {retransmits} retransmissions");
+}
+
+#[test]
+fn many_peers_whose_answers_were_lost_are_all_asked_again_soon() {
+    let mut world = crowd(Conditions::CLEAN);
+    world.run(SECOND).unwrap();
+    world.wire.conditions.loss = 100;
+    while world.step(500 * MICROSECOND).unwrap() {}
+    assert!(!world.ranks[0].endpoint.is_drained());
+    world.wire.conditions.loss = 0;
+    while world.step(3 * MILLISECOND).unwrap() {}
+    assert!(world.ranks[0].endpoint.is_drained());
+}
+
+#[test]
+fn many_silent_peers_are_given_up_on_time() {
+    let mut world = crowd(Conditions { loss: 100, ..Conditions::CLEAN });
+    assert!(world.run(600 * SECOND).is_err());
+    assert!((59 * SECOND..63 * SECOND).contains(&world.wire.now), "{}", world.wire.now);
+}
+
 #[test]
 fn datagrams_grow_to_the_path_and_follow_it_when_it_narrows() {
     let mut world = World::new(Setup { ceiling: 8972, ..Setup::PAIR }, Conditions::CLEAN, Dice::new(8, &[]));

@@ -1,0 +1,237 @@
+//! The sending half of a flow: packs frames into datagrams, and sends each until it is acknowledged.
+//!
+//! Only an acknowledgement declares a datagram lost, by showing that a later transmission overtook it. When none
+//! comes, the timer sends a short probe to draw one, so a peer that is merely slow is never sent anything twice.
+
+mod acks;
+mod trains;
+
+use std::collections::VecDeque;
+
+use super::congestion::{Congestion, INITIAL_WINDOW, RoundTrip};
+use super::path::Path;
+use super::pool::Pool;
+use super::store::{Extent, Store};
+use super::wire::{HEADER, Sequence};
+use super::{NEVER, TRAIN_BYTES, TRAIN_DATAGRAMS, Time};
+
+/// How many later transmissions must overtake a datagram before it counts as lost: at first, and at most.
+const REORDERING: std::ops::RangeInclusive<u8> = 3..=192;
+/// A peer is asked this often before it can be given up, however short the timeout.
+const FEWEST_PROBES: u8 = 4;
+
+/// What the sending half remembers while its peer is idle.
+#[derive(Clone, Copy)]
+pub struct Position {
+    /// The oldest datagram that is not acknowledged.
+    pub first: Sequence,
+    /// Of the last transmission.
+    serial: Sequence,
+    /// The latest serial that the peer has seen.
+    echoed: Sequence,
+    peer_window: u32,
+    congestion: Congestion,
+    round_trip: RoundTrip,
+    path: Path,
+    reordering: u8,
+}
+
+impl Position {
+    pub fn new(start: Sequence, ceiling: u16) -> Position {
+        Position {
+            first: start,
+            serial: start,
+            echoed: start,
+            peer_window: INITIAL_WINDOW,
+            congestion: Congestion::new(start),
+            round_trip: RoundTrip::default(),
+            path: Path::new(ceiling),
+            reordering: *REORDERING.start(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Unsent,
+    InFlight,
+    Lost,
+    /// The peer has it, but cannot apply it yet.
+    Held,
+}
+
+struct Datagram {
+    /// Room for the header, then frames. That of the last one is measured only when it is finished or sent.
+    extent: Extent,
+    /// The last put or get that ends here, or 0.
+    operation: u64,
+    /// Somebody may wait for the acknowledgement.
+    urgent: bool,
+    fate: Fate,
+    resent: bool,
+    /// Of its last transmission.
+    serial: Sequence,
+    sent_at: Time,
+}
+
+pub struct Outbound {
+    pub position: Position,
+    /// Entry `i` is datagram `first + i`. The last one takes more frames for as long as it is unsent.
+    queue: VecDeque<Datagram>,
+    store: Store,
+    /// How many entries have been sent at least once.
+    sent: usize,
+    /// The bytes of the unsent entries, the last one aside.
+    backlog: usize,
+    /// The cost of the entries in flight.
+    in_flight: u32,
+    /// How many entries are lost.
+    lost: usize,
+    /// How often the first entry has been lost.
+    first_losses: u8,
+    /// The last put or get that the peer has applied.
+    pub acknowledged: u64,
+    pub last_sent: Time,
+    probe_at: Time,
+    retry_at: Time,
+    backoff: u8,
+    /// The time spent in probe timeouts since the last progress. Time in which this rank was stopped is not in it.
+    silence: Time,
+}
+
+impl Outbound {
+    pub fn new(position: Position, acknowledged: u64) -> Outbound {
+        Outbound {
+            position,
+            queue: VecDeque::new(),
+            store: Store::default(),
+            sent: 0,
+            backlog: 0,
+            in_flight: 0,
+            lost: 0,
+            first_losses: 0,
+            acknowledged,
+            last_sent: 0,
+            probe_at: NEVER,
+            retry_at: NEVER,
+            backoff: 0,
+            silence: 0,
+        }
+    }
+
+    /// The length of a full datagram.
+    pub fn size(&self) -> usize {
+        self.position.path.size()
+    }
+
+    /// How many full datagrams one system call takes.
+    pub fn train(&self) -> usize {
+        train(self.size())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Whether anything waits to be sent, or sent again.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.sent < self.queue.len() || self.lost > 0 || self.retry_at != NEVER
+    }
+
+    pub fn awaits_ack(&self) -> bool {
+        self.sent > 0
+    }
+
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        match self.queue.back() {
+            Some(last) if last.fate == Fate::Unsent => self.backlog + self.store.measure(last.extent).0.len(),
+            _ => 0,
+        }
+    }
+
+    /// The sequence number after the last datagram queued, and after the last one sent.
+    pub fn queued_end(&self) -> Sequence {
+        self.position.first.plus(self.queue.len())
+    }
+
+    pub fn sent_end(&self) -> Sequence {
+        self.position.first.plus(self.sent)
+    }
+
+    /// Where to add frames to the last datagram, and its room, which is at least `needed`.
+    #[inline(always)]
+    pub fn open(&mut self, needed: usize, pool: &mut Pool) -> (&mut Vec<u8>, usize) {
+        let size = self.size();
+        let room = self.queue.back().filter(|last| last.fate == Fate::Unsent).map_or(0, |last| {
+            let (extent, spare) = self.store.measure(last.extent);
+            size.saturating_sub(extent.len()).min(spare)
+        });
+        let room = if room >= needed { room } else { self.start_datagram(room, pool) };
+        (self.store.tail(), room)
+    }
+
+    /// Pads the last datagram with its `room`, as those of a train must be equally long. Returns the next one's room.
+    fn start_datagram(&mut self, room: usize, pool: &mut Pool) -> usize {
+        let (size, mut in_bulk) = (self.size(), false);
+        if let Some(last) = self.queue.back_mut().filter(|last| last.fate == Fate::Unsent) {
+            last.extent = self.store.finish(last.extent, room);
+            self.backlog += last.extent.len();
+            // A flow earns a chunk for a whole train by filling a few datagrams.
+            in_bulk = self.queue.len() >= 8;
+        }
+        let extent = self.store.start(size, || if in_bulk { size * train(size) } else { size }, pool);
+        let (fate, serial) = (Fate::Unsent, Sequence::default());
+        self.queue.push_back(Datagram { extent, operation: 0, urgent: false, fate, resent: false, serial, sent_at: 0 });
+        size - HEADER
+    }
+
+    /// Notes that a put or get ends in the last datagram, and whether its acknowledgement is `urgent`.
+    #[inline]
+    pub fn end_operation(&mut self, operation: u64, urgent: bool) {
+        if let Some(last) = self.queue.back_mut() {
+            (last.operation, last.urgent) = (operation, last.urgent || urgent);
+        }
+    }
+
+    /// How many probes have gone unanswered since the last progress, up to 255.
+    pub fn probes(&self) -> u8 {
+        self.backoff
+    }
+
+    /// The peer is alive and getting somewhere: the timer starts afresh.
+    pub fn handle_progress(&mut self, now: Time) {
+        (self.backoff, self.silence) = (0, 0);
+        self.probe_at = now + self.position.round_trip.probe_timeout(0);
+    }
+
+    /// With up to a quarter added, so that senders that lost together do not try again together.
+    fn probe_timeout(&self) -> Time {
+        let timeout = self.position.round_trip.probe_timeout(self.backoff);
+        timeout + timeout * Time::from(self.last_sent.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes()[0]) / 1024
+    }
+
+    /// The timer ran out, and the probe then `waited` for its turn. Returns the probe's serial, and how long the peer has
+    /// been silent through several.
+    pub fn handle_timeout(&mut self, now: Time, waited: Time) -> (Sequence, Time) {
+        self.silence += self.probe_timeout() + waited;
+        self.backoff = self.backoff.saturating_add(1);
+        self.probe_at = now + self.probe_timeout();
+        self.position.serial = self.position.serial.plus(1);
+        (self.position.serial, if self.backoff > FEWEST_PROBES { self.silence } else { 0 })
+    }
+
+    /// When to probe, if an answer is awaited.
+    pub fn probe_at(&self) -> Time {
+        self.probe_at
+    }
+
+    pub fn retry_at(&self) -> Time {
+        self.retry_at
+    }
+}
+
+fn train(size: usize) -> usize {
+    (TRAIN_BYTES / size).clamp(1, TRAIN_DATAGRAMS)
+}
