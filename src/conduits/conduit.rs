@@ -170,6 +170,8 @@ pub(crate) struct Mode {
     pub awaited: bool,
     /// It leaves a put's source alone until completion. If not, the source should be copied.
     pub lends_source: bool,
+    /// It sends the same peer a message next, which a small put may wait for.
+    pub followed: bool,
 }
 
 /// A put or get that is under way.

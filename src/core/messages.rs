@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::internal::tag;
 use super::job::Job;
 use super::progress::{Reason, Serve};
+use super::rma::FOLLOWED;
 use super::runtime::Runtime;
 use super::service::Worker;
 use crate::am::{self, Draft, Engine, Handler, HandlerGuard, Message, Patience, Sender, Token};
@@ -254,7 +255,7 @@ impl Engine for Runtime {
     }
 
     fn put_ahead(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()> {
-        let event = self.start_put(to, bytes)?;
+        let event = self.start_put(to, bytes, FOLLOWED)?;
         if event.is_native() { Ok(()) } else { self.await_event(event) }
     }
 

@@ -40,7 +40,7 @@ pub struct RawEvents {
 }
 
 impl RawTransfer {
-    const LENT: Mode = Mode { awaited: false, lends_source: true };
+    const LENT: Mode = Mode { awaited: false, lends_source: true, followed: false };
 
     /// Fills all of `to` from `source`.
     #[inline]

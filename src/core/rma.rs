@@ -15,9 +15,10 @@ use crate::base::pointer::{GlobalPtr, GlobalSlice};
 use crate::conduits::conduit::{Class, Mode, Rdma, Started};
 
 /// The caller waits at once, and so leaves its buffer alone.
-const BLOCKING: Mode = Mode { awaited: true, lends_source: true };
-pub(super) const LENT: Mode = Mode { awaited: false, lends_source: true };
-pub(super) const COPIED: Mode = Mode { awaited: false, lends_source: false };
+const BLOCKING: Mode = Mode { awaited: true, lends_source: true, followed: false };
+pub(super) const LENT: Mode = Mode { awaited: false, lends_source: true, followed: false };
+pub(super) const COPIED: Mode = Mode { awaited: false, lends_source: false, followed: false };
+pub(super) const FOLLOWED: Mode = Mode { followed: true, ..COPIED };
 
 /// The local end of a transfer.
 #[derive(Clone, Copy)]
@@ -175,7 +176,7 @@ impl Job {
     #[cold]
     #[track_caller]
     fn start_put_slowly<T: Pod>(&self, to: GlobalPtr<T>, room: usize, values: &[T]) -> Result<Event> {
-        self.runtime.start_put(to.with_length(room), values)
+        self.runtime.start_put(to.with_length(room), values, COPIED)
     }
 
     #[inline(never)]
@@ -206,9 +207,9 @@ impl Runtime {
 
     #[inline]
     #[track_caller]
-    pub fn start_put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> Result<Event> {
+    pub fn start_put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T], mode: Mode) -> Result<Event> {
         // SAFETY: `values` outlives the wait for its release.
-        let launched = unsafe { self.launch(to, Local::Source(values.as_ptr().cast()), values.len(), COPIED) }?;
+        let launched = unsafe { self.launch(to, Local::Source(values.as_ptr().cast()), values.len(), mode) }?;
         self.await_event(launched.released).map(|()| launched.done)
     }
 

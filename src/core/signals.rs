@@ -8,6 +8,7 @@ use super::atomics::{Atomic, AtomicOp, apply_here};
 use super::event::Event;
 use super::job::Job;
 use super::progress::{Reason, Serve};
+use super::rma::FOLLOWED;
 use super::runtime::Runtime;
 use super::watch::Kind;
 use crate::am;
@@ -64,10 +65,11 @@ impl Job {
             let summary = format!("a put to rank {} cannot signal a word on rank {}", to.rank(), word.rank());
             return Err(Error::new(ErrorCode::BadArgument, summary));
         }
-        let put = self.start_put(to, values)?;
         // A signal that is a message cannot overtake the put.
         if is_mapped {
-            self.wait(put)?;
+            self.put(to, values)?;
+        } else {
+            self.runtime.start_put(to, values, FOLLOWED)?;
         }
         self.start_signal(word, signal)
     }

@@ -48,6 +48,23 @@ fn stray_datagrams_are_counted_and_change_nothing() {
 }
 
 #[test]
+fn a_put_and_its_signal_share_a_datagram() {
+    udp(2).run(|job| {
+        const ROUNDS: u64 = 100;
+        let (inbox, word) = (job.alloc::<u64>(1)?.on(1).at(0), job.alloc::<u64>(1)?.on(1).at(0));
+        if job.rank() == 0 {
+            let fresh = || event(job, "udp.datagrams") - event(job, "udp.retransmits");
+            let before = fresh();
+            (1..=ROUNDS).try_for_each(|round| job.put_with_signal(inbox, &[round], word, farside::Signal::Add(1)))?;
+            // The service thread may now and then come between the two.
+            assert!(fresh() - before < ROUNDS * 3 / 2);
+            assert_eq!((job.load(inbox)?, job.load(word)?), (ROUNDS, ROUNDS));
+        }
+        job.barrier()
+    });
+}
+
+#[test]
 fn a_full_port_range_fails_init_on_every_rank() {
     // Whether or not the port is free, two ranks cannot both have it.
     udp(2).set("FARSIDE_UDP_PORTS", "29517").run_unjoined(|_| {

@@ -304,7 +304,11 @@ impl Conduit for Udp {
 impl Transfers for Udp {
     unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, mode: Mode) -> Result<Option<Started>> {
         // SAFETY: the caller's promise.
-        self.start(to.rank, mode.awaited || length >= LARGE, |endpoint| unsafe { endpoint.try_put(to, source, length) })
+        let put = |endpoint: &mut Protocol| unsafe { endpoint.try_put(to, source, length) };
+        if mode.followed && length < LARGE {
+            return self.step(|endpoint| put(endpoint).inspect(|_| endpoint.join_next()));
+        }
+        self.start(to.rank, mode.awaited || length >= LARGE, put)
     }
 
     unsafe fn try_get(&self, from: Address, target: *mut u8, length: usize, mode: Mode) -> Result<Option<Started>> {

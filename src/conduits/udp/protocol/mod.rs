@@ -155,6 +155,8 @@ pub struct Endpoint<M> {
     deadline: Time,
     /// The unsent bytes that the last operation found before it.
     waiting: usize,
+    /// The same for an operation that left its dispatch to the next.
+    joined: Option<usize>,
 }
 
 impl<M: Memory> Endpoint<M> {
@@ -175,7 +177,7 @@ impl<M: Memory> Endpoint<M> {
             pacer: Pacer::new(),
             counters: Counters::default(),
         };
-        Endpoint { peers, shared, memory, spare_inboxes: Default::default(), deadline: NEVER, waiting: 0 }
+        Endpoint { peers, shared, memory, spare_inboxes: Default::default(), deadline: NEVER, waiting: 0, joined: None }
     }
 
     /// It leaves a dormant flow asleep, since a sender may ask for as long as its peer computes.
@@ -234,15 +236,21 @@ impl<M: Memory> Endpoint<M> {
         Some(Started { length, sequence: operations.ledger.issued, holds_buffer: true })
     }
 
+    /// Takes the place of `dispatch`: the next one treats its own operation and the one just queued as one.
+    pub fn join_next(&mut self) {
+        self.joined = Some(self.waiting);
+    }
+
     /// Sends the operation just queued for `peer`, unless it is worth holding back to travel with later ones.
     /// The clock is read only if it matters, since that would cost as much as a small operation.
     #[inline]
     pub fn dispatch(&mut self, peer: usize, urgent: bool, clock: impl FnOnce() -> Time, network: &mut impl Network) {
-        if !urgent && (1..BATCH).contains(&self.waiting) {
+        let waiting = self.joined.take().unwrap_or(self.waiting);
+        if !urgent && (1..BATCH).contains(&waiting) {
             return;
         }
         let (outbound, now) = (&self.peers.touch(peer).outbound, clock());
-        if urgent || self.waiting > 0 || !outbound.awaits_ack() || now.saturating_sub(outbound.last_sent) >= LONE {
+        if urgent || waiting > 0 || !outbound.awaits_ack() || now.saturating_sub(outbound.last_sent) >= LONE {
             let unlisted = self.peers.listed.pop_if(|last| *last as usize == peer).is_some();
             self.transmit_to(peer, !unlisted, now, network);
         }
