@@ -184,7 +184,8 @@ impl Runtime {
         let (Some(rdma), Some(base)) = (self.routes.rdma(), own.base) else { return Ok(()) };
         // SAFETY: the segment is unregistered below, or goes into the table, which outlives the conduit.
         let description = unsafe { rdma.register_segment(index, base.as_ptr(), own.length as usize) };
-        let is_registered = description.is_ok();
+        // An empty segment leaves nothing to unregister, and its address may be another's.
+        let is_registered = description.is_ok() && own.length > 0;
         let adopted = self.control.agree(description).and_then(|all| self.fatal(rdma.adopt_segment(index, &all)));
         if adopted.is_err() && is_registered {
             rdma.unregister(base.as_ptr());
