@@ -62,6 +62,9 @@ fn rows(conduit: &'static str) -> Vec<Row> {
     add("segments", &trials, "start", Unit::Nanoseconds, 1.0);
     add("segments", &trials, "memory-per-rank", Unit::Bytes, 1.0);
     add("segments", &trials, "random-put", Unit::Nanoseconds, 1.0);
+    // The hardware's share of that: a larger range has more page tables to walk.
+    let [usual, large] = trials.map(|trial| trial.probe("random-bare-store"));
+    let bare = Row::new(format!("{conduit}-segments-random-bare-store"), Unit::Nanoseconds, large).beside(usual);
 
     for kind in flight::KINDS {
         let trial = |count| Trial::new(format!("{count} in flight"), conduit, 2, format!("flight {kind} {count}"));
@@ -77,5 +80,6 @@ fn rows(conduit: &'static str) -> Vec<Row> {
         let trials = [(1, "1 thread"), (2, "2 threads")].map(trial).map(Trial::unbound);
         add(&format!("threads-{kind}"), &trials, "rate", Unit::PerSecond, needs);
     }
+    rows.extend((conduit == "smp").then(|| bare.rounds(ROUNDS)));
     rows
 }

@@ -42,7 +42,7 @@ fn empty_poll(job: &Job) -> Result<f64> {
     job.barrier()?;
     let mut times = [0.0; 31];
     if job.rank() == 0 {
-        thread::sleep(Duration::from_millis(100));
+        thread::sleep(Duration::from_millis(300));
         // What has arrived meanwhile goes in the first batch.
         for time in &mut times {
             let start = now();
