@@ -1,6 +1,6 @@
 //! A fetching atomic operation that is under way.
 
-use super::{Atomic, AtomicOp, Atomics};
+use super::{Atomic, AtomicOp, Atomics, apply_here};
 use crate::base::error::Result;
 use crate::base::pointer::GlobalPtr;
 use crate::core::event::Event;
@@ -21,8 +21,14 @@ use crate::core::job::Job;
 pub struct Fetch<'job, T> {
     job: &'job Job,
     event: Event,
+    old: Old<T>,
+}
+
+enum Old<T> {
+    /// The word is mapped, so the operation is over.
+    Known(T),
     /// One value. It stays in place when the handle moves, and leaks if the handle does.
-    result: Vec<T>,
+    Awaited(Vec<T>),
 }
 
 impl<'job, T: Atomic> Fetch<'job, T> {
@@ -33,10 +39,16 @@ impl<'job, T: Atomic> Fetch<'job, T> {
         word: GlobalPtr<T>,
         [operand, expected]: [T; 2],
     ) -> Result<Self> {
+        if let Some(word) = atomics.locate(op, word).filter(|_| op != AtomicOp::Store) {
+            let mut old = T::zeroed();
+            // SAFETY: `locate` has checked the word.
+            let event = unsafe { apply_here(word, op, [operand, expected], &mut old) };
+            return Ok(Fetch { job: atomics.job, event, old: Old::Known(old) });
+        }
         let mut result = vec![T::zeroed()];
         // SAFETY: the handle keeps the vector until it has waited.
         let event = unsafe { atomics.start_raw(op, word, operand, expected, result.as_mut_ptr()) }?;
-        Ok(Fetch { job: atomics.job, event, result })
+        Ok(Fetch { job: atomics.job, event, old: Old::Awaited(result) })
     }
 
     /// The event of the value's arrival.
@@ -48,7 +60,10 @@ impl<'job, T: Atomic> Fetch<'job, T> {
     #[track_caller]
     pub fn wait(mut self) -> Result<T> {
         self.job.wait(std::mem::take(&mut self.event))?;
-        Ok(self.result[0])
+        Ok(match &self.old {
+            Old::Known(old) => *old,
+            Old::Awaited(result) => result[0],
+        })
     }
 }
 
