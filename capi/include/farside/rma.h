@@ -3,6 +3,7 @@
 typedef uint64_t gex_RMA_Value_t;
 
 #define SIZEOF_GEX_RMA_VALUE_T 8
+#define FARSIDE_BULK 8192
 
 /* The ways out of the inline path. They give GEX_EVENT_NO_OP if GEX_FLAG_IMMEDIATE made them give up. */
 extern gex_Event_t farside_put(gex_TM_t, gex_Rank_t, void *_dest, const void *_src, size_t _nbytes,
@@ -13,19 +14,22 @@ extern gex_Event_t farside_put_value(gex_TM_t, gex_Rank_t, void *_dest, gex_RMA_
                                      enum farside_completion);
 extern gex_RMA_Value_t farside_get_value(gex_TM_t, gex_Rank_t, const void *_src, size_t _nbytes, gex_Flags_t);
 
-/* The fences cost nothing on x86-64. They keep the compiler from merging copies or moving others across them. */
-FARSIDE_INLINE void farside_copy(void *_to, const void *_from, size_t _nbytes) {
+/* Copies, or gives 0 for a length at which the library's copy is faster. The fences cost nothing on x86-64. They keep
+ * the compiler from merging copies or moving others across them. */
+FARSIDE_INLINE int farside_copy(void *_to, const void *_from, size_t _nbytes) {
     __atomic_thread_fence(__ATOMIC_ACQ_REL);
-    if (__builtin_constant_p(_nbytes)) {
+    if (__builtin_constant_p(_nbytes) && _nbytes < FARSIDE_BULK) {
         __builtin_memmove(_to, _from, _nbytes);
     } else {
         /* The compiler would otherwise warn of the arms that are longer than the caller's object. */
         __asm__("" : "+r"(_to), "+r"(_from));
         if (FARSIDE_LIKELY(_nbytes == 8)) __builtin_memmove(_to, _from, 8);
         else if (_nbytes == 4) __builtin_memmove(_to, _from, 4);
-        else __builtin_memmove(_to, _from, _nbytes);
+        else if (_nbytes < FARSIDE_BULK) __builtin_memmove(_to, _from, _nbytes);
+        else return 0;
     }
     __atomic_thread_fence(__ATOMIC_ACQ_REL);
+    return 1;
 }
 
 /* The `_nbytes` least significant bytes of a value. */
@@ -40,8 +44,7 @@ FARSIDE_INLINE gex_Event_t farside_put_inline(gex_TM_t _tm, gex_Rank_t _rank, vo
                                               size_t _nbytes, gex_Event_t *_lc_opt, gex_Flags_t _flags,
                                               enum farside_completion _how) {
     void *_local;
-    if (farside_locate(_tm, _rank, _dest, _nbytes, _flags, &_local)) {
-        farside_copy(_local, _src, _nbytes);
+    if (farside_locate(_tm, _rank, _dest, _nbytes, _flags, &_local) && farside_copy(_local, _src, _nbytes)) {
         farside_release_source(_lc_opt);
         return GEX_EVENT_INVALID;
     }
@@ -56,10 +59,8 @@ FARSIDE_INLINE gex_Event_t farside_put_inline(gex_TM_t _tm, gex_Rank_t _rank, vo
 FARSIDE_INLINE gex_Event_t farside_get_inline(gex_TM_t _tm, gex_Rank_t _rank, void *_dest, const void *_src,
                                               size_t _nbytes, gex_Flags_t _flags, enum farside_completion _how) {
     void *_local;
-    if (farside_locate(_tm, _rank, _src, _nbytes, _flags, &_local)) {
-        farside_copy(_dest, _local, _nbytes);
+    if (farside_locate(_tm, _rank, _src, _nbytes, _flags, &_local) && farside_copy(_dest, _local, _nbytes))
         return GEX_EVENT_INVALID;
-    }
     if (FARSIDE_IS_WORD(_nbytes) && _how == FARSIDE_BLOCKING && !(_flags & GEX_FLAG_IMMEDIATE) && _dest) {
         gex_RMA_Value_t _value = farside_get_value(_tm, _rank, _src, _nbytes, _flags);
         __builtin_memcpy(_dest, farside_low_bytes(&_value, _nbytes), _nbytes);
