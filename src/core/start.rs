@@ -81,9 +81,9 @@ fn assemble(
     let machines: Vec<&Machine> = host.iter().map(|&rank| &cards[rank].machine).collect();
     let crowding = Crowding::assess(&cards[rank].machine, &machines);
     // Every neighbour must reach the same answer, so this looks at the leader's crowding and not at its own.
-    let calm = Crowding::assess(&cards[neighbours[0]].machine, &machines) == Crowding::Roomy;
+    let common = Crowding::assess(&cards[neighbours[0]].machine, &machines);
     let has_membarrier = neighbours.iter().all(|&rank| cards[rank].has_membarrier);
-    let fencing = if calm && has_membarrier { Fencing::Sleeper } else { Fencing::Both };
+    let fencing = if common == Crowding::Roomy && has_membarrier { Fencing::Sleeper } else { Fencing::Both };
     let leaders_name = cards[neighbours[0]].handout.clone();
     let neighbourhood = Neighbourhood::new(rank, neighbours, handout, leaders_name);
 
@@ -98,7 +98,8 @@ fn assemble(
     let groups = (0..hosts.count()).flat_map(|host| hosts.ranks_on(host).chunks(most_neighbours));
     let mut leaders: Vec<usize> = groups.map(|group| group[0]).collect();
     leaders.sort_unstable();
-    let exchange = Exchange::new(memory.clone(), Smp::footprint(count), &neighbourhood, &leaders, &hosts);
+    let is_crowded = common == Crowding::Crowded;
+    let exchange = Exchange::new(memory.clone(), Smp::footprint(count), &neighbourhood, &leaders, &hosts, is_crowded);
     let shared_memory = shared_memory && leaders.len() == hosts.count();
     let barrier = Barrier::new(memory, Smp::footprint(count) + Exchange::footprint(count), &neighbourhood, leaders);
 

@@ -4,20 +4,24 @@
 //! transfer. Otherwise notes climb a tree to each node's leader, the leaders run recursive doubling, and each posts the
 //! outcome. Groups always merge lower with higher in a fixed pattern, so every member gets the same bits in every run.
 
+use std::ops::Range;
+
 use super::Combine;
 use super::call::{Call, Claim, Form};
-use super::stream::{receive_one, until};
+use super::stream::{chunks, receive_one, until};
 use super::tree::Doubling;
 use crate::base::error::Result;
-use crate::core::exchange::{Heading, Port, Roster, Route, Scratch, Source};
+use crate::core::exchange::{Heading, Port, Roster, Route, Scratch, Sink, Source};
 
-/// The most members that all read each other's notes, and the fan-in of the tree on a node.
+/// The fan-in of the tree on a node.
 const RADIX: usize = 8;
 const CLAIM: usize = size_of::<Claim>();
 
 #[inline(always)]
 pub(in crate::collectives) fn is_flat(roster: &Roster) -> bool {
-    roster.size <= RADIX && roster.nodes.mates.len() == roster.size
+    // Where ranks take turns, each level of a tree costs all of them another, which is dearer than reading more notes.
+    let most = if roster.is_crowded { RADIX * RADIX } else { RADIX };
+    roster.size <= most && roster.nodes.mates.len() == roster.size
 }
 
 /// The first step of a small collective in a flat team.
@@ -108,19 +112,46 @@ fn deliver<'a>(
         Form::AllToAll | Form::Varying => {
             return (0..roster.size).for_each(|rank| output.write(rank * block, part(rank).slice(own.clone())));
         }
+        Form::Reduce | Form::AllReduce if terms > RADIX => return fold_as_a_tree(output, combine, terms, part),
         Form::Reduce | Form::AllReduce => terms,
         Form::Scan => roster.rank + 1,
         Form::ExclusiveScan => roster.rank,
     };
-    match terms {
+    fold(output, combine, 0..terms, part);
+}
+
+#[inline(always)]
+fn fold<'a>(
+    output: Sink<'_>,
+    combine: &(impl Combine + ?Sized),
+    ranks: Range<usize>,
+    part: impl Fn(usize) -> Source<'a>,
+) {
+    match ranks.len() {
         0 => {}
-        1 => output.write(0, part(0).slice(0..block)),
+        1 => output.write(0, part(ranks.start).slice(0..output.len())),
         _ => {
-            combine.combine(output, part(0), part(1));
-            for rank in 2..terms {
+            combine.combine(output, part(ranks.start), part(ranks.start + 1));
+            for rank in ranks.start + 2..ranks.end {
                 combine.combine(output, *output, part(rank));
             }
         }
+    }
+}
+
+/// Groups the terms as a tree of two levels does, so that a sum has the same bits however many CPUs the ranks have.
+#[inline(never)]
+fn fold_as_a_tree<'a>(
+    output: Sink<'_>,
+    combine: &(impl Combine + ?Sized),
+    terms: usize,
+    part: impl Fn(usize) -> Source<'a>,
+) {
+    let group = Scratch::new(output.len());
+    fold(output, combine, 0..RADIX, &part);
+    for ranks in chunks(RADIX..terms, RADIX) {
+        fold(group.sink(), combine, ranks, &part);
+        combine.combine(output, *output, *group.sink());
     }
 }
 

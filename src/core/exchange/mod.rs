@@ -106,6 +106,7 @@ impl Exchange {
         neighbourhood: &Neighbourhood,
         leaders: &[usize],
         hosts: &Hosts,
+        is_crowded: bool,
     ) -> Exchange {
         let (ranks, rank) = (&neighbourhood.ranks, neighbourhood.ranks[neighbourhood.index]);
         let by_host = || (0..hosts.count()).flat_map(|host| hosts.ranks_on(host));
@@ -115,7 +116,7 @@ impl Exchange {
         let mate = |(index, &rank)| Mate::new(board_in(&memory, offset, index * BOARDS), rank);
         let mates = ranks.iter().enumerate().filter(|_| ranks.len() > 1).map(mate).collect();
         let (links, tasks, cards) = Default::default();
-        let world = Arc::new(Channel::new(0, roster, mates));
+        let world = Arc::new(Channel::new(0, roster.crowded(is_crowded), mates));
         Exchange { world, links, tasks, memory, offset, host: hosts.index_of(rank), cards }
     }
 
@@ -186,7 +187,8 @@ impl Job {
             Box::default()
         };
         let job_ranks: Vec<usize> = cards.iter().map(|card| card.job_rank as usize).collect();
-        let roster = Roster::new(rank, List::new(&job_ranks), List::new(&leaders), ranks, is_in_order);
+        let roster = Roster::new(rank, List::new(&job_ranks), List::new(&leaders), ranks, is_in_order)
+            .crowded(exchange.world.roster.is_crowded);
         let channel = Channel::new(u64::from(cards[0].job_rank) << 32 | u64::from(cards[0].serial), roster, mates);
         channel.watch(&self.runtime);
         channel

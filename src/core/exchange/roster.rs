@@ -11,6 +11,8 @@ pub(crate) struct Roster {
     pub nodes: Nodes,
     /// Whether each node's ranks are consecutive.
     pub is_in_order: bool,
+    /// Whether the ranks of this member's node take turns on their CPUs. All of them see the same.
+    pub is_crowded: bool,
     /// Each member as a node of its own.
     singles: Nodes,
 }
@@ -34,7 +36,11 @@ impl Roster {
         let index = leaders.position(mates[0]).expect("a node has a leader");
         let nodes = Nodes { leaders, index, seat: mates.partition_point(|&mate| mate < rank), mates };
         let singles = Nodes { leaders: List::counting(size), index: rank, mates: [rank].into(), seat: 0 };
-        Roster { rank, size, job_ranks, nodes, is_in_order, singles }
+        Roster { rank, size, job_ranks, nodes, is_in_order, is_crowded: false, singles }
+    }
+
+    pub fn crowded(self, is_crowded: bool) -> Roster {
+        Roster { is_crowded, ..self }
     }
 
     /// Nodes whose ranks are consecutive, for work that must follow the order of ranks.

@@ -18,6 +18,7 @@ struct Shape {
     per_host: usize,
     /// Whether ranks are dealt to hosts in turn, and not in blocks.
     is_cyclic: bool,
+    is_crowded: bool,
     /// A send waits for the readers of the one this many before it.
     slots: usize,
     note_room: usize,
@@ -27,7 +28,7 @@ struct Shape {
 
 impl Shape {
     fn new(size: usize, per_host: usize) -> Shape {
-        Shape { size, per_host, is_cyclic: false, slots: 8, note_room: 4096, piece: 8192 }
+        Shape { size, per_host, is_cyclic: false, is_crowded: false, slots: 8, note_room: 4096, piece: 8192 }
     }
 
     fn rosters(self) -> impl Iterator<Item = Roster> {
@@ -41,6 +42,7 @@ impl Shape {
                 false => (first..size.min(first + per_host)).collect(),
             };
             Roster::new(rank, List::counting(size), leaders.clone(), mates, !is_cyclic || hosts == 1 || hosts == size)
+                .crowded(self.is_crowded)
         })
     }
 

@@ -119,7 +119,7 @@ fn random_shape(random: &mut fastrand::Rng, most: usize) -> Shape {
     let size = random.usize(1..=most);
     let per_host = random.choice([1, 2, 3, 5, 10, size]).unwrap();
     let (is_cyclic, slots) = (random.bool(), random.usize(1..4));
-    Shape { size, per_host, is_cyclic, slots, note_room: 128, piece: random.usize(152..400) }
+    Shape { size, per_host, is_cyclic, is_crowded: random.bool(), slots, note_room: 128, piece: random.usize(152..400) }
 }
 
 #[test]
@@ -141,12 +141,13 @@ fn so_it_does_with_several_chunks() {
 }
 
 #[test]
-fn a_floating_point_sum_has_the_same_bits_on_every_rank_in_any_order_of_events() {
-    for seed in 0..12 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let (shape, count, first) = (random_shape(&mut random, 30), [2, 300][seed as usize % 2], RefCell::new(None));
+fn a_floating_point_sum_has_the_same_bits_on_every_rank_in_any_order_of_events_and_any_crowding() {
+    let random_shapes = (0..12).map(|seed| random_shape(&mut fastrand::Rng::with_seed(seed), 30));
+    let one_host = [9, 17, 30, 64, 65].map(|size| Shape::new(size, size));
+    for (index, shape) in random_shapes.chain(one_host).enumerate() {
+        let (count, first) = ([2, 300][index % 2], RefCell::new(None));
         for order in 0..3 {
-            shape.simulate(order, 1, async |member| {
+            Shape { is_crowded: order == 1, ..shape }.simulate(order, 1, async |member| {
                 let mut random = fastrand::Rng::with_seed(member.roster().rank as u64);
                 let mut data: Vec<f64> =
                     (0..count).map(|_| (random.f64() - 0.5) * 9f64.powi(random.i32(0..12))).collect();
