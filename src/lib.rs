@@ -27,6 +27,7 @@
 //! | Wait | [`Job::wait`], [`Job::flush`], [`Job::barrier`], [`Job::quiesce`] |
 //! | Combine or share values | [`Job::world`], [`ops`] |
 //! | Test on several processes | [`testing`] |
+//! | Build a language runtime on it | [`raw`] |
 //!
 //! Whatever travels is plain data, which [`bytemuck::Pod`] marks. A program needs no dependency of its own for that:
 //!
@@ -54,6 +55,8 @@ mod bootstrap;
 mod collectives;
 mod conduits;
 mod core;
+mod opaque;
+pub mod raw;
 pub mod testing;
 #[cfg(any(feature = "cli", fuzzing))]
 #[doc(hidden)]
@@ -61,15 +64,14 @@ pub mod tools;
 
 pub use bytemuck;
 
-pub use self::am::{Draft, Handler, HandlerGuard, MAX_ARGS, Message, Token};
+pub use self::am::{Handler, HandlerGuard, MAX_ARGS, Message, Token};
 pub use self::base::diagnostics::Level;
 pub use self::base::error::{Error, ErrorClass, ErrorCode, Result};
 pub use self::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
-pub use self::collectives::{Pending, Reduction, Team, ops};
+pub use self::collectives::{Pending, Team, ops};
 pub use self::conduits::routes::Path;
 pub use self::core::{
-    Aggregator, Atomic, AtomicOp, Atomics, Buffer, Builder, Dimension, Event, ExitPolicy, Exposed, Fetch, GlobalArray,
-    Group, Implicit, Job, Layout, LocalPart, Lock, LockGuard, Mechanism, Pattern, PendingBarrier, Piece, RawEvents,
-    RawTransfer, RemoteFunction, Reply, Scope, Segment, SegmentSize, Signal, Tally, Traffic, Transfer, Waiter, exit,
-    init, is_launched, with_call_site,
+    Aggregator, Atomic, AtomicOp, Atomics, Buffer, Builder, Dimension, Event, Fetch, GlobalArray, Group, Job, Layout,
+    LocalPart, Lock, LockGuard, Mechanism, Pattern, PendingBarrier, Piece, RemoteFunction, Reply, Scope, Segment,
+    SegmentSize, Signal, Tally, Traffic, Transfer, init, is_launched,
 };

@@ -50,7 +50,7 @@ impl<'job> Handlers<'job> {
             check_payload("a request", &token, message, piece(offset, length))?;
             let (answer, home) = (piece(offset + 1, length), region(token.source(), lane));
             match message.landed() {
-                Some(_) => token.reply_long(count, message.args(), answer, home.slice(..length)),
+                Some(_) => token.reply_long(home.slice(..length), count, message.args(), answer),
                 None => token.reply(count, message.args(), answer),
             }
         })?;

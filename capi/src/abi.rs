@@ -110,7 +110,7 @@ impl Site {
     #[inline(always)]
     pub fn during<T>(self, call: impl FnOnce() -> T) -> T {
         // SAFETY: only C makes a site, and the headers always give a literal.
-        farside::with_call_site(unsafe { CStr::from_ptr(self.0) }, call)
+        farside::raw::with_call_site(unsafe { CStr::from_ptr(self.0) }, call)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Atomic domains, and the operations that the header cannot do inline.
 
-use farside::{Atomic, AtomicOp, Event, GlobalSlice, Implicit, Mechanism};
+use farside::raw::Implicit;
+use farside::{Atomic, AtomicOp, Event, GlobalSlice, Mechanism};
 
 use crate::abi::{ClientData, Completion, Flags, Out, Rank, common_queries, data_type, flag, op, require_memory};
 use crate::client::{client, job};

@@ -25,7 +25,7 @@ fn name(id: c_int, flags: c_int) -> Option<u64> {
 
 #[inline(always)]
 fn arrive(id: c_int, flags: c_int) -> PendingBarrier<'static> {
-    if flags & MISMATCH == 0 { job().start_barrier(name(id, flags)) } else { job().start_failing_barrier() }
+    if flags & MISMATCH == 0 { job().start_barrier(name(id, flags)) } else { job().raw().start_failing_barrier() }
         .or_end_job()
 }
 
@@ -79,7 +79,7 @@ extern "C" fn gasnet_barrier_try(id: c_int, flags: c_int) -> c_int {
     match pending.test() {
         Ok(false) => {
             *NOTIFIED.lock() = Some(pending);
-            job().poll_politely().or_end_job();
+            job().raw().poll_politely().or_end_job();
             NOT_READY
         }
         outcome => verdict(outcome.map(|_| pending.name()), id, flags),

@@ -2,7 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 
-use farside::{Pending, Reduction, ops};
+use farside::raw::Reduction;
+use farside::{Pending, ops};
 
 use crate::abi::{Flags, Rank, Site, data_type, op, require_memory};
 use crate::error::{OrEndJob, fatal, valid};

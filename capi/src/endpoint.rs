@@ -167,7 +167,7 @@ fn adopt(rank: usize, mut entries: &[u8]) -> Result<()> {
         let [index, base, length]: Heading = bytemuck::pod_read_unaligned(heading);
         let memory = match &rest[..length] {
             [] => job().segment(farside::Segment::FIRST, rank)?,
-            ticket => job().adopt(ticket)?,
+            ticket => job().raw().adopt(ticket)?,
         };
         client().directory.insert(rank, index as u16, Bound { base, memory });
         entries = &rest[length..];

@@ -52,7 +52,7 @@ impl Fault {
         self.print();
         match client::try_job() {
             Some(job) if job.failure().is_none() => job.abort(1),
-            _ => farside::exit(1),
+            _ => farside::raw::exit(1),
         }
     }
 

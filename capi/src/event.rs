@@ -79,7 +79,7 @@ impl Handle {
         // SAFETY: the caller's promise. Regions, whose leaves other threads may hold, are only read.
         unsafe {
             match self.meaning() {
-                Meaning::Event(event) => job().has_happened(event).or_end_job(),
+                Meaning::Event(event) => job().raw().has_happened(event).or_end_job(),
                 Meaning::Leaf(root, categories) => region(&*root).has_happened(categories),
                 Meaning::Root(root) => match *root {
                     Root::Region(ref region) => region.has_happened(ALL_CATEGORIES),
@@ -100,7 +100,7 @@ impl Handle {
         // SAFETY: the caller's promise.
         unsafe {
             match self.meaning() {
-                Meaning::Event(event) => job().wait_polling(&[event]).or_end_job(),
+                Meaning::Event(event) => job().raw().wait_polling(&[event]).or_end_job(),
                 Meaning::Leaf(root, categories) => region(&*root).wait(categories),
                 Meaning::Root(root) => {
                     if let Root::Region(region) = &*root {
@@ -158,7 +158,7 @@ unsafe fn sweep(handles: &mut [Handle]) -> (bool, bool) {
 unsafe fn test(handles: &mut [Handle]) -> (bool, bool) {
     // SAFETY: the caller's promise.
     let (found, true) = (unsafe { sweep(handles) }) else { return (true, false) };
-    job().advance().or_end_job();
+    job().raw().advance().or_end_job();
     // SAFETY: as above.
     let (found_more, is_left) = unsafe { sweep(handles) };
     (found || found_more, is_left)

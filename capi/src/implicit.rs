@@ -5,7 +5,8 @@ use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering;
 
-use farside::{Event, Group, Implicit};
+use farside::raw::Implicit;
+use farside::{Event, Group};
 
 use crate::abi::{Completion, Flags, Site};
 use crate::client::{PROCESS, job};
@@ -29,11 +30,11 @@ pub struct Region([Group; KINDS.len()]);
 impl Region {
     pub fn has_happened(&self, categories: u32) -> bool {
         let mut events = among(&self.0, categories).flat_map(Group::events);
-        events.all(|&event| job().has_happened(event).or_end_job())
+        events.all(|&event| job().raw().has_happened(event).or_end_job())
     }
 
     pub fn wait(&self, categories: u32) {
-        among(&self.0, categories).for_each(|group| job().wait_polling(group.events()).or_end_job());
+        among(&self.0, categories).for_each(|group| job().raw().wait_polling(group.events()).or_end_job());
     }
 }
 
@@ -46,7 +47,7 @@ fn among<T>(each: &[T; KINDS.len()], categories: u32) -> impl Iterator<Item = &T
 pub fn complete(how: Completion, kind: Implicit, done: Event) -> Handle {
     match how {
         _ if done == Event::COMPLETE => {}
-        Completion::Blocking => job().wait_polling(&[done]).or_end_job(),
+        Completion::Blocking => job().raw().wait_polling(&[done]).or_end_job(),
         Completion::Explicit => return done.into(),
         Completion::Implicit => track(kind, done),
     }
@@ -64,22 +65,22 @@ pub fn track(kind: Implicit, event: Event) {
             if PROCESS.tracking.load(Ordering::Relaxed) == 0 {
                 PROCESS.tracking.store(1, Ordering::Relaxed);
             }
-            job().track(kind, event);
+            job().raw().track(kind, event);
         }
     });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn farside_implicit_test(categories: u32) -> c_int {
-    readiness(among(&KINDS, categories).all(|&kind| job().test_implicit(kind).or_end_job()))
+    readiness(among(&KINDS, categories).all(|&kind| job().raw().test_implicit(kind).or_end_job()))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn farside_implicit_wait(categories: u32, site: Site) {
     for &kind in among(&KINDS, categories) {
-        let group = job().take_implicit(kind);
+        let group = job().raw().take_implicit(kind);
         if !group.events().is_empty() {
-            site.during(|| job().wait_polling(group.events())).or_end_job();
+            site.during(|| job().raw().wait_polling(group.events())).or_end_job();
         }
     }
 }

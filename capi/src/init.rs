@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use farside::{Builder, ExitPolicy, Job};
+use farside::raw::ExitPolicy;
+use farside::{Builder, Job};
 
 use crate::abi::{Flags, Out, Rank, flag};
 use crate::client::{self, Client, JOB};
@@ -119,7 +120,7 @@ fn join(builder: Builder, peers: Option<&Peers>) -> Result<Job> {
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_exit(code: c_int) -> ! {
-    farside::exit(code)
+    farside::raw::exit(code)
 }
 
 #[unsafe(no_mangle)]

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
-use farside::Waiter;
+use farside::raw::Waiter;
 
 use crate::abi::{OK, Site};
 use crate::client::job;
@@ -11,7 +11,7 @@ use crate::error::{OrEndJob, fault, status};
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_AMPoll() -> c_int {
-    job().poll_politely().or_end_job();
+    job().raw().poll_politely().or_end_job();
     OK
 }
 
@@ -28,7 +28,7 @@ const _: () =
 
 #[unsafe(no_mangle)]
 extern "C" fn farside_wait_begin(place: &mut MaybeUninit<Waiter<'static>>, site: Site) {
-    place.write(site.during(|| job().waiter()).or_end_job());
+    place.write(site.during(|| job().raw().waiter()).or_end_job());
 }
 
 #[unsafe(no_mangle)]

@@ -2,7 +2,8 @@
 
 use std::ffi::c_int;
 
-use farside::{Event, Implicit, RawEvents, RawTransfer};
+use farside::Event;
+use farside::raw::{Implicit, RawEvents, RawTransfer};
 
 use crate::abi::{Completion, Flags, Rank, flag, require_memory};
 use crate::client::{client, job};
@@ -35,15 +36,15 @@ impl Release {
 /// `None` if the flags let it give up, and it did.
 ///
 /// # Safety
-/// As for [`farside::Job::start_raw`].
+/// As for [`farside::raw::RawJob::start`].
 #[inline(always)]
 unsafe fn start(team: &Team, transfer: RawTransfer, flags: Flags, how: Completion) -> Option<RawEvents> {
     let transfer = if how == Completion::Blocking { transfer.awaited() } else { transfer };
     // SAFETY: the caller's promise.
     unsafe {
         match flags & flag::IMMEDIATE {
-            0 => Some(team.job.start_raw(transfer).or_end_job()),
-            _ => team.job.try_start_raw(transfer).or_end_job(),
+            0 => Some(team.job.raw().start(transfer).or_end_job()),
+            _ => team.job.raw().try_start(transfer).or_end_job(),
         }
     }
 }
@@ -73,7 +74,7 @@ unsafe extern "C" fn farside_put(
         return Handle::NO_OP;
     };
     match release {
-        Release::NOW if released != Event::COMPLETE => team.job.wait_polling(&[released]).or_end_job(),
+        Release::NOW if released != Event::COMPLETE => team.job.raw().wait_polling(&[released]).or_end_job(),
         Release::GROUP => track(Implicit::SourceReuse, released),
         // SAFETY: the caller gives a valid `lc_opt`. The event is the one that `gex_Event_QueryLeaf` would give.
         _ => unsafe { release.report(if released == Event::COMPLETE { released } else { done }.into()) },
@@ -146,7 +147,7 @@ extern "C" fn gasnet_get_nb_val(rank: Rank, address: usize, length: usize) -> *m
     unsafe {
         let target = low_bytes(&raw mut (*get).value, length);
         let transfer = RawTransfer::get(client().world.locate(rank, address, length, 0), target);
-        (*get).done = job().start_raw(transfer).or_end_job().done;
+        (*get).done = job().raw().start(transfer).or_end_job().done;
     }
     get
 }
@@ -156,7 +157,7 @@ unsafe extern "C" fn gasnet_wait_syncnb_valget(get: *mut ValueGet) -> u64 {
     let get = valid(std::ptr::NonNull::new(get)).as_ptr();
     // SAFETY: the caller gives a handle from `gasnet_get_nb_val`, once.
     unsafe {
-        job().wait_polling(&[(*get).done]).or_end_job();
+        job().raw().wait_polling(&[(*get).done]).or_end_job();
         Box::from_raw(get).value
     }
 }

@@ -4,7 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use farside::{Exposed, SegmentSize};
+use farside::SegmentSize;
+use farside::raw::Exposed;
 
 use crate::abi::{ClientData, Flags, Memvec, Out, PAGE_SIZE, common_queries};
 use crate::am::{self, LegacyEntry};
@@ -160,7 +161,7 @@ unsafe extern "C" fn gex_Segment_Create(
         let pages = address.is_null().then(|| Pages::new(length)).transpose()?;
         let memory = pages.as_ref().map_or(std::ptr::slice_from_raw_parts_mut(address, length), |pages| pages.0);
         // SAFETY: the memory is ours, or the client lends it until it destroys the segment, which must be idle then.
-        let exposed = unsafe { job().expose(memory) }?;
+        let exposed = unsafe { job().raw().expose(memory) }?;
         let bound = Bound { base: memory.cast::<u8>() as usize, memory: exposed.memory() };
         let segment = Segment { bound, flags, data: ClientData::default(), exposed: Some(exposed), _pages: pages };
         out.set(Box::into_raw(Box::new(segment)));
@@ -174,7 +175,7 @@ extern "C" fn gex_Segment_Destroy(segment: Option<Box<Segment>>, flags: Flags) {
     require_no_flags("gex_Segment_Destroy", flags).or_end_job();
     let Some(exposed) = segment.exposed.take() else { fatal!(Unsupported, "the attached segment cannot be destroyed") };
     client().endpoints.unbind(&segment);
-    job().withdraw(exposed);
+    job().raw().withdraw(exposed);
 }
 
 #[unsafe(no_mangle)]

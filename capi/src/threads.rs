@@ -68,6 +68,6 @@ extern "C" fn gex_System_QueryProgressThreads(
 }
 
 extern "C" fn receive(_: *mut c_void) -> *mut c_void {
-    let Err(error) = job().run_handlers();
+    let Err(error) = job().raw().run_handlers();
     Fault::from(error).end_job()
 }

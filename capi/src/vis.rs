@@ -3,7 +3,8 @@
 
 use std::cell::Cell;
 
-use farside::{Dimension, Event, GlobalSlice, Implicit, Pattern, Piece};
+use farside::raw::Implicit;
+use farside::{Dimension, Event, GlobalSlice, Pattern, Piece};
 
 use crate::abi::{Completion, Flags, Memvec, Rank, array, require_memory};
 use crate::am;
@@ -58,8 +59,8 @@ impl Call<'_> {
         // SAFETY: the caller's promise.
         let done = unsafe {
             match self.direction {
-                Direction::Put => job().start_put_pattern_raw(remote, local, pattern),
-                Direction::Get => job().start_get_pattern_raw(remote, local, pattern),
+                Direction::Put => job().raw().start_put_pattern(remote, local, pattern),
+                Direction::Get => job().raw().start_get_pattern(remote, local, pattern),
             }
         };
         self.finish(done.or_end_job())

@@ -58,7 +58,7 @@ fn open(team: &'static Team) {
     let windows = std::ptr::with_exposed_provenance::<Window>(std::ptr::from_ref(team).addr() + TEAM_BYTES);
     for rank in 0..team.reach {
         let owner = team.job_rank(rank);
-        let Some(memory) = job().window(owner) else { continue };
+        let Some(memory) = job().raw().window(owner) else { continue };
         let base = client().directory.require(owner, 0).base;
         // SAFETY: the team is one that `make_handle` has put in front of `reach` windows.
         let window = unsafe { &*windows.add(rank as usize) };

@@ -18,7 +18,7 @@ use crate::conduits::smp::Reservation;
 /// ```
 /// let job = farside::init()?;
 /// let print = job.register(|_, message| Ok(println!("{:?}", message.payload())))?;
-/// let mut draft = job.prepare_request(0, 5..=4096)?;
+/// let mut draft = job.raw().prepare_request(0, 5..=4096)?;
 /// draft.payload()[..5].copy_from_slice(b"hello");
 /// draft.send(print, &[], 5)?;
 /// # job.finalize()?;

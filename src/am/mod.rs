@@ -19,4 +19,4 @@ pub use frame::MAX_ARGS;
 pub use handlers::Handler;
 pub(crate) use handlers::Handlers;
 pub(crate) use send::{Engine, Patience, Sender};
-pub use token::{Message, Token};
+pub use token::{Message, Token, duplicate_token};

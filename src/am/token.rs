@@ -94,19 +94,12 @@ impl<'a> Token<'a> {
     }
 
     /// One-sided: sends a long reply, whose payload lands at `to` in the requester's segment.
-    pub fn reply_long<T: Pod>(self, handler: Handler, args: &[u32], payload: &[T], to: GlobalSlice<T>) -> Result<()> {
+    pub fn reply_long<T: Pod>(self, to: GlobalSlice<T>, handler: Handler, args: &[u32], payload: &[T]) -> Result<()> {
         if to.rank() != self.source() {
             let summary = format!("a long reply to rank {} cannot land on rank {}", self.source, to.rank());
             return Err(Error::new(ErrorCode::BadArgument, summary));
         }
         self.sender()?.send_long(handler, args, bytemuck::cast_slice(payload), to.cast()).map(drop)
-    }
-
-    /// A second token for the same message, for a caller that may drop a draft and then reply in another way. It must
-    /// see to it that only one of the two replies, since flow control counts on that.
-    #[doc(hidden)]
-    pub fn duplicate(&self) -> Token<'a> {
-        Token { ..*self }
     }
 
     /// One-sided: starts a reply whose payload is built in place, in a buffer of one of these `sizes`.
@@ -122,4 +115,11 @@ impl<'a> Token<'a> {
         require_unguarded()?;
         Ok(Sender { engine: self.engine, peer: self.source(), class: Class::Reply, patience: Patience::Wait })
     }
+}
+
+/// A second token for the same message, for a handler that may drop a [`Draft`] and then reply in another way. It must
+/// see to it that only one of the two replies, since flow control counts on that.
+#[inline]
+pub fn duplicate_token<'a>(token: &Token<'a>) -> Token<'a> {
+    Token { ..*token }
 }

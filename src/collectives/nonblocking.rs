@@ -158,7 +158,8 @@ impl<'job> Team<'job> {
     /// Collective: starts a reduction of `count` elements into the root's `output`, or without a root into everybody's.
     ///
     /// ```
-    /// use farside::{Reduction, ops::Sum};
+    /// use farside::raw::Reduction;
+    /// use farside::ops::Sum;
     ///
     /// let job = farside::init()?;
     /// let mut count = 1u32;

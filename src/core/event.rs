@@ -4,6 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::job::Job;
 use super::progress::{Reason, Serve};
+use super::raw::RawJob;
 use super::runtime::Runtime;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::conduits::conduit::{Stream, Transfers};
@@ -156,7 +157,7 @@ impl Runtime {
     }
 }
 
-/// Completion. All of these are one-sided, and only `wait_polling` runs handlers.
+/// Completion. All of these are one-sided, and none runs a handler.
 impl Job {
     /// Whether `event` has happened, without waiting.
     #[inline]
@@ -180,24 +181,6 @@ impl Job {
     #[track_caller]
     pub fn wait_all(&self, events: &[Event]) -> Result<()> {
         self.runtime.await_events(events)
-    }
-
-    /// Like [`wait_all`](Job::wait_all), but runs handlers while it waits, unless this thread may not.
-    #[track_caller]
-    pub fn wait_polling(&self, events: &[Event]) -> Result<()> {
-        self.runtime.await_serving(events, Serve::permitted())
-    }
-
-    /// Sends what was held back, and polls once without running a handler.
-    pub fn advance(&self) -> Result<()> {
-        self.runtime.glance(|| Ok(false)).map(drop)
-    }
-
-    /// Whether `event` is known to have happened. Unlike [`test`](Job::test) it does not poll, so it suits a look
-    /// at many events after one [`advance`](Job::advance).
-    #[inline]
-    pub fn has_happened(&self, event: Event) -> Result<bool> {
-        if event == Event::COMPLETE { Ok(true) } else { self.runtime.has_happened(event) }
     }
 
     /// The indices of the events that have happened, without waiting.
@@ -226,6 +209,27 @@ impl Job {
     #[track_caller]
     pub fn flush(&self) -> Result<()> {
         self.runtime.flush()
+    }
+}
+
+/// Looks and waits for a caller that keeps many events. All are one-sided.
+impl RawJob<'_> {
+    /// Like [`wait_all`](Job::wait_all), but runs handlers while it waits, unless this thread may not.
+    #[track_caller]
+    pub fn wait_polling(self, events: &[Event]) -> Result<()> {
+        self.job.runtime.await_serving(events, Serve::permitted())
+    }
+
+    /// Sends what was held back, and polls once without running a handler.
+    pub fn advance(self) -> Result<()> {
+        self.job.runtime.glance(|| Ok(false)).map(drop)
+    }
+
+    /// Whether `event` is known to have happened. Unlike [`test`](Job::test) it does not poll, so it suits a look
+    /// at many events after one [`advance`](RawJob::advance).
+    #[inline]
+    pub fn has_happened(self, event: Event) -> Result<bool> {
+        if event == Event::COMPLETE { Ok(true) } else { self.job.runtime.has_happened(event) }
     }
 }
 

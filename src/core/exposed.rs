@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use super::job::Job;
+use super::raw::RawJob;
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::{MAX_SEGMENTS, Span};
 
-/// Memory of this rank's that is open to others. See [`Job::expose`].
+/// Memory of this rank's that is open to others. See [`RawJob::expose`].
 #[derive(Debug)]
 #[must_use = "the memory stays open until it is withdrawn"]
 pub struct Exposed {
@@ -30,7 +30,7 @@ struct Ticket {
 }
 
 impl Exposed {
-    /// All of the memory. Another rank can use this only after it has [adopted](Job::adopt) the ticket.
+    /// All of the memory. Another rank can use this only after it has [adopted](RawJob::adopt) the ticket.
     pub fn memory(&self) -> GlobalSlice<u8> {
         self.memory
     }
@@ -42,7 +42,7 @@ impl Exposed {
 }
 
 /// Segments that come and go without a collective call. All of these are one-sided.
-impl Job {
+impl RawJob<'_> {
     /// Opens memory that the program already has to any rank that is given the ticket. Other ranks on this host cannot
     /// map it, so their puts and gets travel as messages.
     ///
@@ -50,9 +50,9 @@ impl Job {
     /// let job = farside::init()?;
     /// let mut bytes = [0u8; 4];
     /// // SAFETY: nothing else uses `bytes` until they are withdrawn.
-    /// let exposed = unsafe { job.expose(&raw mut bytes) }?;
-    /// job.put(job.adopt(exposed.ticket())?, &[1, 2, 3, 4])?;
-    /// job.withdraw(exposed);
+    /// let exposed = unsafe { job.raw().expose(&raw mut bytes) }?;
+    /// job.put(job.raw().adopt(exposed.ticket())?, &[1, 2, 3, 4])?;
+    /// job.raw().withdraw(exposed);
     /// assert_eq!(bytes, [1, 2, 3, 4]);
     /// # job.finalize()?;
     /// # Ok::<(), farside::Error>(())
@@ -61,10 +61,10 @@ impl Job {
     /// # Safety
     /// The memory is writable, and counts as a segment, until the job ends or it is withdrawn. It is not withdrawn
     /// while any rank has an operation on it under way.
-    pub unsafe fn expose(&self, memory: *mut [u8]) -> Result<Exposed> {
+    pub unsafe fn expose(self, memory: *mut [u8]) -> Result<Exposed> {
         // No index is used twice, so that a stale ticket cannot reach other memory.
         static NEXT: AtomicU32 = AtomicU32::new(MAX_SEGMENTS as u32);
-        let (runtime, length) = (&*self.runtime, memory.len());
+        let (runtime, length) = (&*self.job.runtime, memory.len());
         let base = NonNull::new(memory.cast::<u8>()).filter(|_| length > 0);
         let base = base.ok_or_else(|| Error::new(ErrorCode::BadArgument, "there is no memory to expose"))?;
         let index = NEXT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |next| next.checked_add(1));
@@ -81,8 +81,8 @@ impl Job {
     }
 
     /// Gives the memory that a ticket of this job names. A ticket may be adopted any number of times.
-    pub fn adopt(&self, ticket: &[u8]) -> Result<GlobalSlice<u8>> {
-        let runtime = &*self.runtime;
+    pub fn adopt(self, ticket: &[u8]) -> Result<GlobalSlice<u8>> {
+        let runtime = &*self.job.runtime;
         let ticket = postcard::from_bytes::<Ticket>(ticket).ok();
         let Ticket { rank, index, length, skew, keys } = ticket
             .filter(|ticket| ticket.rank < runtime.size && ticket.index as usize >= MAX_SEGMENTS)
@@ -98,9 +98,10 @@ impl Job {
 
     /// Gives exposed memory back to the program. No rank may use it again: one that does is refused here, and its
     /// operation never completes.
-    pub fn withdraw(&self, exposed: Exposed) {
+    pub fn withdraw(self, exposed: Exposed) {
         let Address { rank, segment, .. } = exposed.memory.start.address();
-        if let (Some(_), Some(rdma)) = (self.runtime.segments.remove_lone(rank, segment), self.runtime.routes.rdma()) {
+        let runtime = &*self.job.runtime;
+        if let (Some(_), Some(rdma)) = (runtime.segments.remove_lone(rank, segment), runtime.routes.rdma()) {
             rdma.unregister_lone_segment(segment);
         }
     }

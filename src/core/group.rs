@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
 use super::event::Event;
-use super::job::Job;
+use super::raw::RawJob;
 use crate::base::error::Result;
 
 /// Any number of events, in memory that grows only with the number of peers.
@@ -106,42 +106,36 @@ fn forget_idle(jobs: &mut Groups) {
 }
 
 /// Implicit groups. All of these are one-sided, and concern the calling thread alone.
-impl Job {
+impl RawJob<'_> {
     /// Adds an event to one of this thread's groups.
     #[inline]
-    pub fn track(&self, kind: Implicit, event: Event) {
+    pub fn track(self, kind: Implicit, event: Event) {
         if event != Event::COMPLETE {
             self.with_implicit(kind, |group| group.add(event));
         }
     }
 
     /// Whether everything in one of this thread's groups has happened, without waiting.
-    pub fn test_implicit(&self, kind: Implicit) -> Result<bool> {
+    pub fn test_implicit(self, kind: Implicit) -> Result<bool> {
         let events = self.with_implicit(kind, |group| group.events.clone());
-        let happened = self.test_all(&events)?;
+        let happened = self.job.test_all(&events)?;
         if happened {
             self.with_implicit(kind, Group::clear);
         }
         Ok(happened)
     }
 
-    /// Waits for everything in one of this thread's groups.
-    #[track_caller]
-    pub fn wait_implicit(&self, kind: Implicit) -> Result<()> {
-        self.wait_all(self.take_implicit(kind).events())
-    }
-
     /// Empties one of this thread's groups, and gives what it held.
-    pub fn take_implicit(&self, kind: Implicit) -> Group {
+    pub fn take_implicit(self, kind: Implicit) -> Group {
         self.with_implicit(kind, std::mem::take)
     }
 
-    fn with_implicit<T>(&self, kind: Implicit, act: impl FnOnce(&mut Group) -> T) -> T {
+    fn with_implicit<T>(self, kind: Implicit, act: impl FnOnce(&mut Group) -> T) -> T {
         IMPLICIT.with_borrow_mut(|jobs| {
-            let index = jobs.iter().position(|&(serial, _)| serial == self.serial).unwrap_or_else(|| {
+            let index = jobs.iter().position(|&(serial, _)| serial == self.job.serial).unwrap_or_else(|| {
                 let _ = SWEEPER.try_with(|_| ());
                 forget_idle(jobs);
-                jobs.push((self.serial, Default::default()));
+                jobs.push((self.job.serial, Default::default()));
                 jobs.len() - 1
             });
             act(&mut jobs[index].1[kind as usize])

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::internal::tag;
 use super::job::Job;
 use super::progress::{Reason, Serve};
+use super::raw::RawJob;
 use super::rma::FOLLOWED;
 use super::runtime::Runtime;
 use super::service::Worker;
@@ -114,18 +115,6 @@ impl Job {
         self.sender(to.rank(), Patience::Refuse).send_long(handler, args, bytemuck::cast_slice(payload), to.cast())
     }
 
-    /// One-sided: starts a request whose payload is built in place, in a buffer of one of these `sizes`.
-    pub fn prepare_request(&self, rank: usize, sizes: RangeInclusive<usize>) -> Result<Draft<'_>> {
-        am::require_polling("prepare_request")?;
-        Ok(self.prepare(rank, sizes, Patience::Wait)?.expect("a patient sender gets room"))
-    }
-
-    /// One-sided: like [`prepare_request`](Job::prepare_request), but gives `None` if it would have to wait.
-    pub fn try_prepare_request(&self, rank: usize, sizes: RangeInclusive<usize>) -> Result<Option<Draft<'_>>> {
-        am::require_outside_handlers("try_prepare_request")?;
-        self.prepare(rank, sizes, Patience::Refuse)
-    }
-
     /// One-sided: runs the handlers of a batch of the messages that have arrived.
     #[inline]
     pub fn poll(&self) -> Result<()> {
@@ -187,9 +176,24 @@ impl Job {
     fn sender(&self, peer: usize, patience: Patience) -> Sender<'_, Runtime> {
         Sender { engine: &self.runtime, peer, class: Class::Request, patience }
     }
+}
 
-    fn prepare(&self, peer: usize, sizes: RangeInclusive<usize>, patience: Patience) -> Result<Option<Draft<'_>>> {
-        Draft::prepare(Sender { engine: &*self.runtime, peer, class: Class::Request, patience }, sizes)
+/// Payloads built in place.
+impl<'job> RawJob<'job> {
+    /// One-sided: starts a request whose payload is built in place, in a buffer of one of these `sizes`.
+    pub fn prepare_request(self, rank: usize, sizes: RangeInclusive<usize>) -> Result<Draft<'job>> {
+        am::require_polling("prepare_request")?;
+        Ok(self.prepare(rank, sizes, Patience::Wait)?.expect("a patient sender gets room"))
+    }
+
+    /// One-sided: like [`prepare_request`](RawJob::prepare_request), but gives `None` if it would have to wait.
+    pub fn try_prepare_request(self, rank: usize, sizes: RangeInclusive<usize>) -> Result<Option<Draft<'job>>> {
+        am::require_outside_handlers("try_prepare_request")?;
+        self.prepare(rank, sizes, Patience::Refuse)
+    }
+
+    fn prepare(self, peer: usize, sizes: RangeInclusive<usize>, patience: Patience) -> Result<Option<Draft<'job>>> {
+        Draft::prepare(Sender { engine: &*self.job.runtime, peer, class: Class::Request, patience }, sizes)
     }
 }
 

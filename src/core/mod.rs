@@ -59,7 +59,7 @@ pub use job::Job;
 pub use lock::{Lock, LockGuard};
 pub use nonblocking::{Scope, Transfer};
 pub use patterns::{Dimension, Pattern, Piece};
-pub use raw::{RawEvents, RawTransfer};
+pub use raw::{RawEvents, RawJob, RawTransfer};
 pub use remote::{RemoteFunction, Reply};
 pub use signals::Signal;
 pub use sizing::SegmentSize;

@@ -20,7 +20,21 @@ use crate::conduits::conduit::{Class, MAX_TRAILER, Mode, Polled};
 /// How many polls in a row find nothing before a rank that shares its CPU gives that up.
 const IDLE_POLLS: u32 = 64;
 
-/// A put or get between a global slice and as many bytes at a raw pointer. See [`Job::start_raw`].
+/// A job's calls for language runtimes. See [the module](crate::raw).
+#[derive(Clone, Copy, Debug)]
+pub struct RawJob<'job> {
+    pub(super) job: &'job Job,
+}
+
+impl Job {
+    /// One-sided: the calls that only language runtimes need. [`raw`](crate::raw) has an example.
+    #[inline(always)]
+    pub fn raw(&self) -> RawJob<'_> {
+        RawJob { job: self }
+    }
+}
+
+/// A put or get between a global slice and as many bytes at a raw pointer. See [`RawJob::start`].
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct RawTransfer {
@@ -69,15 +83,15 @@ impl RawTransfer {
     }
 }
 
-/// For runtimes that manage memory themselves. All are one-sided.
-impl Job {
+/// Transfers, room and polling. All are one-sided.
+impl RawJob<'_> {
     /// Starts a transfer. After an error, nothing touches the local memory.
     ///
     /// ```
     /// let job = farside::init()?;
     /// let (bytes, source) = (job.alloc::<u8>(3)?.on(0), [1, 2, 3]);
     /// // SAFETY: `source` outlives the wait.
-    /// let events = unsafe { job.start_raw(farside::RawTransfer::put(bytes, source.as_ptr())) }?;
+    /// let events = unsafe { job.raw().start(farside::raw::RawTransfer::put(bytes, source.as_ptr())) }?;
     /// job.wait(events.done)?;
     /// assert_eq!(job.load(bytes.at(2))?, 3);
     /// # job.finalize()?;
@@ -89,23 +103,23 @@ impl Job {
     /// or a wait has failed.
     #[inline]
     #[track_caller]
-    pub unsafe fn start_raw(&self, RawTransfer { remote, local, mode }: RawTransfer) -> Result<RawEvents> {
+    pub unsafe fn start(self, RawTransfer { remote, local, mode }: RawTransfer) -> Result<RawEvents> {
         // SAFETY: the caller's promise.
-        let Launched { released, done } = unsafe { self.runtime.launch(remote, local, remote.len(), mode) }?;
+        let Launched { released, done } = unsafe { self.job.runtime.launch(remote, local, remote.len(), mode) }?;
         Ok(RawEvents { released, done })
     }
 
-    /// Like [`start_raw`](Job::start_raw), but gives `None`, with no effect, if it would have to wait before it could
+    /// Like [`start`](RawJob::start), but gives `None`, with no effect, if it would have to wait before it could
     /// begin. A long transfer that has begun may still wait.
     ///
     /// # Safety
-    /// As for `start_raw`.
+    /// As for `start`.
     #[track_caller]
-    pub unsafe fn try_start_raw(&self, transfer: RawTransfer) -> Result<Option<RawEvents>> {
-        let (runtime, RawTransfer { remote, local, mode }) = (&*self.runtime, transfer);
+    pub unsafe fn try_start(self, transfer: RawTransfer) -> Result<Option<RawEvents>> {
+        let (runtime, RawTransfer { remote, local, mode }) = (&*self.job.runtime, transfer);
         if runtime.segments.resolve(remote, remote.len())?.is_some() || remote.is_empty() {
             // SAFETY: the caller's promise.
-            return unsafe { self.start_raw(transfer) }.map(Some);
+            return unsafe { self.start(transfer) }.map(Some);
         }
         runtime.require_alive()?;
         let (at, length) = (remote.start.address(), remote.len());
@@ -123,28 +137,28 @@ impl Job {
 
     /// Where `rank`'s first segment is mapped here, if the caller may copy to and from it in place of put and get. It
     /// may not while operations are being counted or traced.
-    pub fn window(&self, rank: usize) -> Option<*mut [u8]> {
-        let length = self.runtime.segments.span(rank, 0)?.length as usize;
+    pub fn window(self, rank: usize) -> Option<*mut [u8]> {
+        let length = self.job.runtime.segments.span(rank, 0)?.length as usize;
         let whole = GlobalSlice::<u8>::new(Address { rank, segment: 0, offset: 0 }, length);
-        Some(std::ptr::slice_from_raw_parts_mut(self.windows.locate(whole, length)?, length))
+        Some(std::ptr::slice_from_raw_parts_mut(self.job.windows.locate(whole, length)?, length))
     }
 
     /// Whether a request with this much payload could go to `rank` without waiting. Another sender may be quicker.
-    pub fn has_room_for_request(&self, rank: usize, payload: usize) -> Result<bool> {
+    pub fn has_room_for_request(self, rank: usize, payload: usize) -> Result<bool> {
         self.has_room(rank, Class::Request, payload)
     }
 
     /// The same for a reply. A handler may call it.
-    pub fn has_room_for_reply(&self, rank: usize, payload: usize) -> Result<bool> {
+    pub fn has_room_for_reply(self, rank: usize, payload: usize) -> Result<bool> {
         self.has_room(rank, Class::Reply, payload)
     }
 
-    fn has_room(&self, rank: usize, class: Class, payload: usize) -> Result<bool> {
-        let runtime = &*self.runtime;
+    fn has_room(self, rank: usize, class: Class, payload: usize) -> Result<bool> {
+        let runtime = &*self.job.runtime;
         if rank >= runtime.size {
             return Err(no_such_rank(rank, runtime.size));
         }
-        let length = payload.min(self.max_medium()) + MAX_TRAILER;
+        let length = payload.min(self.job.max_medium()) + MAX_TRAILER;
         let look = || runtime.fatal(runtime.routes.conduit_to(rank).has_room(rank, class, length));
         Ok(look()? || runtime.poll(Serve::Internal).and_then(|_| look())?)
     }
@@ -152,20 +166,20 @@ impl Job {
     /// Makes the calling thread a [handler thread](Job::start_handler_thread), whose wait never counts as a stall. It
     /// returns only with an error: the job's failure, or that of one message.
     #[track_caller]
-    pub fn run_handlers(&self) -> Result<Infallible> {
+    pub fn run_handlers(self) -> Result<Infallible> {
         am::require_polling("run_handlers")?;
-        self.runtime.wait(Reason::Work, Serve::Everything, || self.runtime.take_deferred().map(|()| None))
+        self.job.runtime.wait(Reason::Work, Serve::Everything, || self.job.runtime.take_deferred().map(|()| None))
     }
 
     /// [`poll`](Job::poll), for a program that polls in a loop of its own. Where ranks share CPUs, a run of polls that
     /// find nothing ends in a yield, since the awaited rank may need this CPU.
     #[inline]
-    pub fn poll_politely(&self) -> Result<()> {
+    pub fn poll_politely(self) -> Result<()> {
         thread_local! {
             static IDLE: Cell<u32> = const { Cell::new(0) };
         }
         am::require_outside_handlers("poll")?;
-        let runtime = &*self.runtime;
+        let runtime = &*self.job.runtime;
         let polled = runtime.poll(Serve::permitted())?;
         if runtime.crowding == Crowding::Crowded {
             IDLE.set(if polled == Polled::Progress { 0 } else { IDLE.get() + 1 });

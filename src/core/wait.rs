@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
 use super::exchange::is_in_operator;
-use super::job::Job;
 use super::progress::{Reason, Serve};
+use super::raw::RawJob;
 use super::runtime::Runtime;
 use super::watch::{self, Published, Site};
 use crate::am;
@@ -130,21 +130,21 @@ impl Runtime {
 }
 
 /// A wait whose condition the caller tests, for one that cannot be a closure. Until it is dropped, `farside where` and
-/// stall reports count it as one wait. See [`Job::waiter`].
+/// stall reports count it as one wait. See [`RawJob::waiter`].
 #[must_use = "it waits only in `step`"]
 pub struct Waiter<'job> {
     vigil: Vigil<'job>,
     site: Site,
 }
 
-impl Job {
-    /// One-sided: starts a wait like that of [`wait_until`](Job::wait_until), with the loop left to the caller.
+impl<'job> RawJob<'job> {
+    /// One-sided: starts a wait like that of [`wait_until`](crate::Job::wait_until), with the loop left to the caller.
     ///
     /// ```
     /// let job = farside::init()?;
     /// let flag = job.alloc::<u64>(1)?.on(0).at(0);
     /// job.store(flag, 1)?;
-    /// let mut waiter = job.waiter()?;
+    /// let mut waiter = job.raw().waiter()?;
     /// while job.load(flag)? == 0 {
     ///     waiter.step()?;
     /// }
@@ -154,10 +154,10 @@ impl Job {
     /// ```
     #[inline]
     #[track_caller]
-    pub fn waiter(&self) -> Result<Waiter<'_>> {
+    pub fn waiter(self) -> Result<Waiter<'job>> {
         am::require_outside_handlers("waiter")?;
         let site = Site::of_caller();
-        Ok(Waiter { vigil: Vigil::begin(&self.runtime, || publish_condition(&self.runtime, site))?, site })
+        Ok(Waiter { vigil: Vigil::begin(&self.job.runtime, || publish_condition(&self.job.runtime, site))?, site })
     }
 }
 

@@ -90,7 +90,7 @@ fn anonymous_ranks_learn_the_name_and_one_rank_can_make_the_barrier_fail() {
     everywhere(3, |job| {
         assert_eq!(job.start_barrier((job.rank() == 1).then_some(7))?.wait_for_name()?, Some(7));
         assert_eq!(job.start_barrier(None)?.wait_for_name()?, None);
-        let pending = if job.rank() == 2 { job.start_failing_barrier() } else { job.start_barrier(None) }?;
+        let pending = if job.rank() == 2 { job.raw().start_failing_barrier() } else { job.start_barrier(None) }?;
         assert_eq!(pending.wait().unwrap_err().to_string(), "BARRIER_MISMATCH: rank 2 made the barrier fail");
         job.barrier()
     });

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use farside::Team;
 use farside::ops::{And, Max, Min, Or, Product, Sum, Xor};
-use farside::{Reduction, Team};
+use farside::raw::Reduction;
 
 use crate::*;
 

@@ -54,11 +54,11 @@ fn bad_messages_are_refused_by_their_sender() {
         let handler = count.handler(job)?;
         assert!(most >= 512);
         assert_eq!(code(job.request(2, handler, &[], &[])), ErrorCode::NoSuchRank);
-        assert_eq!(code(job.prepare_request(usize::MAX, 0..=0)), ErrorCode::NoSuchRank);
+        assert_eq!(code(job.raw().prepare_request(usize::MAX, 0..=0)), ErrorCode::NoSuchRank);
         assert_eq!(code(job.request(peer, handler, &[0; 17], &[])), ErrorCode::MessageTooLarge);
         assert_eq!(code(job.request(peer, handler, &[], &vec![0; most + 1])), ErrorCode::MessageTooLarge);
-        assert_eq!(code(job.prepare_request(peer, most + 1..=most + 1)), ErrorCode::MessageTooLarge);
-        assert_eq!(code(job.prepare_request(peer, 8..=8)?.send(handler, &[], 9)), ErrorCode::MessageTooLarge);
+        assert_eq!(code(job.raw().prepare_request(peer, most + 1..=most + 1)), ErrorCode::MessageTooLarge);
+        assert_eq!(code(job.raw().prepare_request(peer, 8..=8)?.send(handler, &[], 9)), ErrorCode::MessageTooLarge);
         job.request(peer, handler, &[], &[])?;
         count.reach(job, 1)?;
         job.barrier()?;

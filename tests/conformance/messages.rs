@@ -48,7 +48,7 @@ fn a_long_payload_has_landed_before_its_handler_runs() {
         })?;
         let echo = job.register(move |token, message| {
             let bytes = landed(&token, message)?;
-            token.reply_long(finish, message.args(), &bytes, back)
+            token.reply_long(back, finish, message.args(), &bytes)
         })?;
         job.barrier()?;
         for (round, length) in [0, 1, 100, job.max_medium(), job.max_medium() + 1, 299_999].into_iter().enumerate() {
@@ -78,10 +78,10 @@ fn payloads_are_built_in_place_and_may_be_cut_short_or_dropped() {
             draft.send(check, message.args(), length)
         })?;
         for round in 0..200 {
-            drop(job.prepare_request(opposite(job), 0..=100)?);
-            let mut draft = match job.try_prepare_request(opposite(job), 400..=usize::MAX)? {
+            drop(job.raw().prepare_request(opposite(job), 0..=100)?);
+            let mut draft = match job.raw().try_prepare_request(opposite(job), 400..=usize::MAX)? {
                 Some(draft) => draft,
-                None => job.prepare_request(opposite(job), 400..=usize::MAX)?,
+                None => job.raw().prepare_request(opposite(job), 400..=usize::MAX)?,
             };
             assert_eq!(draft.payload().len(), job.max_medium());
             assert_eq!(code(job.poll()), ErrorCode::InHandler);

@@ -3,7 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use farside::{Event, Group, Implicit, Path};
+use farside::raw::Implicit;
+use farside::{Event, Group, Path};
 
 use crate::*;
 
@@ -104,13 +105,13 @@ fn every_way_of_waiting_completes_the_puts() {
             Ok(())
         },
         |job, events| {
-            events.into_iter().for_each(|event| job.track(Implicit::Puts, event));
-            assert!(job.test_implicit(Implicit::Gets)?);
-            job.wait_implicit(Implicit::Puts)
+            events.into_iter().for_each(|event| job.raw().track(Implicit::Puts, event));
+            assert!(job.raw().test_implicit(Implicit::Gets)?);
+            job.wait_all(job.raw().take_implicit(Implicit::Puts).events())
         },
         |job, events| {
-            events.into_iter().for_each(|event| job.track(Implicit::Puts, event));
-            until(|| job.test_implicit(Implicit::Puts))
+            events.into_iter().for_each(|event| job.raw().track(Implicit::Puts, event));
+            until(|| job.raw().test_implicit(Implicit::Puts))
         },
     ];
     on_both_kinds_of_memory(2, 8 * WORDS, |job, memory| {

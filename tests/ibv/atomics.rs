@@ -44,11 +44,11 @@ pub fn on_exposed_memory(job: &farside::Job) -> Result<()> {
     let (atomics, memory) =
         (job.atomic_domain::<u64>(&[Add])?, &raw mut *bytemuck::bytes_of_mut(Box::leak(Box::new(7u64))));
     // SAFETY: the word is never freed, and is used only through the job.
-    let [first, second] = unsafe { [job.expose(memory)?, job.expose(memory)?] };
-    job.withdraw(first);
+    let [first, second] = unsafe { [job.raw().expose(memory)?, job.raw().expose(memory)?] };
+    job.raw().withdraw(first);
     let word = second.memory().cast::<u64>().at(0);
     assert_eq!((atomics.mechanism(), atomics.fetch_add(word, 1)?, job.load(word)?), (Mechanism::Nic, 7, 8));
-    job.withdraw(second);
+    job.raw().withdraw(second);
     job.barrier()
 }
 

@@ -122,8 +122,8 @@ fn a_wait_on_the_network_shows_credits_and_retries() {
 fn a_caller_in_another_language_is_placed_by_the_text_that_it_gives() {
     let program = program(|| {
         let job = join()?;
-        farside::with_call_site(c"solver.c:88", || {
-            let mut waiter = job.waiter()?;
+        farside::raw::with_call_site(c"solver.c:88", || {
+            let mut waiter = job.raw().waiter()?;
             while !crate::rig::shared("released").exists() {
                 waiter.step()?;
             }

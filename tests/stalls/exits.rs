@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use farside::{Builder, ExitPolicy, Job};
+use farside::raw::ExitPolicy;
+use farside::{Builder, Job};
 
 use crate::common::program;
 use crate::rig::{Rig, UDP, check_in, hold, spin};
@@ -38,7 +39,7 @@ fn an_exit_ends_ranks_that_spin_and_wait_and_flushes_their_output() {
         match job.rank() {
             0 => spin(),
             1 => job.barrier()?,
-            _ => farside::exit(std::env::var("CODE").unwrap().parse().unwrap()),
+            _ => farside::raw::exit(std::env::var("CODE").unwrap().parse().unwrap()),
         }
         unreachable!()
     });
@@ -69,12 +70,12 @@ fn of_many_codes_all_ranks_take_the_same_and_none_is_cut_short() {
 fn an_exit_from_a_message_handler_sends_sigquit_whose_handler_cannot_change_the_code() {
     extern "C" fn quit(_: i32) {
         let _ = rustix::io::write(rustix::stdio::stdout(), b"<quit>");
-        farside::exit(9);
+        farside::raw::exit(9);
     }
     let program = program(|| {
         on(libc::SIGQUIT, quit);
         let job = join(Duration::from_secs(1))?;
-        let fatal = job.register(|_, _| farside::exit(4))?;
+        let fatal = job.register(|_, _| farside::raw::exit(4))?;
         job.barrier()?;
         if job.rank() == 0 {
             job.request(1, fatal, &[], &[])?;
@@ -88,7 +89,7 @@ fn an_exit_from_a_message_handler_sends_sigquit_whose_handler_cannot_change_the_
 #[test]
 fn an_exit_from_a_signal_handler_ends_a_job_in_the_midst_of_traffic() {
     extern "C" fn alarm(_: i32) {
-        farside::exit(5);
+        farside::raw::exit(5);
     }
     let program = program(|| {
         on(libc::SIGUSR1, alarm);
@@ -169,7 +170,7 @@ fn a_stream_that_another_thread_holds_does_not_keep_output_back() {
     let statuses = statuses_after(|| {
         // SAFETY: the strings are valid, and `/dev/null` opens. A thread that waits for input holds its stream so.
         unsafe { flockfile(libc::fopen(c"/dev/null".as_ptr(), c"r".as_ptr())) };
-        farside::exit(3)
+        farside::raw::exit(3)
     });
     assert_eq!(statuses, [3; 2]);
 }
@@ -180,7 +181,7 @@ fn a_program_whose_job_has_failed_may_drop_it_and_give_its_own_code() {
         let job = join(LONG)?;
         assert!(job.wait_until(|| false).is_err());
         drop(job);
-        farside::exit(7)
+        farside::raw::exit(7)
     });
     let mut rig = Rig::by_hand(&program, 2, &[]);
     rig.pid(0);
@@ -192,7 +193,7 @@ fn a_program_whose_job_has_failed_may_drop_it_and_give_its_own_code() {
 fn a_forked_child_ends_only_itself() {
     let program = program(|| {
         let job = join(SHORT)?;
-        for exit in [farside::exit, std::process::exit] {
+        for exit in [farside::raw::exit, std::process::exit] {
             let mut status = 0;
             // SAFETY: the child only exits, and `status` is writable.
             unsafe {
@@ -224,7 +225,7 @@ fn a_stopped_root_does_not_keep_a_job_from_exiting() {
     let program = program(|| {
         let _job = join(SHORT)?;
         hold();
-        farside::exit(6)
+        farside::raw::exit(6)
     });
     let mut rig = Rig::launched(&program, 3, &[]);
     let root = [0, 1, 2].map(|rank| rig.pid(rank))[0];

@@ -20,7 +20,7 @@ fn traffic() -> Vec<OsString> {
         job.request(0, ignore, &[1], &[])?;
         job.world().all_reduce_one(1_u64, farside::ops::Sum)?;
         job.wait_until(|| std::env::var("STALL").is_err())?;
-        farside::with_call_site(c"a \"quoted\" name.c:1", || job.barrier())?;
+        farside::raw::with_call_site(c"a \"quoted\" name.c:1", || job.barrier())?;
         job.finalize()
     })
 }

@@ -4,7 +4,8 @@ use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_uint};
 use std::mem::ManuallyDrop;
 
-use farside::{Draft, Job, Token};
+use farside::raw::Draft;
+use farside::{Job, Token};
 
 use super::handlers::Context;
 use super::send::{Head, Target, poll_at_times, request, take_token};
@@ -125,12 +126,12 @@ unsafe fn prepare(peer: Peer, Wish { buffer, least, most, release, flags, is_lon
 
 fn draft(target: Target<'_, 'static>, size: usize, is_immediate: bool) -> Option<Draft<'static>> {
     match target {
-        Target::Request(job, rank) if is_immediate => job.try_prepare_request(rank, size..=size).or_end_job(),
-        Target::Request(job, rank) => Some(job.prepare_request(rank, size..=size).or_end_job()),
+        Target::Request(job, rank) if is_immediate => job.raw().try_prepare_request(rank, size..=size).or_end_job(),
+        Target::Request(job, rank) => Some(job.raw().prepare_request(rank, size..=size).or_end_job()),
         Target::Reply(context) => {
             // The handler keeps its right to reply until it commits, since it may cancel and reply in another way.
             let token: Token<'static> = take_token(context);
-            context.token = Some(token.duplicate());
+            context.token = Some(farside::raw::duplicate_token(&token));
             Some(token.prepare_reply(size..=size).or_end_job())
         }
     }

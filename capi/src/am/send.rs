@@ -93,15 +93,15 @@ impl<'handler> Target<'_, 'handler> {
                     poll_at_times(job);
                 }
             }
-            Target::Reply(context) => take_token(context).reply_long(handler, args, payload, to).or_end_job(),
+            Target::Reply(context) => take_token(context).reply_long(to, handler, args, payload).or_end_job(),
         }
         true
     }
 
     pub fn has_room(&self, length: usize) -> bool {
         match self {
-            Target::Request(job, rank) => job.has_room_for_request(*rank, length),
-            Target::Reply(context) => job().has_room_for_reply(context.source, length),
+            Target::Request(job, rank) => job.raw().has_room_for_request(*rank, length),
+            Target::Reply(context) => job().raw().has_room_for_reply(context.source, length),
         }
         .or_end_job()
     }

@@ -26,7 +26,7 @@ pub(super) trait Combine: Sync {
     /// The size of an element.
     fn unit(&self) -> usize;
 
-    /// See [`Operator::CODE`](super::ops::Operator::CODE).
+    /// Names a built-in operator and its type. It is zero for any other.
     fn code(&self) -> [u8; 2];
 
     /// All three have one length. `out` may be the same memory as either of the others.

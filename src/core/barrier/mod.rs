@@ -21,6 +21,7 @@ use super::exchange::require_outside_callbacks;
 use super::internal::tag;
 use super::job::Job;
 use super::progress::{Reason, Serve};
+use super::raw::RawJob;
 use super::runtime::Runtime;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::Mapping;
@@ -291,19 +292,22 @@ impl Job {
         turn.arrive(name.map_or(Ballot::ANONYMOUS, |name| Ballot::new(Call::Barrier, [name, 0])))?;
         Ok(PendingBarrier(turn))
     }
+}
 
+/// Barriers.
+impl<'job> RawJob<'job> {
     /// Collective: arrives at a barrier, and makes it fail with `BARRIER_MISMATCH` on every rank.
     ///
     /// ```
     /// let job = farside::init()?;
-    /// let error = job.start_failing_barrier()?.wait().unwrap_err();
+    /// let error = job.raw().start_failing_barrier()?.wait().unwrap_err();
     /// assert_eq!(error.code(), farside::ErrorCode::BarrierMismatch);
     /// # job.finalize()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
     #[track_caller]
-    pub fn start_failing_barrier(&self) -> Result<PendingBarrier<'_>> {
-        let mut turn = self.runtime.take_turn(Call::Barrier)?;
+    pub fn start_failing_barrier(self) -> Result<PendingBarrier<'job>> {
+        let mut turn = self.job.runtime.take_turn(Call::Barrier)?;
         turn.arrive(Ballot { refuses: true, ..Ballot::new(Call::Barrier, [0; 2]) })?;
         Ok(PendingBarrier(turn))
     }

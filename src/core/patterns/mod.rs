@@ -11,6 +11,7 @@ use self::rows::Reach;
 pub(super) use self::rows::{Side, copy_chunks};
 use super::event::Event;
 use super::job::Job;
+use super::raw::RawJob;
 use super::rma::{COPIED, LENT, Launched, Local};
 use super::runtime::Runtime;
 use super::traffic::Way;
@@ -100,38 +101,41 @@ impl Job {
         // SAFETY: the slice is as long as is claimed, and outlives the call.
         unsafe { self.runtime.launch_pattern(to, Local::Source(values.as_ptr().cast()), values.len(), pattern) }
     }
+}
 
-    /// [`start_put_pattern`](Job::start_put_pattern) from memory that is no single slice. If `local` is null, the
+/// Patterns over memory that is no single slice. Both are one-sided.
+impl RawJob<'_> {
+    /// [`Job::start_put_pattern`] from memory that is no single slice. If `local` is null, the
     /// pattern's local indices count from address 0.
     ///
     /// # Safety
     /// Every local element that the pattern names is readable during the call, and its provenance is that of `local`
     /// or has been exposed.
     #[track_caller]
-    pub unsafe fn start_put_pattern_raw<T: Pod>(
-        &self,
+    pub unsafe fn start_put_pattern<T: Pod>(
+        self,
         to: GlobalSlice<T>,
         local: *const T,
         pattern: Pattern<'_>,
     ) -> Result<Event> {
         // SAFETY: the caller's promise.
-        unsafe { self.runtime.launch_pattern(to, Local::Source(local.cast()), usize::MAX, pattern) }
+        unsafe { self.job.runtime.launch_pattern(to, Local::Source(local.cast()), usize::MAX, pattern) }
     }
 
     /// Starts a [`get_pattern`](Job::get_pattern) into memory that the caller vouches for.
     ///
     /// # Safety
-    /// As for [`start_put_pattern_raw`](Job::start_put_pattern_raw), except that the elements stay writable and unused
+    /// As for [`start_put_pattern`](RawJob::start_put_pattern), except that the elements stay writable and unused
     /// until the event has happened or a wait for it has failed.
     #[track_caller]
-    pub unsafe fn start_get_pattern_raw<T: Pod>(
-        &self,
+    pub unsafe fn start_get_pattern<T: Pod>(
+        self,
         from: GlobalSlice<T>,
         local: *mut T,
         pattern: Pattern<'_>,
     ) -> Result<Event> {
         // SAFETY: the caller's promise.
-        unsafe { self.runtime.launch_pattern(from, Local::Target(local.cast()), usize::MAX, pattern) }
+        unsafe { self.job.runtime.launch_pattern(from, Local::Target(local.cast()), usize::MAX, pattern) }
     }
 }
 

@@ -43,10 +43,10 @@ static IS_OVER: AtomicBool = AtomicBool::new(false);
 /// `PEER_LOST` to the others. Catching the C library's `exit` needs glibc.
 ///
 /// ```
-/// farside::ExitPolicy::new().install()?;
+/// farside::raw::ExitPolicy::new().install()?;
 /// let job = farside::init()?;
 /// if job.rank() == 0 {
-///     farside::exit(0);
+///     farside::raw::exit(0);
 /// }
 /// # Ok::<(), farside::Error>(())
 /// ```

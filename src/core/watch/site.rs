@@ -17,7 +17,7 @@ thread_local! {
 ///
 /// ```
 /// let job = farside::init()?;
-/// farside::with_call_site(c"solver.c:88", || job.barrier())?;
+/// farside::raw::with_call_site(c"solver.c:88", || job.barrier())?;
 /// # job.finalize()?;
 /// # Ok::<(), farside::Error>(())
 /// ```

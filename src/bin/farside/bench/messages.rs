@@ -59,7 +59,7 @@ impl Messages {
             let replied = match message.landed() {
                 None => token.reply(count, message.args(), message.payload()),
                 Some(landed) => {
-                    token.reply_long(count, message.args(), &inbox.sent[..landed.len()], home.slice(..landed.len()))
+                    token.reply_long(home.slice(..landed.len()), count, message.args(), &inbox.sent[..landed.len()])
                 }
             };
             inbox.take(&message);
