@@ -3,9 +3,10 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::job::Job;
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
 use super::raw::RawJob;
 use super::runtime::Runtime;
+use super::wait::Reason;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::conduits::conduit::{Stream, Transfers};
 

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::barrier::{Ballot, Call};
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
 use super::runtime::Runtime;
 use super::service::Worker;
+use super::wait::Reason;
 use super::watch::{Coroner, Usher};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};

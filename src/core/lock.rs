@@ -9,8 +9,9 @@ use std::mem::ManuallyDrop;
 use bytemuck::{Pod, Zeroable};
 
 use super::job::Job;
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
 use super::signals::Signal;
+use super::wait::Reason;
 use super::watch::{Kind, LockId};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};

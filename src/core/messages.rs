@@ -7,11 +7,12 @@ use bytemuck::Pod;
 
 use super::internal::tag;
 use super::job::Job;
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
 use super::raw::RawJob;
 use super::rma::FOLLOWED;
 use super::runtime::Runtime;
 use super::service::Worker;
+use super::wait::Reason;
 use crate::am::{self, Draft, Engine, Handler, HandlerGuard, Message, Patience, Sender, Token};
 use crate::base::error::{Error, Result};
 use crate::base::pointer::GlobalSlice;

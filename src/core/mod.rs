@@ -3,7 +3,7 @@
 //! | Topic | Modules |
 //! |---|---|
 //! | Life cycle | `builder`, `start`, `job`, `runtime` |
-//! | Making progress | `progress`, `service`, `internal` |
+//! | Making progress | `progress`, `wait`, `service`, `internal` |
 //! | Memory | `attach`, `sizing`, `allocation`, `heap`, `buffer`, `exposed` |
 //! | Put and get | `rma`, `nonblocking`, `patterns`, `array`, `raw`, `fallback` |
 //! | Completion | `event`, `group`, `quiesce` |

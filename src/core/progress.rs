@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use super::runtime::Runtime;
-use super::watch::{Collective, LockId, TeamWatch};
 use crate::am;
 use crate::base::error::Result;
 use crate::conduits::conduit::{Class, Incoming, Polled};
@@ -22,34 +21,6 @@ impl Serve {
     pub fn permitted() -> Serve {
         if am::may_run_handlers() { Serve::Everything } else { Serve::Internal }
     }
-}
-
-/// What a wait is for.
-#[derive(Clone, Copy)]
-pub(crate) enum Reason<'a> {
-    /// The job's barrier with this number, on behalf of the named call.
-    Collective(&'static str, u32),
-    /// Other members' parts in a team's collective call.
-    Team(&'a TeamWatch, Collective),
-    /// A lock, whose holder wakes the next.
-    Lock(LockId),
-    /// The word at this offset of the rank's own segment. A signal wakes the wait, and a plain put does not.
-    Signal(u64),
-    /// This rank's reply to a call.
-    Reply(usize),
-    /// Messages, on the handler thread, which is not stalled however long it waits.
-    Work,
-    Room(usize, Class),
-    /// Puts or gets to this rank.
-    Transfer(usize),
-    /// Any one of several events.
-    Events,
-    /// A condition that only handlers change.
-    Messages,
-    /// A condition that anything may change, such as a put, which wakes nobody.
-    Condition,
-    /// The acknowledgement of everything sent.
-    Drain,
 }
 
 impl Runtime {

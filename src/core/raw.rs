@@ -5,9 +5,10 @@ use std::convert::Infallible;
 
 use super::event::Event;
 use super::job::Job;
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
 use super::rma::{Launched, Local};
 use super::traffic::Way;
+use super::wait::Reason;
 use super::watch::Kind;
 use crate::am;
 use crate::base::address::Address;

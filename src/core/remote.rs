@@ -10,7 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::barrier::{Ballot, Call};
 use super::job::Job;
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
+use super::wait::Reason;
 use super::watch::Kind;
 use crate::am::typed::{self, Function, NO_REPLY, TYPED};
 use crate::am::{self, Token};

@@ -4,9 +4,10 @@ use bytemuck::Pod;
 
 use super::event::Event;
 use super::job::Job;
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
 use super::runtime::Runtime;
 use super::traffic::Way;
+use super::wait::Reason;
 use super::watch::Kind;
 use crate::base::address::Address;
 use crate::base::copy;

@@ -3,17 +3,45 @@
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
 use super::exchange::is_in_operator;
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
 use super::raw::RawJob;
 use super::runtime::Runtime;
-use super::watch::{self, Published, Site};
+use super::watch::{self, Collective, LockId, Published, Site, TeamWatch};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::{Backoff, NAP};
-use crate::conduits::conduit::Polled;
+use crate::conduits::conduit::{Class, Polled};
 
 /// A wait that keeps finding other work never sleeps. It shows in the rank's status after finding some this often.
 const BUSY_ROUNDS: u32 = 64;
+
+/// What a wait is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Reason<'a> {
+    /// The job's barrier with this number, on behalf of the named call.
+    Collective(&'static str, u32),
+    /// Other members' parts in a team's collective call.
+    Team(&'a TeamWatch, Collective),
+    /// A lock, whose holder wakes the next.
+    Lock(LockId),
+    /// The word at this offset of the rank's own segment. A signal wakes the wait, and a plain put does not.
+    Signal(u64),
+    /// This rank's reply to a call.
+    Reply(usize),
+    /// Messages, on the handler thread, which is not stalled however long it waits.
+    Work,
+    Room(usize, Class),
+    /// Puts or gets to this rank.
+    Transfer(usize),
+    /// Any one of several events.
+    Events,
+    /// A condition that only handlers change.
+    Messages,
+    /// A condition that anything may change, such as a put, which wakes nobody.
+    Condition,
+    /// The acknowledgement of everything sent.
+    Drain,
+}
 
 /// What one wait remembers between its polls.
 struct Vigil<'a> {

@@ -11,9 +11,10 @@ use crate::base::error::Result;
 use crate::base::pointer::GlobalPtr;
 use crate::conduits::conduit::{CardAtomics, CardOp};
 use crate::core::event::Event;
-use crate::core::progress::{Reason, Serve};
+use crate::core::progress::Serve;
 use crate::core::runtime::Runtime;
 use crate::core::traffic::Way;
+use crate::core::wait::Reason;
 use crate::core::watch::Kind;
 
 const OPERATIONS: u16 =

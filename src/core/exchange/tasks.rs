@@ -15,8 +15,9 @@ use super::turn::{Purpose, Turn, operator_panicked, require_outside_callbacks, u
 use crate::base::error::Result;
 use crate::conduits::conduit::Polled;
 use crate::core::job::Job;
-use crate::core::progress::{Reason, Serve};
+use crate::core::progress::Serve;
 use crate::core::runtime::Runtime;
+use crate::core::wait::Reason;
 use crate::core::watch::Collective;
 
 type Machine = Pin<Box<dyn Future<Output = ()> + Send>>;

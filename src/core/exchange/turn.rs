@@ -9,7 +9,8 @@ use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::Crowding;
 use crate::core::job::Job;
-use crate::core::progress::{Reason, Serve};
+use crate::core::progress::Serve;
+use crate::core::wait::Reason;
 use crate::core::watch::{Collective, Kind};
 
 const LINGER: u32 = 24;

@@ -20,8 +20,9 @@ pub(super) use self::origin::Sink;
 use self::streams::Streams;
 pub(super) use self::target::Answer;
 use super::event::Event;
-use super::progress::{Reason, Serve};
+use super::progress::Serve;
 use super::runtime::Runtime;
+use super::wait::Reason;
 use crate::base::error::Result;
 use crate::conduits::conduit::{Class, Outgoing};
 

@@ -12,7 +12,7 @@ use super::timeline::SHORTEST_EVENT;
 use crate::base::settings::Settings;
 use crate::base::settings::table::STATS;
 use crate::base::settings::watch::{TRACE, TRACE_SIZE};
-use crate::core::progress::Reason;
+use crate::core::wait::Reason;
 
 /// How many pairs the summary names.
 pub(super) const BUSIEST: usize = 5;

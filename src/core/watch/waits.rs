@@ -8,8 +8,8 @@ use super::site::Site;
 use super::teams::{Collective, TeamWatch};
 use crate::base::status::{Call, Handling, Holding, Members, PeerState, Stage, Status, Subject, Wait};
 use crate::conduits::conduit::{Class, Incoming};
-use crate::core::progress::Reason;
 use crate::core::runtime::Runtime;
+use crate::core::wait::Reason;
 
 /// A program that was seen in the library this recently still counts as calling it.
 const LATELY: Duration = Duration::from_millis(100);
