@@ -11,9 +11,12 @@ use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::{Backoff, NAP};
 use crate::conduits::conduit::{Class, Polled};
+use crate::conduits::smp;
 
 /// A wait that keeps finding other work never sleeps. It shows in the rank's status after finding some this often.
 const BUSY_ROUNDS: u32 = 64;
+/// A wait that has found work this often, and answers none of it, is taking in a stream.
+const STREAM_ROUNDS: u32 = 8;
 
 /// What a wait is for.
 #[derive(Clone, Copy)]
@@ -68,6 +71,11 @@ impl<'a> Vigil<'a> {
         if has_work {
             self.refresh();
             self.rounds = self.rounds.wrapping_add(1);
+            // A receiver that keeps up with a stream takes each slot's line before it is written, and the sender then
+            // misses on every message.
+            if self.rounds >= STREAM_ROUNDS && smp::has_only_received() && !self.runtime.has_tasks() {
+                self.backoff.hang_back();
+            }
         }
         let is_sleepy = !has_work && !self.backoff.snooze(pauses, || self.runtime.call_yield_hook());
         if is_sleepy || has_work && self.rounds == BUSY_ROUNDS {

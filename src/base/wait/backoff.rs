@@ -7,6 +7,7 @@ use crate::base::machine::Machine;
 
 /// With this many spins left, each starts to pause.
 const EAGER_UNTIL: u32 = 250;
+const HANG_BACK: u32 = 24;
 
 /// Beside programs that compute, each yield gives away a whole time slice, while a sleeper is woken at once.
 const LONGEST_YIELDING: Duration = Duration::from_millis(10);
@@ -70,6 +71,14 @@ impl Backoff {
     #[inline]
     pub fn new(crowding: Crowding) -> Backoff {
         Backoff { crowding, spins_left: crowding.patience().0, yields: 0, yielding_since: None }
+    }
+
+    /// Lets a few hundred nanoseconds pass, unless another rank needs this CPU.
+    #[inline]
+    pub fn hang_back(&self) {
+        if self.crowding != Crowding::Crowded {
+            (0..HANG_BACK).for_each(|_| std::hint::spin_loop());
+        }
     }
 
     /// Spins or yields once, or returns `false` when it is time to sleep. `hook` says whether it yielded for us.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 
+pub(crate) use self::ring::has_only_received;
 use self::ring::{Claim, INLINE, Label, MAX_MESSAGE, Ring};
 use super::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
 use crate::base::error::{Error, ErrorCode, Result};

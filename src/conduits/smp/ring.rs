@@ -33,6 +33,12 @@ thread_local! {
     static STREAK: Cell<u32> = const { Cell::new(0) };
 }
 
+/// Whether this thread has put nothing in a ring since it last began to take from one.
+#[inline]
+pub(crate) fn has_only_received() -> bool {
+    STREAK.get() == 0
+}
+
 #[repr(C)]
 pub(super) struct Ring {
     senders: CachePadded<Senders>,
