@@ -7,7 +7,7 @@ use crate::base::machine::Machine;
 
 /// With this many spins left, each starts to pause.
 const EAGER_UNTIL: u32 = 250;
-const HANG_BACK: u32 = 24;
+const HANG_BACK: u32 = 12;
 
 /// Beside programs that compute, each yield gives away a whole time slice, while a sleeper is woken at once.
 const LONGEST_YIELDING: Duration = Duration::from_millis(10);

@@ -22,9 +22,10 @@ const LINES: u32 = if cfg!(loom) { 2 } else { 2048 };
 /// A message that starts near the end runs on into spare lines, so that its bytes are contiguous.
 const ALL_LINES: usize = LINES as usize + MAX_MESSAGE.div_ceil(LINE);
 /// The most messages delivered before their room is given back.
-const BATCH: u32 = 128;
-/// How many slots ahead a sender asks for the cache line.
-const PREFETCH: u32 = 32;
+const BATCH: u32 = 256;
+/// How many slots ahead a sender asks for the cache line. It asks twice, since a receiver that is close behind takes
+/// lines back as its CPU reads ahead.
+const PREFETCH: [u32; 2] = [32, 4];
 /// How many messages in a row, with none received, make a sender a streaming one.
 const STREAM: u32 = 4;
 
@@ -159,7 +160,9 @@ impl Ring {
         // A compare-swap waits for the last message's stores, so a stream needs its lines to be ours beforehand. In an
         // exchange, that would only make the receiver miss when it looks at the next slot.
         if STREAK.replace(STREAK.get().wrapping_add(1)) >= STREAM {
-            prefetch_for_writing(self.slot(tail.slot.wrapping_add(PREFETCH)));
+            for ahead in PREFETCH {
+                prefetch_for_writing(self.slot(tail.slot.wrapping_add(ahead)));
+            }
         }
         // SAFETY: the claim gives this thread the slot and the lines, which hold at least `length` bytes.
         let bytes = unsafe { std::slice::from_raw_parts_mut(self.bytes(tail, lines, Plain::write), length) };
