@@ -38,8 +38,8 @@ pub(super) struct Hello {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Errand {
     Join(Hello),
-    /// It cannot join, so the job need not wait for it.
-    GiveUp(Error),
+    /// This rank cannot join, so the job need not wait for it.
+    GiveUp(usize, Error),
 }
 
 /// The frames of a handshake. All but the last keep their form in every version.
@@ -155,7 +155,7 @@ impl Door {
                 }
                 Greeting::OtherProtocol { proof, protocol: theirs, rank, host } if is_proved(&proof) => {
                     let ours = format!("rank {owner} ({}) speaks {}", host_name(), protocol());
-                    return Some((link, Errand::GiveUp(mismatch(rank, &host, &theirs, &ours))));
+                    return Some((link, Errand::GiveUp(rank, mismatch(rank, &host, &theirs, &ours))));
                 }
                 Greeting::OtherKey if sent.is_some() => {
                     self.wrong_keys += 1;

@@ -57,8 +57,9 @@ impl Register {
         self.arrivals.len() == self.positions.len()
     }
 
-    pub fn count_quitter(&mut self) {
-        self.quitters += 1;
+    /// A rank that gives up after it has been seated is counted already.
+    pub fn count_quitter(&mut self, rank: usize) {
+        self.quitters += usize::from(self.positions.get(rank) == Some(&None));
     }
 
     /// Whether a rank has yet to call, and so would not learn of a failure.
@@ -96,5 +97,20 @@ impl Register {
                 .evidence(format!("callers turned away for a wrong job key: {wrong_keys}"))
                 .fix("give every rank the same FARSIDE_JOB_KEY"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_that_is_seated_and_then_gives_up_is_not_taken_for_another() {
+        let mut register = Register::new(3);
+        register.seat(Hello { rank: 1, size: 3, host: host_name(), places: Vec::new() }).unwrap();
+        register.count_quitter(1);
+        assert!(register.has_untold());
+        register.count_quitter(2);
+        assert!(!register.has_untold());
     }
 }

@@ -190,7 +190,7 @@ impl Search<'_> {
 
     /// Fails the job for a reason of this rank's, and returns the job's first failure.
     fn give_up(&mut self, mut link: Link, pass: Pass, error: Error) -> Error {
-        let told = pass.enter(&mut link, self.identity.rank, Errand::GiveUp(error.clone()));
+        let told = pass.enter(&mut link, self.identity.rank, Errand::GiveUp(self.identity.rank, error.clone()));
         match told.and_then(|()| self.await_reply(&mut link)) {
             Ok(Ok(Reply::Failed(first))) => self.defer_to_root(&mut link, first),
             _ => error,

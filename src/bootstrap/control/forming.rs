@@ -186,8 +186,8 @@ impl State {
         let (has_formed, is_full) = (register.is_closed(), register.is_full());
         let (seated, is_stray) = match errand {
             Errand::Join(hello @ Hello { rank, .. }) => (register.seat(hello).map(|seat| (rank, seat)), is_full),
-            Errand::GiveUp(error) => {
-                register.count_quitter();
+            Errand::GiveUp(rank, error) => {
+                register.count_quitter(rank);
                 (Err(error), has_formed)
             }
         };
