@@ -206,7 +206,16 @@ impl<'job, T: Pod> GlobalArray<'job, T> {
         }
         indices.iter().try_for_each(|&index| self.require_range(index, 1))?;
         let places = indices.iter().map(|&index| self.map.place(index)).enumerate();
-        Ok(self.map.by_owner(values, places.map(|(local, (rank, remote))| (rank, Piece { local, remote, count: 1 }))))
+        Ok(self.by_owner(values, places.map(|(local, (rank, remote))| (rank, Piece { local, remote, count: 1 }))))
+    }
+
+    /// Starts after this rank, so that ranks do not all go to the same owner first, and their own share overlaps the rest.
+    #[inline]
+    fn by_owner<I>(self, count: usize, items: impl Iterator<Item = (usize, I)>) -> Vec<(usize, Vec<I>)> {
+        let mut hands = self.map.by_owner(count, items);
+        let later = hands.partition_point(|&(rank, _)| rank <= self.job.rank());
+        hands.rotate_left(later);
+        hands
     }
 
     #[inline]
@@ -243,7 +252,7 @@ impl<T: Atomic> GlobalArray<'_, T> {
             (rank, Update { index, operand: operand.to_word() })
         });
         let mut group = Group::new();
-        for (rank, updates) in self.map.by_owner(updates.len(), placed) {
+        for (rank, updates) in self.by_owner(updates.len(), placed) {
             // SAFETY: an element of the array lies within its owner's part.
             unsafe { atomics.start_batch(op, self.parts.on(rank), &updates, &mut group) }?;
         }
