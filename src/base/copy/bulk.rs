@@ -30,10 +30,11 @@ fn is_amd() -> bool {
     VENDOR.load(Relaxed).to_le_bytes() == *b"Auth"
 }
 
-/// Moves whole turns with this store instruction, and then runs `$last`.
+/// Moves whole turns with this store instruction, between two `$fence`s.
 macro_rules! move_turns {
-    ($store:literal, $last:literal, $to:expr, $from:expr, $turns:expr) => {
+    ($store:literal, $fence:literal, $to:expr, $from:expr, $turns:expr) => {
         asm!(
+            $fence,
             ".p2align 4",
             "2:",
             "vmovups ymm0, [rsi]",
@@ -49,7 +50,7 @@ macro_rules! move_turns {
             "dec rcx",
             "jnz 2b",
             "vzeroupper",
-            $last,
+            $fence,
             inout("rdi") $to => _,
             inout("rsi") $from => _,
             inout("rcx") $turns => _,
@@ -72,7 +73,7 @@ pub(super) unsafe extern "C" fn memmove(to: *mut c_void, from: *const c_void, le
     let turns = (length - head) / TURN;
     let tail = head + turns * TURN;
     // SAFETY: the three parts tile both ranges, and the middle one is not empty and starts on a line of the target.
-    // The `sfence` orders the streaming stores before later ones, as other stores are anyway.
+    // The `sfence`s keep the streaming stores in order with the others.
     unsafe {
         glibc(to, from, head);
         if length >= HUGE {
