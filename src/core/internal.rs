@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
+use super::progress::Serve;
 use super::runtime::Runtime;
+use super::wait::Reason;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::conduits::conduit::{Class, Incoming, Outgoing, Polled};
 
@@ -35,7 +37,7 @@ pub(super) mod tag {
     pub const EXCHANGE: std::ops::Range<u16> = 64..128;
 }
 
-/// Barrier messages that found no room. At most two barriers' worth can be here.
+/// Messages of barriers and of collectives' links that found no room. Their protocols bound how many there can be.
 #[derive(Default)]
 pub(super) struct Outbox {
     messages: Mutex<VecDeque<(usize, u16, Vec<u8>)>>,
@@ -53,11 +55,7 @@ impl Runtime {
     pub fn serve_internal(&self) -> Result<Polled> {
         self.require_alive()?;
         let arrived = self.fatal(self.routes.network.as_ref().map_or(Ok(Polled::Idle), |network| network.poll()))?;
-        let mut served = self.routes.receive(Class::Internal, |message| {
-            if self.apply(message).is_none() {
-                self.counters.count_discard();
-            }
-        });
+        let mut served = self.routes.receive(Class::Internal, |message| self.apply_or_discard(message));
         if served == Polled::Progress || self.owes_messages() {
             served = served.max(self.send_what_is_owed()?);
         }
@@ -70,6 +68,22 @@ impl Runtime {
             self.routes.activity.note_traffic();
         }
         Ok(polled)
+    }
+
+    /// Waits until the internal messages that another thread may be in the middle of have been applied.
+    #[track_caller]
+    pub fn await_deliveries(&self) -> Result<()> {
+        self.routes.conduits().try_for_each(|conduit| {
+            self.wait(Reason::Drain, Serve::Internal, || {
+                let polled = conduit.receive(Class::Internal, &mut |message| self.apply_or_discard(message));
+                if polled == Polled::Progress {
+                    self.send_what_is_owed()?;
+                    self.routes.smp.wake_threads();
+                    self.routes.activity.note_traffic();
+                }
+                Ok((polled != Polled::Contended).then_some(()))
+            })
+        })
     }
 
     /// Sends answers, and held and posted messages, as far as there is room.
@@ -85,6 +99,13 @@ impl Runtime {
             polled = polled.max(self.fatal(self.empty_outbox())?);
         }
         self.fatal(self.routes.push()).map(|()| polled)
+    }
+
+    #[inline]
+    fn apply_or_discard(&self, message: Incoming<'_>) {
+        if self.apply(message).is_none() {
+            self.counters.count_discard();
+        }
     }
 
     /// `None` if the message makes no sense.

@@ -43,6 +43,8 @@ impl Job {
         // And now behind all their replies.
         self.echo([rank])?;
         self.meet(&mut turn)?;
+        // The service thread may have taken the news of a message that no handler wanted.
+        runtime.await_deliveries()?;
         runtime.take_deferred()
     }
 
