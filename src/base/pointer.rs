@@ -140,9 +140,10 @@ impl<T> GlobalSlice<T> {
         GlobalSlice { start: self.start.with_offset(self.start.offset), length }
     }
 
+    /// `index` is at most the length, so the product fits unless the slice is forged or its offset is already `POISON`.
     #[inline]
     fn offset_of(self, index: usize) -> u64 {
-        self.start.offset.saturating_add(index.saturating_mul(size_of::<T>()) as u64)
+        self.start.offset.saturating_add(index.wrapping_mul(size_of::<T>()) as u64)
     }
 }
 
