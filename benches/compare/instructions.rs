@@ -9,18 +9,18 @@ use crate::probes::rust::Rust;
 
 /// The most instructions on x86-64 from Rust and from C, with one turn of the loop around the operation.
 const CEILINGS: [(Conduit, &str, u32, u32); 12] = [
-    (Smp, "put", 22, 22),
-    (Smp, "get", 22, 22),
-    (Smp, "store", 22, 22),
-    (Smp, "load", 22, 22),
-    (Smp, "fetch-add", 24, 24),
-    (Smp, "start-put", 26, 26),
-    (Smp, "send", 95, 180),
-    (Smp, "handle", 140, 210),
-    (Smp, "poll", 85, 85),
-    (Smp, "barrier", 245, 680),
-    (Smp, "allreduce-8B", 545, 1050),
-    (Udp, "start-put", 940, 1110),
+    (Smp, "put", 17, 18),
+    (Smp, "get", 20, 20),
+    (Smp, "store", 16, 18),
+    (Smp, "load", 17, 20),
+    (Smp, "fetch-add", 19, 24),
+    (Smp, "start-put", 24, 24),
+    (Smp, "send", 95, 150),
+    (Smp, "handle", 110, 145),
+    (Smp, "poll", 85, 88),
+    (Smp, "barrier", 250, 520),
+    (Smp, "allreduce-8B", 560, 850),
+    (Udp, "start-put", 700, 1100),
 ];
 
 /// The most for a put or get whose length the compiler does not know either, without the loop.

@@ -43,6 +43,9 @@ impl Contenders {
         let atomic = bare(place, "fetch-add");
         vec![
             transfer("put-8B", "put-latency", "put"),
+            Row::new("smp-put-word", Nanoseconds, rust.part(2, "put-word"))
+                .against(self.mpi("with flush", "put-8B"), AtMost(0.1))
+                .beside(gasnet.time("put-8B")),
             transfer("get-8B", "get-latency", "get"),
             Row::new("smp-fetch-add", Nanoseconds, rust.bench("fetch-add", 8))
                 .against(atomic.clone(), AtMost(1.3))

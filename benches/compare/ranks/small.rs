@@ -22,6 +22,17 @@ pub fn put_rate(job: &Job) -> Result<f64> {
     job.barrier().map(|()| rate)
 }
 
+/// Nanoseconds for a blocking put whose length the compiler knows, as it does in the C program.
+pub fn put_word(job: &Job) -> Result<f64> {
+    const PUTS: u64 = 4096;
+    let (word, mut seconds) = (job.alloc::<u64>(1)?.on(1).at(0), 0.0);
+    if job.rank() == 0 {
+        seconds = median_seconds(|| put(job, word, PUTS).map(drop))?.0;
+        assert_eq!(job.load(word)?, 1);
+    }
+    job.barrier().map(|()| 1e9 * seconds / PUTS as f64)
+}
+
 /// An odd stride visits every word, and never two neighbours in a row.
 fn scattered(turn: u64) -> usize {
     turn as usize * 4099 % WORDS
