@@ -383,3 +383,15 @@ fn copy_small(to: &mut [u8], from: &[u8]) {
         _ => to.copy_from_slice(from),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_small_copy_is_whole_at_every_length() {
+        for length in 0..=70 {
+            let (from, mut to): (Vec<u8>, _) = ((1..=length).collect(), vec![0; length.into()]);
+            super::copy_small(&mut to, &from);
+            assert_eq!(to, from);
+        }
+    }
+}
