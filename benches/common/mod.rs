@@ -11,6 +11,7 @@
 
 mod place;
 mod probe;
+pub mod process;
 mod report;
 mod rows;
 mod run;

@@ -1,6 +1,8 @@
 //! farside, from Rust and from C, beside GASNet-EX, UCX, Open MPI and the bare machine, on smp and udp.
 //! `docs/benchmarks.md` has the method.
 
+#[path = "../common/allocator.rs"]
+mod allocator;
 #[path = "../common/mod.rs"]
 mod common;
 mod instructions;

@@ -1,9 +1,9 @@
 //! The clocks and memory figures that a rank reads of itself, in nanoseconds and bytes.
 
-use std::fs;
-
 use farside::{Job, Result};
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::common::process::field;
 
 /// The variable that holds [`now`] from just before the launcher started.
 pub const LAUNCHED_AT: &str = "GROWTH_LAUNCHED_AT";
@@ -42,9 +42,7 @@ pub fn peak_resident() -> f64 {
 }
 
 fn bytes(file: &str, name: &str) -> f64 {
-    let text = fs::read_to_string(format!("/proc/self/{file}")).expect("/proc is mounted");
-    let kib = text.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-    1024.0 * kib.expect(name)
+    1024.0 * field(file, name) as f64
 }
 
 /// Collective: prints `combine` of all ranks' values, as a figure for a trial to read.

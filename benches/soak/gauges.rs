@@ -1,10 +1,11 @@
 //! What a rank holds (heap, resident memory, descriptors and threads), and whether that stays flat.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::fmt::Write;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, thread};
+
+use crate::allocator;
+use crate::process::field;
 
 /// Readings are spread evenly over the run. The second fifth of them is compared with the last.
 const READINGS: usize = 25;
@@ -21,10 +22,10 @@ struct Gauge {
 }
 
 const GAUGES: [Gauge; 4] = [
-    Gauge { name: "heap KiB", read: || HEAP.load(Relaxed) as u64 >> 10, slack: 64 },
-    Gauge { name: "resident KiB", read: || status("VmRSS:"), slack: 4096 },
+    Gauge { name: "heap KiB", read: || allocator::held() as u64 >> 10, slack: 64 },
+    Gauge { name: "resident KiB", read: || field("status", "VmRSS:"), slack: 4096 },
     Gauge { name: "descriptors", read: || fs::read_dir("/proc/self/fd").expect("/proc").count() as u64, slack: 0 },
-    Gauge { name: "threads", read: || status("Threads:"), slack: 0 },
+    Gauge { name: "threads", read: || field("status", "Threads:"), slack: 0 },
 ];
 
 type Reading = [u64; GAUGES.len()];
@@ -70,32 +71,4 @@ pub fn judge(ranks: &[[Reading; 2]]) -> (String, bool) {
         is_flat &= !grew;
     }
     (table, is_flat)
-}
-
-fn status(name: &str) -> u64 {
-    let status = fs::read_to_string("/proc/self/status").expect("/proc");
-    status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).expect(name)
-}
-
-/// The bytes that are allocated now.
-static HEAP: AtomicUsize = AtomicUsize::new(0);
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-struct Counting;
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HEAP.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HEAP.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
 }

@@ -1,11 +1,15 @@
 //! A soak: every kind of traffic at once, for a long time, on each conduit. It fails on wrong data, on a stall, and if
 //! memory, descriptors or threads grow. `docs/benchmarks.md` has the method.
 
+#[path = "../common/allocator.rs"]
+mod allocator;
 mod collective;
 mod data;
 mod gauges;
 mod lane;
 mod messages;
+#[path = "../common/process.rs"]
+mod process;
 mod rank;
 
 use std::fs;
@@ -40,6 +44,7 @@ struct Options {
 }
 
 fn main() -> std::io::Result<ExitCode> {
+    allocator::start_counting();
     let options = Options::parse();
     if farside::is_launched() {
         return Ok(rank::run(options.seconds, options.seed));

@@ -1,16 +1,12 @@
 //! The bytes that a rank holds on its heap after traffic, by an allocator that counts them.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
 use std::time::Duration;
 
 use farside::{Job, Result};
 
-/// To be called before init. Other measurements do not pay for counting.
-pub fn start_counting() {
-    IS_COUNTING.store(true, Relaxed);
-}
+use crate::allocator;
 
 /// The heap once both ranks have made `operations` puts, gets and requests, and have gone quiet.
 pub fn after_operations(job: &Job, operations: usize) -> Result<f64> {
@@ -49,49 +45,8 @@ pub fn after_greeting(job: &Job, greeter: usize) -> Result<f64> {
 /// The heap on `rank` once the job has been quiet for a while.
 pub fn when_idle(job: &Job, rank: usize) -> Result<f64> {
     std::thread::sleep(Duration::from_millis(500));
-    let bytes = HEAP.load(Relaxed) as f64;
+    let bytes = allocator::held() as f64;
     // Traffic from a rank that woke early would wake the peers of one that has yet to look.
     std::thread::sleep(Duration::from_millis(500));
     job.world().broadcast_one(rank, bytes)
-}
-
-static IS_COUNTING: AtomicBool = AtomicBool::new(false);
-static HEAP: AtomicIsize = AtomicIsize::new(0);
-
-fn count(change: isize) {
-    if IS_COUNTING.load(Relaxed) {
-        HEAP.fetch_add(change, Relaxed);
-    }
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(layout.size() as isize);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count(layout.size() as isize);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc_zeroed(layout) }
-    }
-
-    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        count(size as isize - layout.size() as isize);
-        // SAFETY: the caller's promise.
-        unsafe { System.realloc(pointer, layout, size) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        count(-(layout.size() as isize));
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
 }

@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use farside::ops::Sum;
 use farside::{Job, Message, Result, Token};
 
+use crate::common::process::{field, number_after};
+
 /// Each rank sends this many requests to every rank: enough to fill queues, and to count as a busy peer.
 const REQUESTS: usize = 32;
 const PAYLOAD: [u8; 1024] = [0x5a; 1024];
@@ -28,7 +30,7 @@ pub fn after_all_to_all(job: &Job) -> Result<f64> {
     }
     job.wait_for_messages(|| REPLIES.load(Relaxed) == REQUESTS * job.size())?;
     job.barrier()?;
-    let bytes = 1024 * (proportional_kib() + page_table_kib());
+    let bytes = 1024 * (proportional_kib() + field("status", "VmPTE:"));
     // The sum may need memory of its own, which a slower rank must not see.
     job.barrier()?;
     Ok(job.world().all_reduce_one(bytes, Sum)? as f64 / job.size() as f64)
@@ -42,17 +44,8 @@ fn proportional_kib() -> u64 {
         if !line.split(' ').next().is_some_and(|word| word.ends_with(':')) {
             in_segment = line.contains("memfd:farside-segment");
         } else if !in_segment {
-            total += kib(line, "Pss:").unwrap_or(0);
+            total += number_after(line, "Pss:").unwrap_or(0);
         }
     }
     total
-}
-
-fn page_table_kib() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").expect("/proc is mounted");
-    status.lines().find_map(|line| kib(line, "VmPTE:")).expect("Linux reports page tables")
-}
-
-fn kib(line: &str, name: &str) -> Option<u64> {
-    line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse().ok()
 }

@@ -19,7 +19,7 @@ pub const FLAG: &str = "--as-rank";
 /// Rank 0 prints the part's figure.
 pub fn play(part: &str) -> Result<()> {
     if part.starts_with("heap") {
-        heap::start_counting();
+        crate::allocator::start_counting();
     }
     let job = farside::init()?;
     match part {
