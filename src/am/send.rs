@@ -69,7 +69,7 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
 
     #[inline(never)]
     fn send_checked(self, routes: &Routes, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
-        check_sizes(args.len(), payload.len(), routes.max_message - MAX_TRAILER)?;
+        check_sizes(args.len(), payload.len(), routes.max_medium())?;
         let message = self.plain(handler, args, payload);
         if !routes.counting && routes.smp.send(self.peer, message) {
             return Ok(true);
@@ -116,7 +116,7 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
 
     #[inline(always)]
     pub fn max_medium(&self) -> usize {
-        self.engine.routes().max_message - MAX_TRAILER
+        self.engine.routes().max_medium()
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::activity::Activity;
-use super::conduit::{Class, Conduit, Incoming, Outgoing, Polled, Rdma};
+use super::conduit::{Class, Conduit, Incoming, MAX_TRAILER, Outgoing, Polled, Rdma};
 use super::smp::Smp;
 use crate::base::error::Result;
 
@@ -49,6 +49,12 @@ impl Routes {
         let limit = network.as_ref().map_or(usize::MAX, |network| network.limits().max_message);
         let (max_message, has_detours) = (limit.min(smp.limits().max_message), network.is_some() || counting);
         Routes { smp, network, path, max_message, activity, counting, has_detours }
+    }
+
+    /// The most bytes in an active message's payload.
+    #[inline(always)]
+    pub fn max_medium(&self) -> usize {
+        self.max_message - MAX_TRAILER
     }
 
     pub fn conduits(&self) -> impl Iterator<Item = &dyn Conduit> {

@@ -17,7 +17,7 @@ use crate::am::{self, Draft, Engine, Handler, HandlerGuard, Message, Patience, S
 use crate::base::error::{Error, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::SegmentTable;
-use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing};
+use crate::conduits::conduit::{Class, Outgoing};
 use crate::conduits::routes::Routes;
 
 /// Active messages.
@@ -64,7 +64,7 @@ impl Job {
 
     /// The most bytes in a medium payload: at least 512, and the same on every rank.
     pub fn max_medium(&self) -> usize {
-        self.runtime.routes.max_message - MAX_TRAILER
+        self.runtime.routes.max_medium()
     }
 
     /// One-sided: sends a short message, or a medium one if there is a payload. Both slices are free again on return.

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use super::event::Event;
 use super::job::Job;
 use super::progress::Serve;
-use super::rma::{Launched, Local};
+use super::rma::{LENT, Launched, Local};
 use super::traffic::Way;
 use super::wait::Reason;
 use super::watch::Kind;
@@ -55,18 +55,16 @@ pub struct RawEvents {
 }
 
 impl RawTransfer {
-    const LENT: Mode = Mode { awaited: false, lends_source: true, followed: false };
-
     /// Fills all of `to` from `source`.
     #[inline]
     pub fn put(to: GlobalSlice<u8>, source: *const u8) -> RawTransfer {
-        RawTransfer { remote: to, local: Local::Source(source), mode: Self::LENT }
+        RawTransfer { remote: to, local: Local::Source(source), mode: LENT }
     }
 
     /// Copies all of `from` to `target`.
     #[inline]
     pub fn get(from: GlobalSlice<u8>, target: *mut u8) -> RawTransfer {
-        RawTransfer { remote: from, local: Local::Target(target), mode: Self::LENT }
+        RawTransfer { remote: from, local: Local::Target(target), mode: LENT }
     }
 
     /// Says that the caller will wait at once, so that nothing is held back to travel with later transfers.
