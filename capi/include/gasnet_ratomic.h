@@ -35,32 +35,43 @@ extern gex_Event_t farside_atomic(gex_AD_t, void *_result_p, gex_Rank_t, void *_
 /* The plain and the fetching form of an operation. */
 #define FARSIDE_CASES(op) case op: case GEX_OP_TO_FETCHING(op)
 
-/* Replaces the word by an expression of `_old`, in a compare-swap loop. */
-#define FARSIDE_UPDATE(expression)                                                                               \
-    _old._bits = __atomic_load_n(_word, __ATOMIC_RELAXED);                                                       \
-    do _new._value = (expression);                                                                               \
-    while (!__atomic_compare_exchange_n(_word, &_old._bits, _new._bits, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED)); \
+/* Replaces the word by an expression of `_old`, in a compare-swap loop. `finish` may then change the bits of `_new`. */
+#define FARSIDE_UPDATE(expression, finish)                                                                         \
+    _old._bits = __atomic_load_n(_word, __ATOMIC_RELAXED);                                                         \
+    do {                                                                                                           \
+        _new._value = (expression);                                                                                \
+        finish;                                                                                                    \
+    } while (!__atomic_compare_exchange_n(_word, &_old._bits, _new._bits, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED)); \
     break
 
 #define FARSIDE_FETCH(builtin, operand) _old._bits = builtin(_word, operand, __ATOMIC_RELAXED); break
 
 /* Integers wrap, so their arithmetic is on the bits. */
-#define FARSIDE_INTEGER_CASES(Value)                                            \
-    FARSIDE_CASES(GEX_OP_ADD): FARSIDE_FETCH(__atomic_fetch_add, _first._bits); \
-    FARSIDE_CASES(GEX_OP_SUB): FARSIDE_FETCH(__atomic_fetch_sub, _first._bits); \
-    FARSIDE_CASES(GEX_OP_INC): FARSIDE_FETCH(__atomic_fetch_add, 1);            \
-    FARSIDE_CASES(GEX_OP_DEC): FARSIDE_FETCH(__atomic_fetch_sub, 1);            \
-    FARSIDE_CASES(GEX_OP_AND): FARSIDE_FETCH(__atomic_fetch_and, _first._bits); \
-    FARSIDE_CASES(GEX_OP_OR): FARSIDE_FETCH(__atomic_fetch_or, _first._bits);   \
-    FARSIDE_CASES(GEX_OP_XOR): FARSIDE_FETCH(__atomic_fetch_xor, _first._bits); \
-    FARSIDE_CASES(GEX_OP_MULT): FARSIDE_UPDATE((Value)(_old._bits * _first._bits));
+#define FARSIDE_INTEGER_CASES(Value, Bits)                                                                 \
+    FARSIDE_CASES(GEX_OP_ADD): FARSIDE_FETCH(__atomic_fetch_add, _first._bits);                            \
+    FARSIDE_CASES(GEX_OP_SUB): FARSIDE_FETCH(__atomic_fetch_sub, _first._bits);                            \
+    FARSIDE_CASES(GEX_OP_INC): FARSIDE_FETCH(__atomic_fetch_add, 1);                                       \
+    FARSIDE_CASES(GEX_OP_DEC): FARSIDE_FETCH(__atomic_fetch_sub, 1);                                       \
+    FARSIDE_CASES(GEX_OP_AND): FARSIDE_FETCH(__atomic_fetch_and, _first._bits);                            \
+    FARSIDE_CASES(GEX_OP_OR): FARSIDE_FETCH(__atomic_fetch_or, _first._bits);                              \
+    FARSIDE_CASES(GEX_OP_XOR): FARSIDE_FETCH(__atomic_fetch_xor, _first._bits);                            \
+    FARSIDE_CASES(GEX_OP_MULT): FARSIDE_UPDATE((Value)(_old._bits * _first._bits), (void)0);               \
+    FARSIDE_CASES(GEX_OP_MIN): FARSIDE_UPDATE(_old._value < _operand1 ? _old._value : _operand1, (void)0); \
+    FARSIDE_CASES(GEX_OP_MAX): FARSIDE_UPDATE(_old._value > _operand1 ? _old._value : _operand1, (void)0);
 
-#define FARSIDE_FLOAT_CASES(Value)                                      \
-    FARSIDE_CASES(GEX_OP_ADD): FARSIDE_UPDATE(_old._value + _operand1); \
-    FARSIDE_CASES(GEX_OP_SUB): FARSIDE_UPDATE(_old._value - _operand1); \
-    FARSIDE_CASES(GEX_OP_INC): FARSIDE_UPDATE(_old._value + 1);         \
-    FARSIDE_CASES(GEX_OP_DEC): FARSIDE_UPDATE(_old._value - 1);         \
-    FARSIDE_CASES(GEX_OP_MULT): FARSIDE_UPDATE(_old._value * _operand1);
+/* Any NaN becomes the library's. It looks at the bits, since -ffast-math may assume that there are no NaNs. */
+#define FARSIDE_INFINITY(Bits) ((Bits)(sizeof(Bits) == 4 ? UINT64_C(0xff) << 23 : UINT64_C(0x7ff) << 52))
+#define FARSIDE_PLAIN_NAN(Bits)                                        \
+    if ((Bits)(_new._bits << 1) > (Bits)(FARSIDE_INFINITY(Bits) << 1)) \
+    _new._bits = FARSIDE_INFINITY(Bits) | FARSIDE_INFINITY(Bits) >> 1
+
+/* The least and the greatest, with their rules for NaNs and zeroes, are left to the library. */
+#define FARSIDE_FLOAT_CASES(Value, Bits)                                                         \
+    FARSIDE_CASES(GEX_OP_ADD): FARSIDE_UPDATE(_old._value + _operand1, FARSIDE_PLAIN_NAN(Bits)); \
+    FARSIDE_CASES(GEX_OP_SUB): FARSIDE_UPDATE(_old._value - _operand1, FARSIDE_PLAIN_NAN(Bits)); \
+    FARSIDE_CASES(GEX_OP_INC): FARSIDE_UPDATE(_old._value + 1, FARSIDE_PLAIN_NAN(Bits));         \
+    FARSIDE_CASES(GEX_OP_DEC): FARSIDE_UPDATE(_old._value - 1, FARSIDE_PLAIN_NAN(Bits));         \
+    FARSIDE_CASES(GEX_OP_MULT): FARSIDE_UPDATE(_old._value * _operand1, FARSIDE_PLAIN_NAN(Bits));
 
 #define FARSIDE_ATOMICS(NAME, index, Value, Bits, ARITHMETIC)                                                        \
     FARSIDE_INLINE gex_Event_t farside_atomic_##NAME(gex_AD_t _ad, Value *_result_p, gex_Rank_t _rank,               \
@@ -75,9 +86,7 @@ extern gex_Event_t farside_atomic(gex_AD_t, void *_result_p, gex_Rank_t, void *_
             Bits *_word = (Bits *)_local;                                                                            \
             if (_flags & GEX_FLAG_AD_REL) __atomic_thread_fence(__ATOMIC_RELEASE);                                   \
             switch (_op) {                                                                                           \
-                ARITHMETIC(Value)                                                                                    \
-                FARSIDE_CASES(GEX_OP_MIN): FARSIDE_UPDATE(_old._value < _operand1 ? _old._value : _operand1);        \
-                FARSIDE_CASES(GEX_OP_MAX): FARSIDE_UPDATE(_old._value > _operand1 ? _old._value : _operand1);        \
+                ARITHMETIC(Value, Bits)                                                                              \
                 FARSIDE_CASES(GEX_OP_CAS):                                                                           \
                     _old = _first;                                                                                   \
                     __atomic_compare_exchange_n(_word, &_old._bits, _second._bits, 0, __ATOMIC_RELAXED,              \

@@ -98,7 +98,10 @@ extern "C" fn gex_AD_Create(
         data_type::DBL => open(1f64, &meanings, flags),
         _ => fatal!(BadArgument, "{kind:#x} is not a data type of atomics"),
     };
-    let inline_operations = std::array::from_fn(|index| if is_inline && kind == 1 << index { operations } else { 0 });
+    // Only the library has the rules for the least and the greatest of floating-point values.
+    let extremes = (op::MIN | op::MAX) | (op::MIN | op::MAX) << op::FETCHING_SHIFT;
+    let inline = if is_float { operations & !extremes } else { operations };
+    let inline_operations = std::array::from_fn(|index| if is_inline && kind == 1 << index { inline } else { 0 });
     out.set(Box::new(Domain {
         team,
         inline_operations,

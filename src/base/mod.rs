@@ -4,6 +4,7 @@ pub(crate) mod address;
 pub(crate) mod copy;
 pub(crate) mod diagnostics;
 pub(crate) mod error;
+pub(crate) mod float;
 #[cfg(any(feature = "cli", fuzzing))]
 pub(crate) mod hostlist;
 pub(crate) mod machine;

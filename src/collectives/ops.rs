@@ -14,6 +14,7 @@
 //! ```
 
 use self::sealed::Apply;
+use crate::base::float::Exact;
 
 /// Combines two values. It must be associative, but need not be commutative: the first comes from lower ranks.
 ///
@@ -55,9 +56,9 @@ operators! {
     Sum,
     /// Multiplies. Integers wrap around.
     Product,
-    /// The least. It is NaN only if all are.
+    /// The least. -0 is less than +0, and it is NaN only if all are.
     Min,
-    /// The greatest. It is NaN only if all are.
+    /// The greatest. -0 is less than +0, and it is NaN only if all are.
     Max,
     /// Bitwise and, of integers.
     And,
@@ -97,12 +98,11 @@ macro_rules! types {
             Or => left | right,
             Xor => left ^ right,
         })*
-        // Arithmetic may give any NaN, and `min` and `max` either zero, which would let ranks differ.
         $(implement! { $float, |left, right|
-            Sum => if (left + right).is_nan() { $float::NAN } else { left + right },
-            Product => if (left * right).is_nan() { $float::NAN } else { left * right },
-            Min => if right < left || left.is_nan() { right } else { left },
-            Max => if right > left || left.is_nan() { right } else { left },
+            Sum => (left + right).with_plain_nan(),
+            Product => (left * right).with_plain_nan(),
+            Min => left.least(right),
+            Max => left.greatest(right),
         })*
     };
 }

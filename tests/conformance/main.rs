@@ -6,6 +6,7 @@
 mod atomics;
 mod barriers;
 mod collectives;
+mod edges;
 mod errors;
 mod functions;
 mod memory;

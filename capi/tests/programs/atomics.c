@@ -55,6 +55,50 @@ CHECK_TYPE(U64, uint64_t, BITWISE)
 CHECK_TYPE(FLT, float, 0)
 CHECK_TYPE(DBL, double, 0)
 
+/* Every pair of edge values gives the documented bits, inline or not, and in a reduction whichever rank has which. */
+#define CHECK_EDGES(NAME, Value, Bits, infinity, plain_nan)                                                             \
+    static Bits expected_##NAME(gex_OP_t op, Bits left, Bits right) {                                                   \
+        const Bits sign = (Bits)1 << (8 * sizeof(Bits) - 1);                                                            \
+        Value a, b, outcome;                                                                                            \
+        memcpy(&a, &left, sizeof a), memcpy(&b, &right, sizeof b);                                                      \
+        if (op == GEX_OP_MIN || op == GEX_OP_MAX) {                                                                     \
+            if (a != a || b != b) return a == a ? left : b == b ? right : (plain_nan);                                  \
+            return (a < b || (a == b && (left & sign))) == (op == GEX_OP_MIN) ? left : right;                           \
+        }                                                                                                               \
+        outcome = op == GEX_OP_ADD ? a + b : op == GEX_OP_SUB ? a - b : a * b;                                          \
+        memcpy(&left, &outcome, sizeof left);                                                                           \
+        return outcome == outcome ? left : (plain_nan);                                                                 \
+    }                                                                                                                   \
+    static void check_edges_##NAME(void) {                                                                              \
+        const Bits sign = (Bits)1 << (8 * sizeof(Bits) - 1), inf = (infinity);                                          \
+        const Bits edges[] = {0, sign, 1, inf - 1, (inf - 1) | sign, inf, inf | sign, (plain_nan) + 5, ~(Bits)0};       \
+        const gex_OP_t ops[] = {GEX_OP_MIN, GEX_OP_MAX, GEX_OP_ADD, GEX_OP_SUB, GEX_OP_MULT};                           \
+        gex_AD_t ad;                                                                                                    \
+        gex_TM_t pair;                                                                                                  \
+        gex_AD_Create(&ad, job.tm, GEX_DT_##NAME, ARITHMETIC | GEX_OP_SET | GEX_OP_GET, 0);                             \
+        gex_TM_Split(&pair, job.tm, job.rank / 2, 0, NULL, 0, GEX_FLAG_TM_NO_SCRATCH);                                  \
+        for (size_t index = 0; index < LENGTH(ops) * LENGTH(edges) * LENGTH(edges); index++) {                          \
+            gex_OP_t op = ops[index % LENGTH(ops)];                                                                     \
+            Bits given[] = {edges[index / LENGTH(ops) % LENGTH(edges)], edges[index / LENGTH(ops) / LENGTH(edges)]};    \
+            Bits expected = expected_##NAME(op, given[0], given[1]);                                                    \
+            Value values[2], outcome;                                                                                   \
+            memcpy(values, given, sizeof values);                                                                       \
+            gex_Event_Wait(gex_AD_OpNB_##NAME(ad, NULL, job.next, job.theirs, GEX_OP_SET, values[0], 0, 0));            \
+            gex_Event_Wait(gex_AD_OpNB_##NAME(ad, NULL, job.next, job.theirs, op, values[1], 0, 0));                    \
+            gex_Event_Wait(gex_AD_OpNB_##NAME(ad, &outcome, job.next, job.theirs, GEX_OP_GET, 0, 0, 0));                \
+            CHECK(!memcmp(&outcome, &expected, sizeof outcome));                                                        \
+            if (op == GEX_OP_SUB || gex_TM_QuerySize(pair) < 2) continue;                                               \
+            gex_Event_Wait(gex_Coll_ReduceToAllNB(pair, &outcome, &values[job.rank % 2], GEX_DT_##NAME, sizeof outcome, \
+                                                  1, op, NULL, NULL, 0));                                               \
+            CHECK(!memcmp(&outcome, &expected, sizeof outcome));                                                        \
+        }                                                                                                               \
+        barrier();                                                                                                      \
+        gex_AD_Destroy(ad);                                                                                             \
+    }
+
+CHECK_EDGES(FLT, float, uint32_t, 0x7f800000u, 0x7fc00000u)
+CHECK_EDGES(DBL, double, uint64_t, UINT64_C(0x7ff) << 52, UINT64_C(0xfff) << 51)
+
 /* The team is the job backwards, so its rank 0 is the job's last. */
 static void no_ticket_is_given_twice(void) {
     enum { EACH = 200 };
@@ -79,6 +123,7 @@ int main(int argc, char **argv) {
     connect_ranks(&argc, &argv);
     attach();
     check_I32(), check_U32(), check_I64(), check_U64(), check_FLT(), check_DBL();
+    check_edges_FLT(), check_edges_DBL();
     no_ticket_is_given_twice();
     return finish();
 }

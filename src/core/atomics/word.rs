@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
 
-/// What an atomic operation does to a word. Integers wrap.
+use crate::base::float::Exact;
+
+/// What an atomic operation does to a word. Integers wrap. Where floating-point arithmetic, `Min` or `Max` gives a NaN,
+/// it is the positive quiet one without a payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AtomicOp {
@@ -23,9 +26,9 @@ pub enum AtomicOp {
     Subtract,
     /// Multiplies it by the operand.
     Multiply,
-    /// Keeps the lesser of the two. Of a number and a NaN, it keeps the number.
+    /// Keeps the lesser of the two. -0 is less than +0, and of a number and a NaN it keeps the number.
     Min,
-    /// Keeps the greater of the two. Of a number and a NaN, it keeps the number.
+    /// Keeps the greater of the two. -0 is less than +0, and of a number and a NaN it keeps the number.
     Max,
     /// Bitwise, for integers only.
     And,
@@ -147,11 +150,11 @@ macro_rules! float {
             #[inline(always)]
             unsafe fn apply(word: *mut u8, op: AtomicOp, operand: Self, expected: Self) -> Self {
                 let change: fn(Self, Self) -> Self = match op {
-                    AtomicOp::Add => |old, operand| old + operand,
-                    AtomicOp::Subtract => |old, operand| old - operand,
-                    AtomicOp::Multiply => |old, operand| old * operand,
-                    AtomicOp::Min => Self::min,
-                    AtomicOp::Max => Self::max,
+                    AtomicOp::Add => |old, operand| (old + operand).with_plain_nan(),
+                    AtomicOp::Subtract => |old, operand| (old - operand).with_plain_nan(),
+                    AtomicOp::Multiply => |old, operand| (old * operand).with_plain_nan(),
+                    AtomicOp::Min => Self::least,
+                    AtomicOp::Max => Self::greatest,
                     _ => {
                         // SAFETY: the caller's promise.
                         let old = unsafe { <$bits>::apply(word, op, operand.to_bits(), expected.to_bits()) };
