@@ -61,8 +61,9 @@ impl Directory {
         self.attached.get_or_init(|| bases.into());
     }
 
-    pub fn insert(&self, rank: usize, endpoint: u16, bound: Bound) {
-        self.published.write().insert((rank, endpoint), bound);
+    /// Gives the segment that the endpoint had before.
+    pub fn insert(&self, rank: usize, endpoint: u16, bound: Bound) -> Option<Bound> {
+        self.published.write().insert((rank, endpoint), bound)
     }
 
     pub fn remove(&self, rank: usize, endpoint: u16) {

@@ -169,7 +169,10 @@ fn adopt(rank: usize, mut entries: &[u8]) -> Result<()> {
             [] => job().segment(farside::Segment::FIRST, rank)?,
             ticket => job().raw().adopt(ticket)?,
         };
-        client().directory.insert(rank, index as u16, Bound { base, memory });
+        if let Some(replaced) = client().directory.insert(rank, index as u16, Bound { base, memory }) {
+            // The attached segment had no ticket, and so there is nothing to forget.
+            let _ = job().raw().forget(replaced.memory);
+        }
         entries = &rest[length..];
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::context::{Entered, IN_HANDLER};
 use super::frame::{Destination, Kind, MAX_ARGS, Tag};
 use super::handlers::{Handler, Handlers};
-use super::send::Engine;
+use super::send::{Engine, Undelivered};
 use super::token::{Message, Token};
 use crate::base::address::Address;
 use crate::base::copy;
@@ -54,7 +54,13 @@ fn unpack_and_run(handlers: &Handlers, tag: Tag, token: Token<'_>, bytes: &[u8])
     let mut landed = None;
     if let Some(Destination { segment, offset, length }) = destination {
         let (segment, length) = (segment.try_into().ok()?, length as usize);
-        let target = token.engine.segments().own(segment, offset, length)?;
+        let segments = token.engine.segments();
+        let pinned = segments.pin(segment);
+        let Some(target) = segments.own(segment, offset, length) else {
+            drop(pinned);
+            token.engine.bounce(token.source(), Undelivered::Refused(segments.refusal(segment)));
+            return Some(());
+        };
         if tag.kind() == Kind::Packed {
             // SAFETY: `own` has checked `length` bytes at `target`.
             unsafe { copy::write(target, payload.get(..length)?) };
@@ -70,7 +76,9 @@ fn unpack_and_run(handlers: &Handlers, tag: Tag, token: Token<'_>, bytes: &[u8])
 fn run<'a>(handlers: &Handlers, handler: Handler, token: impl Fn() -> Token<'a>, message: Message<'_>) {
     let Token { engine, source, .. } = token();
     let _inside = Entered::<IN_HANDLER>::new();
-    let Some(function) = handlers.get(handler) else { return engine.bounce(source as usize, handler) };
+    let Some(function) = handlers.get(handler) else {
+        return engine.bounce(source as usize, Undelivered::NoHandler(handler.index()));
+    };
     match catch_unwind(AssertUnwindSafe(|| function(token(), message))) {
         Ok(Ok(())) => {}
         Ok(Err(error)) => engine.defer(error),

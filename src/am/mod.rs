@@ -18,5 +18,5 @@ pub use draft::Draft;
 pub use frame::MAX_ARGS;
 pub use handlers::Handler;
 pub(crate) use handlers::Handlers;
-pub(crate) use send::{Engine, Patience, Sender};
+pub(crate) use send::{Engine, Patience, Sender, Undelivered};
 pub use token::{Message, Token, duplicate_token};

@@ -5,7 +5,7 @@ use super::handlers::Handler;
 use crate::base::copy::seldom;
 use crate::base::error::{Error, Result};
 use crate::base::pointer::GlobalSlice;
-use crate::base::segments::{SegmentTable, no_such_rank};
+use crate::base::segments::{Refusal, SegmentTable, no_such_rank};
 use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing};
 use crate::conduits::routes::Routes;
 use crate::conduits::smp::Smp;
@@ -30,12 +30,20 @@ pub(crate) trait Engine {
     fn put_ahead(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
     fn put_bytes(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
     fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()>;
-    /// Tells `source` that its message named a handler that this rank lacks.
-    fn bounce(&self, source: usize, handler: Handler);
+    /// Tells `source` that its message was dropped.
+    fn bounce(&self, source: usize, why: Undelivered);
     /// Keeps an error for the program's next poll.
     fn defer(&self, error: Error);
     /// Counts a message that makes no sense.
     fn discard(&self);
+}
+
+/// Why no handler ran for a message.
+pub(crate) enum Undelivered {
+    /// This rank has none at this index.
+    NoHandler(u8),
+    /// A long message had nowhere to land.
+    Refused(Refusal),
 }
 
 /// What a send does when there is no room.

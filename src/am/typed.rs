@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use super::batches::Batches;
 use super::dispatch::panic_text;
 use super::handlers::Handler;
+use super::send::Undelivered;
 use super::token::{Message, Token};
 use crate::base::error::{Error, ErrorCode, Result};
 
@@ -78,7 +79,7 @@ impl Typed {
 
     pub(super) fn handle(&self, token: Token<'_>, message: Message<'_>) -> Result<()> {
         let &[MARK, number, ticket] = message.args() else {
-            token.engine.bounce(token.source(), TYPED);
+            token.engine.bounce(token.source(), Undelivered::NoHandler(TYPED.index()));
             return Ok(());
         };
         if !token.is_request() {

@@ -5,7 +5,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::RwLock;
+use bytemuck::{Pod, Zeroable};
+use parking_lot::{RwLock, RwLockReadGuard};
 
 use crate::base::address::Address;
 use crate::base::copy;
@@ -21,9 +22,49 @@ pub(crate) struct SegmentTable {
     windows: Windows,
     /// Filled from the front, and never emptied.
     segments: [OnceLock<Segment>; MAX_SEGMENTS],
-    /// Segments that one rank has exposed alone, each with its skew, by rank and index. Those indices come after all
-    /// of the others.
-    lone: RwLock<HashMap<(usize, u32), (Span, u8)>>,
+    /// Segments that one rank has exposed alone, by rank and index.
+    lone: RwLock<HashMap<(usize, u32), Lone>>,
+}
+
+/// Whether an index names memory that one rank has exposed alone, and may withdraw. Those come after all the others.
+#[inline(always)]
+pub(crate) fn is_lone(segment: u32) -> bool {
+    segment as usize >= MAX_SEGMENTS
+}
+
+#[derive(Clone, Copy)]
+struct Lone {
+    span: Span,
+    skew: u8,
+    /// How often it has been inserted and not removed.
+    uses: u64,
+}
+
+/// Why a rank would not apply an operation to its own memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Refusal {
+    segment: u32,
+    /// 0 if the rank has no such segment.
+    exists: u32,
+}
+
+impl Refusal {
+    pub fn new(segment: u32, exists: bool) -> Refusal {
+        Refusal { segment, exists: exists.into() }
+    }
+
+    /// The error of the rank that asked `owner`.
+    #[cold]
+    pub fn into_error(self, owner: usize) -> Error {
+        let refused = format!("rank {owner} refused an operation on its segment {}", self.segment);
+        match self.exists {
+            0 => Error::new(ErrorCode::NotAttached, format!("{refused}, which it has withdrawn"))
+                .fix("withdraw memory only once no rank will use it again"),
+            _ => Error::new(ErrorCode::OutOfBounds, format!("{refused}, which is not as its ticket describes it"))
+                .fix("pass the ticket on exactly as `expose` gave it"),
+        }
+    }
 }
 
 /// One segment index, across all ranks.
@@ -121,22 +162,42 @@ impl SegmentTable {
     pub fn span(&self, rank: usize, segment: u32) -> Option<Span> {
         match self.segments.get(segment as usize) {
             Some(segment) => segment.get()?.spans.get(rank).copied(),
-            None => self.lone(rank, segment).map(|(span, _)| span),
+            None => self.lone(rank, segment).map(|lone| lone.span),
         }
     }
 
     #[inline(never)]
-    fn lone(&self, rank: usize, segment: u32) -> Option<(Span, u8)> {
-        self.lone.read().get(&(rank, segment)).copied()
+    fn lone(&self, rank: usize, segment: u32) -> Option<Lone> {
+        // The caller may have the table pinned.
+        self.lone.read_recursive().get(&(rank, segment)).copied()
     }
 
-    /// Adds a segment that only `rank` has. `skew` is the low bits of its base address there.
+    /// Adds a segment that only `rank` has, or counts one more use of it. `skew` is the low bits of its base address
+    /// there.
     pub fn insert_lone(&self, rank: usize, segment: u32, span: Span, skew: u8) {
-        self.lone.write().insert((rank, segment), (span, skew));
+        let mut table = self.lone.write();
+        let uses = table.get(&(rank, segment)).map_or(0, |lone| lone.uses) + 1;
+        table.insert((rank, segment), Lone { span, skew, uses });
     }
 
-    pub fn remove_lone(&self, rank: usize, segment: u32) -> Option<Span> {
-        self.lone.write().remove(&(rank, segment)).map(|(span, _)| span)
+    /// Undoes one `insert_lone`, and says whether that was the last. `None` if there is no such segment.
+    pub fn remove_lone(&self, rank: usize, segment: u32) -> Option<bool> {
+        let mut table = self.lone.write();
+        let lone = table.get_mut(&(rank, segment))?;
+        lone.uses -= 1;
+        Some(lone.uses == 0 && table.remove(&(rank, segment)).is_some())
+    }
+
+    /// Keeps this rank from withdrawing `segment` while the guard lives, so that an address from `own` stays valid.
+    #[inline]
+    pub fn pin(&self, segment: u32) -> Option<RwLockReadGuard<'_, impl Sized>> {
+        is_lone(segment).then(|| self.lone.read_recursive())
+    }
+
+    /// What to tell a rank whose operation on this rank's `segment` cannot be applied.
+    #[cold]
+    pub fn refusal(&self, segment: u32) -> Refusal {
+        Refusal::new(segment, self.span(self.rank, segment).is_some())
     }
 
     /// Whether the address that the owner has for this byte is a multiple of `size`, a power of two up to 256.
@@ -144,7 +205,7 @@ impl SegmentTable {
     pub fn is_aligned(&self, Address { rank, segment, offset }: Address, size: usize) -> bool {
         let skew = match self.segments.get(segment as usize) {
             Some(segment) => segment.get().and_then(|segment| segment.skews.get(rank).copied()),
-            None => self.lone(rank, segment).map(|(_, skew)| skew),
+            None => self.lone(rank, segment).map(|lone| lone.skew),
         };
         offset.wrapping_add(skew.unwrap_or(0).into()) & (size as u64 - 1) == 0
     }
@@ -171,6 +232,7 @@ impl SegmentTable {
         let out_of_bounds = |summary: String| Error::new(ErrorCode::OutOfBounds, summary);
         match self.span(rank, segment) {
             _ if rank >= self.windows.limits.len() => no_such_rank(rank, self.windows.limits.len()),
+            None if is_lone(segment) => not_adopted(rank, segment),
             None => Error::new(ErrorCode::NotAttached, format!("segment {segment} has not been attached"))
                 .fix("call `Job::attach` first"),
             _ if offset == POISON => out_of_bounds(format!("a pointer to rank {rank} was indexed outside its slice")),
@@ -198,6 +260,12 @@ impl Span {
 #[cold]
 pub(crate) fn no_such_rank(rank: usize, size: usize) -> Error {
     Error::new(ErrorCode::NoSuchRank, format!("there is no rank {rank} in a job of {size}"))
+}
+
+#[cold]
+pub(crate) fn not_adopted(rank: usize, segment: u32) -> Error {
+    Error::new(ErrorCode::NotAttached, format!("rank {rank}'s segment {segment} is not known here"))
+        .fix("adopt its ticket first, and use it only until it is forgotten or withdrawn")
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
+use super::refusals::Refusals;
 use crate::base::address::Address;
 use crate::base::error::{Error, Result};
 use crate::base::status::PeerState;
@@ -137,6 +138,8 @@ pub(crate) trait Conduit: Send + Sync {
 
 /// Puts and gets. Those to one peer form a stream: they are numbered from 1 and complete in that order, so an event
 /// is only a peer and a number. Core has checked the remote bounds, and lengths are not 0.
+///
+/// An `Err` fails the job, except for `NOT_ATTACHED`: another thread has just forgotten the memory, and nothing started.
 pub(crate) trait Transfers: Send + Sync {
     /// Starts to put the first part of `source`, or returns `None` with no effect if there is no room.
     ///
@@ -161,6 +164,9 @@ pub(crate) trait Transfers: Send + Sync {
 
     /// Every peer whose stream has operations outstanding, with the last number issued.
     fn outstanding(&self) -> Vec<(usize, u64)>;
+
+    /// Those of the completed operations that their targets refused.
+    fn refusals(&self) -> &Refusals;
 }
 
 /// How the caller will treat a put or get.
@@ -212,8 +218,12 @@ pub(crate) trait Rdma: Conduit + Transfers {
         Ok(())
     }
 
-    /// Ends what `register_segment` did for a lone segment of this rank's. Others may lie over the same memory.
-    fn unregister_lone_segment(&self, _segment: u32) {}
+    /// Undoes `adopt_lone_segment`.
+    fn forget_lone_segment(&self, _segment: u32, _rank: usize) {}
+
+    /// Ends what `register_segment` did for a lone segment of this rank's, which has left the segment table. Once it
+    /// returns, no peer's operation touches that memory. Other segments may lie over it.
+    fn unregister_lone_segment(&self, segment: u32);
 
     /// Makes puts from and gets into this local memory zero-copy.
     ///

@@ -3,6 +3,7 @@
 pub(crate) mod activity;
 pub(crate) mod conduit;
 pub(crate) mod ibv;
+pub(crate) mod refusals;
 pub(crate) mod routes;
 pub(crate) mod setup;
 pub(crate) mod smp;

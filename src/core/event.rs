@@ -8,14 +8,20 @@ use super::raw::RawJob;
 use super::runtime::Runtime;
 use super::wait::Reason;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::segments::{Refusal, is_lone};
 use crate::conduits::conduit::{Stream, Transfers};
+use crate::conduits::refusals::Refusals;
 
-// From the lowest bit up: pending, native, the peer's rank plus one, and the low bits of the sequence number. The
-// top bit stays clear.
+// From the lowest bit up: four flags, the peer's rank plus one, and the low bits of the sequence number. The top bit
+// stays clear.
 const PENDING: u64 = 1;
 const NATIVE: u64 = 2;
-const PEER_SHIFT: u32 = 2;
-const SEQUENCE_SHIFT: u32 = 26;
+/// The operation is on exposed memory, so its target may refuse it.
+const REFUSABLE: u64 = 4;
+/// The event also reports the refusal of any later operation in its stream.
+const ONWARD: u64 = 8;
+const PEER_SHIFT: u32 = 4;
+const SEQUENCE_SHIFT: u32 = 28;
 const SEQUENCE_MASK: u64 = u64::MAX >> (SEQUENCE_SHIFT + 1);
 
 /// The completion of a put or get. It is one word that owns nothing: copy it, hand it to another thread, or drop it.
@@ -56,6 +62,21 @@ impl Event {
         Event((sequence & SEQUENCE_MASK) << SEQUENCE_SHIFT | stream)
     }
 
+    /// The same event, of an operation on this segment.
+    #[inline]
+    pub(super) fn in_segment(self, segment: u32) -> Event {
+        Event(self.0 | if is_lone(segment) { REFUSABLE } else { 0 })
+    }
+
+    #[inline]
+    pub(super) fn is_refusable(self) -> bool {
+        self.0 & REFUSABLE != 0
+    }
+
+    pub(super) fn onward(self) -> Event {
+        Event(self.0 | ONWARD)
+    }
+
     #[inline]
     pub(super) fn is_native(self) -> bool {
         self.0 & NATIVE != 0
@@ -93,8 +114,8 @@ impl Event {
 }
 
 impl Runtime {
-    /// Whether the event has happened. If not, polling will bring it about.
-    pub fn has_happened(&self, event: Event) -> Result<bool> {
+    /// Whether the operation is over, applied or refused. If not, polling will bring that about.
+    fn is_over(&self, event: Event) -> Result<bool> {
         let peer = event.peer();
         // An event of another job may name a stream that this one lacks.
         let transfers: &dyn Transfers = match self.routes.rdma() {
@@ -108,25 +129,68 @@ impl Runtime {
         self.fatal(transfers.hasten(peer, sequence)).map(|()| false)
     }
 
+    /// The error of an operation that is over, if its target refused it.
+    #[inline]
+    fn outcome(&self, event: Event) -> Result<()> {
+        match event.is_refusable().then(|| self.refusal_of(event)).flatten() {
+            None => Ok(()),
+            Some((refusals, refusal)) => Err(report(refusals, event.peer(), refusal)),
+        }
+    }
+
+    #[inline(never)]
+    fn refusal_of(&self, event: Event) -> Option<(&Refusals, Refusal)> {
+        let peer = Some(event.peer()).filter(|&peer| peer < self.size)?;
+        let (refusals, Stream { completed, .. }) = match event.is_native() {
+            true => self.routes.rdma().map(|rdma| (rdma.refusals(), rdma.stream(peer)))?,
+            false => (&self.fallback.refusals, self.fallback.stream(peer)),
+        };
+        let first = completed.checked_sub(completed.wrapping_sub(event.sequence()) & SEQUENCE_MASK)?;
+        Some((refusals, refusals.find(peer, first..=if event.0 & ONWARD == 0 { first } else { completed })?))
+    }
+
+    /// The error of a refused operation that no wait has reported.
+    pub fn take_refusal(&self) -> Result<()> {
+        let mut all = self.routes.rdma().map(|rdma| rdma.refusals()).into_iter().chain([&self.fallback.refusals]);
+        all.try_for_each(|all| all.unreported().map_or(Ok(()), |(peer, refusal)| Err(report(all, peer, refusal))))
+    }
+
+    /// Whether all the operations are over. Only then is a refusal an error, so an error leaves none under way.
+    fn have_happened(&self, events: &[Event]) -> Result<bool> {
+        let are_over = events.iter().try_fold(true, |all, &event| Result::Ok(self.is_over(event)? && all))?;
+        if are_over {
+            events.iter().try_for_each(|&event| self.outcome(event))?;
+        }
+        Ok(are_over)
+    }
+
+    /// Waits until an operation is over, and leaves a refusal for another call to report.
+    #[inline]
+    #[track_caller]
+    pub fn settle(&self, event: Event) -> Result<()> {
+        if event == Event::COMPLETE { Ok(()) } else { self.settle_all(&[event], Serve::Internal) }
+    }
+
     #[inline]
     #[track_caller]
     pub fn await_event(&self, event: Event) -> Result<()> {
-        if event == Event::COMPLETE { Ok(()) } else { self.await_events(&[event]) }
+        if event == Event::COMPLETE { Ok(()) } else { self.await_events(&[event], Serve::Internal) }
     }
 
     #[track_caller]
-    pub fn await_events(&self, events: &[Event]) -> Result<()> {
-        self.await_serving(events, Serve::Internal)
+    fn await_events(&self, events: &[Event], serve: Serve) -> Result<()> {
+        self.settle_all(events, serve)?;
+        events.iter().try_for_each(|&event| self.outcome(event))
     }
 
     #[track_caller]
-    fn await_serving(&self, events: &[Event], serve: Serve) -> Result<()> {
+    fn settle_all(&self, events: &[Event], serve: Serve) -> Result<()> {
         // Hastening all of them first lets their round trips overlap.
         if events.len() > 1 {
-            events.iter().try_for_each(|&event| self.has_happened(event).map(drop))?;
+            events.iter().try_for_each(|&event| self.is_over(event).map(drop))?;
         }
         for &event in events {
-            self.wait(Reason::Transfer(event.peer()), serve, || Ok(self.has_happened(event)?.then_some(())))?;
+            self.wait(Reason::Transfer(event.peer()), serve, || Ok(self.is_over(event)?.then_some(())))?;
         }
         Ok(())
     }
@@ -146,19 +210,39 @@ impl Runtime {
         let native = self.routes.rdma().map(|rdma| rdma.outstanding()).unwrap_or_default();
         let native = native.into_iter().map(|(peer, sequence)| Event::new(peer, true, sequence));
         let relayed = self.fallback.outstanding().into_iter().map(|(peer, sequence)| Event::new(peer, false, sequence));
-        self.await_events(&native.chain(relayed).collect::<Vec<_>>())?;
+        self.settle_all(&native.chain(relayed).collect::<Vec<_>>(), Serve::Internal)?;
         // A put to a mapped peer may still be in this CPU's store buffer, where a later get could overtake it.
         fence(Ordering::SeqCst);
         Ok(())
     }
 
+    /// A refused operation never counts as having happened. It is an error once all the others are over too.
     fn happened_among(&self, events: &[Event]) -> Result<Vec<usize>> {
-        let happened = |(index, &event)| self.has_happened(event).map(|happened| happened.then_some(index)).transpose();
-        events.iter().enumerate().filter_map(happened).collect()
+        let (mut happened, mut refused) = (Vec::new(), Vec::new());
+        for (index, &event) in events.iter().enumerate() {
+            match self.is_over(event)? {
+                true if event.is_refusable() && self.refusal_of(event).is_some() => refused.push(event),
+                true => happened.push(index),
+                false => {}
+            }
+        }
+        match refused.first() {
+            Some(&event) if happened.len() + refused.len() == events.len() => self.outcome(event).map(|()| happened),
+            _ => Ok(happened),
+        }
     }
 }
 
+#[cold]
+fn report(refusals: &Refusals, peer: usize, refusal: Refusal) -> Error {
+    refusals.mark_reported(peer, refusal);
+    refusal.into_error(peer)
+}
+
 /// Completion. All of these are one-sided, and none runs a handler.
+///
+/// An operation on [exposed](RawJob::expose) memory is refused if its owner has withdrawn that. A test or wait then
+/// gives the operation's error, once everything else that it was asked about is over too, and the job goes on.
 impl Job {
     /// Whether `event` has happened, without waiting.
     #[inline]
@@ -175,13 +259,13 @@ impl Job {
 
     /// Whether all the events have happened, without waiting.
     pub fn test_all(&self, events: &[Event]) -> Result<bool> {
-        self.runtime.glance(|| events.iter().try_fold(true, |all, &event| Ok(self.runtime.has_happened(event)? && all)))
+        self.runtime.glance(|| self.runtime.have_happened(events))
     }
 
     /// Waits for all the events.
     #[track_caller]
     pub fn wait_all(&self, events: &[Event]) -> Result<()> {
-        self.runtime.await_events(events)
+        self.runtime.await_events(events, Serve::Internal)
     }
 
     /// The indices of the events that have happened, without waiting.
@@ -206,10 +290,10 @@ impl Job {
     }
 
     /// Waits for every put and get that any thread of this rank started before the call. It is also a full
-    /// fence for the calling thread.
+    /// fence for the calling thread, and returns a refusal that no test or wait has reported.
     #[track_caller]
     pub fn flush(&self) -> Result<()> {
-        self.runtime.flush()
+        self.runtime.flush().and_then(|()| self.runtime.take_refusal())
     }
 }
 
@@ -218,7 +302,7 @@ impl RawJob<'_> {
     /// Like [`wait_all`](Job::wait_all), but runs handlers while it waits, unless this thread may not.
     #[track_caller]
     pub fn wait_polling(self, events: &[Event]) -> Result<()> {
-        self.job.runtime.await_serving(events, Serve::permitted())
+        self.job.runtime.await_events(events, Serve::permitted())
     }
 
     /// Sends what was held back, and polls once without running a handler.
@@ -230,7 +314,7 @@ impl RawJob<'_> {
     /// at many events after one [`advance`](RawJob::advance).
     #[inline]
     pub fn has_happened(self, event: Event) -> Result<bool> {
-        if event == Event::COMPLETE { Ok(true) } else { self.job.runtime.has_happened(event) }
+        if event == Event::COMPLETE { Ok(true) } else { self.job.runtime.have_happened(&[event]) }
     }
 }
 

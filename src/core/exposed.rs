@@ -3,13 +3,17 @@
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::raw::RawJob;
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
-use crate::base::segments::{MAX_SEGMENTS, Span};
+use crate::base::segments::{MAX_SEGMENTS, Span, is_lone, not_adopted};
+
+/// Keeps a conduit's keys and the segment table in step while threads adopt and forget the same ticket.
+static ADOPTING: Mutex<()> = Mutex::new(());
 
 /// Memory of this rank's that is open to others. See [`RawJob::expose`].
 #[derive(Debug)]
@@ -60,7 +64,7 @@ impl RawJob<'_> {
     ///
     /// # Safety
     /// The memory is writable, and counts as a segment, until the job ends or it is withdrawn. It is not withdrawn
-    /// while any rank has an operation on it under way.
+    /// while this rank has an operation on it under way.
     pub unsafe fn expose(self, memory: *mut [u8]) -> Result<Exposed> {
         // No index is used twice, so that a stale ticket cannot reach other memory.
         static NEXT: AtomicU32 = AtomicU32::new(MAX_SEGMENTS as u32);
@@ -80,14 +84,16 @@ impl RawJob<'_> {
         Ok(Exposed { memory: GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length), ticket })
     }
 
-    /// Gives the memory that a ticket of this job names. A ticket may be adopted any number of times.
+    /// Gives the memory that a ticket of this job names. A ticket may be adopted any number of times. This rank
+    /// keeps about a hundred bytes for it, until each of those has been undone by [`forget`](RawJob::forget).
     pub fn adopt(self, ticket: &[u8]) -> Result<GlobalSlice<u8>> {
         let runtime = &*self.job.runtime;
         let ticket = postcard::from_bytes::<Ticket>(ticket).ok();
         let Ticket { rank, index, length, skew, keys } = ticket
-            .filter(|ticket| ticket.rank < runtime.size && ticket.index as usize >= MAX_SEGMENTS)
+            .filter(|ticket| ticket.rank < runtime.size && is_lone(ticket.index))
             .ok_or_else(|| Error::new(ErrorCode::BadArgument, "these bytes are not a ticket from `expose`"))?;
         if rank != runtime.rank {
+            let _one_at_a_time = ADOPTING.lock();
             if let Some(rdma) = runtime.routes.rdma() {
                 rdma.adopt_lone_segment(index, rank, &keys)?;
             }
@@ -96,8 +102,21 @@ impl RawJob<'_> {
         Ok(GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length))
     }
 
-    /// Gives exposed memory back to the program. No rank may use it again: one that does is refused here, and its
-    /// operation never completes.
+    /// Undoes one [`adopt`](RawJob::adopt), given any part of the memory. After the last, operations that have begun
+    /// go on, and new ones fail with `NOT_ATTACHED`.
+    pub fn forget<T>(self, memory: GlobalSlice<T>) -> Result<()> {
+        let (runtime, Address { rank, segment, .. }) = (&*self.job.runtime, memory.start.address());
+        if rank == runtime.rank && is_lone(segment) {
+            return Ok(());
+        }
+        let _one_at_a_time = ADOPTING.lock();
+        let was_last = runtime.segments.remove_lone(rank, segment).ok_or_else(|| not_adopted(rank, segment))?;
+        runtime.routes.rdma().filter(|_| was_last).inspect(|rdma| rdma.forget_lone_segment(segment, rank));
+        Ok(())
+    }
+
+    /// Gives exposed memory back to the program. Once it returns, no other rank's operation touches the memory: each is
+    /// refused, and fails on that rank with `NOT_ATTACHED`.
     pub fn withdraw(self, exposed: Exposed) {
         let Address { rank, segment, .. } = exposed.memory.start.address();
         let runtime = &*self.job.runtime;

@@ -22,7 +22,8 @@ use crate::base::error::Result;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Group {
-    /// The latest event of each stream, sorted by stream.
+    /// The latest event of each stream, sorted by stream. Operations that can be refused have streams of their own here,
+    /// and also an event that stands for the refusals from the earliest of them onward.
     events: Vec<Event>,
 }
 
@@ -50,8 +51,24 @@ impl Group {
             return;
         }
         match self.events.binary_search_by_key(&event.stream(), |known| known.stream()) {
-            Ok(index) => self.events[index] = pick(self.events[index], event),
+            Ok(index) => {
+                let known = self.events[index];
+                self.events[index] = pick(known, event);
+                if event.is_refusable() {
+                    self.keep_refusals_of(if self.events[index] == known { event } else { known });
+                }
+            }
             Err(index) => self.events.insert(index, event),
+        }
+    }
+
+    #[inline(never)]
+    fn keep_refusals_of(&mut self, dropped: Event) {
+        let onward = dropped.onward();
+        match self.events.binary_search_by_key(&onward.stream(), |known| known.stream()) {
+            Ok(index) if self.events[index].later(onward) != onward => self.events[index] = onward,
+            Ok(_) => {}
+            Err(index) => self.events.insert(index, onward),
         }
     }
 
@@ -118,11 +135,11 @@ impl RawJob<'_> {
     /// Whether everything in one of this thread's groups has happened, without waiting.
     pub fn test_implicit(self, kind: Implicit) -> Result<bool> {
         let events = self.with_implicit(kind, |group| group.events.clone());
-        let happened = self.job.test_all(&events)?;
-        if happened {
+        let happened = self.job.test_all(&events);
+        if happened != Ok(false) {
             self.with_implicit(kind, Group::clear);
         }
-        Ok(happened)
+        happened
     }
 
     /// Empties one of this thread's groups, and gives what it held.

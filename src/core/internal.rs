@@ -9,6 +9,7 @@ use super::progress::Serve;
 use super::runtime::Runtime;
 use super::wait::Reason;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::segments::Refusal;
 use crate::conduits::conduit::{Class, Incoming, Outgoing, Polled};
 
 /// The tags of internal messages.
@@ -33,6 +34,10 @@ pub(super) mod tag {
     pub const SCATTER: u16 = 8;
     /// Small pieces to pack and send back.
     pub const GATHER: u16 = 9;
+    /// Why the oldest operation was not applied.
+    pub const REFUSED: u16 = 10;
+    /// Why a long message had nowhere to land, and was dropped.
+    pub const STRANDED: u16 = 11;
     /// The collectives' own.
     pub const EXCHANGE: std::ops::Range<u16> = 64..128;
 }
@@ -90,7 +95,7 @@ impl Runtime {
     pub fn send_what_is_owed(&self) -> Result<Polled> {
         let mut polled = Polled::Idle;
         if self.fallback.owes_answers() {
-            polled = self.fatal(self.fallback.answer(&self.routes))?;
+            polled = self.fatal(self.fallback.answer(&self.routes, &self.segments))?;
         }
         if self.fallback.holds_messages() {
             polled = polled.max(self.fatal(self.fallback.send_held(&self.routes))?);
@@ -113,9 +118,15 @@ impl Runtime {
     fn apply(&self, Incoming { source, tag, bytes }: Incoming<'_>) -> Option<()> {
         match tag {
             tag::PUT => self.fallback.handle_put(&self.segments, source, bytes),
-            tag::GET => self.fallback.handle_get(&self.segments, source, bytes),
+            tag::GET => self.fallback.handle_get(source, bytes),
             tag::DONE => self.fallback.handle_done(source, bytes),
             tag::DATA => self.fallback.handle_data(source, bytes),
+            tag::REFUSED => self.fallback.handle_refused(source, bytes),
+            tag::STRANDED => {
+                let refusal: Refusal = bytemuck::try_pod_read_unaligned(bytes).ok()?;
+                self.defer_error(refusal.into_error(source).evidence("the operation was a long message"));
+                Some(())
+            }
             tag::ATOMIC => self.handle_atomic(source, bytes),
             tag::SCATTER => self.handle_scatter(source, bytes),
             tag::GATHER => self.handle_gather(source, bytes),

@@ -111,7 +111,7 @@ impl Job {
         runtime.send_record();
         self.leave()?;
         runtime.publish_records();
-        runtime.take_deferred()
+        runtime.take_deferred().and_then(|()| runtime.take_refusal())
     }
 
     /// Collective: the last step, after which a rank that goes is not missed.

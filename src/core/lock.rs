@@ -178,7 +178,7 @@ impl<'job> Queue<'job> {
     #[track_caller]
     fn release(self) -> Result<()> {
         let (job, atomics) = (self.job, self.job.atomics());
-        job.flush()?;
+        job.runtime.flush()?;
         job.runtime.released(self.id);
         atomics.store(self.own(Word::Holder), 0)?;
         if atomics.load(self.own(Word::Next))? != 0 || atomics.compare_swap(self.tail(), self.me(), 0)? != self.me() {

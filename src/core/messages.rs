@@ -13,7 +13,7 @@ use super::rma::FOLLOWED;
 use super::runtime::Runtime;
 use super::service::Worker;
 use super::wait::Reason;
-use crate::am::{self, Draft, Engine, Handler, HandlerGuard, Message, Patience, Sender, Token};
+use crate::am::{self, Draft, Engine, Handler, HandlerGuard, Message, Patience, Sender, Token, Undelivered};
 use crate::base::error::{Error, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::SegmentTable;
@@ -26,7 +26,7 @@ use crate::conduits::routes::Routes;
 /// a request that has to wait for room; or on the [handler thread](Job::start_handler_thread). Puts, gets and waits
 /// for them never run one.
 ///
-/// Some errors arise where no call can return them: a message for a missing handler, and a handler's own error or
+/// Some errors arise where no call can return them: a message for a missing handler or withdrawn memory, and a handler's own error or
 /// panic. The next `poll`, wait for a condition, `barrier` or `finalize` returns them, and the job goes on.
 impl Job {
     /// One-sided: registers a handler at the highest free index. Register before the first call that runs handlers,
@@ -272,8 +272,12 @@ impl Engine for Runtime {
         self.get(from, bytes)
     }
 
-    fn bounce(&self, source: usize, handler: Handler) {
-        let message = Outgoing { class: Class::Internal, tag: tag::BOUNCE, body: &[handler.index()], trailer: &[] };
+    fn bounce(&self, source: usize, why: Undelivered) {
+        let (tag, body) = match &why {
+            Undelivered::NoHandler(index) => (tag::BOUNCE, std::slice::from_ref(index)),
+            Undelivered::Refused(refusal) => (tag::STRANDED, bytemuck::bytes_of(refusal)),
+        };
+        let message = Outgoing { class: Class::Internal, tag, body, trailer: &[] };
         // An error here is the job's failure, which every wait reports.
         while Engine::try_send(self, source, message).is_ok_and(|sent| !sent)
             && self.await_room(source, Class::Internal, message.len()).is_ok()

@@ -140,6 +140,8 @@ impl Job {
             let skip = RELAY_BYTES * if to.offset() > from.offset() { pieces - 1 - piece } else { piece };
             let buffer = &mut buffer[..RELAY_BYTES.min(from.len() - skip)];
             self.get(from.slice(skip..), buffer)?;
+            // Only the last event is returned, so a refusal of an earlier piece has to show here.
+            self.wait(done)?;
             done = self.start_put(to.slice(skip..), buffer)?;
         }
         Ok(done)
@@ -216,7 +218,7 @@ impl Drop for Scope<'_, '_> {
         let events = self.started.get_mut().events();
         // In a forked child the transfers are the parent's, and never complete.
         if !events.is_empty() && !self.job.is_forked() {
-            let _ = self.job.wait_all(events);
+            let _ = events.iter().try_for_each(|&event| self.job.runtime.settle(event));
         }
     }
 }
@@ -248,7 +250,7 @@ impl<T> Drop for Transfer<'_, T> {
     fn drop(&mut self) {
         // If the wait fails, the conduits have halted, which frees the buffer as well.
         if self.launched.released != Event::COMPLETE && !self.job.is_forked() {
-            let _ = self.job.wait(self.launched.released);
+            let _ = self.job.runtime.settle(self.launched.released);
         }
     }
 }

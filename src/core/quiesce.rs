@@ -45,7 +45,7 @@ impl Job {
         self.meet(&mut turn)?;
         // The service thread may have taken the news of a message that no handler wanted.
         runtime.await_deliveries()?;
-        runtime.take_deferred()
+        runtime.take_deferred().and_then(|()| runtime.take_refusal())
     }
 
     #[track_caller]

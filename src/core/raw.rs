@@ -99,7 +99,7 @@ impl RawJob<'_> {
     ///
     /// # Safety
     /// The local memory is as long as the slice. It stays valid, and otherwise unused, until `released` has happened
-    /// or a wait has failed.
+    /// or a wait for it has failed.
     #[inline]
     #[track_caller]
     pub unsafe fn start(self, RawTransfer { remote, local, mode }: RawTransfer) -> Result<RawEvents> {

@@ -11,7 +11,7 @@ use super::wait::Reason;
 use super::watch::Kind;
 use crate::base::address::Address;
 use crate::base::copy;
-use crate::base::error::Result;
+use crate::base::error::{ErrorCode, Result};
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
 use crate::conduits::conduit::{Class, Mode, Rdma, Started};
 
@@ -211,7 +211,7 @@ impl Runtime {
     pub fn start_put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T], mode: Mode) -> Result<Event> {
         // SAFETY: `values` outlives the wait for its release.
         let launched = unsafe { self.launch(to, Local::Source(values.as_ptr().cast()), values.len(), mode) }?;
-        self.await_event(launched.released).map(|()| launched.done)
+        self.settle(launched.released).map(|()| launched.done)
     }
 
     /// Checks and starts a transfer of `count` elements. After an error, nothing touches the local memory.
@@ -289,7 +289,7 @@ impl Runtime {
         let first = if length > 0 { unsafe { self.try_start(rdma, remote(), local, length, mode) }? } else { None };
         match first {
             Some(started) if started.length == length => {
-                let done = Event::new(remote().rank, rdma.is_some(), started.sequence);
+                let done = Event::new(remote().rank, rdma.is_some(), started.sequence).in_segment(remote().segment);
                 Ok(Launched { done, released: if started.holds_buffer { done } else { Event::COMPLETE } })
             }
             // SAFETY: as above.
@@ -316,7 +316,13 @@ impl Runtime {
             }
         };
         self.routes.activity.note_traffic();
-        self.fatal(started)
+        self.fatal_unless_forgotten(started)
+    }
+
+    /// Fails the job if a conduit has. One that lacks the keys to forgotten memory only fails that transfer.
+    #[inline(always)]
+    pub(super) fn fatal_unless_forgotten<T>(&self, started: Result<T>) -> Result<T> {
+        started.map_err(|error| if error.code() == ErrorCode::NotAttached { error } else { self.fail(error) })
     }
 
     /// Goes on with a transfer whose `first` try found no room, or covered only a part.
@@ -343,9 +349,12 @@ impl Runtime {
         while skip < length {
             let started = match first.take() {
                 Some(started) => started,
-                None => self.start_when_room(remote.rank, &mut || try_from(skip))?,
+                None => match self.start_when_room(remote.rank, &mut || try_from(skip)) {
+                    Ok(started) => started,
+                    Err(error) => return self.settle(launched.released).and(Err(error)),
+                },
             };
-            launched.done = Event::new(remote.rank, rdma.is_some(), started.sequence);
+            launched.done = Event::new(remote.rank, rdma.is_some(), started.sequence).in_segment(remote.segment);
             if started.holds_buffer {
                 launched.released = launched.done;
             }

@@ -15,6 +15,7 @@ use super::watch::Kind;
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
+use crate::base::segments::is_lone;
 
 /// What a signal does to its word. It is atomic with other signals, and with [`Job::atomics`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,8 +67,8 @@ impl Job {
             let summary = format!("a put to rank {} cannot signal a word on rank {}", to.rank(), word.rank());
             return Err(Error::new(ErrorCode::BadArgument, summary));
         }
-        // A signal that is a message cannot overtake the put.
-        if is_mapped {
+        // A signal that is a message cannot overtake the put. It must not follow one that is refused, though.
+        if is_mapped || is_lone(to.start.address().segment) {
             self.put(to, values)?;
         } else {
             self.runtime.start_put(to, values, FOLLOWED)?;

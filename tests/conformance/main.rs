@@ -17,6 +17,7 @@ mod raw;
 mod teams;
 mod threads;
 mod transfers;
+mod withdrawn;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -21,6 +21,7 @@ use crate::bootstrap::Hosts;
 use crate::conduits::conduit::{
     Class, Conduit, Incoming, Limits, Mode, Outgoing, Polled, Rdma, Sleep, Started, Stream, Transfers,
 };
+use crate::conduits::refusals::Refusals;
 
 /// A put or get of this length gains nothing from waiting for others.
 const LARGE: usize = 16 << 10;
@@ -56,7 +57,8 @@ impl Directory {
     }
 }
 
-// SAFETY: `own` checks the bounds, and the table keeps its segments mapped.
+// SAFETY: `own` checks the bounds. The table keeps attached segments mapped, and `unregister_lone_segment` waits for
+// the endpoint's current call.
 unsafe impl Memory for Arc<SegmentTable> {
     #[inline]
     fn locate(&self, segment: u32, offset: u64, length: usize) -> Option<*mut u8> {
@@ -80,6 +82,7 @@ pub struct Udp {
     has_messages: [AtomicBool; 3],
     has_output: AtomicBool,
     deadline: AtomicU64,
+    refusals: Arc<Refusals>,
 }
 
 struct State {
@@ -108,8 +111,10 @@ impl Network for &Udp {
 impl Udp {
     pub fn new(config: Config, socket: Socket, directory: Directory, segments: Arc<SegmentTable>) -> Udp {
         let ceilings = (0..directory.ranks.len()).map(|rank| directory.host(rank).1.ceiling());
+        let endpoint = Endpoint::new(config, ceilings, segments);
         Udp {
-            protocol: Mutex::new(State { endpoint: Endpoint::new(config, ceilings, segments), stopped: None }),
+            refusals: endpoint.refusals().clone(),
+            protocol: Mutex::new(State { endpoint, stopped: None }),
             socket,
             directory,
             epoch: Instant::now(),
@@ -328,6 +333,10 @@ impl Transfers for Udp {
     fn outstanding(&self) -> Vec<(usize, u64)> {
         self.protocol.lock().endpoint.outstanding()
     }
+
+    fn refusals(&self) -> &Refusals {
+        &self.refusals
+    }
 }
 
 /// Segments are found in the segment table, and any local memory will do, so nothing needs registering.
@@ -342,6 +351,10 @@ impl Rdma for Udp {
 
     fn adopt_segment(&self, _segment: u32, _descriptions: &[Vec<u8>]) -> Result<()> {
         Ok(())
+    }
+
+    fn unregister_lone_segment(&self, _segment: u32) {
+        drop(self.protocol.lock());
     }
 
     unsafe fn register_buffer(&self, _base: *mut u8, _length: usize) -> Result<()> {

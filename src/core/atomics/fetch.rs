@@ -71,7 +71,7 @@ impl<T> Drop for Fetch<'_, T> {
     fn drop(&mut self) {
         // If the wait fails, the conduits have halted, which frees the result as well.
         if self.event != Event::COMPLETE && !self.job.is_forked() {
-            let _ = self.job.wait(self.event);
+            let _ = self.job.runtime.settle(self.event);
         }
     }
 }

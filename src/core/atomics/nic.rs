@@ -67,8 +67,8 @@ impl Runtime {
             // SAFETY: the word has been checked, and the caller vouches for the result.
             let started = unsafe { cards.try_atomic(at, op, result.cast(), awaited) };
             self.routes.activity.note_traffic();
-            self.fatal(started)
+            self.fatal_unless_forgotten(started)
         })?;
-        Ok(Event::new(at.rank, true, sequence))
+        Ok(Event::new(at.rank, true, sequence).in_segment(at.segment))
     }
 }

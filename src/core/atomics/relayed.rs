@@ -49,7 +49,7 @@ impl Runtime {
             let held = self.fallback.try_hold(&self.routes, at.rank, bytemuck::cast(order), bytemuck::cast(update));
             if let Some(sequence) = self.fatal(held)? {
                 self.routes.activity.note_traffic();
-                return Ok(Event::new(at.rank, false, sequence));
+                return Ok(Event::new(at.rank, false, sequence).in_segment(at.segment));
             }
         }
         // SAFETY: the caller's promise.
@@ -78,7 +78,15 @@ impl Runtime {
         };
         let sink = (!result.is_null()).then(|| Sink::Flat(result.cast(), size_of::<T>()));
         // SAFETY: the caller's promise.
-        unsafe { self.relay(at.rank, tag::ATOMIC, bytemuck::bytes_of(&update), bytemuck::bytes_of(&order), sink) }
+        unsafe {
+            self.relay(
+                (at.rank, at.segment),
+                tag::ATOMIC,
+                bytemuck::bytes_of(&update),
+                bytemuck::bytes_of(&order),
+                sink,
+            )
+        }
     }
 
     /// Starts the same operation on many checked words of one segment, in as few messages as they fit.
@@ -93,7 +101,15 @@ impl Runtime {
         let most = (self.routes.max_message - size_of::<Order>()) / size_of::<Update>();
         updates.chunks(most).try_fold(Event::COMPLETE, |_, updates| {
             // SAFETY: nothing comes back.
-            unsafe { self.relay(rank, tag::ATOMIC, bytemuck::cast_slice(updates), bytemuck::bytes_of(&order), None) }
+            unsafe {
+                self.relay(
+                    (rank, segment),
+                    tag::ATOMIC,
+                    bytemuck::cast_slice(updates),
+                    bytemuck::bytes_of(&order),
+                    None,
+                )
+            }
         })
     }
 
@@ -101,7 +117,7 @@ impl Runtime {
     pub(in crate::core) fn handle_atomic(&self, source: usize, bytes: &[u8]) -> Option<()> {
         let (updates, order) = bytes.split_last_chunk::<{ size_of::<Order>() }>()?;
         let (updates, order) = (bytemuck::try_cast_slice(updates).ok()?, bytemuck::pod_read_unaligned::<Order>(order));
-        let answer = match order.kind {
+        self.fallback.apply(&self.segments, (source, order.segment), || match order.kind {
             u32::KIND => self.perform::<u32>(order, updates),
             i32::KIND => self.perform::<i32>(order, updates),
             u64::KIND => self.perform::<u64>(order, updates),
@@ -109,8 +125,7 @@ impl Runtime {
             f32::KIND => self.perform::<f32>(order, updates),
             f64::KIND => self.perform::<f64>(order, updates),
             _ => None,
-        }?;
-        self.fallback.owe(source, answer)
+        })
     }
 
     fn perform<T: Atomic>(&self, order: Order, updates: &[Update]) -> Option<Answer> {

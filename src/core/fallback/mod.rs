@@ -2,7 +2,8 @@
 //! own, and the stream that atomics and packed pieces share with them.
 //!
 //! Internal messages between two ranks keep their order, so nothing on the wire is numbered. The target applies each
-//! piece of a put and owes a `DONE` for it; for a get it owes the `DATA`. It pays in order, and counts `DONE`s together.
+//! piece of a put and owes a `DONE` for it; for a get it owes the `DATA`; and for whatever it cannot apply it owes a
+//! `REFUSED`. So every operation has exactly one answer. The target pays in order, and counts `DONE`s together.
 //! An origin has at most [`WINDOW`] operations outstanding with a peer, which bounds what the peer can owe.
 
 mod held;
@@ -25,6 +26,7 @@ use super::runtime::Runtime;
 use super::wait::Reason;
 use crate::base::error::Result;
 use crate::conduits::conduit::{Class, Outgoing};
+use crate::conduits::refusals::Refusals;
 
 const WINDOW: u64 = 8192;
 /// The most packed gets outstanding with a peer, which keeps a whole message ready for each.
@@ -39,6 +41,7 @@ pub(super) struct Fallback {
     /// What this rank owes, to each rank that it owes anything.
     debts: Mutex<BTreeMap<usize, VecDeque<Answer>>>,
     in_debt: AtomicBool,
+    pub refusals: Refusals,
 }
 
 /// A place in the receiver's segments.
@@ -59,8 +62,8 @@ struct Range {
 
 impl Fallback {
     pub fn new(size: usize) -> Fallback {
-        let (holds, debts, in_debt) = Default::default();
-        Fallback { streams: Mutex::new(Streams::new(size)), holds, debts, in_debt }
+        let (holds, debts, in_debt, refusals) = Default::default();
+        Fallback { streams: Mutex::new(Streams::new(size)), holds, debts, in_debt, refusals }
     }
 
     #[inline(always)]
@@ -75,7 +78,8 @@ impl Fallback {
 }
 
 impl Runtime {
-    /// Sends one operation of the stream to `peer`, once there is room. The peer answers with data if there is a sink.
+    /// Sends one operation of the stream to `peer`, on one of its segments, once there is room.
+    /// The peer answers with data if there is a sink.
     ///
     /// # Safety
     /// The memory of `sink` is writable until the event has happened or a wait has failed.
@@ -83,7 +87,7 @@ impl Runtime {
     #[track_caller]
     pub(super) unsafe fn relay(
         &self,
-        peer: usize,
+        (peer, segment): (usize, u32),
         tag: u16,
         body: &[u8],
         trailer: &[u8],
@@ -97,7 +101,7 @@ impl Runtime {
             self.routes.activity.note_traffic();
             self.fatal(issued)
         })?;
-        Ok(Event::new(peer, false, sequence))
+        Ok(Event::new(peer, false, sequence).in_segment(segment))
     }
 }
 

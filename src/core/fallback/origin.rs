@@ -156,6 +156,21 @@ impl Fallback {
         Some(())
     }
 
+    /// The oldest operation has been refused. Of a get, some data may have come.
+    #[cold]
+    pub fn handle_refused(&self, source: usize, bytes: &[u8]) -> Option<()> {
+        let streams = &mut *self.streams.lock();
+        let refusal = bytemuck::try_pod_read_unaligned(bytes).ok().filter(|_| !streams.halted)?;
+        let stream = streams.busy(source)?;
+        stream.completed += 1;
+        self.refusals.record(source, stream.completed, refusal);
+        if stream.gets.front().is_some_and(|get| get.sequence == stream.completed) {
+            stream.gets.pop_front();
+        }
+        streams.settle(source);
+        Some(())
+    }
+
     pub fn stream(&self, peer: usize) -> Stream {
         self.streams.lock().stream(peer)
     }

@@ -140,8 +140,9 @@ impl RawJob<'_> {
 }
 
 impl Runtime {
-    /// Checks and starts a transfer. All of it goes into one stream, so the last event stands for the whole. A put's
-    /// source is free on return.
+    /// Checks and starts a transfer. All of it goes into one stream, so the last event stands for the whole: if the
+    /// target refuses any piece, it refuses the one that comes last and reaches farthest. A put's source is free on
+    /// return, and after an error nothing touches the local memory.
     ///
     /// # Safety
     /// The local memory holds those of its first `length` elements that the pattern names. For a get it stays valid and
@@ -193,21 +194,23 @@ impl Runtime {
             })?;
             return Ok(Event::COMPLETE);
         }
+        let address = remote.start.address();
         if reach.elements / reach.chunks * size < LARGE_PIECE {
             count(Way::Relayed);
-            let address = remote.start.address();
             let mut packer = Packer::new(self, address.rank, address.segment, is_get);
             // SAFETY: the caller's promise.
-            pattern.for_each_row(size, [start, address.offset as usize], |row| unsafe { packer.add(row) })?;
+            pattern.for_each_row_in(address.segment, size, [start, address.offset as usize], |row| unsafe {
+                packer.add(row)
+            })?;
             // SAFETY: as above.
             return unsafe { packer.finish() };
         }
         let mut whole = Launched::default();
-        pattern.for_each_row(size, [start, 0], |row| {
+        let started = pattern.for_each_row_in(address.segment, size, [start, 0], |row| {
             (0..row.count).try_for_each(|index| {
                 let here = std::ptr::with_exposed_provenance_mut(row.local.at(index));
                 let (local, mode) = if is_get { (Local::Target(here), LENT) } else { (Local::Source(here), COPIED) };
-                // SAFETY: the caller's promise, and for a put the wait below. Only a failure of the job ends this early.
+                // SAFETY: the caller's promise, and for a put the wait below.
                 let piece = unsafe { self.launch(remote.slice(row.remote.at(index)..), local, row.chunk, mode) }?;
                 whole.done = piece.done;
                 if !is_get && piece.released != Event::COMPLETE {
@@ -215,7 +218,8 @@ impl Runtime {
                 }
                 Ok(())
             })
-        })?;
-        self.await_event(whole.released).map(|()| whole.done)
+        });
+        self.settle(if started.is_ok() { whole.released } else { whole.done })?;
+        started.map(|()| whole.done)
     }
 }

@@ -111,7 +111,9 @@ impl<'a> Packer<'a> {
             false => (tag::SCATTER, None),
         };
         // SAFETY: the promise made to `add`.
-        self.latest = unsafe { self.runtime.relay(self.rank, tag, &self.message, &self.segment.to_ne_bytes(), sink) }?;
+        self.latest = unsafe {
+            self.runtime.relay((self.rank, self.segment), tag, &self.message, &self.segment.to_ne_bytes(), sink)
+        }?;
         self.message.clear();
         self.room = capacity(self.runtime);
         Ok(())
@@ -122,29 +124,37 @@ fn capacity(runtime: &Runtime) -> usize {
     (runtime.routes.max_message - size_of::<u32>()).min(u16::MAX.into())
 }
 
+fn split_segment(message: &[u8]) -> Option<(&[u8], u32)> {
+    message.split_last_chunk().map(|(runs, segment)| (runs, u32::from_ne_bytes(*segment)))
+}
+
 /// The owner's side. Each gives `None` if the message makes no sense.
 impl Runtime {
     pub(in crate::core) fn handle_scatter(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let (mut runs, segment) = bytes.split_last_chunk()?;
-        while !runs.is_empty() {
-            let Landing { local, chunk, count } = self.take_run(&mut runs, u32::from_ne_bytes(*segment))?;
-            let data = runs.split_off(..chunk * count)?;
-            // SAFETY: `take_run` has checked the segment's side, and `data` is long enough.
-            unsafe { copy_chunks(local, Side::packed(data.as_ptr(), chunk), chunk, count) };
-        }
-        self.fallback.owe(source, Answer::Done(1))
+        let (mut runs, segment) = split_segment(bytes)?;
+        self.fallback.apply(&self.segments, (source, segment), || {
+            while !runs.is_empty() {
+                let Landing { local, chunk, count } = self.take_run(&mut runs, segment)?;
+                let data = runs.split_off(..chunk * count)?;
+                // SAFETY: `take_run` has checked the segment's side, and `data` is long enough.
+                unsafe { copy_chunks(local, Side::packed(data.as_ptr(), chunk), chunk, count) };
+            }
+            Some(Answer::Done(1))
+        })
     }
 
     pub(in crate::core) fn handle_gather(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let ((mut runs, segment), mut answer) = (bytes.split_last_chunk()?, Vec::new());
-        while !runs.is_empty() {
-            let Landing { local, chunk, count } = self.take_run(&mut runs, u32::from_ne_bytes(*segment))?;
-            let start = answer.len();
-            answer.resize(Some(start + chunk * count).filter(|&length| length <= capacity(self))?, 0);
-            // SAFETY: `take_run` has checked the segment's side, and the answer has just grown by as much.
-            unsafe { copy_chunks(Side::packed(answer[start..].as_mut_ptr(), chunk), local, chunk, count) };
-        }
-        self.fallback.owe(source, Answer::Bytes(answer.into()))
+        let ((mut runs, segment), mut answer) = (split_segment(bytes)?, Vec::new());
+        self.fallback.apply(&self.segments, (source, segment), || {
+            while !runs.is_empty() {
+                let Landing { local, chunk, count } = self.take_run(&mut runs, segment)?;
+                let start = answer.len();
+                answer.resize(Some(start + chunk * count).filter(|&length| length <= capacity(self))?, 0);
+                // SAFETY: `take_run` has checked the segment's side, and the answer has just grown by as much.
+                unsafe { copy_chunks(Side::packed(answer[start..].as_mut_ptr(), chunk), local, chunk, count) };
+            }
+            Some(Answer::Bytes(answer.into()))
+        })
     }
 
     /// Reads a run from the front of `runs`, and finds it in this rank's segment.

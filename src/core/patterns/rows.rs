@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Dimension, Pattern, Piece};
 use crate::base::copy;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::segments::is_lone;
 
 /// A row shorter than this costs more to describe than to carry, so a longer dimension goes innermost.
 const SHORT_ROW: usize = 16;
@@ -132,6 +133,33 @@ impl Pattern<'_> {
                 })
             }
         }
+    }
+
+    /// Like `for_each_row`, for a segment that is not mapped here. If its owner could refuse a part, the very last chunk
+    /// is one that ends farthest into it.
+    pub(super) fn for_each_row_in(
+        self,
+        segment: u32,
+        size: usize,
+        starts: [usize; 2],
+        mut visit: impl FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        if !is_lone(segment) {
+            return self.for_each_row(size, starts, visit);
+        }
+        let end = |row: &Row| row.remote.span(row.chunk, row.count).map(|span| span.end);
+        let mut farthest: Option<Row> = None;
+        self.for_each_row(size, starts, |row| match farthest {
+            Some(held) if end(&row) < end(&held) => visit(row),
+            _ => farthest.replace(row).map_or(Ok(()), &mut visit),
+        })?;
+        let Some(row) = farthest else { return Ok(()) };
+        let reverse = |side: Side| Side { start: side.at(row.count - 1), stride: side.stride.wrapping_neg() };
+        visit(if row.remote.stride < 0 {
+            Row { local: reverse(row.local), remote: reverse(row.remote), ..row }
+        } else {
+            row
+        })
     }
 }
 

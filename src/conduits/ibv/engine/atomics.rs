@@ -36,7 +36,7 @@ impl CardAtomics for Ibv {
 
     unsafe fn try_atomic(&self, at: Address, op: CardOp, result: *mut u8, awaited: bool) -> Result<Option<u64>> {
         let (state, peer) = (&mut *self.state.lock(), at.rank);
-        let (remote, remote_key, _) = state.segment(at).locate(at.offset);
+        let (remote, remote_key, _) = state.segment(at)?.locate(at.offset);
         let Some(connection) = state.connections[peer].as_mut().filter(|connection| connection.queue.has_room()) else {
             return state.start_connecting(peer).map(|()| None);
         };

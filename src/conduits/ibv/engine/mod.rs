@@ -38,6 +38,7 @@ use crate::base::status::PeerState;
 use crate::bootstrap::Control;
 use crate::conduits::Setup;
 use crate::conduits::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
+use crate::conduits::refusals::Refusals;
 
 /// Where the other ranks are.
 pub(super) struct Peers {
@@ -101,6 +102,7 @@ struct Published {
     streams: Box<[Marks]>,
     has_arrivals: [AtomicBool; 3],
     needs_push: AtomicBool,
+    refusals: Refusals,
 }
 
 /// A stream's last transfer issued, and its last complete.
@@ -171,6 +173,7 @@ impl Ibv {
             streams: (0..setup.size).map(|_| Default::default()).collect(),
             has_arrivals: Default::default(),
             needs_push: AtomicBool::new(false),
+            refusals: Refusals::default(),
         });
         let (domain, channel) = (resources.link.domain.clone(), resources.channel.clone());
         let limits = Limits { max_message: resources.max_message as usize };

@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 use super::regions::{Registration, RemoteSegment};
 use super::{Atomicity, Ibv, State};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::segments::MAX_SEGMENTS;
+use crate::base::segments::is_lone;
 use crate::conduits::conduit::{CardAtomics, Rdma};
 use crate::conduits::ibv::memlock::{self, Allowance};
 use crate::conduits::ibv::verbs::abi;
@@ -35,7 +35,7 @@ impl Rdma for Ibv {
             MutexGuard::unlocked(&mut state, || self.diagnostics.warn(warning));
         }
         let description = postcard::to_stdvec(&registration.describe()).expect("plain data");
-        if segment as usize >= MAX_SEGMENTS {
+        if is_lone(segment) {
             // No rank adopts its own lone segment, and yet its atomics need the keys.
             let rank = state.rank;
             state.lone_segments.insert((rank, segment), registration.describe());
@@ -62,6 +62,10 @@ impl Rdma for Ibv {
         let keys = keys.ok_or_else(|| Error::new(ErrorCode::BadArgument, "the ticket's keys make no sense"))?;
         self.state.lock().lone_segments.insert((rank, segment), keys);
         Ok(())
+    }
+
+    fn forget_lone_segment(&self, segment: u32, rank: usize) {
+        self.state.lock().lone_segments.remove(&(rank, segment));
     }
 
     /// Memory that the locked-memory limit has no room for still works, through bounce buffers.

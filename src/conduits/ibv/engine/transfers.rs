@@ -14,9 +14,11 @@ use super::{Ibv, Marks, State};
 use crate::base::address::Address;
 use crate::base::copy::copy;
 use crate::base::error::Result;
+use crate::base::segments::not_adopted;
 use crate::conduits::conduit::{Conduit, Mode, Started, Stream, Transfers};
 use crate::conduits::ibv::memlock;
 use crate::conduits::ibv::verbs::{Region, abi};
+use crate::conduits::refusals::Refusals;
 
 /// The most that is registered for one request, so that registering overlaps the transfer.
 const REGISTRATION_BYTES: usize = 4 << 20;
@@ -79,6 +81,10 @@ impl Transfers for Ibv {
         let behind = queues.filter(|(_, queue)| queue.transfers_retired < queue.transfers_issued);
         behind.map(|(peer, queue)| (peer, queue.transfers_issued)).collect()
     }
+
+    fn refusals(&self) -> &Refusals {
+        &self.published.refusals
+    }
 }
 
 impl Ibv {
@@ -98,7 +104,7 @@ impl Ibv {
         let Some(connection) = state.connections[peer].as_ref().filter(|connection| connection.queue.has_room()) else {
             return state.start_connecting(peer).map(|()| None);
         };
-        let mut piece = state.piece(remote, is_put, local, length.min(connection.max_transfer), mode);
+        let mut piece = state.piece(remote, is_put, local, length.min(connection.max_transfer), mode)?;
         if is_put && length <= state.resources.shape.inline as usize {
             // SAFETY: an inline request reads the source only during the call.
             return unsafe { state.start(piece, None, false) };
@@ -144,25 +150,18 @@ impl State {
     }
 
     #[inline(always)]
-    pub(super) fn segment(&self, at: Address) -> &RemoteSegment {
+    pub(super) fn segment(&self, at: Address) -> Result<&RemoteSegment> {
         match self.segments.get(at.segment as usize) {
-            Some(ranks) => &ranks[at.rank],
-            None => &self.lone_segments[&(at.rank, at.segment)],
+            Some(ranks) => Ok(&ranks[at.rank]),
+            None => self.lone_segments.get(&(at.rank, at.segment)).ok_or_else(|| not_adopted(at.rank, at.segment)),
         }
     }
 
     #[inline(always)]
-    fn piece(&self, at: Address, is_put: bool, local: usize, length: usize, mode: Mode) -> Piece {
-        let (remote, remote_key, covered) = self.segment(at).locate(at.offset);
-        Piece {
-            peer: at.rank,
-            is_put,
-            local,
-            length: length.min(covered as usize),
-            remote,
-            remote_key,
-            urgent: mode.awaited,
-        }
+    fn piece(&self, at: Address, is_put: bool, local: usize, length: usize, mode: Mode) -> Result<Piece> {
+        let (remote, remote_key, covered) = self.segment(at)?.locate(at.offset);
+        let length = length.min(covered as usize);
+        Ok(Piece { peer: at.rank, is_put, local, length, remote, remote_key, urgent: mode.awaited })
     }
 
     /// Issues a piece, for which its connection has room.

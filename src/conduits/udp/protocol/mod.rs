@@ -20,6 +20,8 @@ mod share;
 mod store;
 pub mod wire;
 
+use std::sync::Arc;
+
 use flow::Flow;
 use inbox::Inbox;
 use link::Link;
@@ -33,7 +35,9 @@ use share::Share;
 use wire::{Reject, Sequence};
 
 use crate::base::address::Address;
+use crate::base::segments::is_lone;
 use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing, Started, Stream};
+use crate::conduits::refusals::Refusals;
 
 /// Nanoseconds since some start.
 pub type Time = u64;
@@ -66,7 +70,8 @@ const HELD_BUDGET: usize = 16 << 20;
 /// This rank's segments.
 ///
 /// # Safety
-/// An address from `locate` can be read and written through `base::copy`, for `length` bytes.
+/// An address from `locate` can be read and written through `base::copy`, for `length` bytes, until the call of the
+/// endpoint that asked for it returns.
 pub unsafe trait Memory {
     fn locate(&self, segment: u32, offset: u64, length: usize) -> Option<*mut u8>;
 }
@@ -125,6 +130,7 @@ struct Shared {
     share: Share,
     pacer: Pacer,
     counters: Counters,
+    refusals: Arc<Refusals>,
 }
 
 impl Shared {
@@ -176,6 +182,7 @@ impl<M: Memory> Endpoint<M> {
             share: Share::new((config.receive_buffer / 4 * 3).min(1 << 30) as u32),
             pacer: Pacer::new(),
             counters: Counters::default(),
+            refusals: Arc::default(),
         };
         Endpoint { peers, shared, memory, spare_inboxes: Default::default(), deadline: NEVER, waiting: 0, joined: None }
     }
@@ -208,7 +215,7 @@ impl<M: Memory> Endpoint<M> {
     #[inline]
     pub unsafe fn try_put(&mut self, to: Address, source: *const u8, length: usize) -> Option<Started> {
         let (Flow { outbound, operations, .. }, shared) = (self.peers.touch(to.rank), &mut self.shared);
-        if !shared.admits(outbound) {
+        if !shared.admits(outbound) || (is_lone(to.segment) && !operations.may_get()) {
             return None;
         }
         let datagrams =
@@ -218,6 +225,9 @@ impl<M: Memory> Endpoint<M> {
         let length = unsafe {
             operations.put((to.segment, to.offset), (source, length), datagrams, outbound, &mut shared.outgoing)
         };
+        if is_lone(to.segment) {
+            operations.confirm(outbound, &mut shared.outgoing);
+        }
         Some(Started { length, sequence: operations.ledger.issued, holds_buffer: false })
     }
 
@@ -378,8 +388,7 @@ impl<M: Memory> Endpoint<M> {
             };
             if let Some(amount) = ledger.release(class, amount, self.shared.credit) {
                 let outbound = &mut self.peers.touch(first.source).outbound;
-                let (datagram, _) = outbound.open(wire::CREDIT_FRAME, &mut self.shared.outgoing);
-                datagram.extend_from_slice(&wire::credit_frame(class, amount));
+                outbound.append(&wire::credit_frame(class, amount), &mut self.shared.outgoing);
             }
         }
         drop(messages);
@@ -409,6 +418,10 @@ impl<M: Memory> Endpoint<M> {
     /// Whether everything sent has been acknowledged.
     pub fn is_drained(&self) -> bool {
         self.peers.flows().all(|(_, flow)| flow.outbound.is_empty())
+    }
+
+    pub fn refusals(&self) -> &Arc<Refusals> {
+        &self.shared.refusals
     }
 
     pub fn counters(&self) -> Counters {

@@ -7,6 +7,7 @@ use super::pool::Pool;
 use super::wire::{self, Frame, Frames, Reject, Sequence};
 use super::{MAX_MESSAGE, Memory, SERVING_BUDGET, Shared, inbox};
 use crate::base::copy::copy;
+use crate::base::segments::{Refusal, is_lone};
 use crate::conduits::conduit::{Class, Outgoing, Stream};
 
 /// The most gets outstanding to one peer, which bounds the queue that the peer keeps.
@@ -48,7 +49,7 @@ impl Ledger {
     }
 }
 
-/// A get of ours that waits for data.
+/// A get of ours that waits for data or, with nothing remaining, a put that waits for its outcome.
 struct Get {
     target: *mut u8,
     remaining: usize,
@@ -58,11 +59,15 @@ struct Get {
 // SAFETY: the caller of `get` lends the target to whichever thread completes the operation.
 unsafe impl Send for Get {}
 
-/// What remains to be sent of a peer's get.
-struct Wanted {
-    segment: u32,
-    offset: u64,
-    remaining: u32,
+/// An answer that the peer waits for.
+enum Wanted {
+    /// What remains to be sent of a get.
+    Data {
+        segment: u32,
+        offset: u64,
+        remaining: u32,
+    },
+    Outcome(Option<Refusal>),
 }
 
 pub struct Operations {
@@ -75,12 +80,14 @@ pub struct Operations {
     served_end: Option<Sequence>,
     /// The leading parts of a message.
     partial: Vec<u8>,
+    /// Why a part of the put that the next `Confirm` asks about was not applied.
+    refusal: Option<Refusal>,
 }
 
 impl Operations {
     pub fn new(ledger: Ledger) -> Operations {
         let (gets, wanted) = (VecDeque::new(), VecDeque::new());
-        Operations { ledger, gets, awaited: 0, wanted, served_end: None, partial: Vec::new() }
+        Operations { ledger, gets, awaited: 0, wanted, served_end: None, partial: Vec::new(), refusal: None }
     }
 
     pub fn awaits_data(&self) -> bool {
@@ -88,7 +95,7 @@ impl Operations {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.gets.is_empty() && self.wanted.is_empty() && self.partial.is_empty()
+        self.gets.is_empty() && self.wanted.is_empty() && self.partial.is_empty() && self.refusal.is_none()
     }
 
     pub fn stream(&self, outbound: &Outbound) -> Stream {
@@ -147,6 +154,13 @@ impl Operations {
         done
     }
 
+    /// Keeps the put that was just queued from completing until its target has said whether it was applied.
+    #[cold]
+    pub fn confirm(&mut self, outbound: &mut Outbound, pool: &mut Pool) {
+        self.gets.push_back(Get { target: std::ptr::null_mut(), remaining: 0, operation: self.ledger.issued });
+        outbound.append(&wire::CONFIRM_FRAME, pool);
+    }
+
     pub fn may_get(&self) -> bool {
         self.gets.len() < MAX_GETS
     }
@@ -167,8 +181,7 @@ impl Operations {
         self.ledger.issued += 1;
         self.gets.push_back(Get { target, remaining: length, operation: self.ledger.issued });
         self.awaited += length;
-        let (datagram, _) = outbound.open(wire::GET_FRAME, pool);
-        datagram.extend_from_slice(&wire::get_frame(segment, offset, length as u32));
+        outbound.append(&wire::get_frame(segment, offset, length as u32), pool);
         outbound.end_operation(self.ledger.issued, false);
         length
     }
@@ -184,20 +197,29 @@ impl Operations {
         let Some(datagrams) = shared.allowance(outbound, SERVING_BUDGET) else { return false };
         let end = outbound.queued_end().plus(datagrams);
         while let Some(wanted) = self.wanted.front_mut() {
-            let remaining = wanted.remaining as usize;
-            let (datagram, room) = outbound.open(wire::DATA_HEAD + remaining.min(UNDIVIDED), &mut shared.outgoing);
-            let part = part(wanted.offset, remaining, room - wire::DATA_HEAD);
-            let Some(source) = memory.locate(wanted.segment, wanted.offset, part) else {
-                // The segment was withdrawn after the get had been checked.
-                shared.counters.count(Reject::OutOfBounds);
-                self.wanted.pop_front();
+            let (segment, offset, remaining) = match *wanted {
+                Wanted::Data { segment, offset, remaining } => (segment, offset, remaining as usize),
+                Wanted::Outcome(refusal) => {
+                    match refusal {
+                        Some(refusal) => outbound.append(&wire::refused_frame(refusal), &mut shared.outgoing),
+                        None => outbound.append(&wire::CONFIRMED_FRAME, &mut shared.outgoing),
+                    }
+                    self.wanted.pop_front();
+                    continue;
+                }
+            };
+            // A lone segment may be withdrawn at any time, so its range is looked up for each part.
+            let Some(source) = memory.locate(segment, offset, remaining) else {
+                *wanted = Wanted::Outcome(Some(refusal(memory, segment)));
                 continue;
             };
+            let (datagram, room) = outbound.open(wire::DATA_HEAD + remaining.min(UNDIVIDED), &mut shared.outgoing);
+            let part = part(offset, remaining, room - wire::DATA_HEAD);
             datagram.extend_from_slice(&wire::data_head(part));
             // SAFETY: `Memory` vouches for the range.
             unsafe { append(datagram, source, part) };
-            (wanted.offset, wanted.remaining) = (wanted.offset + part as u64, wanted.remaining - part as u32);
-            if wanted.remaining == 0 {
+            *wanted = Wanted::Data { segment, offset: offset + part as u64, remaining: (remaining - part) as u32 };
+            if part == remaining {
                 self.wanted.pop_front();
             }
             if room - part < 2 * UNDIVIDED && outbound.queued_end().since(end) >= 0 {
@@ -212,7 +234,7 @@ impl Operations {
     pub fn check(&self, frames: &[u8], credit: u32, memory: &impl Memory) -> Result<(), Reject> {
         let Ledger { mut spent, mut charged, .. } = self.ledger;
         let (mut partial, mut awaited, mut wanted) = (self.partial.len(), self.awaited, self.wanted.len());
-        let inside = |segment, offset, length| memory.locate(segment, offset, length).ok_or(Reject::OutOfBounds);
+        let inside = |segment, offset, length| check_range(memory, segment, offset, length);
         let mut frames = Frames(frames);
         while let Some(frame) = frames.read()? {
             let valid = match frame {
@@ -224,7 +246,7 @@ impl Operations {
                     }
                     partial <= total && total <= MAX_MESSAGE && charged[class as usize] <= credit
                 }
-                Frame::Put { segment, offset, bytes } => inside(segment, offset, bytes.len()).map(|_| true)?,
+                Frame::Put { segment, offset, bytes } => inside(segment, offset, bytes.len()).map(|()| true)?,
                 Frame::Get { segment, offset, length } => {
                     inside(segment, offset, length as usize)?;
                     wanted += 1;
@@ -234,6 +256,11 @@ impl Operations {
                 Frame::Credit { class, amount } => {
                     spent[class as usize].checked_sub(amount).map(|rest| spent[class as usize] = rest).is_some()
                 }
+                Frame::Confirm => {
+                    wanted += 1;
+                    wanted <= MAX_GETS
+                }
+                Frame::Outcome(_) => !self.gets.is_empty(),
             };
             if !valid {
                 return Err(Reject::Malformed);
@@ -259,14 +286,22 @@ impl Operations {
                         self.partial.clear();
                     }
                 }
-                Frame::Put { segment, offset, bytes } => {
-                    if let Some(target) = memory.locate(segment, offset, bytes.len()) {
-                        // SAFETY: `Memory` vouches for the range.
-                        unsafe { copy(target, bytes.as_ptr(), bytes.len()) };
-                    }
-                }
+                Frame::Put { segment, offset, bytes } => match memory.locate(segment, offset, bytes.len()) {
+                    // SAFETY: `Memory` vouches for the range.
+                    Some(target) => unsafe { copy(target, bytes.as_ptr(), bytes.len()) },
+                    None => self.refusal = Some(refusal(memory, segment)),
+                },
                 Frame::Get { segment, offset, length } => {
-                    self.wanted.push_back(Wanted { segment, offset, remaining: length });
+                    self.wanted.push_back(Wanted::Data { segment, offset, remaining: length });
+                }
+                Frame::Confirm => self.wanted.push_back(Wanted::Outcome(self.refusal.take())),
+                Frame::Outcome(refusal) => {
+                    if let Some(Get { remaining, operation, .. }) = self.gets.pop_front() {
+                        self.awaited -= remaining;
+                        // A get that ends without its data has failed, whatever the peer says.
+                        let refusal = refusal.or((remaining > 0).then(|| Refusal::new(0, true)));
+                        refusal.inspect(|&refusal| shared.refusals.record(source, operation, refusal));
+                    }
                 }
                 Frame::Data { bytes } => self.fill_gets(bytes),
                 Frame::Credit { class, amount } => self.ledger.spent[class as usize] -= amount,
@@ -276,7 +311,7 @@ impl Operations {
 
     #[inline]
     fn fill_gets(&mut self, mut bytes: &[u8]) {
-        while let Some(get) = self.gets.front_mut().filter(|_| !bytes.is_empty()) {
+        while let Some(get) = self.gets.front_mut().filter(|get| !bytes.is_empty() && get.remaining > 0) {
             let length = get.remaining.min(bytes.len());
             // SAFETY: the target is lent for `remaining` more bytes, since the get is not complete.
             unsafe { copy(get.target, bytes.as_ptr(), length) };
@@ -298,9 +333,21 @@ pub fn check_early(frames: &[u8], memory: &impl Memory) -> Result<(), Reject> {
             Frame::Get { segment, offset, length } => (segment, offset, length as usize),
             _ => continue,
         };
-        memory.locate(segment, offset, length).ok_or(Reject::OutOfBounds)?;
+        check_range(memory, segment, offset, length)?;
     }
     Ok(())
+}
+
+/// No rank leaves an attached segment. One that misses a lone segment may not know better, and is told so in its turn.
+#[inline]
+fn check_range(memory: &impl Memory, segment: u32, offset: u64, length: usize) -> Result<(), Reject> {
+    let is_plausible = is_lone(segment) || memory.locate(segment, offset, length).is_some();
+    if is_plausible { Ok(()) } else { Err(Reject::OutOfBounds) }
+}
+
+#[cold]
+fn refusal(memory: &impl Memory, segment: u32) -> Refusal {
+    Refusal::new(segment, memory.locate(segment, 0, 0).is_some())
 }
 
 /// How much of the `remaining` bytes at `offset` goes into `room`: all, or up to a word boundary so that none is torn.

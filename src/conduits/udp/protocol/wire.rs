@@ -4,6 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::base::segments::Refusal;
 use crate::conduits::conduit::Class;
 
 pub const HEADER: usize = size_of::<Header>();
@@ -14,6 +15,9 @@ pub const DATA_HEAD: usize = 3;
 /// The whole length of the frames that have no data.
 pub const GET_FRAME: usize = 17;
 pub const CREDIT_FRAME: usize = 6;
+pub const REFUSED_FRAME: usize = 1 + size_of::<Refusal>();
+pub const CONFIRM_FRAME: [u8; 1] = [CONFIRM];
+pub const CONFIRMED_FRAME: [u8; 1] = [CONFIRMED];
 
 /// A number that counts up and wraps around. Two are compared only by their distance.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -126,6 +130,10 @@ pub enum Frame<'a> {
         class: Class,
         amount: u32,
     },
+    /// Follows a put to a lone segment, and asks whether it was applied. It is answered in order with the gets.
+    Confirm,
+    /// Ends the oldest get or `Confirm` that is outstanding: with a refusal, or else the put was applied.
+    Outcome(Option<Refusal>),
 }
 
 /// Nothing follows but padding.
@@ -136,6 +144,9 @@ const PUT: u8 = 4;
 const GET: u8 = 5;
 const DATA: u8 = 6;
 const CREDIT: u8 = 7;
+const CONFIRM: u8 = 8;
+const CONFIRMED: u8 = 9;
+const REFUSED: u8 = 10;
 
 /// Reads the frames of a body.
 pub struct Frames<'a>(pub &'a [u8]);
@@ -163,6 +174,9 @@ impl<'a> Frames<'a> {
             CREDIT => {
                 Frame::Credit { class: *Class::ALL.get(usize::from(self.number::<u8>()?))?, amount: self.number()? }
             }
+            CONFIRM => Frame::Confirm,
+            CONFIRMED => Frame::Outcome(None),
+            REFUSED => Frame::Outcome(Some(self.number()?)),
             _ => return None,
         })
     }
@@ -207,6 +221,10 @@ pub fn data_head(length: usize) -> [u8; DATA_HEAD] {
 
 pub fn credit_frame(class: Class, amount: u32) -> [u8; CREDIT_FRAME] {
     join(CREDIT, [&[class as u8], &amount.to_ne_bytes()])
+}
+
+pub fn refused_frame(refusal: Refusal) -> [u8; REFUSED_FRAME] {
+    join(REFUSED, [bytemuck::bytes_of(&refusal)])
 }
 
 #[inline(always)]

@@ -172,6 +172,12 @@ impl Outbound {
         (self.store.tail(), room)
     }
 
+    /// Adds a frame that has no data.
+    #[inline(always)]
+    pub fn append(&mut self, frame: &[u8], pool: &mut Pool) {
+        self.open(frame.len(), pool).0.extend_from_slice(frame);
+    }
+
     /// Pads the last datagram with its `room`, as those of a train must be equally long. Returns the next one's room.
     fn start_datagram(&mut self, room: usize, pool: &mut Pool) -> usize {
         let (size, mut in_bulk) = (self.size(), false);
