@@ -1,6 +1,5 @@
-//! The layers keep their order, the API grows only on purpose, and the manual keeps up with the code.
+//! The layers keep their order, and the manual keeps up with the code.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -80,62 +79,7 @@ fn the_readme_shows_the_program_that_the_crate_docs_run() {
     assert!(fs::read_to_string(root().join("README.md")).unwrap().contains(program));
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty())
-}
-
-/// The name that a line declares, if it starts with `pub`.
-fn declared(line: &str) -> Option<&str> {
-    words(line.strip_prefix("pub ")?).find(|word| !["const", "fn", "mod", "struct", "trait", "unsafe"].contains(word))
-}
-
-/// What the public modules declare or export, each with its module's prefix.
-fn exports() -> BTreeMap<String, &'static str> {
-    let mut names = BTreeMap::new();
-    for (file, prefix) in [("lib", ""), ("raw", "raw::"), ("testing", "testing::"), ("collectives/ops", "ops::")] {
-        let text = fs::read_to_string(root().join(format!("src/{file}.rs"))).unwrap();
-        let lists = text.split("\npub use ").skip(1).filter_map(|rest| rest.split(';').next()?.rsplit("::").next());
-        let items = text.lines().filter_map(declared).filter(|&name| name != "use");
-        names.extend(lists.flat_map(words).chain(items).map(|name| (name.to_owned(), prefix)));
-    }
-    names
-}
-
-/// The methods, constants, fields and variants that one file, as rustfmt lays it out, gives to exported types.
-fn members(text: &str, exports: &BTreeMap<String, &str>) -> Vec<String> {
-    let (mut found, mut owner, mut is_enum) = (Vec::new(), None, false);
-    for line in text.lines() {
-        if let Some(line) = line.strip_prefix("    ") {
-            let name = words(line).next().filter(|_| is_enum && line.starts_with(char::is_uppercase));
-            found.extend(owner.as_ref().zip(name.or(declared(line))).map(|(owner, name)| format!("{owner}::{name}")));
-        } else if line.ends_with('{') {
-            let subject = line.split_once("> ").filter(|_| line.starts_with("impl<")).map_or(line, |(_, rest)| rest);
-            let name = words(subject).find(|word| word.starts_with(char::is_uppercase)).unwrap_or_default();
-            // A private type may share a public one's name.
-            let is_private = [") struct ", ") enum ", "\nstruct "]
-                .iter()
-                .any(|start| text.split(start).skip(1).any(|rest| words(rest).next() == Some(name)));
-            owner = exports.get(name).filter(|_| !is_private).map(|prefix| format!("{prefix}{name}"));
-            is_enum = line.starts_with("pub enum ");
-        }
-    }
-    found
-}
-
-/// A released name is kept for good, so each new one must be meant. Names that macros make are not seen.
-#[test]
-fn the_public_names_are_those_on_the_list() {
-    let exports = exports();
-    let mut names: BTreeSet<String> = exports.iter().map(|(name, prefix)| format!("{prefix}{name}\n")).collect();
-    for place in ["base", "conduits/routes", "am", "core", "collectives", "testing"] {
-        for file in sources(root().join("src").join(place)) {
-            names.extend(members(&fs::read_to_string(file).unwrap(), &exports).into_iter().map(|name| name + "\n"));
-        }
-    }
-    require_current("tests/api.txt", &String::from_iter(names));
-}
-
-/// The traits are part of the API too, and a change of a private field can take one away.
+/// A change of a private field can take a trait away. `tests/surface` sees that too, but only as a system test.
 #[test]
 fn handles_can_be_shown_and_go_to_other_threads() {
     use farside::raw::*;

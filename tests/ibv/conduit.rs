@@ -1,6 +1,7 @@
 //! The conduit on devices that Soft-RoCE cannot play. The stand-in aborts a rank that breaks a rule of verbs.
 
-use crate::jobs::{Job, sysfs};
+use crate::jobs::Job;
+use crate::stand_in::sysfs;
 
 #[test]
 fn infiniband_is_addressed_by_lid_alone() {

@@ -2,7 +2,8 @@
 
 use farside::ErrorCode::*;
 
-use crate::jobs::{Job, sysfs};
+use crate::jobs::Job;
+use crate::stand_in::sysfs;
 
 fn job() -> Job {
     Job::new("nothing", 2).impatient()

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::jobs::{on_stand_in, sysfs};
+use crate::stand_in::{on_stand_in, sysfs};
 
 /// Whether it exits with 0, and what it prints.
 fn doctor(options: &str, arguments: &[&str]) -> (bool, String) {

@@ -9,6 +9,7 @@ mod jobs;
 mod programs;
 #[cfg(feature = "cli")]
 mod softroce;
+mod stand_in;
 
 /// This test is also how the others start a rank: with `FARSIDE_TEST_IBV` set, it runs that program and exits.
 #[test]

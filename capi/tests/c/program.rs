@@ -40,8 +40,13 @@ impl Program {
     }
 
     pub fn try_build(name: &str, language: Language, flags: &[&str]) -> Result<Program, String> {
-        let (root, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
-        let (library, path) = (folder.path().join("libfarside.so.0"), folder.path().join(name));
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        Program::compile(&root.join(format!("tests/programs/{name}.c")), &root.join("include"), language, flags)
+    }
+
+    pub fn compile(source: &Path, headers: &Path, language: Language, flags: &[&str]) -> Result<Program, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let (library, path) = (folder.path().join("libfarside.so.0"), folder.path().join(source.file_stem().unwrap()));
         std::os::unix::fs::symlink(self::library(), &library).unwrap();
         let (compiler, dialect) = match language {
             Language::C => ("cc", ["-xc", "-std=c99"]),
@@ -51,9 +56,9 @@ impl Program {
             .args(["-O1", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-pthread"])
             .args(flags)
             .arg("-I")
-            .arg(root.join("include"))
+            .arg(headers)
             .args(dialect)
-            .arg(root.join(format!("tests/programs/{name}.c")))
+            .arg(source)
             .args(["-xnone".as_ref(), library.as_os_str(), "-o".as_ref(), path.as_os_str()])
             .output()
             .unwrap_or_else(|cause| panic!("cannot run {compiler}: {cause}"));

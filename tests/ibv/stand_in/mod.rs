@@ -1,0 +1,41 @@
+//! Builds the stand-in verbs library, and makes commands use it. `stand_in.h` lists its options.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (sources, directory) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/ibv/stand_in"), env!("CARGO_TARGET_TMPDIR"));
+    let built = tempfile::NamedTempFile::new_in(directory).unwrap().into_temp_path();
+    let mut compiler = Command::new("cc");
+    compiler.args(["-Wall", "-Wextra", "-Werror", "-O1", "-shared", "-fPIC", "-pthread", "-o"]).arg(&built);
+    assert!(
+        compiler.args(["device.c", "objects.c", "wire.c"].map(|file| sources.join(file))).status().unwrap().success()
+    );
+    let library = Path::new(directory).join("libverbs-stand-in.so");
+    built.persist(&library).unwrap();
+    library
+});
+
+/// Makes a command use the stand-in, and none of the settings that the tests were started with.
+pub fn on_stand_in<'a>(command: &'a mut Command, options: &str) -> &'a mut Command {
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("FARSIDE_")) {
+        command.env_remove(name);
+    }
+    command.env("FARSIDE_IBV_LIBRARY", &*LIBRARY).env("VERBS_STAND_IN", format!("{options} fabric={}", unique()))
+}
+
+/// A sysfs tree of files with their texts, and the option that selects it.
+pub fn sysfs(files: &[(impl AsRef<Path>, &str)]) -> (tempfile::TempDir, String) {
+    let root = tempfile::tempdir().unwrap();
+    for (path, text) in files.iter().map(|(path, text)| (root.path().join(path), text)) {
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
+    }
+    let option = format!("sysfs={}", root.path().display());
+    (root, option)
+}
+
+pub fn unique() -> String {
+    format!("{}-{:x}", std::process::id(), fastrand::u64(..))
+}
