@@ -72,10 +72,10 @@ impl Neighbourhood {
         };
         match (mapping?, mapped.iter().position(|&mapped| !mapped)) {
             (Some(mapping), None) => Ok(mapping),
-            (_, rank) => Err(Error::new(
+            (_, rank) => Err(control.confirm(Error::new(
                 ErrorCode::System,
                 format!("rank {} did not get its host's shared memory", rank.unwrap_or(control.rank())),
-            )),
+            ))),
         }
     }
 

@@ -51,6 +51,12 @@ impl Control {
         state.entrance.agreements += 1;
         state.entrance.register.iter_mut().for_each(Register::close);
         drop(state);
-        merge(failures).map_or(Ok(values), Err)
+        merge(failures).map_or(Ok(values), |error| Err(self.confirm(error)))
+    }
+
+    /// Collective: `error`, unless a rank has died. One that dies after giving its part makes others fail in ways that
+    /// do not name it, and cannot take part in this further gather.
+    pub(in crate::bootstrap) fn confirm(&self, error: Error) -> Error {
+        self.gather(Vec::new(), None).err().unwrap_or(error)
     }
 }
