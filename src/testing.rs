@@ -26,8 +26,9 @@ use std::ops::Range;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::base::clock::Moment;
 use crate::base::memory;
 use crate::bootstrap::random_name;
 use crate::{Builder, ErrorCode, Job, Result};
@@ -144,12 +145,12 @@ impl Test {
     }
 
     fn watch(&self, mut running: Vec<Rank>) -> Result<(), String> {
-        let (started, mut failures, mut first_failure) = (Instant::now(), Vec::new(), None);
+        let (started, mut failures, mut first_failure) = (Moment::now(), Vec::new(), None);
         // After a failure, the other ranks get a moment in which the real cause can show itself.
         let patience = Duration::from_secs(2);
         while !running.is_empty()
             && started.elapsed() < self.timeout
-            && first_failure.is_none_or(|at: Instant| at.elapsed() < patience)
+            && first_failure.is_none_or(|at: Moment| at.elapsed() < patience)
         {
             std::thread::sleep(Duration::from_millis(2));
             running.retain_mut(|rank| {
@@ -158,7 +159,7 @@ impl Test {
                 if status.success() && output.contains(PASSED) {
                     print!("{}", output.replace(&format!("{PASSED}\n"), ""));
                 } else {
-                    first_failure.get_or_insert_with(Instant::now);
+                    first_failure.get_or_insert_with(Moment::now);
                     failures.push((
                         status.code() == Some(BYSTANDER),
                         format!("rank {} failed ({status}):\n{output}", rank.rank),

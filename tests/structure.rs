@@ -46,6 +46,15 @@ fn a_layer_uses_only_those_below_it() {
 }
 
 #[test]
+fn forming_and_ending_a_job_use_only_the_clock_that_suspension_stops() {
+    for file in ["src/bootstrap", "src/bin/farside/run"].into_iter().flat_map(|folder| sources(root().join(folder))) {
+        let text = fs::read_to_string(&file).unwrap();
+        let is_timed = words(&text).any(|word| ["Instant", "recv_timeout"].contains(&word));
+        assert!(!is_timed, "{} should use `base::clock`", file.display());
+    }
+}
+
+#[test]
 fn the_manual_lists_every_error_code() {
     let page = fs::read_to_string(root().join("docs/errors.md")).unwrap();
     for code in ErrorCode::ALL {

@@ -1,6 +1,7 @@
 //! The bottom layer: errors, settings, segment memory and waiting.
 
 pub(crate) mod address;
+pub(crate) mod clock;
 pub(crate) mod copy;
 pub(crate) mod diagnostics;
 pub(crate) mod error;

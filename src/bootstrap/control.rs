@@ -7,7 +7,7 @@ mod steps;
 
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -19,6 +19,7 @@ use super::launcher::Launcher;
 use super::link::{Link, Watch, is_out_of_reach};
 use super::rendezvous::Seat;
 use super::tree::{Frame, Tree};
+use crate::base::clock::Moment;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode};
 use crate::base::machine::host_name;
@@ -160,7 +161,7 @@ impl Control {
         self.shut_door();
         self.desk.close();
         let mut state = self.state.lock();
-        let deadline = Instant::now() + LINGER;
+        let deadline = Moment::now() + LINGER;
         state.links.drain(..).for_each(|(_, link)| link.close(deadline));
         if let Some(launcher) = state.launcher.take().filter(|_| state.left && !state.reported) {
             launcher.tell("finalized");
@@ -193,7 +194,7 @@ impl Control {
         self.desk.serve(&self.watch, |errand| self.run_errand(errand));
     }
 
-    /// Keeps the status page fresh and looks for a stall, if the desk's `next_look` has come.
+    /// Keeps the status page fresh and looks for a stall, if the desk's `rest` is over.
     pub fn look(&self) {
         self.desk.look().into_iter().for_each(|errand| self.run_errand(errand));
     }

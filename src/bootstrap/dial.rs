@@ -2,12 +2,13 @@
 //! wins, so one that drops packets or belongs to somebody else costs almost nothing.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::address::{Place, worth_trying};
 use super::door::{Knock, Pass};
 use super::key::Key;
 use super::link::{Link, Watch, connect, is_out_of_descriptors};
+use crate::base::clock::Moment;
 
 /// How long an address has before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -21,14 +22,14 @@ pub(super) struct Dial<'a> {
     watch: &'a Watch,
     untried: std::vec::IntoIter<Place>,
     calls: Vec<Call>,
-    next_start: Instant,
+    next_start: Moment,
     failures: Failures,
 }
 
 struct Call {
     place: Place,
     link: Link,
-    started: Instant,
+    started: Moment,
     /// Sent once the socket has connected.
     knock: Option<Knock>,
 }
@@ -40,7 +41,7 @@ pub(super) struct Failures(pub Vec<(String, io::Error)>);
 impl<'a> Dial<'a> {
     pub fn new(wanted: usize, places: Vec<Place>, key: &'a Key, watch: &'a Watch) -> Dial<'a> {
         let untried = worth_trying(places).into_iter();
-        Dial { wanted, key, watch, untried, calls: vec![], next_start: Instant::now(), failures: Failures::default() }
+        Dial { wanted, key, watch, untried, calls: vec![], next_start: Moment::now(), failures: Failures::default() }
     }
 
     /// The outcome, once there is one. Until then, call it when the watch wakes and at least every [`tick`](Dial::tick).
@@ -53,13 +54,13 @@ impl<'a> Dial<'a> {
                     Err(cause) => self.failures.0.push((call.place.to_string(), cause)),
                 }
             }
-            let is_due = self.calls.is_empty() || Instant::now() >= self.next_start;
+            let is_due = self.calls.is_empty() || self.next_start.has_passed();
             let Some(place) = is_due.then(|| self.untried.next()).flatten() else {
                 return self.calls.is_empty().then(|| Err(std::mem::take(&mut self.failures)));
             };
-            self.next_start = Instant::now() + HEAD_START;
+            self.next_start = Moment::now() + HEAD_START;
             match place.address().and_then(|address| connect(&address, self.watch)) {
-                Ok(link) => self.calls.push(Call { place, link, started: Instant::now(), knock: None }),
+                Ok(link) => self.calls.push(Call { place, link, started: Moment::now(), knock: None }),
                 Err(cause) => self.failures.0.push((place.to_string(), cause)),
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
@@ -11,6 +11,7 @@ use socket2::Socket;
 use super::address::{self, Place};
 use super::key::{Key, Nonce, Proof, nonce};
 use super::link::{Link, Watch, accept};
+use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 
@@ -65,7 +66,7 @@ pub(super) struct Door {
 
 struct Caller {
     link: Link,
-    since: Instant,
+    since: Moment,
     /// Once it has been sent.
     challenge: Option<Nonce>,
 }
@@ -129,7 +130,7 @@ impl Door {
             Ok(Some(socket)) => {
                 // A rank that is dropped calls again.
                 let link = Link::new(socket.into(), watch);
-                self.callers.extend(link.map(|link| Caller { link, since: Instant::now(), challenge: None }));
+                self.callers.extend(link.map(|link| Caller { link, since: Moment::now(), challenge: None }));
                 true
             }
             Ok(None) => false,

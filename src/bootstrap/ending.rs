@@ -1,18 +1,16 @@
 //! Ending the process, with its output flushed.
 
 use std::io::Write;
-use std::sync::mpsc;
 use std::time::Duration;
 
-use crate::base::wait::spawn_deaf;
+use crate::base::wait::run_within;
 
 /// How long a rank that is being ended waits for its output to be taken.
 const HASTE: Duration = Duration::from_millis(300);
 
 /// Flushes Rust's and C's output. Another thread may hold their locks for ever, so it gives up after `patience`.
 pub(crate) fn flush_output(patience: Option<Duration>) {
-    let (done, finished) = mpsc::channel();
-    let _ = spawn_deaf("farside-flush", move || {
+    run_within(patience.unwrap_or(HASTE), || {
         unsafe extern "C" {
             static stdout: *mut libc::FILE;
         }
@@ -23,9 +21,7 @@ pub(crate) fn flush_output(patience: Option<Duration>) {
             let _ = std::io::stdout().flush();
             libc::fflush(std::ptr::null_mut());
         }
-        done.send(())
     });
-    let _ = finished.recv_timeout(patience.unwrap_or(HASTE));
 }
 
 /// Ends the process without running exit handlers, which could wait for ranks that are gone.

@@ -1,6 +1,6 @@
 //! Who this process is in its job, as its embedder, its settings or its launcher says.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::door::Door;
 use super::embedder::Embedder;
@@ -9,6 +9,7 @@ use super::link::Watch;
 use super::manager::Lease;
 use super::starter::{self, Mute, Starter};
 use super::ticket;
+use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 use crate::base::settings::table::{JOB_KEY, JOIN_TIMEOUT, MAX_RANKS, RANK, ROOT, SIZE};
@@ -92,7 +93,7 @@ impl Start {
     }
 
     fn through_manager(starter: Starter, settings: &Settings) -> Result<Start, Refusal> {
-        let deadline = Instant::now() + settings.get(&JOIN_TIMEOUT);
+        let deadline = Moment::now() + settings.get(&JOIN_TIMEOUT);
         let is_later = |name| starter::variable(name).map(|number| number != "0");
         // What keeps one rank from its launcher keeps its neighbours too.
         let is_echo = ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"].into_iter().find_map(is_later);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 
 use super::fork::ParentOnly;
+use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
 use crate::base::wait::await_readable;
 
@@ -135,13 +136,13 @@ impl Link {
     }
 
     /// Sends what is left and ends the stream.
-    pub fn close(mut self, deadline: Instant) {
-        while !self.flush() && Instant::now() < deadline {
+    pub fn close(mut self, deadline: Moment) {
+        while !self.flush() && !deadline.has_passed() {
             std::thread::sleep(crate::base::wait::NAP);
         }
         let _ = self.socket.shutdown(std::net::Shutdown::Write);
         // Closing with input unread would reset the connection, and the other end could lose our last frame.
-        while (&self.socket).read(&mut [0; 4096]).is_ok_and(|read| read > 0) && Instant::now() < deadline {}
+        while (&self.socket).read(&mut [0; 4096]).is_ok_and(|read| read > 0) && !deadline.has_passed() {}
     }
 }
 

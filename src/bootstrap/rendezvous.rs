@@ -1,7 +1,7 @@
 //! How a rank finds its place in the control tree: it calls at rank 0's door, and then at that of the parent it is given.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::address::{self, Place};
 use super::dial::{Dial, Failures};
@@ -11,11 +11,14 @@ use super::key::random_name;
 use super::launcher::Launcher;
 use super::link::{Link, Watch};
 use super::register::Reply;
+use crate::base::clock::{Moment, count_blocking};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 
 /// How long a rank that is on its way out spends on rank 0.
 const LAST_CALL: Duration = Duration::from_secs(2);
+/// How long the C library waits for three name servers that do not answer.
+const LONGEST_LOOKUP: Duration = Duration::from_secs(30);
 
 /// A rank that has a position.
 pub(super) struct Seat {
@@ -29,7 +32,7 @@ pub(super) struct Search<'a> {
     pub identity: &'a Identity,
     pub watch: &'a Watch,
     pub launcher: &'a mut Option<Launcher>,
-    pub deadline: Instant,
+    pub deadline: Moment,
     /// Set when the search fails with an error that rank 0 has too.
     pub root_knows: bool,
 }
@@ -68,7 +71,9 @@ impl Search<'_> {
         loop {
             match attempt(self)? {
                 Err(failures) if failures.shortage().is_some() => return Ok(Err(failures)),
-                Err(failures) if may_pass(&failures) && Instant::now() < self.deadline => self.sleep(pause)?,
+                Err(failures) if may_pass(&failures) && !self.deadline.has_passed() => {
+                    self.sleep((Moment::now() + pause).rest().unwrap_or_default())?
+                }
                 outcome => return Ok(outcome),
             }
             pause = (pause * 2).min(Duration::from_millis(100));
@@ -77,11 +82,11 @@ impl Search<'_> {
 
     fn open_root(&mut self) -> Attempt<Seat> {
         let root = &self.identity.root;
-        let door = address::resolve(root).and_then(|places| self.open_door(&places[0]));
+        let door = self.resolve_root().and_then(|places| self.open_door(&places[0]));
         let is_taken = |cause: &io::Error| matches!(cause.raw_os_error(), Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL));
         if door.as_ref().is_err_and(is_taken) {
             // If this job's rank 0 is there already, it will say so.
-            self.deadline = self.deadline.min(Instant::now() + LAST_CALL);
+            self.deadline = self.deadline.min(Moment::now() + LAST_CALL);
             drop(self.call_root()?);
         }
         Ok(door
@@ -150,7 +155,7 @@ impl Search<'_> {
         let action = format!("reach rank {} ({})", parent.rank, parent.host);
         let fix = "look for a rank that died, or a firewall that blocks TCP between the hosts";
         let error = self.describe(ErrorCode::RankMissing, &action, &failures, fix);
-        self.deadline = Instant::now() + LAST_CALL;
+        self.deadline = Moment::now() + LAST_CALL;
         Err(match self.dial_root()? {
             Ok((link, pass)) => self.give_up(link, pass, error),
             Err(_) => error,
@@ -158,10 +163,14 @@ impl Search<'_> {
     }
 
     fn dial_root(&mut self) -> Attempt<(Link, Pass)> {
-        match address::resolve(&self.identity.root) {
+        match self.resolve_root() {
             Ok(places) => self.dial(0, places),
             Err(cause) => Ok(Err(Failures::one(&self.identity.root, cause))),
         }
+    }
+
+    fn resolve_root(&self) -> io::Result<Vec<Place>> {
+        count_blocking(LONGEST_LOOKUP, || address::resolve(&self.identity.root))
     }
 
     fn dial(&mut self, rank: usize, places: Vec<Place>) -> Attempt<(Link, Pass)> {
@@ -170,7 +179,7 @@ impl Search<'_> {
             if let Some(outcome) = dial.poll() {
                 return Ok(outcome);
             }
-            match self.deadline.checked_duration_since(Instant::now()) {
+            match self.deadline.rest() {
                 Some(left) => self.sleep(left.min(dial.tick()))?,
                 None => return Ok(Err(dial.abandon())),
             }
@@ -201,8 +210,8 @@ impl Search<'_> {
     fn defer_to_root(&mut self, link: &mut Link, error: Error) -> Error {
         self.root_knows = true;
         if self.launcher.is_some() || self.identity.has_ticket() {
-            let deadline = Instant::now() + LAST_CALL;
-            while link.receive::<()>().is_ok() && Instant::now() < deadline {
+            let deadline = Moment::now() + LAST_CALL;
+            while link.receive::<()>().is_ok() && !deadline.has_passed() {
                 std::thread::sleep(10 * crate::base::wait::NAP);
             }
         }
@@ -214,7 +223,7 @@ impl Search<'_> {
             if let Some(outcome) = link.receive().transpose() {
                 return Ok(outcome);
             }
-            match self.deadline.checked_duration_since(Instant::now()) {
+            match self.deadline.rest() {
                 Some(left) => self.sleep(left)?,
                 None => return Ok(Err(io::ErrorKind::TimedOut.into())),
             }

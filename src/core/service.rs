@@ -45,7 +45,7 @@ impl Runtime {
             let is_time_to_look = Instant::now() >= next_look;
             if is_time_to_look {
                 self.control.look();
-                next_look = self.control.desk.next_look();
+                next_look = Instant::now() + self.control.desk.rest();
             }
             if control_is_ready || is_time_to_look {
                 self.control.serve();

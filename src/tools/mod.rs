@@ -7,6 +7,7 @@ pub mod launch;
 pub mod udp;
 pub mod watch;
 
+pub use crate::base::clock::Moment;
 pub use crate::base::settings::parse::size as parse_size;
 pub use crate::base::settings::{Origin, Settings};
 use crate::{Error, ErrorCode};

@@ -13,4 +13,5 @@ mod hosts;
 mod lab;
 mod reports;
 mod rig;
+mod suspension;
 mod traffic;

@@ -127,6 +127,11 @@ pub fn await_text(parts: &[&str], mut read: impl FnMut() -> String) -> String {
     }
 }
 
+/// Checks all cases at once, since each mostly waits.
+pub fn side_by_side<T: Sync>(cases: &[T], check: impl Fn(&T) + Sync) {
+    std::thread::scope(|scope| cases.iter().for_each(|case| drop(scope.spawn(|| check(case)))));
+}
+
 /// For a rank: a file in the rig's folder.
 pub fn shared(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os(FOLDER).unwrap()).join(name)

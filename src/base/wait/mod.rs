@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use super::clock::{self, Moment};
 pub(crate) use backoff::{Backoff, Crowding, YieldHook};
 pub(crate) use bell::Bell;
 pub(crate) use doorbell::{Doorbell, Fencing};
@@ -21,6 +22,16 @@ pub(crate) fn await_readable(descriptors: &[BorrowedFd<'_>], timeout: Option<Dur
     let mut polled: Vec<PollFd<'_>> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
     let _ = rustix::event::poll(&mut polled, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref());
     polled.iter().map(|fd| !fd.revents().is_empty()).collect()
+}
+
+/// Runs `work` on a thread of its own, and gives its result unless that takes longer than `patience`.
+pub(crate) fn run_within<T: Send + 'static>(
+    patience: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let (done, result) = std::sync::mpsc::channel();
+    spawn_deaf("farside-flush", move || drop(done.send(work()))).ok()?;
+    clock::receive(&result, Moment::now() + patience)
 }
 
 /// Starts a thread with every signal blocked, so that the program's handlers never run on it.

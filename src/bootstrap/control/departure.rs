@@ -1,8 +1,9 @@
 //! The ways in which a job ends over the control tree: finalize, abort, and an exit that all ranks join.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Control, State, failure_line};
+use crate::base::clock::Moment;
 use crate::base::error::Result;
 use crate::base::wait::NAP;
 use crate::bootstrap::desk::{Errand, STALLED};
@@ -73,9 +74,9 @@ impl Control {
 
     /// It serves the tree itself, since the service thread may be stuck behind a thread that a signal has interrupted.
     fn serve_until(&self, patience: Duration, is_over: impl Fn(&State) -> bool) {
-        let deadline = Instant::now() + patience;
+        let deadline = Moment::now() + patience;
         let mut state = self.state.lock();
-        while !is_over(&state) && Instant::now() < deadline {
+        while !is_over(&state) && !deadline.has_passed() {
             self.served.wait_for(&mut state, 5 * NAP);
             state.read_links();
         }

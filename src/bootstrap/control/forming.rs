@@ -1,8 +1,7 @@
 //! Growing the control tree: taking a place in it, and letting in the ranks that come later.
 
-use std::time::Instant;
-
 use super::{Control, LINGER, State, failure_line};
+use crate::base::clock::Moment;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
@@ -57,7 +56,7 @@ impl Control {
         let Start { identity, watch, door } = start?;
         let launcher = identity.is_under_farside_run().then(|| Launcher::join(identity.rank, &watch));
         let mut launcher = launcher.transpose().inspect_err(print)?.flatten();
-        let deadline = Instant::now() + identity.patience;
+        let deadline = Moment::now() + identity.patience;
         let mut search =
             Search { identity: &identity, watch: &watch, launcher: &mut launcher, deadline, root_knows: false };
         let (seat, root_knows) = (search.run(door), search.root_knows);
@@ -85,7 +84,7 @@ impl Control {
     }
 
     /// Keeps rank 0 at its door until everybody is in, or the job has failed.
-    fn await_arrivals(&self, deadline: Instant) {
+    fn await_arrivals(&self, deadline: Moment) {
         loop {
             self.serve();
             let mut state = self.state.lock();
@@ -95,7 +94,7 @@ impl Control {
             if state.tree.failure.is_some() {
                 return;
             }
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+            let Some(left) = deadline.rest() else {
                 let error =
                     register.missing(&self.identity, state.entrance.door.as_ref().map_or(0, |door| door.wrong_keys));
                 return state.handle(self.rank(), Frame::Failed(error));
@@ -108,13 +107,13 @@ impl Control {
     /// Bounds the wait for a child that rank 0 has seated, but that died on its way here or cannot connect.
     fn await_children(&self) {
         // Rank 0 started earlier, and knows better who is missing.
-        let deadline = Instant::now() + self.identity.patience + LINGER;
+        let deadline = Moment::now() + self.identity.patience + LINGER;
         loop {
             let mut state = self.state.lock();
             if !state.tree.awaits_children() || state.tree.failure.is_some() {
                 return;
             }
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+            let Some(left) = deadline.rest() else {
                 let summary = format!("a rank that rank 0 admitted never reached rank {} ({})", self.rank(), self.host);
                 let fix = "look for a rank that died, or a firewall that blocks TCP between the hosts";
                 return state.handle(self.rank(), Frame::Failed(Error::new(ErrorCode::RankMissing, summary).fix(fix)));
@@ -128,8 +127,8 @@ impl Control {
     pub(super) fn shut_door(&self) {
         // Ranks that are missing have had their time.
         let has_waited = self.state.lock().tree.failure.as_ref().is_some_and(|it| it.code() == ErrorCode::RankMissing);
-        let deadline = Instant::now() + if has_waited { LINGER } else { 3 * LINGER };
-        while self.state.lock().owes_explanations() && Instant::now() < deadline {
+        let deadline = Moment::now() + if has_waited { LINGER } else { 3 * LINGER };
+        while self.state.lock().owes_explanations() && !deadline.has_passed() {
             self.watch.sleep(Some(10 * NAP));
             self.serve();
         }
@@ -165,7 +164,7 @@ impl State {
             let Err(cause) = door.restock(watch) else { return };
             self.handle(identity.rank, Frame::Failed(identity.failure_to("accept another rank", cause)));
             match self.entrance.dismissed.pop().or_else(|| self.links.pop().map(|(_, link)| link)) {
-                Some(link) => link.close(Instant::now() + LINGER),
+                Some(link) => link.close(Moment::now() + LINGER),
                 None => return,
             }
         }

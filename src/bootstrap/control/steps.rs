@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Control, LINGER, State};
+use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::{NAP, await_readable};
 use crate::bootstrap::desk::Whereabouts;
@@ -38,7 +39,7 @@ impl Control {
         };
         let mine = self.desk.introduce(&locals, self.identity.root.split(',').all(is_local), &self.watch);
         // Rank 0 started earlier, and knows better who is missing.
-        let deadline = Instant::now() + self.identity.patience + 2 * LINGER;
+        let deadline = Moment::now() + self.identity.patience + 2 * LINGER;
         let parts = self.desk.during_step(0, || self.exchange([encode(&mine), part].concat(), idle, Some(deadline)))?;
         let split = parts.iter().map(|part| postcard::take_from_bytes::<Whereabouts>(part).ok());
         let (all, parts): (Vec<Whereabouts>, Vec<&[u8]>) = split
@@ -48,7 +49,7 @@ impl Control {
         Ok(parts.into_iter().map(<[u8]>::to_vec).collect())
     }
 
-    fn exchange(&self, part: Vec<u8>, mut idle: Option<Chore<'_>>, deadline: Option<Instant>) -> Result<Parts> {
+    fn exchange(&self, part: Vec<u8>, mut idle: Option<Chore<'_>>, deadline: Option<Moment>) -> Result<Parts> {
         let mut state = self.state.lock();
         // After a failure this rank may have skipped a step, and its part would pass for that step's.
         state.require_going()?;
@@ -72,7 +73,7 @@ impl Control {
                 (true, None) => self.served.wait(&mut state),
                 (false, _) => {
                     drop(state);
-                    let rest = self.desk.next_look().saturating_duration_since(Instant::now());
+                    let rest = self.desk.rest();
                     match socket {
                         Some(socket) => drop(await_readable(&[self.descriptor(), socket], Some(rest))),
                         None => self.watch.sleep(Some(rest.min(timeout.unwrap_or(Duration::MAX)))),
@@ -85,7 +86,7 @@ impl Control {
     }
 
     /// The error for a rank that joined, and then held up the first gather until `deadline`.
-    fn silent_neighbour(&self, state: &State, deadline: Instant) -> Option<Error> {
+    fn silent_neighbour(&self, state: &State, deadline: Moment) -> Option<Error> {
         let (rank, is_child) = state.tree.awaited()?;
         let (who, deadline) = match is_child {
             true => (format!("rank {rank}, or one that joined through it,"), deadline),
@@ -93,7 +94,7 @@ impl Control {
         };
         let summary = format!("{who} joined the job and then did not answer for {:?}", self.identity.patience);
         let fix = "look for a rank that is stopped, or raise FARSIDE_JOIN_TIMEOUT";
-        (Instant::now() >= deadline).then(|| Error::new(ErrorCode::RankMissing, summary).fix(fix))
+        deadline.has_passed().then(|| Error::new(ErrorCode::RankMissing, summary).fix(fix))
     }
 
     /// Waits until `socket` is readable or the job fails, and keeps the tree served meanwhile.

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,7 @@ use super::Desk;
 use super::calls::{Answer, Calls, Question};
 use super::directory::Directory;
 use super::inquiry::{inquire, peek};
+use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
 use crate::base::settings::watch::{STALL_ABORT, STALL_WARN};
@@ -24,8 +25,6 @@ use crate::base::wait::spawn_deaf;
 pub(crate) const STALLED: i32 = 124;
 /// The longest time between two looks at a rank's waits.
 const PERIOD: Duration = Duration::from_millis(500);
-/// A look that is this late shows that the process was stopped.
-const GAP: Duration = Duration::from_secs(2);
 /// How long a rank has to answer a question on which a report or the job's end depends.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// How long after a fatal stall a rank ends by itself, should the clerk fail to end it.
@@ -35,17 +34,15 @@ const LAST_RESORT: Duration = Duration::from_secs(30);
 pub(super) struct Alarm {
     warn: Option<Duration>,
     abort: Option<Duration>,
-    last_look: Instant,
-    /// Time before this does not count, since the whole job may have been suspended.
-    awake_since: Instant,
+    last_look: Moment,
     /// Waits that began before this have had their alarm from this rank.
-    raised: Option<Instant>,
+    raised: Option<Moment>,
     /// Waits that began before this have been in a report.
-    reported: Option<Instant>,
+    reported: Option<Moment>,
     /// The call that this rank last reported as clerk.
     call: Option<CallId>,
     /// Once a stall is fatal.
-    deadline: Option<Instant>,
+    deadline: Option<Moment>,
     is_ending_job: bool,
 }
 
@@ -71,29 +68,25 @@ pub(super) enum Action {
 }
 
 impl Alarm {
-    pub fn new(settings: &Settings, now: Instant) -> Alarm {
+    pub fn new(settings: &Settings, now: Moment) -> Alarm {
         let abort = settings.get(&STALL_ABORT);
         let warn = settings.get(&STALL_WARN).filter(|&warn| abort.is_none_or(|abort| warn < abort));
         let (raised, reported, call, deadline, is_ending_job) = Default::default();
-        Alarm { warn, abort, last_look: now, awake_since: now, raised, reported, call, deadline, is_ending_job }
+        Alarm { warn, abort, last_look: now, raised, reported, call, deadline, is_ending_job }
     }
 
-    pub fn next_look(&self) -> Instant {
+    pub fn next_look(&self) -> Moment {
         let shortest = self.warn.or(self.abort).unwrap_or(Duration::MAX);
         self.last_look + (shortest / 4).clamp(PERIOD / 50, PERIOD)
     }
 
-    pub fn handle_status(&mut self, status: &Status, now: Instant) -> Option<Action> {
-        if now > self.last_look + GAP {
-            self.awake_since = now;
-        }
+    pub fn handle_status(&mut self, status: &Status, now: Moment) -> Option<Action> {
         self.last_look = now;
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             return Some(Action::GiveUp);
         }
-        let awake = now - self.awake_since;
         let exceeding = |limit: Option<Duration>| {
-            status.waits.iter().filter(move |wait| limit.is_some_and(|limit| wait.lasted.min(awake) >= limit))
+            status.waits.iter().filter(move |wait| limit.is_some_and(|limit| wait.lasted >= limit))
         };
         if let Some(wait) = exceeding(self.abort).next().filter(|_| self.deadline.is_none()) {
             self.doom(now);
@@ -105,7 +98,7 @@ impl Alarm {
     }
 
     /// For a clerk: whether this stall needs a report.
-    pub fn handle_alarm(&mut self, stall: Stall, now: Instant) -> bool {
+    pub fn handle_alarm(&mut self, stall: Stall, now: Moment) -> bool {
         let is_new = self.is_unanswered(stall, now);
         if is_new {
             self.is_ending_job |= stall.is_fatal;
@@ -115,14 +108,14 @@ impl Alarm {
         is_new
     }
 
-    fn is_unanswered(&self, Stall { lasted, call, is_fatal }: Stall, now: Instant) -> bool {
+    fn is_unanswered(&self, Stall { lasted, call, is_fatal }: Stall, now: Moment) -> bool {
         let is_known = began_before(lasted, self.reported, now) || (call.is_some() && call == self.call);
         !self.is_ending_job && (is_fatal || !is_known)
     }
 
     /// A wait that is too young to count in this report may still draw one of its own.
-    pub fn handle_report(&mut self, now: Instant) {
-        self.reported = now.checked_sub(self.least());
+    pub fn handle_report(&mut self, now: Moment) {
+        self.reported = Some(now - self.least());
     }
 
     /// How long a wait must have lasted to count in a report.
@@ -131,24 +124,24 @@ impl Alarm {
     }
 
     /// A clerk is ending the job.
-    pub fn handle_doom(&mut self, now: Instant) {
+    pub fn handle_doom(&mut self, now: Moment) {
         self.is_ending_job = true;
         self.doom(now);
     }
 
-    fn doom(&mut self, now: Instant) {
+    fn doom(&mut self, now: Moment) {
         self.deadline.get_or_insert(now + LAST_RESORT);
     }
 }
 
-fn began_before(lasted: Duration, moment: Option<Instant>, now: Instant) -> bool {
-    moment.is_some_and(|moment| lasted >= now.saturating_duration_since(moment))
+fn began_before(lasted: Duration, moment: Option<Moment>, now: Moment) -> bool {
+    moment.is_some_and(|moment| lasted >= now - moment)
 }
 
 impl Desk {
     /// Finds a clerk, on a thread of its own.
     pub(super) fn raise(self: &Arc<Desk>, stall: Stall) {
-        let (desk, raised) = (self.clone(), Instant::now());
+        let (desk, raised) = (self.clone(), Moment::now());
         let _ = spawn_deaf("farside-alarm", move || {
             let directory = desk.directory()?;
             // Low ranks go first, and their report spares the clerk most of the other calls.
@@ -157,7 +150,7 @@ impl Desk {
             let mut calls = Calls::new(directory.token).ok()?;
             for clerk in [0].into_iter().chain(powers).chain([desk.size - 1, desk.rank]) {
                 let stall = Stall { lasted: stall.lasted + raised.elapsed(), ..stall };
-                if !desk.alarm.lock().is_unanswered(stall, Instant::now()) {
+                if !desk.alarm.lock().is_unanswered(stall, Moment::now()) {
                     break;
                 }
                 if peek(directory, clerk, directory.pid(clerk)).is_none_or(|sighting| !sighting.is_stopped) {
@@ -231,7 +224,7 @@ mod tests {
     use super::*;
 
     /// What the alarm does in the seconds of `looks`, during a wait that began at second `began`.
-    fn actions(alarm: &mut Alarm, start: Instant, began: u64, looks: std::ops::Range<u64>) -> Vec<(u64, Action)> {
+    fn actions(alarm: &mut Alarm, start: Moment, began: u64, looks: std::ops::Range<u64>) -> Vec<(u64, Action)> {
         let look = |second| {
             let (subject, lasted) = (Subject::Step(0), Duration::from_secs(second - began));
             let waits = vec![Wait { subject, site: None, lasted, network: None, quiet: lasted }];
@@ -247,7 +240,7 @@ mod tests {
 
     #[test]
     fn by_default_each_stall_has_one_alarm_and_none_is_fatal() {
-        let start = Instant::now();
+        let start = Moment::now();
         let mut alarm = Alarm::new(&Settings::default(), start);
         assert_eq!(actions(&mut alarm, start, 0, 0..100_000), [(60, raise(60, false))]);
         assert_eq!(actions(&mut alarm, start, 100_000, 100_000..101_000), [(100_060, raise(60, false))]);
@@ -255,7 +248,7 @@ mod tests {
 
     #[test]
     fn a_rank_that_comes_late_to_a_reported_call_draws_no_second_report() {
-        let (start, minute) = (Instant::now(), Duration::from_secs(60));
+        let (start, minute) = (Moment::now(), Duration::from_secs(60));
         let mut clerk = Alarm::new(&Settings::default(), start);
         let stall = |sequence| Stall { lasted: minute, call: Some((None, sequence)), is_fatal: false };
         let reports = [(7, 1), (7, 3), (8, 5)].map(|(call, at)| clerk.handle_alarm(stall(call), start + at * minute));
@@ -264,7 +257,7 @@ mod tests {
 
     #[test]
     fn a_stall_that_began_just_before_another_was_looked_into_is_still_reported() {
-        let start = Instant::now();
+        let start = Moment::now();
         let raises = |report_at| {
             let mut alarm = Alarm::new(&Settings::default(), start);
             alarm.handle_report(start + Duration::from_millis(report_at));
@@ -274,11 +267,10 @@ mod tests {
     }
 
     #[test]
-    fn time_spent_suspended_does_not_count() {
-        let start = Instant::now();
+    fn a_fatal_stall_that_no_clerk_ends_is_given_up() {
+        let start = Moment::now();
         let settings = Settings::from_sources(&[("FARSIDE_STALL_ABORT".into(), "20".into())], []);
         let mut alarm = Alarm::new(&settings, start);
-        assert_eq!(actions(&mut alarm, start, 0, 0..10), []);
-        assert_eq!(actions(&mut alarm, start, 0, 500..551), [(520, raise(520, true)), (550, Action::GiveUp)]);
+        assert_eq!(actions(&mut alarm, start, 0, 0..51), [(20, raise(20, true)), (50, Action::GiveUp)]);
     }
 }

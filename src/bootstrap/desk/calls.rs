@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::alarm::Stall;
 use super::directory::{Contact, Directory, Token};
+use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
 use crate::base::status::page::Sighting;
 use crate::base::status::{Stack, Status};
@@ -71,7 +72,7 @@ struct Call {
     question: Question,
     link: Link,
     has_asked: bool,
-    deadline: Instant,
+    deadline: Moment,
 }
 
 impl Calls {
@@ -104,15 +105,14 @@ impl Calls {
     }
 
     /// The next outcome, or `None` once there are no calls or it is `until`.
-    pub fn next_before(&mut self, until: Option<Instant>) -> Option<Outcome> {
+    pub fn next_before(&mut self, until: Option<Moment>) -> Option<Outcome> {
         while self.finished.is_empty() {
             self.advance();
-            let now = Instant::now();
-            if !self.finished.is_empty() || until.is_some_and(|until| until <= now) {
+            if !self.finished.is_empty() || until.is_some_and(Moment::has_passed) {
                 break;
             }
             let first = self.open.iter().map(|call| call.deadline).min()?;
-            self.watch.sleep(Some(until.map_or(first, |until| until.min(first)).saturating_duration_since(now)));
+            self.watch.sleep(Some(until.map_or(first, |until| until.min(first)).rest().unwrap_or_default()));
         }
         self.finished.pop_front()
     }
@@ -121,7 +121,7 @@ impl Calls {
         while self.open.len() < self.window
             && let Some((contact, question, patience)) = self.queue.pop_front()
         {
-            let (rank, deadline) = (contact.0, Instant::now() + patience);
+            let (rank, deadline) = (contact.0, Moment::now() + patience);
             match self.dial(contact) {
                 Ok(link) => self.open.push(Call { rank, question, link, has_asked: false, deadline }),
                 // A call under way will leave its descriptor.
@@ -133,7 +133,7 @@ impl Calls {
             }
         }
         self.watch.clear();
-        let now = Instant::now();
+        let now = Moment::now();
         self.open.retain_mut(|call| {
             let outcome = match call.advance(&self.token) {
                 Ok(Some(answer)) => Ok(answer),

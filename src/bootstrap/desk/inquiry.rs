@@ -4,10 +4,11 @@
 //! its status page is read: by the asker if it is on that host, or else by a rank there that did answer.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::calls::{Answer, Calls, Question, Silence};
 use super::directory::{Directory, Ticket};
+use crate::base::clock::Moment;
 use crate::base::error::Result;
 use crate::base::status::page::{Sighting, sight};
 use crate::base::status::{Finding, Presence};
@@ -36,7 +37,7 @@ pub(crate) fn inquire(directory: &Directory, nearby: &HashMap<usize, u32>, for_r
         inquiry.calls.ask(directory.contact(rank), Question::Status { for_report }, PATIENCE);
     }
     while !inquiry.calls.is_idle() {
-        let (until, slow) = (Instant::now() + MOMENT, inquiry.calls.ringing().collect::<HashSet<_>>());
+        let (until, slow) = (Moment::now() + MOMENT, inquiry.calls.ringing().collect::<HashSet<_>>());
         while let Some((rank, question, outcome)) = inquiry.calls.next_before(Some(until)) {
             inquiry.hear(rank, question, outcome);
         }

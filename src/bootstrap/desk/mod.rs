@@ -11,7 +11,7 @@ mod reception;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
@@ -28,6 +28,7 @@ pub(crate) use self::{
 use super::identity::Identity;
 use super::key::{Key, nonce};
 use super::link::{Link, Watch, encode};
+use crate::base::clock::Moment;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, Result};
 use crate::base::machine::host_name;
@@ -65,7 +66,7 @@ pub(crate) struct Desk {
     reception: Mutex<Reception>,
     alarm: Mutex<Alarm>,
     /// The step over the control tree that the program waits in, and since when.
-    step: Mutex<Option<(u64, Instant)>>,
+    step: Mutex<Option<(u64, Moment)>>,
     is_open: AtomicBool,
 }
 
@@ -80,7 +81,7 @@ impl Desk {
             directory: OnceLock::new(),
             witness: OnceLock::new(),
             reception: Mutex::default(),
-            alarm: Mutex::new(Alarm::new(settings, Instant::now())),
+            alarm: Mutex::new(Alarm::new(settings, Moment::now())),
             step: Mutex::new(None),
             is_open: AtomicBool::new(true),
         };
@@ -136,7 +137,7 @@ impl Desk {
 
     /// Shows the program as waiting in step `number` while `wait` runs.
     pub(super) fn during_step<T>(&self, number: u64, wait: impl FnOnce() -> T) -> T {
-        *self.step.lock() = Some((number, Instant::now()));
+        *self.step.lock() = Some((number, Moment::now()));
         let outcome = wait();
         *self.step.lock() = None;
         outcome
@@ -158,20 +159,21 @@ impl Desk {
         self.page.iter().for_each(|page| page.write(sheet.clone()));
     }
 
-    pub fn next_look(&self) -> Instant {
-        self.alarm.lock().next_look()
+    /// How long the caller may sleep before the next [`look`](Desk::look).
+    pub fn rest(&self) -> Duration {
+        self.alarm.lock().next_look().rest_up_to(Duration::MAX).unwrap_or_default()
     }
 
     /// If it is time, brings the page up to date and looks for a stall.
     pub(super) fn look(self: &Arc<Desk>) -> Option<Errand> {
-        if Instant::now() < self.next_look() {
+        if !self.alarm.lock().next_look().has_passed() {
             return None;
         }
         let mut status = self.status();
         self.write_page(status.clone());
         // Until the job has formed, `FARSIDE_JOIN_TIMEOUT` bounds the wait.
         status.waits.retain(|_| self.directory().is_some());
-        let action = self.alarm.lock().handle_status(&status, Instant::now());
+        let action = self.alarm.lock().handle_status(&status, Moment::now());
         match action? {
             Action::Raise(stall) => self.raise(stall),
             Action::GiveUp => return Some(Errand::End),
@@ -188,7 +190,7 @@ impl Desk {
                 Question::Directory => Answer::Directory(directory.clone()),
                 Question::Status { for_report } => {
                     if for_report {
-                        self.alarm.lock().handle_report(Instant::now());
+                        self.alarm.lock().handle_report(Moment::now());
                     }
                     Answer::Status(self.status())
                 }
@@ -198,13 +200,13 @@ impl Desk {
                     continue;
                 }
                 Question::Stalled(stall) => {
-                    if self.alarm.lock().handle_alarm(stall, Instant::now()) {
+                    if self.alarm.lock().handle_alarm(stall, Moment::now()) {
                         self.report_stall(stall);
                     }
                     Answer::Done
                 }
                 Question::Doom(error) => {
-                    self.alarm.lock().handle_doom(Instant::now());
+                    self.alarm.lock().handle_doom(Moment::now());
                     run(Errand::Doom(error));
                     Answer::Record(self.witness().map(|witness| witness.record()).unwrap_or_default())
                 }
@@ -249,7 +251,7 @@ impl Desk {
         let Ok(mut calls) = Calls::new(directory.token) else { return false };
         calls.ask(directory.contact(rank), Question::Status { for_report: false }, 1000 * NAP);
         while serve().is_ok() {
-            if let Some((.., outcome)) = calls.next_before(Some(Instant::now() + 10 * NAP)) {
+            if let Some((.., outcome)) = calls.next_before(Some(Moment::now() + 10 * NAP)) {
                 return matches!(outcome, Err(Silence::Ignored));
             }
         }

@@ -6,9 +6,9 @@
 mod pmi;
 mod pmix;
 
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Once, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -17,11 +17,12 @@ use self::pmi::{Pmi, Wire};
 use self::pmix::Pmix;
 use super::link::Watch;
 use super::starter::Starter;
+use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 use crate::base::settings::Settings;
 use crate::base::settings::table::MAX_RANKS;
-use crate::base::wait::spawn_deaf;
+use crate::base::wait::run_within;
 
 /// How long a process that is ending waits for its launcher.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -60,7 +61,7 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    pub fn take(starter: Starter, settings: &Settings, deadline: Instant) -> Result<Lease> {
+    pub fn take(starter: Starter, settings: &Settings, deadline: Moment) -> Result<Lease> {
         static AT_EXIT: Once = Once::new();
         let session = &mut *SESSION.lock();
         session.failure.clone().map_or(Ok(()), Err)?;
@@ -87,7 +88,7 @@ impl Lease {
     }
 
     /// Collective: rank 0's `text`, which has no spaces.
-    pub fn broadcast(&self, text: &str, deadline: Instant) -> Result<String> {
+    pub fn broadcast(&self, text: &str, deadline: Moment) -> Result<String> {
         let session = &mut *SESSION.lock();
         session.broadcasts += 1;
         let (key, text) = (format!("farside-{}", session.broadcasts), (self.rank == 0).then_some(text));
@@ -135,7 +136,7 @@ impl Session {
         }
         IS_NEEDED.store(false, SeqCst);
         match self.service.take() {
-            Some(Service::Pmi(pmi)) => pmi.finalize(Instant::now() + LAST_WORDS),
+            Some(Service::Pmi(pmi)) => pmi.finalize(Moment::now() + LAST_WORDS),
             Some(Service::Pmix(pmix)) => pmix.finalize(),
             None => {}
         }
@@ -148,12 +149,7 @@ pub(crate) fn farewell() {
     if SESSION.try_lock().is_some_and(|session| session.service.is_none()) {
         return;
     }
-    let (done, finished) = mpsc::channel();
-    let _ = spawn_deaf("farside-flush", move || {
-        SESSION.lock().say_goodbye();
-        done.send(())
-    });
-    let _ = finished.recv_timeout(LAST_WORDS);
+    run_within(LAST_WORDS, || SESSION.lock().say_goodbye());
 }
 
 extern "C" fn at_exit() {

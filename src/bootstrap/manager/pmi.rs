@@ -3,7 +3,7 @@
 use std::io;
 use std::net::TcpStream;
 use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
@@ -11,6 +11,7 @@ use rustix::io::{Errno, FdFlags};
 use rustix::net::{RecvFlags, SendFlags};
 
 use super::{failed, not_all_arrived};
+use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
 use crate::base::wait::{NAP, await_readable};
 use crate::bootstrap::starter::variable;
@@ -45,7 +46,7 @@ pub(in crate::bootstrap) fn inherited_socket() -> Result<Wire> {
 }
 
 impl Pmi {
-    pub fn connect(by_port: bool, deadline: Instant) -> Result<Pmi> {
+    pub fn connect(by_port: bool, deadline: Moment) -> Result<Pmi> {
         let (wire, rank, size) = if by_port {
             let wire = dial(&variable("PMI_PORT").unwrap_or_default())?;
             wire.ask(&format!("initack pmiid={}", number("PMI_ID")?), "initack", deadline)?;
@@ -69,14 +70,14 @@ impl Pmi {
     }
 
     /// Collective: the `text` of the one rank that gives it.
-    pub fn broadcast(&self, key: &str, text: Option<&str>, deadline: Instant) -> Result<String> {
+    pub fn broadcast(&self, key: &str, text: Option<&str>, deadline: Moment) -> Result<String> {
         let (wire, space) = (self.wire, &self.space);
         if let Some(text) = text {
             let hex: String = text.bytes().map(|byte| format!("{byte:02x}")).collect();
             wire.ask(&format!("put kvsname={space} key={key} value={hex}"), "put_result", deadline)?;
         }
         let passed = wire.ask("barrier_in", "barrier_out", deadline);
-        passed.map_err(|error| if Instant::now() < deadline { error } else { not_all_arrived(self.rank) })?;
+        passed.map_err(|error| if deadline.has_passed() { not_all_arrived(self.rank) } else { error })?;
         if let Some(text) = text {
             return Ok(text.to_owned());
         }
@@ -86,7 +87,7 @@ impl Pmi {
         text.ok_or_else(|| failed("the launcher garbled rank 0's address"))
     }
 
-    pub fn finalize(self, deadline: Instant) {
+    pub fn finalize(self, deadline: Moment) {
         let _ = self.wire.ask("finalize", "finalize_ack", deadline);
     }
 }
@@ -115,9 +116,9 @@ impl Wire {
             let mut polled = [PollFd::new(&socket, PollFlags::RDHUP)];
             rustix::event::poll(&mut polled, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
         };
-        let deadline = Instant::now() + Duration::from_secs(1);
+        let deadline = Moment::now() + Duration::from_secs(1);
         while self.descriptor().is_some_and(has_hung_up) {
-            if Instant::now() > deadline {
+            if deadline.has_passed() {
                 return true;
             }
             std::thread::sleep(NAP);
@@ -125,7 +126,7 @@ impl Wire {
         false
     }
 
-    fn ask(&self, request: &str, answer: &str, deadline: Instant) -> Result<String> {
+    fn ask(&self, request: &str, answer: &str, deadline: Moment) -> Result<String> {
         let exchange = || {
             let (socket, line) = (self.descriptor().ok_or(io::ErrorKind::NotConnected)?, format!("cmd={request}\n"));
             // Slurm takes whatever one read gives it for a request. An empty socket has room for any of ours.
@@ -138,7 +139,7 @@ impl Wire {
     }
 
     /// Reads one line and no further, since what follows may be for somebody else.
-    fn hear(&self, command: &str, deadline: Instant) -> io::Result<String> {
+    fn hear(&self, command: &str, deadline: Moment) -> io::Result<String> {
         let (socket, mut line) = (self.descriptor().ok_or(io::ErrorKind::NotConnected)?, Vec::new());
         while line.last() != Some(&b'\n') && line.len() < LONGEST_LINE {
             let mut chunk = [0; 1024];
@@ -150,7 +151,7 @@ impl Wire {
                     line.extend(&chunk[..read]);
                 }
                 Err(Errno::AGAIN | Errno::INTR) => {
-                    let left = deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?;
+                    let left = deadline.rest().ok_or(io::ErrorKind::TimedOut)?;
                     await_readable(&[socket], Some(left));
                 }
                 Err(cause) => return Err(cause.into()),

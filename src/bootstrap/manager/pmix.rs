@@ -5,11 +5,11 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{OnceLock, mpsc};
-use std::time::Instant;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::{end_if_needed, failed, not_all_arrived};
+use crate::base::clock::{self, Moment};
 use crate::base::error::{Error, Result};
 use crate::base::settings::Settings;
 use crate::base::settings::join::PMIX_LIBRARY;
@@ -109,7 +109,7 @@ impl Pmix {
         let mut pmix = Pmix { api, me, size: 0 };
         // SAFETY: a value of this type holds a number.
         pmix.size = pmix.get(EVERY_RANK, c"pmix.job.size", TYPE_UINT32, |data| unsafe { data.number } as usize)?;
-        await_callback(Instant::now() + super::LAST_WORDS, |waiter| {
+        await_callback(Moment::now() + super::LAST_WORDS, |waiter| {
             // SAFETY: the codes are static, and `registered` is called once.
             unsafe { (api.register)(LOST_CONNECTION.as_ptr(), 2, null(), 0, lost_server, registered, waiter) };
             SUCCESS
@@ -122,7 +122,7 @@ impl Pmix {
     }
 
     /// Collective: rank 0's `text`.
-    pub fn broadcast(&self, key: &str, text: Option<&str>, deadline: Instant) -> Result<String> {
+    pub fn broadcast(&self, key: &str, text: Option<&str>, deadline: Moment) -> Result<String> {
         let (api, terminated) = (self.api, |text: &str| CString::new(text).map_err(failed));
         let key = terminated(key)?;
         if let Some(text) = text {
@@ -151,7 +151,7 @@ impl Pmix {
         // An MPI library in this process may keep the connection, and with it our handler.
         let handler = HANDLER.swap(usize::MAX, SeqCst);
         if handler != usize::MAX {
-            await_callback(Instant::now() + super::LAST_WORDS, |waiter| {
+            await_callback(Moment::now() + super::LAST_WORDS, |waiter| {
                 // SAFETY: the number is that of a registered handler, and `done` is called once.
                 unsafe { (self.api.deregister)(handler, done, waiter) };
                 SUCCESS
@@ -234,14 +234,14 @@ fn library_of_parent() -> Option<String> {
 }
 
 /// Waits for the status that [`done`] is given. It does not come unless `start` returns `SUCCESS`.
-fn await_callback(deadline: Instant, start: impl FnOnce(*mut c_void) -> Status) -> Option<Status> {
+fn await_callback(deadline: Moment, start: impl FnOnce(*mut c_void) -> Status) -> Option<Status> {
     let (sender, receiver) = mpsc::channel::<Status>();
     let waiter = Box::into_raw(Box::new(sender)).cast();
     match start(waiter) {
         SUCCESS => {}
         status => done(status, waiter),
     }
-    receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+    clock::receive(&receiver, deadline)
 }
 
 extern "C" fn done(status: Status, waiter: *mut c_void) {

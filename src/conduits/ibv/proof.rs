@@ -2,13 +2,14 @@
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::link::{Endpoint, Link, PortAddress, REMOTE_ACCESS, is_no_route};
 use super::memlock::QUEUE_BYTES;
 use super::verbs::{CompletionQueue, Outcome, Pages, QueuePair, Shape, abi};
+use crate::base::clock::Moment;
 use crate::base::copy::copy;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::bootstrap::Control;
@@ -83,7 +84,7 @@ impl<'a> Probe<'a> {
 
     /// Writes to the other end, which must be connected, and reads the same bytes back.
     pub fn prove(&self, other: &Target, names: [&str; 2]) -> Result<()> {
-        let (deadline, there) = (Instant::now() + PATIENCE, &other.endpoint.port);
+        let (deadline, there) = (Moment::now() + PATIENCE, &other.endpoint.port);
         let long = LENGTH.min(self.link.address.max_transfer.min(there.max_transfer) as usize);
         for length in [8, long] {
             match self.round_trip(other, length, deadline) {
@@ -117,7 +118,7 @@ impl<'a> Probe<'a> {
         for (opcode, operand, old, new) in [(swap, 0, 0, FIRST), (add, 1, FIRST, FIRST + 1)] {
             let mut request = abi::SendWr { opcode, rkey: probe.target.key, ..Default::default() };
             request.make_atomic(operand, FIRST);
-            let outcome = probe.run(request, &probe.target, 0, 8, Instant::now() + PATIENCE);
+            let outcome = probe.run(request, &probe.target, 0, 8, Moment::now() + PATIENCE);
             outcome.map_err(|(Stop::Silence(cause) | Stop::Failure(cause))| cause)?;
             let found = [0, 2 * LENGTH].map(|offset| bytemuck::pod_read_unaligned::<u64>(&probe.bytes(offset, 8)));
             if found != [old, new] {
@@ -128,7 +129,7 @@ impl<'a> Probe<'a> {
         Ok(())
     }
 
-    fn round_trip(&self, other: &Target, length: usize, deadline: Instant) -> Result<(), Stop> {
+    fn round_trip(&self, other: &Target, length: usize, deadline: Moment) -> Result<(), Stop> {
         let pattern: Vec<u8> = (0..length).map(|index| (index % 251) as u8 + 1).collect();
         // SAFETY: the pages hold `LENGTH` bytes here, and no request is outstanding.
         unsafe { copy(self.pages.base() as *mut u8, pattern.as_ptr(), length) };
@@ -145,14 +146,7 @@ impl<'a> Probe<'a> {
         bytes
     }
 
-    fn run(
-        &self,
-        request: abi::SendWr,
-        other: &Target,
-        offset: usize,
-        length: usize,
-        end: Instant,
-    ) -> Result<(), Stop> {
+    fn run(&self, request: abi::SendWr, other: &Target, offset: usize, length: usize, end: Moment) -> Result<(), Stop> {
         let failed = |failure: super::verbs::Failure| Stop::Failure(failure.to_string());
         let (addr, lkey) = ((self.pages.base() + offset) as u64, self.pages.region.local_key);
         let mut piece = abi::Sge { addr, length: length as u32, lkey };
@@ -163,7 +157,7 @@ impl<'a> Probe<'a> {
         let (mut room, mut pause) = ([MaybeUninit::uninit()], Duration::from_micros(10));
         loop {
             // Read before the poll, so that a process that was stopped meanwhile does not blame the path.
-            let late = Instant::now() > end;
+            let late = end.has_passed();
             let describe = |status| self.link.port.device.library.describe_status(status);
             match self.completions.poll(&mut room).map_err(failed)?.first().map(|completion| completion.status) {
                 Some(abi::IBV_WC_SUCCESS) => return Ok(()),

@@ -6,11 +6,12 @@
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
-use std::sync::{Arc, OnceLock, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::wait::{Bell, NAP, spawn_deaf};
+use crate::base::wait::{Bell, NAP, run_within};
 use crate::bootstrap::{end_process, exit_status, farewell, flush_output};
 use crate::core::runtime::Runtime;
 use crate::core::service::Worker;
@@ -144,8 +145,8 @@ fn leave(code: i32) -> ! {
 }
 
 fn nap_until(patience: Duration, is_over: impl Fn() -> bool) -> bool {
-    let deadline = Instant::now() + patience;
-    while !is_over() && Instant::now() < deadline {
+    let deadline = Moment::now() + patience;
+    while !is_over() && !deadline.has_passed() {
         std::thread::sleep(NAP);
     }
     is_over()
@@ -211,7 +212,7 @@ impl Runtime {
         farewell();
         if RETURNING.get() == Some(code) {
             IS_OVER.store(true, SeqCst);
-            std::thread::sleep(SLACK);
+            nap_until(SLACK, || false);
         }
         end_process(code)
     }
@@ -220,9 +221,7 @@ impl Runtime {
         flush_output(Some(FLUSHING));
         // A thread that a signal has brought to `exit` may hold a lock that the record needs.
         if let Some(witness) = self.control.desk.witness().filter(|_| self.watch.has_ledger()) {
-            let (done, record) = mpsc::channel();
-            let _ = spawn_deaf("farside-flush", move || done.send(witness.record()));
-            self.control.send_record(record.recv_timeout(FLUSHING).unwrap_or_default());
+            self.control.send_record(run_within(FLUSHING, move || witness.record()).unwrap_or_default());
         }
         self.routes.activity.while_asleep(|| self.control.depart(policy.longest()));
         self.publish_records();

@@ -6,10 +6,11 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::base::clock::Moment;
 use crate::base::status::Stack;
 use crate::base::wait::NAP;
 
@@ -150,8 +151,8 @@ fn follow(threads: &[Thread]) -> Vec<Option<Vec<usize>>> {
         (!thread.is_deaf && is_sent()).then_some(trail)
     };
     let trails: Vec<Option<&Trail>> = threads.iter().zip(&TRAILS).map(signal).collect();
-    let deadline = Instant::now() + PATIENCE;
-    while !trails.iter().flatten().all(|trail| trail.is_full.load(Acquire)) && Instant::now() < deadline {
+    let deadline = Moment::now() + PATIENCE;
+    while !trails.iter().flatten().all(|trail| trail.is_full.load(Acquire)) && !deadline.has_passed() {
         std::thread::sleep(NAP);
     }
     TRAILS.iter().for_each(|trail| trail.thread.store(0, Relaxed));

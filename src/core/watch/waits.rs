@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::site::Site;
 use super::teams::{Collective, TeamWatch};
+use crate::base::clock::Moment;
 use crate::base::status::{Call, Handling, Holding, Members, PeerState, Stage, Status, Subject, Wait};
 use crate::conduits::conduit::{Class, Incoming};
 use crate::core::runtime::Runtime;
@@ -28,9 +29,11 @@ struct Entry {
     /// Really borrowed from the [`Published`] that removes it.
     reason: Reason<'static>,
     site: Site,
-    since: Instant,
+    since: Moment,
+    /// The same by the clock of the statistics, if they are kept.
+    counted_since: Option<Instant>,
     /// The network's count of progress when it last changed, and when that was.
-    progress: Option<(u64, Instant)>,
+    progress: Option<(u64, Moment)>,
 }
 
 /// Keeps one wait in the rank's status.
@@ -51,13 +54,13 @@ pub(crate) struct Delivery {
 pub(super) struct Samples {
     /// The counts of collective calls and of waits.
     counts: (u64, u64),
-    last_sign: Instant,
-    deliveries: [Instant; 4],
+    last_sign: Moment,
+    deliveries: [Moment; 4],
 }
 
 impl Default for Samples {
     fn default() -> Samples {
-        let now = Instant::now();
+        let now = Moment::now();
         Samples { counts: (0, 0), last_sign: now, deliveries: [now; 4] }
     }
 }
@@ -74,7 +77,7 @@ impl Delivery {
         self.source.store(0, Relaxed);
     }
 
-    fn sample(&self, since: &mut Instant, now: Instant) -> Option<Handling> {
+    fn sample(&self, since: &mut Moment, now: Moment) -> Option<Handling> {
         let word = Some(self.source.load(Relaxed)).filter(|&word| word != 0)?;
         if word & SEEN == 0 {
             let _ = self.source.compare_exchange(word, word | SEEN, Relaxed, Relaxed);
@@ -105,14 +108,15 @@ impl Runtime {
         let mut waits = self.watch.waits.lock();
         waits.next_id += 1;
         let id = waits.next_id;
-        waits.entries.push(Entry { id, reason, site, since: Instant::now(), progress: None });
+        let counted_since = self.watch.has_ledger().then(Instant::now);
+        waits.entries.push(Entry { id, reason, site, since: Moment::now(), counted_since, progress: None });
         Published { runtime: self, id }
     }
 
     pub(super) fn sample(&self) -> Status {
         let mut samples = self.watch.samples.lock();
         let mut waits = self.watch.waits.lock();
-        let now = Instant::now();
+        let now = Moment::now();
         let counts = (self.watch.stamp.load(Relaxed), waits.next_id);
         let mut entries: Vec<_> = waits.entries.iter_mut().collect();
         // The handler thread's polls are no sign of the program.
@@ -150,7 +154,7 @@ impl Runtime {
         calls.into_iter().map(|(team, &(_, call, site))| describe_call(team, call, site)).collect()
     }
 
-    fn describe_wait(&self, entry: &mut Entry, now: Instant) -> Wait {
+    fn describe_wait(&self, entry: &mut Entry, now: Moment) -> Wait {
         let peer = |text: &str, peer| Subject::Peer(text.into(), peer);
         let anyone = |text: &str| Subject::Anyone(text.into());
         let site = entry.site.text();
@@ -202,9 +206,10 @@ impl Drop for Published<'_> {
     fn drop(&mut self) {
         let mut waits = self.runtime.watch.waits.lock();
         let Some(index) = waits.entries.iter().position(|entry| entry.id == self.id) else { return };
-        let Entry { reason, site, since, .. } = waits.entries.remove(index);
+        let Entry { reason, site, counted_since, .. } = waits.entries.remove(index);
         drop(waits);
-        if let Some(ledger) = self.runtime.watch.ledger.as_ref().filter(|_| !matches!(reason, Reason::Work)) {
+        let ledger = self.runtime.watch.ledger.as_ref().filter(|_| !matches!(reason, Reason::Work));
+        if let Some((ledger, since)) = ledger.zip(counted_since) {
             ledger.add_wait(reason, site, since);
         }
     }

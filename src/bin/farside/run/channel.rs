@@ -3,9 +3,9 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
 
 use farside::Error;
+use farside::tools::Moment;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -135,19 +135,23 @@ impl AsFd for Channel {
 }
 
 /// Sleeps until one of `sources` can be read or `deadline` passes, and says which can.
-pub fn readable<const N: usize>(sources: [BorrowedFd<'_>; N], deadline: Option<Instant>) -> io::Result<[bool; N]> {
+pub fn readable<const N: usize>(sources: [BorrowedFd<'_>; N], deadline: Option<Moment>) -> io::Result<[bool; N]> {
     let mut polled = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
     sleep_on(&mut polled, deadline)?;
     Ok(polled.map(|source| !source.revents().is_empty()))
 }
 
 /// Sleeps until one of `polled` is ready or `deadline` passes.
-pub fn sleep_on(polled: &mut [PollFd<'_>], deadline: Option<Instant>) -> io::Result<()> {
-    rustix::io::retry_on_intr(|| rustix::event::poll(polled, time_until(deadline).as_ref()))?;
-    Ok(())
+pub fn sleep_on(polled: &mut [PollFd<'_>], deadline: Option<Moment>) -> io::Result<()> {
+    loop {
+        let ready = rustix::io::retry_on_intr(|| rustix::event::poll(polled, next_sleep(deadline).as_ref()))?;
+        if ready > 0 || deadline.is_some_and(Moment::has_passed) {
+            return Ok(());
+        }
+    }
 }
 
-/// A deadline as `poll` and `epoll` take it.
-pub fn time_until(deadline: Option<Instant>) -> Option<Timespec> {
-    deadline?.saturating_duration_since(Instant::now()).try_into().ok()
+/// The next sleep on the way to a deadline, as `poll` and `epoll` take it.
+pub fn next_sleep(deadline: Option<Moment>) -> Option<Timespec> {
+    deadline?.rest().unwrap_or_default().try_into().ok()
 }

@@ -5,9 +5,11 @@
 //! cannot pass to a stranger.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+
+use farside::tools::Moment;
 
 /// How long to wait for a process that `SIGKILL` does not end: one of another user, or one stuck in a driver.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -44,11 +46,11 @@ pub fn signal(child: Pid, signal: i32) {
 
 /// Kills and reaps every descendant, except the children in `spared` and theirs.
 pub fn kill_all(spared: &[Pid]) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Moment::now() + PATIENCE;
     loop {
         let mut doomed = children();
         doomed.retain(|child| !spared.contains(child));
-        if doomed.is_empty() || Instant::now() > deadline {
+        if doomed.is_empty() || deadline.has_passed() {
             return;
         }
         doomed.iter().for_each(|&child| signal(child, libc::SIGKILL));

@@ -3,8 +3,9 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::{ExitCode, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use farside::tools::Moment;
 use farside::tools::launch::{LaunchSettings, merge_by_host};
 use farside::{Error, ErrorCode, Result, tools};
 use rustix::process::Signal;
@@ -27,7 +28,7 @@ pub trait Keepers {
 
     /// Sleeps until there may be reports, `signals` can be read or `deadline` passes. Each report comes with its
     /// host's index. `Done` comes once, for all hosts.
-    fn wait(&mut self, signals: BorrowedFd<'_>, deadline: Option<Instant>) -> io::Result<Vec<(usize, Report)>>;
+    fn wait(&mut self, signals: BorrowedFd<'_>, deadline: Option<Moment>) -> io::Result<Vec<(usize, Report)>>;
 
     /// This process is about to stop, and its silence should not be taken for its loss.
     fn rest(&mut self) {}
@@ -87,7 +88,7 @@ impl Launcher<'_> {
     /// Starts the ranks once every host is ready for its own, and says whether that happened.
     fn muster(&mut self, mut awaited: usize, mut root: String) -> io::Result<bool> {
         let (mut refusals, mut deadline) = (vec![], None);
-        while awaited > 0 && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        while awaited > 0 && !deadline.is_some_and(Moment::has_passed) {
             for (host, report) in self.keepers.wait(self.signals.as_fd(), deadline)? {
                 match report {
                     Report::Ready(reserved) => root = reserved.unwrap_or(root),
@@ -98,7 +99,7 @@ impl Launcher<'_> {
                 }
                 awaited = awaited.saturating_sub(1);
             }
-            deadline = deadline.or((!refusals.is_empty()).then(|| Instant::now() + REFUSALS));
+            deadline = deadline.or((!refusals.is_empty()).then(|| Moment::now() + REFUSALS));
             match self.signals.next().map(|received| received.signal) {
                 Some(signal) if signals::ENDING.contains(&signal) => {
                     self.judge.interrupt_start(signal);
@@ -122,7 +123,7 @@ impl Launcher<'_> {
     fn supervise(&mut self) -> io::Result<()> {
         while !self.judge.has_given_up() {
             let reports = self.keepers.wait(self.signals.as_fd(), self.judge.deadline())?;
-            let (now, received) = (Instant::now(), self.signals.next());
+            let (now, received) = (Moment::now(), self.signals.next());
             if let Some(received) = &received {
                 self.judge.handle_signal(received, now);
             }

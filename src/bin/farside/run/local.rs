@@ -5,8 +5,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use farside::tools::Moment;
 use farside::{ErrorCode, Result, tools};
 use rustix::process::Pid;
 
@@ -48,7 +49,7 @@ impl LocalKeeper {
     pub fn end(mut self) -> Result<()> {
         drop(self.channel);
         // Signals are blocked here, so a keeper that is stopped, or stuck on a dead file server, must not hold us.
-        let (start, mut pause) = (Instant::now(), Duration::from_micros(50));
+        let (start, mut pause) = (Moment::now(), Duration::from_micros(50));
         while self.process.try_wait().is_ok_and(|status| status.is_none()) {
             if start.elapsed() > KEEPER_PATIENCE {
                 let _ = self.process.kill();
@@ -72,7 +73,7 @@ impl Keepers for LocalKeeper {
         self.channel.send(&order);
     }
 
-    fn wait(&mut self, signals: BorrowedFd<'_>, deadline: Option<Instant>) -> io::Result<Vec<(usize, Report)>> {
+    fn wait(&mut self, signals: BorrowedFd<'_>, deadline: Option<Moment>) -> io::Result<Vec<(usize, Report)>> {
         let [reported, _] = readable([self.channel.as_fd(), signals], deadline)?;
         Ok(reported.then(|| (0, self.channel.receive().unwrap_or(Report::Done))).into_iter().collect())
     }

@@ -17,7 +17,7 @@ mod transfers;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -31,6 +31,7 @@ use self::progress::Inquiry;
 use self::regions::{Registration, Registry, RemoteSegment};
 use super::memlock::QUEUE_BYTES;
 use super::verbs::{Channel, CompletionQueue, ProtectionDomain};
+use crate::base::clock::Moment;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, Result};
 use crate::base::settings::ibv;
@@ -140,7 +141,7 @@ struct State {
     news: bool,
     polls: u32,
     /// When a port that went down has to be up again.
-    port_deadline: Option<Instant>,
+    port_deadline: Option<Moment>,
     /// A failed request whose peer has been asked whether it still lives.
     inquiry: Option<Inquiry>,
     /// How many more pieces to bounce before trying again to register a transfer's memory.

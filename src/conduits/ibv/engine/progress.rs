@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::State;
 use super::connection::Handshake;
 use super::send_queue::Ticket;
+use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
 use crate::conduits::conduit::Polled;
 use crate::conduits::ibv::survey::Fault;
@@ -26,7 +27,7 @@ pub struct Inquiry {
     pub peer: usize,
     error: Error,
     cause: String,
-    deadline: Instant,
+    deadline: Moment,
 }
 
 impl State {
@@ -145,7 +146,7 @@ impl State {
                 }
                 abi::IBV_EVENT_DEVICE_FATAL | abi::IBV_EVENT_CQ_ERR | abi::IBV_EVENT_SRQ_ERR => None,
                 abi::IBV_EVENT_PORT_ERR if subject == port && self.peers.remote > 0 => {
-                    self.port_deadline = Some(Instant::now() + self.resources.link.patience());
+                    self.port_deadline = Some(Moment::now() + self.resources.link.patience());
                     continue;
                 }
                 _ => continue,
@@ -153,14 +154,14 @@ impl State {
             let cause = device.library.describe_event(kind);
             return Err(self.broken(peer, &cause, format!("the device reported: {cause}")));
         }
-        if let Some(Inquiry { peer, cause, .. }) = self.inquiry.take_if(|inquiry| inquiry.deadline <= Instant::now()) {
+        if let Some(Inquiry { peer, cause, .. }) = self.inquiry.take_if(|inquiry| inquiry.deadline.has_passed()) {
             let (us, them) = (self.peers.name(self.rank), self.peers.name(peer));
             let error = Error::new(ErrorCode::PeerLost, format!("{them} answers {us} neither over RDMA nor over TCP"));
             return Err(
                 self.fail(error.evidence(cause).fix("check that its host is up, and that it is on the network"))
             );
         }
-        let overdue = self.port_deadline.take_if(|deadline| *deadline <= Instant::now());
+        let overdue = self.port_deadline.take_if(|deadline| deadline.has_passed());
         match overdue.and_then(|_| self.resources.link.own_fault(&self.during(None))) {
             Some(error) => Err(self.fail(error)),
             None => Ok(()),
@@ -169,7 +170,9 @@ impl State {
 
     /// When `check_events` next has something to do unasked.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.port_deadline.into_iter().chain(self.inquiry.as_ref().map(|inquiry| inquiry.deadline)).min()
+        let first =
+            self.port_deadline.into_iter().chain(self.inquiry.as_ref().map(|inquiry| inquiry.deadline)).min()?;
+        Some(Instant::now() + first.rest().unwrap_or_default())
     }
 
     /// Keeps the first error, since all later ones follow from it, and returns it.
@@ -209,7 +212,7 @@ impl State {
             }
             _ => return Err(self.fail(self.breakage(peer, &status, cause))),
         };
-        self.inquiry = Some(Inquiry { peer, error, cause, deadline: Instant::now() + INQUIRY_PATIENCE });
+        self.inquiry = Some(Inquiry { peer, error, cause, deadline: Moment::now() + INQUIRY_PATIENCE });
         self.tell(peer, Handshake::Inquire)
     }
 

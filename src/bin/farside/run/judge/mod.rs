@@ -5,8 +5,9 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use farside::tools::Moment;
 use farside::tools::launch::exit_status;
 use farside::{Error, ErrorCode};
 use libc::{SIGKILL, SIGPIPE};
@@ -38,13 +39,13 @@ pub struct Judge {
     last_init: u32,
     /// The latest init, counted in joins, whose ranks agreed to exit with 0, and when all should have said so.
     agreed_end: Option<u32>,
-    agreed_by: Option<Instant>,
+    agreed_by: Option<Moment>,
     /// The first signal that asked the job to end.
-    interrupt: Option<(i32, Instant)>,
+    interrupt: Option<(i32, Moment)>,
     reader_gone: bool,
-    terminate_at: Option<Instant>,
-    kill_at: Option<Instant>,
-    give_up_at: Option<Instant>,
+    terminate_at: Option<Moment>,
+    kill_at: Option<Moment>,
+    give_up_at: Option<Moment>,
     given_up: bool,
     /// A line that the keeper cannot print, since it came before the job's output began or after it was closed.
     unsaid: Option<String>,
@@ -127,7 +128,7 @@ impl Judge {
     }
 
     /// The job cannot go on, and should end with `status`.
-    pub fn handle_fault(&mut self, error: Error, status: u8, now: Instant) {
+    pub fn handle_fault(&mut self, error: Error, status: u8, now: Moment) {
         if self.running > 0 {
             self.blame(Cause::Fault(error, status), now);
         } else if self.status() == 0 {
@@ -137,7 +138,7 @@ impl Judge {
     }
 
     /// Nothing more will be heard of the host that has these ranks.
-    pub fn handle_loss(&mut self, ranks: Range<usize>, error: Error, now: Instant) {
+    pub fn handle_loss(&mut self, ranks: Range<usize>, error: Error, now: Moment) {
         self.handle_fault(error, 1, now);
         for rank in ranks {
             self.handle_event(rank, Event::Forced, now);
@@ -145,7 +146,7 @@ impl Judge {
         }
     }
 
-    pub fn handle_event(&mut self, rank: usize, event: Event, now: Instant) {
+    pub fn handle_event(&mut self, rank: usize, event: Event, now: Moment) {
         let Some(state) = self.ranks.get_mut(rank).filter(|state| !state.ended) else { return };
         match event {
             Event::Ended(exit) => self.handle_exit(rank, exit, now),
@@ -174,7 +175,7 @@ impl Judge {
         }
     }
 
-    fn handle_exit(&mut self, rank: usize, exit: Exit, now: Instant) {
+    fn handle_exit(&mut self, rank: usize, exit: Exit, now: Moment) {
         let state = &mut self.ranks[rank];
         (state.ended, state.exit) = (true, (!state.forced).then_some(exit));
         if state.forced {
@@ -194,7 +195,7 @@ impl Judge {
     }
 
     /// Keeps the first real cause, and starts to end the job.
-    fn blame(&mut self, cause: Cause, now: Instant) {
+    fn blame(&mut self, cause: Cause, now: Moment) {
         let cause = match cause {
             Cause::Rank(rank) if self.ignores_agreed_end(&self.ranks[rank]) => Cause::Exit(0),
             cause => cause,
@@ -230,7 +231,7 @@ impl Judge {
         stage == Stage::Joined && exit == Some(Exit::Code(exit_status(code)))
     }
 
-    pub fn handle_signal(&mut self, &Received { signal, from_terminal }: &Received, now: Instant) {
+    pub fn handle_signal(&mut self, &Received { signal, from_terminal }: &Received, now: Moment) {
         if !signals::ENDING.contains(&signal) {
             return self.orders.push_back(Order::Signal { signal, from_terminal });
         }
@@ -247,12 +248,12 @@ impl Judge {
     }
 
     /// When [`handle_time`](Judge::handle_time) next has something to do.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Moment> {
         [self.agreed_by, self.terminate_at, self.kill_at, self.give_up_at].into_iter().flatten().min()
     }
 
-    pub fn handle_time(&mut self, now: Instant) {
-        let due = |deadline: &mut Option<Instant>| deadline.take_if(|at| *at <= now).is_some();
+    pub fn handle_time(&mut self, now: Moment) {
+        let due = |deadline: &mut Option<Moment>| deadline.take_if(|at| *at <= now).is_some();
         if due(&mut self.agreed_by) && self.ranks.iter().any(|rank| !rank.ended && self.ignores_agreed_end(rank)) {
             self.cause.get_or_insert(Cause::Exit(0));
             self.terminate_at = Some(now);

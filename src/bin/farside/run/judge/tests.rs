@@ -11,7 +11,7 @@ fn peer_lost() -> Event {
 }
 
 /// A job whose ranks have all joined, and then done `events`.
-fn after(ranks: usize, events: impl IntoIterator<Item = (usize, Event)>, now: Instant) -> Judge {
+fn after(ranks: usize, events: impl IntoIterator<Item = (usize, Event)>, now: Moment) -> Judge {
     let mut judge = Judge::new(ranks, &[], GRACE);
     for (rank, event) in (0..ranks).map(|rank| (rank, Event::Joined)).chain(events) {
         judge.handle_event(rank, event, now);
@@ -28,7 +28,7 @@ fn verdict(judge: &Judge) -> (u8, String) {
 }
 
 /// Runs the clock out, and lists each signal sent with its time.
-fn signals_sent(judge: &mut Judge, start: Instant) -> Vec<(i32, Duration)> {
+fn signals_sent(judge: &mut Judge, start: Moment) -> Vec<(i32, Duration)> {
     let mut sent = vec![];
     let mut next = Some(start);
     while let Some(now) = next {
@@ -48,20 +48,20 @@ fn signals_sent(judge: &mut Judge, start: Instant) -> Vec<(i32, Duration)> {
 #[test]
 fn a_lost_peer_is_the_cause_even_if_it_is_heard_of_last() {
     let events = [(0, peer_lost()), (0, exited(1)), (1, Event::Left), (1, Event::Ended(Exit::Signal(libc::SIGSEGV)))];
-    assert_eq!(verdict(&after(2, events, Instant::now())), (139, "farside: rank 1 was killed by SIGSEGV".into()));
+    assert_eq!(verdict(&after(2, events, Moment::now())), (139, "farside: rank 1 was killed by SIGSEGV".into()));
 }
 
 #[test]
 fn a_lost_peer_is_explained_if_nothing_else_went_wrong() {
-    let judge = after(2, [(0, peer_lost()), (1, peer_lost()), (0, exited(1)), (1, exited(1))], Instant::now());
+    let judge = after(2, [(0, peer_lost()), (1, peer_lost()), (0, exited(1)), (1, exited(1))], Moment::now());
     assert_eq!(verdict(&judge), (1, "farside: rank 0 exited with status 1 after PEER_LOST: rank 1 is gone".into()));
 }
 
 #[test]
 fn an_abort_outranks_the_exits_that_it_caused_but_no_earlier_failure() {
     let job = |first| [(0, Event::Left), (0, exited(first)), (1, Event::Aborted(5)), (1, exited(5))];
-    assert_eq!(verdict(&after(2, job(5), Instant::now())), (5, "farside: rank 1 aborted the job with code 5".into()));
-    assert_eq!(verdict(&after(2, job(3), Instant::now())), (3, "farside: rank 0 exited with status 3".into()));
+    assert_eq!(verdict(&after(2, job(5), Moment::now())), (5, "farside: rank 1 aborted the job with code 5".into()));
+    assert_eq!(verdict(&after(2, job(3), Moment::now())), (3, "farside: rank 0 exited with status 3".into()));
 }
 
 #[test]
@@ -69,14 +69,14 @@ fn an_abort_counts_when_it_comes_between_a_ranks_leaving_and_its_exit() {
     for code in [0, 5] {
         let events = [(0, Event::Left), (1, Event::Aborted(code.into())), (0, exited(code)), (1, exited(code))];
         let line = format!("farside: rank 1 aborted the job with code {code}");
-        assert_eq!(verdict(&after(2, events, Instant::now())), (code, line));
+        assert_eq!(verdict(&after(2, events, Moment::now())), (code, line));
     }
 }
 
 #[test]
 fn an_abort_over_a_lost_peer_does_not_hide_that_peers_failure() {
     let events = [(0, Event::Left), (0, exited(1)), (1, peer_lost()), (1, Event::Aborted(1)), (1, exited(1))];
-    assert_eq!(verdict(&after(2, events, Instant::now())), (1, "farside: rank 0 exited with status 1".into()));
+    assert_eq!(verdict(&after(2, events, Moment::now())), (1, "farside: rank 0 exited with status 1".into()));
 }
 
 #[test]
@@ -86,14 +86,14 @@ fn only_abort_code_0_is_success() {
 
 #[test]
 fn a_failed_job_is_killed_well_within_two_seconds() {
-    let start = Instant::now();
+    let start = Moment::now();
     let mut judge = after(2, [(1, exited(3))], start);
     assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, GRACE), (SIGKILL, Duration::from_millis(1400))]);
 }
 
 #[test]
 fn a_rank_that_left_is_spared_sigterm_and_its_late_status_counts() {
-    let start = Instant::now();
+    let start = Moment::now();
     let mut judge = after(2, [(1, Event::Left)], start);
     judge.handle_time(start + GRACE);
     assert!(matches!(judge.poll_order(), Some(Order::Terminate { spared: Some(1) })));
@@ -103,7 +103,7 @@ fn a_rank_that_left_is_spared_sigterm_and_its_late_status_counts() {
 
 #[test]
 fn our_own_signal_is_not_blamed_on_a_rank_that_left() {
-    let start = Instant::now();
+    let start = Moment::now();
     let mut judge = after(1, [(0, Event::Left)], start);
     signals_sent(&mut judge, start);
     judge.handle_event(0, Event::Forced, start + GRACE + TERM_GRACE);
@@ -113,7 +113,7 @@ fn our_own_signal_is_not_blamed_on_a_rank_that_left() {
 
 #[test]
 fn ranks_have_a_while_to_handle_a_signal_unless_it_is_repeated() {
-    let start = Instant::now();
+    let start = Moment::now();
     for (gap, killed) in [(REPEAT / 2, SIGNAL_GRACE), (REPEAT * 2, REPEAT * 2)] {
         let mut judge = after(1, [], start);
         for at in [start, start + gap] {
@@ -126,7 +126,7 @@ fn ranks_have_a_while_to_handle_a_signal_unless_it_is_repeated() {
 
 #[test]
 fn a_cause_that_a_slow_host_reports_after_the_grace_period_still_counts() {
-    let start = Instant::now();
+    let start = Moment::now();
     let mut judge = after(3, [(0, peer_lost()), (0, exited(1))], start);
     signals_sent(&mut judge, start);
     for (rank, event) in [(2, Event::Forced), (2, Event::Left), (2, exited(9)), (1, exited(3))] {
@@ -137,7 +137,7 @@ fn a_cause_that_a_slow_host_reports_after_the_grace_period_still_counts() {
 
 #[test]
 fn a_lost_host_outranks_the_lost_peers_that_it_caused_but_no_earlier_failure() {
-    let (now, lost) = (Instant::now(), farside::tools::error(ErrorCode::HostUnreachable, "gone", None));
+    let (now, lost) = (Moment::now(), farside::tools::error(ErrorCode::HostUnreachable, "gone", None));
     for (events, expected) in [
         (vec![(0, peer_lost()), (0, exited(7))], (1, lost.diagnosis())),
         (vec![(0, exited(7))], (7, "farside: rank 0 exited with status 7".into())),
@@ -151,7 +151,7 @@ fn a_lost_host_outranks_the_lost_peers_that_it_caused_but_no_earlier_failure() {
 
 #[test]
 fn an_agreed_exit_is_the_status_whatever_follows_and_leaves_time_for_exit_handlers() {
-    let start = Instant::now();
+    let start = Moment::now();
     for (code, line) in [(0, ""), (4, "farside: the job exited with code 4")] {
         let mut judge = after(3, [(0, Event::Exiting(code)), (1, Event::Left), (1, exited(9))], start);
         assert_eq!(signals_sent(&mut judge, start)[0], (SIGTERM, SIGNAL_GRACE));
@@ -161,7 +161,7 @@ fn an_agreed_exit_is_the_status_whatever_follows_and_leaves_time_for_exit_handle
 
 #[test]
 fn an_interrupted_job_does_not_wait_for_a_silent_host() {
-    let start = Instant::now();
+    let start = Moment::now();
     let mut judge = after(2, [], start);
     judge.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, start);
     signals_sent(&mut judge, start);
@@ -171,7 +171,7 @@ fn an_interrupted_job_does_not_wait_for_a_silent_host() {
 
 #[test]
 fn a_script_goes_on_after_its_program_has_exited_with_0() {
-    let start = Instant::now();
+    let start = Moment::now();
     let mut judge = after(2, [(0, Event::Exiting(0)), (1, Event::Exiting(0))], start);
     assert_eq!(signals_sent(&mut judge, start), []);
     judge.handle_event(1, exited(7), start);
@@ -180,7 +180,7 @@ fn a_script_goes_on_after_its_program_has_exited_with_0() {
 
 #[test]
 fn a_rank_that_never_follows_an_exit_with_0_is_ended() {
-    let start = Instant::now();
+    let start = Moment::now();
     let mut judge = after(2, [(0, Event::Exiting(0)), (0, exited(0))], start);
     assert_eq!((signals_sent(&mut judge, start)[0], judge.status()), ((SIGTERM, SIGNAL_GRACE), 0));
 }

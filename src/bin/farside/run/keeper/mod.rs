@@ -10,8 +10,9 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use farside::tools::Moment;
 use farside::tools::launch::Root;
 use farside::{Error, ErrorCode, Result, tools};
 use rustix::process::{self, Pid, WaitOptions};
@@ -79,6 +80,7 @@ struct Keeper {
     /// The process group in which rank 0 can read the terminal, if that is its input.
     terminal_group: Option<Pid>,
     unstarted: Range<usize>,
+    is_suspended: bool,
     /// The rank of each child that has not been reaped.
     running: HashMap<Pid, usize>,
 }
@@ -109,6 +111,7 @@ impl Keeper {
             shares,
             terminal_group: launcher_group.filter(|_| io::stdin().is_terminal()),
             unstarted: ranks,
+            is_suspended: false,
             running: HashMap::new(),
         })
     }
@@ -116,9 +119,11 @@ impl Keeper {
     /// Starts one rank at each turn, so that a large job can be ended while it is still starting.
     fn run(mut self) -> io::Result<()> {
         loop {
-            let deadline = self.unstarted.next().map(|rank| {
+            // A rank that started now would run, and wait in vain for those that are suspended.
+            let next = if self.is_suspended { None } else { self.unstarted.next() };
+            let deadline = next.map(|rank| {
                 self.start(rank);
-                Instant::now()
+                Moment::now()
             });
             let sources = [self.channel.as_fd(), self.links.as_fd(), self.child_signals.as_fd()];
             let [ordered, spoken, exited] = readable(sources, deadline)?;
@@ -134,6 +139,7 @@ impl Keeper {
                     Some(Order::Signal { signal, from_terminal }) => {
                         let reached = self.terminal_group.filter(|_| from_terminal).map(|_| 0);
                         self.signal(signal, reached);
+                        self.is_suspended = signal == libc::SIGTSTP || (self.is_suspended && signal != libc::SIGCONT);
                     }
                     Some(Order::Terminate { spared }) => self.force(libc::SIGTERM, spared),
                     Some(Order::Gone { rank, joins, exit }) => self.links.announce_gone(rank, joins, exit),
@@ -210,10 +216,10 @@ impl Keeper {
 
     /// Every rank has ended. Waits for the reader of their output for as long as the launcher does.
     fn finish(mut self, last_line: Option<String>) -> io::Result<()> {
-        let deadline = Instant::now() + LINGER;
+        let deadline = Moment::now() + LINGER;
         while family::has_children() && readable([self.child_signals.as_fd()], Some(deadline))? == [true] {
             self.reap();
-            if Instant::now() > deadline {
+            if deadline.has_passed() {
                 break;
             }
         }
@@ -229,7 +235,7 @@ impl Keeper {
     fn abandon(self) -> io::Result<()> {
         self.running.keys().for_each(|&child| family::signal(child, libc::SIGKILL));
         family::kill_all(&[]);
-        readable([self.output.close(Closing::Now, None).as_fd()], Some(Instant::now() + LINGER)).map(drop)
+        readable([self.output.close(Closing::Now, None).as_fd()], Some(Moment::now() + LINGER)).map(drop)
     }
 }
 

@@ -10,14 +10,16 @@ use std::io::{self, BufWriter, IsTerminal, PipeReader, PipeWriter, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
 
-use super::channel::{Channel, Report, time_until};
+use farside::tools::Moment;
+
+use super::channel::{Channel, Report, next_sleep};
 use super::system;
 pub use lines::EchoTest;
 use lines::{HOLD, Lines};
@@ -123,8 +125,8 @@ struct Pump {
     is_terminal: bool,
     shows_prompts: bool,
     /// The source whose unfinished line will be shown, and when.
-    prompt: Option<(usize, Instant)>,
-    interrupt_at: Option<Instant>,
+    prompt: Option<(usize, Moment)>,
+    interrupt_at: Option<Moment>,
     closing: Option<(Closing, Option<String>)>,
 }
 
@@ -168,7 +170,7 @@ impl Pump {
     fn run(&mut self) -> io::Result<()> {
         let mut events = Vec::with_capacity(256);
         loop {
-            let timeout = time_until(self.prompt.map(|(_, at)| at).into_iter().chain(self.interrupt_at).min());
+            let timeout = next_sleep(self.prompt.map(|(_, at)| at).into_iter().chain(self.interrupt_at).min());
             events.clear();
             let wait = || epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref());
             rustix::io::retry_on_intr(wait)?;
@@ -185,7 +187,7 @@ impl Pump {
             if let Some((_, last_line)) = self.closing.take_if(is_due) {
                 return self.close(last_line);
             }
-            self.keep_time(Instant::now())?;
+            self.keep_time(Moment::now())?;
             self.lines.flush()?;
         }
     }
@@ -233,7 +235,7 @@ impl Pump {
         self.lines.push(source, &[])
     }
 
-    fn keep_time(&mut self, now: Instant) -> io::Result<()> {
+    fn keep_time(&mut self, now: Moment) -> io::Result<()> {
         if self.interrupt_at.take_if(|at| *at <= now).is_some() {
             self.lines.interrupt()?;
         }

@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use farside::tools::Moment;
 use farside::tools::with_evidence;
 use farside::{Error, ErrorCode, tools};
 use rustix::event::{PollFd, PollFlags};
@@ -157,10 +158,10 @@ impl Connection {
     }
 
     /// Waits for the carrier to end, and kills it at `deadline`.
-    pub fn finish(mut self, deadline: Instant) {
+    pub fn finish(mut self, deadline: Moment) {
         if self.await_exit(deadline).is_none() {
             self.signal(libc::SIGKILL);
-            self.await_exit(Instant::now() + LAST_WORD);
+            self.await_exit(Moment::now() + LAST_WORD);
         }
     }
 
@@ -170,13 +171,13 @@ impl Connection {
         }
     }
 
-    fn await_exit(&mut self, deadline: Instant) -> Option<ExitStatus> {
+    fn await_exit(&mut self, deadline: Moment) -> Option<ExitStatus> {
         loop {
             // A carrier does not end before it has written all that it has.
             self.wire.discard_input();
             self.read_remarks();
             match self.carrier.try_wait() {
-                Ok(None) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(1)),
+                Ok(None) if !deadline.has_passed() => std::thread::sleep(Duration::from_millis(1)),
                 outcome => return outcome.ok().flatten(),
             }
         }
@@ -197,7 +198,7 @@ impl Connection {
     }
 
     fn closed(&mut self) -> Error {
-        let status = self.await_exit(Instant::now() + LAST_WORD);
+        let status = self.await_exit(Moment::now() + LAST_WORD);
         let how = match status.map(|status| status.code()) {
             Some(Some(code)) => format!("exited with status {code}"),
             Some(None) => "was killed".into(),

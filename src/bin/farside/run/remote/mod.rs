@@ -14,9 +14,10 @@ use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use farside::Result;
+use farside::tools::Moment;
 use farside::tools::launch::LaunchSettings;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -51,7 +52,7 @@ pub struct Relays {
     mishaps: (Channel, Arc<Channel>),
     desk: Option<Desk>,
     timeout: Duration,
-    last_beat: Instant,
+    last_beat: Moment,
 }
 
 impl Relays {
@@ -92,7 +93,7 @@ impl Relays {
             // The job can do without it.
             desk: Desk::open().ok(),
             timeout: settings.host_timeout,
-            last_beat: Instant::now(),
+            last_beat: Moment::now(),
         })
     }
 
@@ -118,7 +119,7 @@ impl Relays {
     }
 
     /// Returns the connections that can be served, and whether `mishaps`, `desk` and `delivery` can be read.
-    fn sleep(&self, signals: BorrowedFd<'_>, deadline: Instant) -> io::Result<(Vec<usize>, [bool; 3])> {
+    fn sleep(&self, signals: BorrowedFd<'_>, deadline: Moment) -> io::Result<(Vec<usize>, [bool; 3])> {
         let others = [
             Some(self.mishaps.0.as_fd()),
             self.desk.as_ref().map(AsFd::as_fd),
@@ -187,7 +188,7 @@ impl Keepers for Relays {
         self.open_connections().for_each(|connection| connection.wire.send(Message::Order(order.clone())));
     }
 
-    fn wait(&mut self, signals: BorrowedFd<'_>, deadline: Option<Instant>) -> io::Result<Vec<(usize, Report)>> {
+    fn wait(&mut self, signals: BorrowedFd<'_>, deadline: Option<Moment>) -> io::Result<Vec<(usize, Report)>> {
         let next_beat = self.last_beat + self.timeout / BEATS;
         let (ready, [mishap, called, delivered]) = self.sleep(signals, deadline.unwrap_or(next_beat).min(next_beat))?;
         let mut reports = vec![];
@@ -202,8 +203,8 @@ impl Keepers for Relays {
         if called {
             self.take_call();
         }
-        if Instant::now() >= next_beat {
-            self.last_beat = Instant::now();
+        if next_beat.has_passed() {
+            self.last_beat = Moment::now();
             let beat = |(index, connection): (usize, &mut Connection)| Some((index, connection.beat(self.timeout)?));
             reports.extend(self.connections.iter_mut().enumerate().filter_map(beat));
         }
@@ -220,10 +221,10 @@ impl Keepers for Relays {
 
     fn close(mut self: Box<Self>) -> Result<()> {
         self.connections.iter_mut().for_each(Connection::hang_up);
-        let deadline = Instant::now() + FAREWELL;
+        let deadline = Moment::now() + FAREWELL;
         self.connections.drain(..).for_each(|connection| connection.finish(deadline));
         if let Some(delivery) = self.output.take().map(|output| output.close(Closing::Now, None)).or(self.delivery) {
-            let _ = readable([delivery.as_fd()], Some(Instant::now() + LAST_OUTPUT));
+            let _ = readable([delivery.as_fd()], Some(Moment::now() + LAST_OUTPUT));
         }
         Ok(())
     }

@@ -4,8 +4,9 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{ExitCode, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use farside::tools::Moment;
 use farside::{ErrorCode, Result, tools};
 use rustix::event::{PollFd, PollFlags};
 
@@ -47,7 +48,7 @@ impl Relay {
     fn run(&mut self) -> Result<()> {
         let lost = |summary: String| tools::error(ErrorCode::LauncherLost, summary, None);
         self.wire.greet();
-        let mut last_beat = Instant::now();
+        let mut last_beat = Moment::now();
         while !self.wire.is_at_end() {
             let [answered, reported] = self.sleep(last_beat + self.timeout / BEATS)?;
             self.wire.transfer();
@@ -63,7 +64,7 @@ impl Relay {
                 self.errands.take_answer().into_iter().for_each(|answer| self.wire.send(answer));
             }
             if last_beat.elapsed() >= self.timeout / BEATS {
-                last_beat = Instant::now();
+                last_beat = Moment::now();
                 self.wire.beat();
                 if self.wire.has_timed_out() {
                     return Err(lost(format!("the launcher was silent for {:?}", self.timeout)));
@@ -74,7 +75,7 @@ impl Relay {
     }
 
     /// Says whether an errand, and whether the keeper, has something to say.
-    fn sleep(&self, deadline: Instant) -> Result<[bool; 2]> {
+    fn sleep(&self, deadline: Moment) -> Result<[bool; 2]> {
         let channels = [Some(self.errands.as_fd()), self.keeper.as_ref().map(|keeper| keeper.channel.as_fd())];
         let listen = |channel| PollFd::from_borrowed_fd(channel, PollFlags::IN);
         let mut polled: Vec<_> = channels.into_iter().flatten().map(listen).chain(self.wire.interests()).collect();
