@@ -49,7 +49,7 @@ fn a_layer_uses_only_those_below_it() {
 fn forming_and_ending_a_job_use_only_the_clock_that_suspension_stops() {
     for file in ["src/bootstrap", "src/bin/farside/run"].into_iter().flat_map(|folder| sources(root().join(folder))) {
         let text = fs::read_to_string(&file).unwrap();
-        let is_timed = words(&text).any(|word| ["Instant", "recv_timeout"].contains(&word));
+        let is_timed = ["Instant", "recv_timeout"].iter().any(|word| text.contains(word));
         assert!(!is_timed, "{} should use `base::clock`", file.display());
     }
 }
