@@ -3,7 +3,9 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
+use crate::base::descriptors::IS_STDERR_LOST;
 use crate::base::error::Error;
 
 /// How serious a diagnostic is.
@@ -58,6 +60,7 @@ impl Diagnostics {
         match &self.sink {
             // The thread may be the service thread, which has to survive.
             Some(sink) => drop(catch_unwind(AssertUnwindSafe(|| sink(level, &text.to_string())))),
+            None if IS_STDERR_LOST.load(SeqCst) => {}
             None => write_to_stderr(format!("{text}\n").as_bytes()),
         }
     }

@@ -6,6 +6,7 @@ use std::ptr::{NonNull, null_mut};
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
+use crate::base::descriptors::move_high;
 use crate::base::error::{Error, Result};
 
 /// A zero-filled memory file. `label` shows in `/proc` and nowhere else.
@@ -17,7 +18,7 @@ pub(crate) fn create(label: &str, length: usize) -> Result<OwnedFd> {
             .fix("raise the limit on file size with `ulimit -f`"));
     }
     ftruncate(&file, length as u64).map_err(|cause| Error::system("size a memfd", cause))?;
-    Ok(file)
+    Ok(move_high(file))
 }
 
 pub(crate) fn whole_pages(length: usize) -> usize {

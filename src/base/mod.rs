@@ -3,6 +3,7 @@
 pub(crate) mod address;
 pub(crate) mod clock;
 pub(crate) mod copy;
+pub(crate) mod descriptors;
 pub(crate) mod diagnostics;
 pub(crate) mod error;
 pub(crate) mod float;

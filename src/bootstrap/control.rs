@@ -12,6 +12,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use self::forming::Entrance;
+use super::closing::CloseDetector;
 use super::desk::{Desk, STALLED, Witness};
 use super::identity::Identity;
 use super::key::Key;
@@ -35,6 +36,7 @@ pub(crate) struct Control {
     diagnostics: Diagnostics,
     watch: Watch,
     pub desk: Arc<Desk>,
+    pub close_detector: Arc<CloseDetector>,
     state: Mutex<State>,
     /// Signalled after the service thread has served the sockets.
     served: Condvar,
@@ -47,6 +49,7 @@ struct State {
     entrance: Entrance,
     launcher: Option<Launcher>,
     desk: Arc<Desk>,
+    close_detector: Arc<CloseDetector>,
     /// How long a link's other host may be out of reach.
     patience: Option<Duration>,
     /// How many gathers are over.
@@ -85,6 +88,7 @@ impl Control {
     ) -> Self {
         let Seat { position, parent, door } = seat;
         let desk = Desk::new(&identity, settings, diagnostics);
+        let close_detector = Arc::new(CloseDetector::new(identity.rank, diagnostics));
         let state = State {
             tree: Tree::new(identity.rank, identity.size, position, parent.as_ref().map(|&(rank, _)| rank)),
             position,
@@ -92,6 +96,7 @@ impl Control {
             entrance: Entrance::new(door, &identity),
             launcher,
             desk: desk.clone(),
+            close_detector: close_detector.clone(),
             patience: settings.get(&LINK_TIMEOUT),
             steps: 0,
             has_service_thread: false,
@@ -102,7 +107,16 @@ impl Control {
             is_doomed: false,
         };
         let (host, diagnostics) = (host_name(), diagnostics.clone());
-        Control { identity, host, diagnostics, watch, desk, state: Mutex::new(state), served: Condvar::new() }
+        Control {
+            identity,
+            host,
+            diagnostics,
+            watch,
+            desk,
+            close_detector,
+            state: Mutex::new(state),
+            served: Condvar::new(),
+        }
     }
 
     pub fn rank(&self) -> usize {
@@ -133,6 +147,7 @@ impl Control {
 
     /// Fails the job on every rank, and returns its first failure.
     pub fn fail(&self, error: Error) -> Error {
+        self.close_detector.check();
         let mut state = self.state.lock();
         state.handle(self.rank(), Frame::Failed(error.clone()));
         self.served.notify_all();
@@ -147,7 +162,8 @@ impl Control {
         }
         // A launcher knows better why a rank is gone, and says so itself.
         let launcher_knows = state.launcher.is_some() && error.code() == ErrorCode::PeerLost;
-        let speaks = state.speaks && !launcher_knows;
+        // The rank that closed its descriptors has printed that itself.
+        let speaks = state.speaks && !launcher_knows && error.code() != ErrorCode::DescriptorsClosed;
         drop(state);
         if speaks {
             self.diagnostics.error(error);
@@ -172,6 +188,7 @@ impl Control {
     /// Hands the sockets to the service thread, which sleeps on the descriptor and then calls `serve`.
     pub fn hand_over(&self, witness: Weak<dyn Witness>) {
         self.desk.appoint(witness);
+        self.close_detector.arm();
         self.state.lock().has_service_thread = true;
     }
 
@@ -210,7 +227,11 @@ impl Control {
 }
 
 impl State {
-    fn handle(&mut self, from: usize, frame: Frame) {
+    fn handle(&mut self, from: usize, mut frame: Frame) {
+        // Whatever fails once the program has closed our descriptors fails for that reason.
+        if matches!(frame, Frame::Failed(_)) && self.close_detector.has_found() {
+            frame = Frame::Failed(self.close_detector.report());
+        }
         self.tree.handle(from, frame);
         self.left |= self.leaving && self.tree.gathered.is_some();
         self.reported |= self.tree.exit.is_some();

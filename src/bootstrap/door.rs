@@ -12,6 +12,7 @@ use super::address::{self, Place};
 use super::key::{Key, Nonce, Proof, nonce};
 use super::link::{Link, Watch, accept};
 use crate::base::clock::Moment;
+use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 
@@ -55,11 +56,11 @@ enum Greeting {
 
 /// A listening socket, and the callers that are still shaking hands.
 pub(super) struct Door {
-    listener: Socket,
+    listener: Guarded<Socket>,
     /// The oldest first.
     callers: VecDeque<Caller>,
     /// Given up for a caller when descriptors run out, so that a rank can still be told why the job fails.
-    spare: Option<OwnedFd>,
+    spare: Option<Guarded<OwnedFd>>,
     /// How many callers had another job key.
     pub wrong_keys: usize,
 }
@@ -73,7 +74,7 @@ struct Caller {
 
 impl Door {
     pub fn open(place: &Place, watch: &Watch) -> io::Result<Door> {
-        let listener = address::bind(place)?;
+        let listener = Guarded::new(address::bind(place)?);
         listener.listen(i32::MAX)?;
         listener.set_nonblocking(true)?;
         watch.add(&listener)?;
@@ -84,7 +85,7 @@ impl Door {
     /// Makes sure that the door has a descriptor for the next caller, or can take one from a caller that is there.
     pub fn restock(&mut self, watch: &Watch) -> io::Result<()> {
         if self.spare.is_none() && self.callers.is_empty() {
-            self.spare = Some(watch.descriptor().try_clone_to_owned()?);
+            self.spare = Some(Guarded::new(watch.descriptor().try_clone_to_owned()?));
         }
         Ok(())
     }

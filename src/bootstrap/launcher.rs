@@ -6,10 +6,11 @@ use std::io::{self, Read};
 use socket2::{Domain, Socket, Type};
 
 use super::link::{Watch, abstract_address, is_out_of_descriptors};
+use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
 
 pub(super) struct Launcher {
-    socket: Socket,
+    socket: Guarded<Socket>,
     input: Vec<u8>,
 }
 
@@ -20,7 +21,7 @@ impl Launcher {
             return Ok(None);
         };
         let connect = || {
-            let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+            let socket = Guarded::new(Socket::new(Domain::UNIX, Type::STREAM, None)?);
             let address = abstract_address(name.trim_start_matches('@'))?;
             while let Err(cause) = socket.connect(&address) {
                 if cause.kind() != io::ErrorKind::Interrupted {
@@ -50,8 +51,10 @@ impl Launcher {
     /// The error for a rank that ended without joining, if the launcher has named one. Ends the process if the launcher
     /// has gone: nobody is left to read its output or to stop it.
     pub fn missing_rank(&mut self) -> Option<Error> {
-        match (&self.socket).read_to_end(&mut self.input) {
+        match (&*self.socket).read_to_end(&mut self.input) {
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+            // The program has closed this end, which says nothing about the launcher.
+            _ if !self.socket.check() => {}
             // SAFETY: `_exit` has no requirements.
             _ => unsafe { libc::_exit(128 + libc::SIGHUP) },
         }

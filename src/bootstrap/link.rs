@@ -15,6 +15,7 @@ use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 
 use super::fork::ParentOnly;
 use crate::base::clock::Moment;
+use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, Result};
 use crate::base::wait::await_readable;
 
@@ -26,7 +27,7 @@ const KEPT: usize = 64;
 pub(super) struct Link {
     /// Dropped before the socket.
     parent_only: Option<ParentOnly>,
-    socket: Socket,
+    socket: Guarded<Socket>,
     input: Vec<u8>,
     output: VecDeque<u8>,
     longest_frame: usize,
@@ -43,6 +44,7 @@ impl Link {
             let pause = Duration::from_secs(15);
             socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(pause).with_interval(pause).with_retries(6))?;
         }
+        let socket = Guarded::new(socket);
         watch.add(&socket)?;
         Ok(Link {
             parent_only: None,
@@ -126,7 +128,7 @@ impl Link {
                 return Err(why.into());
             }
             let mut chunk = [0; 16384];
-            match (&self.socket).read(&mut chunk) {
+            match (&*self.socket).read(&mut chunk) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return Ok(None),
                 Err(cause) => self.ended = Some(cause.kind()),
                 Ok(0) => self.ended = Some(io::ErrorKind::UnexpectedEof),
@@ -142,7 +144,7 @@ impl Link {
         }
         let _ = self.socket.shutdown(std::net::Shutdown::Write);
         // Closing with input unread would reset the connection, and the other end could lose our last frame.
-        while (&self.socket).read(&mut [0; 4096]).is_ok_and(|read| read > 0) && !deadline.has_passed() {}
+        while (&*self.socket).read(&mut [0; 4096]).is_ok_and(|read| read > 0) && !deadline.has_passed() {}
     }
 }
 
@@ -190,11 +192,13 @@ pub(super) fn abstract_address(name: &str) -> io::Result<SockAddr> {
 }
 
 /// Becomes readable when any socket added to it changes. Whoever clears it must then read each until it would block.
-pub(super) struct Watch(OwnedFd);
+pub(super) struct Watch(Guarded<OwnedFd>);
 
 impl Watch {
     pub fn new() -> Result<Watch> {
-        epoll::create(epoll::CreateFlags::CLOEXEC).map(Watch).map_err(|cause| Error::system("create an epoll", cause))
+        let epoll =
+            epoll::create(epoll::CreateFlags::CLOEXEC).map_err(|cause| Error::system("create an epoll", cause))?;
+        Ok(Watch(Guarded::new(epoll)))
     }
 
     pub fn add(&self, socket: impl AsFd) -> io::Result<()> {
@@ -202,8 +206,9 @@ impl Watch {
         Ok(epoll::add(&self.0, socket, epoll::EventData::new_u64(0), changes)?)
     }
 
+    /// Only to sleep on.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.0.unchecked()
     }
 
     pub fn sleep(&self, timeout: Option<Duration>) {

@@ -1,6 +1,7 @@
 //! Forming the job, and the control tree that stays open until it ends.
 
 mod address;
+mod closing;
 mod control;
 pub(crate) mod desk;
 mod dial;

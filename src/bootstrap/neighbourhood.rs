@@ -15,13 +15,14 @@ use rustix::net::{
 use super::control::Control;
 use super::key::{Proof, random_name};
 use super::link::accept;
+use crate::base::descriptors::{Guarded, move_high};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::{self, Mapping};
 
 /// The socket on which a rank would hand out memory. Each opens one before it knows whether it leads.
 pub(crate) struct Handout {
     pub name: String,
-    listener: UnixListener,
+    listener: Guarded<UnixListener>,
 }
 
 impl Handout {
@@ -31,7 +32,7 @@ impl Handout {
             .and_then(|address| UnixListener::bind_addr(&address))
             .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
             .map_err(|cause| Error::system("open a Unix socket", cause))?;
-        Ok(Handout { name, listener })
+        Ok(Handout { name, listener: Guarded::new(listener) })
     }
 }
 
@@ -44,7 +45,7 @@ pub(crate) struct Neighbourhood {
     /// The leader's socket.
     pub name: String,
     /// On the leader.
-    listener: Option<UnixListener>,
+    listener: Option<Guarded<UnixListener>>,
 }
 
 impl Neighbourhood {
@@ -89,7 +90,8 @@ impl Neighbourhood {
         // Each caller is answered before the next is accepted, so that a large host needs few descriptors.
         let waiting = std::mem::take(callers).into_iter();
         let refuse = |cause| drop(control.fail(control.failure_to("accept a neighbour", cause)));
-        let accepted = std::iter::from_fn(|| accept(listener).map_err(refuse).ok()?.map(UnixStream::from));
+        let accepted =
+            std::iter::from_fn(|| accept(listener).map_err(refuse).ok()?.map(move_high).map(UnixStream::from));
         for mut caller in waiting.chain(accepted.filter(is_same_user)) {
             let mut proof = Proof::default();
             match caller.read(&mut proof) {
@@ -103,7 +105,7 @@ impl Neighbourhood {
     fn fetch(&self, control: &Control) -> Result<Option<OwnedFd>> {
         let connect = || UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.name)?);
         let stream = match connect() {
-            Ok(stream) => stream,
+            Ok(stream) => move_high(stream),
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
             Err(cause) => return Err(Error::system("reach the host's first rank", cause)),
         };
@@ -141,7 +143,7 @@ fn receive_file(stream: &UnixStream) -> Result<Option<OwnedFd>> {
         return Err(Error::system("receive the host's shared memory", rustix::io::Errno::MFILE));
     }
     Ok(ancillary.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        RecvAncillaryMessage::ScmRights(mut files) => files.next().map(move_high),
         _ => None,
     }))
 }

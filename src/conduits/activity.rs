@@ -4,12 +4,13 @@
 //! worth of wake-ups on a large host. So the service thread ticks only while there is traffic, and watches the
 //! conduits only while the program does not poll them.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
 use rustix::event::{EventfdFlags, eventfd};
 
+use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, Result};
 
 /// What the service thread does in its next sleep.
@@ -33,12 +34,13 @@ pub(crate) struct Activity {
     has_polled: AtomicBool,
     /// The program's threads that are asleep in a wait.
     sleepers: AtomicUsize,
-    wake_up: OwnedFd,
+    wake_up: Guarded<OwnedFd>,
 }
 
 impl Activity {
     pub fn new() -> Result<Activity> {
         let wake_up = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map(Guarded::new)
             .map_err(|cause| Error::system("create an eventfd", cause))?;
         let (traffic, polled, has_polled, sleepers) = Default::default();
         Ok(Activity { duty: AtomicU8::new(Duty::Watching as u8), traffic, polled, has_polled, sleepers, wake_up })
@@ -80,7 +82,7 @@ impl Activity {
     }
 
     pub fn wake_service(&self) {
-        let _ = rustix::io::write(&self.wake_up, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(self.wake_up.unchecked(), &1u64.to_ne_bytes());
     }
 
     /// For the service thread: decides and publishes its next duty.
@@ -104,11 +106,16 @@ impl Activity {
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.wake_up.as_fd()
+        self.wake_up.unchecked()
+    }
+
+    /// As [`Guarded::give_up`].
+    pub fn give_up_descriptor(&self) {
+        self.wake_up.give_up();
     }
 
     pub fn clear_wake_up(&self) {
-        let _ = rustix::io::read(&self.wake_up, &mut [0; 8]);
+        let _ = rustix::io::read(self.wake_up.unchecked(), &mut [0; 8]);
     }
 }
 

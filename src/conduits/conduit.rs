@@ -124,6 +124,9 @@ pub(crate) trait Conduit: Send + Sync {
     /// Stops for good. Once it returns, the conduit and its hardware no longer touch the buffer of any put or get.
     fn halt(&self);
 
+    /// Stops all use of its descriptors, which the program has closed. Its data paths do not check them.
+    fn give_up_descriptors(&self);
+
     /// Counts of notable events, such as retransmits or dropped datagrams.
     fn counters(&self) -> Vec<(&'static str, u64)> {
         Vec::new()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::job::Job;
 use super::start;
+use crate::base::descriptors;
 use crate::base::diagnostics::{Diagnostics, Level, Sink};
 use crate::base::error::Result;
 use crate::base::settings::{Origin, Settings, table};
@@ -123,6 +124,7 @@ impl Builder {
     }
 
     fn start(mut self, embedder: Option<Embedder<'_>>) -> Result<Job> {
+        descriptors::fill_standard();
         let mut settings = Settings::load(&self.settings);
         if !self.suggestions.is_empty() {
             let is_given =

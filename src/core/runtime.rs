@@ -92,6 +92,7 @@ impl Runtime {
 
     /// Stops every transfer. Afterwards, nothing touches a buffer that the program lent.
     fn halt(&self) {
+        self.give_up_closed_descriptors();
         self.routes.conduits().for_each(|conduit| conduit.halt());
         self.fallback.halt();
     }

@@ -40,30 +40,54 @@ impl Worker {
 impl Runtime {
     pub fn serve(&self, stop: &AtomicBool) {
         let (activity, mut control_is_ready) = (&self.routes.activity, true);
-        let mut next_look = Instant::now();
+        let (close_detector, mut next_look) = (&self.control.close_detector, Instant::now());
         while !stop.load(Ordering::SeqCst) {
             let is_time_to_look = Instant::now() >= next_look;
             if is_time_to_look {
+                close_detector.check();
                 self.control.look();
                 next_look = Instant::now() + self.control.desk.rest();
             }
             if control_is_ready || is_time_to_look {
                 self.control.serve();
+                if close_detector.has_found() {
+                    break;
+                }
                 self.control.notices().into_iter().for_each(|notice| self.take_notice(notice));
             }
             // After a failure only the control tree is left to serve.
             let Sleep { descriptors, deadline } = self.attend(activity.next_duty()).unwrap_or_default();
-            let descriptors = [vec![self.control.descriptor(), activity.descriptor()], descriptors].concat();
+            let closing = close_detector.descriptor().unwrap_or(self.control.descriptor());
+            let descriptors = [&[closing, self.control.descriptor(), activity.descriptor()], &descriptors[..]].concat();
             let deadline = deadline.map_or(next_look, |deadline| deadline.min(next_look));
             let ready = await_readable(&descriptors, Some(deadline.saturating_duration_since(Instant::now())));
-            control_is_ready = ready[0];
-            if ready[1] {
+            if ready[0] && close_detector.check() {
+                break;
+            }
+            control_is_ready = ready[1];
+            if ready[2] {
                 activity.clear_wake_up();
             }
-            if ready.get(2) == Some(&true) {
+            if ready.get(3) == Some(&true) {
                 self.routes.smp.silence_bell();
             }
         }
+        close_detector.check();
+        match self.give_up_closed_descriptors() {
+            true if self.size == 1 && self.routes.network.is_none() => close_detector.warn(),
+            true => drop(self.fail(close_detector.report())),
+            false => {}
+        }
+    }
+
+    /// Says whether the program has closed our descriptors, and if so stops all use of their numbers.
+    pub fn give_up_closed_descriptors(&self) -> bool {
+        let are_closed = self.control.close_detector.has_found();
+        if are_closed {
+            self.routes.activity.give_up_descriptor();
+            self.routes.conduits().for_each(|conduit| conduit.give_up_descriptors());
+        }
+        are_closed
     }
 
     /// Does what `duty` asks before the next sleep, and says what to sleep on: smp's descriptor comes first.

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Other tests that the guests run, each with its program.
-static SUITES: LazyLock<[(&str, PathBuf); 2]> =
-    LazyLock::new(|| ["conformance", "faults"].map(|name| (name, build(name))));
+static SUITES: LazyLock<[(&str, PathBuf); 3]> =
+    LazyLock::new(|| ["conformance", "environments", "faults"].map(|name| (name, build(name))));
 
 fn build(test: &str) -> PathBuf {
     let arguments = ["test", "--release", "--test", test, "--no-run", "--message-format=json"];

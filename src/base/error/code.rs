@@ -100,6 +100,8 @@ codes! {
     Forked = 205, "FORKED", NotInit;
     /// A wait lasted longer than `FARSIDE_STALL_ABORT` allows.
     Stalled = 206, "STALLED", Resource;
+    /// The program closed file descriptors that belong to the library.
+    DescriptorsClosed = 207, "DESCRIPTORS_CLOSED", Resource;
 
     /// The program to run cannot be started.
     CannotStart = 300, "CANNOT_START", BadArg;

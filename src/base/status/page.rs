@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::{Status, at};
+use crate::base::descriptors::Guarded;
 use crate::base::memory;
 
 const LABEL: &str = "farside-status";
@@ -32,7 +33,7 @@ pub(crate) struct Sheet {
     pub status: Status,
 }
 
-pub(crate) struct StatusPage(File);
+pub(crate) struct StatusPage(Guarded<File>);
 
 /// A page as somebody else finds it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,7 +49,7 @@ pub(crate) struct Sighting {
 impl StatusPage {
     /// A rank that cannot have a page runs without one.
     pub fn new() -> Option<StatusPage> {
-        memory::create(LABEL, ROOM).ok().map(|file| StatusPage(file.into()))
+        memory::create(LABEL, ROOM).ok().map(|file| StatusPage(Guarded::new(file.into())))
     }
 
     pub fn write(&self, mut sheet: Sheet) {

@@ -7,6 +7,7 @@ use socket2::{SockAddr, Socket, Type};
 
 use super::calls::{Answer, Question};
 use super::directory::Token;
+use crate::base::descriptors::Guarded;
 use crate::bootstrap::key::{Nonce, Proof, nonce};
 use crate::bootstrap::link::{Link, Watch, accept};
 
@@ -15,7 +16,7 @@ const MOST_CALLERS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Reception {
-    listener: Option<Socket>,
+    listener: Option<Guarded<Socket>>,
     callers: VecDeque<(Link, Nonce)>,
     /// Those whose answers did not fit their sockets at once.
     leaving: VecDeque<Link>,
@@ -24,7 +25,7 @@ pub(super) struct Reception {
 impl Reception {
     /// Returns the port, or 0.
     pub fn listen(&mut self, address: &SockAddr, watch: &Watch) -> io::Result<u16> {
-        let listener = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+        let listener = Guarded::new(Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?);
         if address.is_ipv6() {
             listener.set_only_v6(false)?;
         }

@@ -12,6 +12,7 @@ use rustix::net::{RecvFlags, SendFlags};
 
 use super::{failed, not_all_arrived};
 use crate::base::clock::Moment;
+use crate::base::descriptors::move_high;
 use crate::base::error::{Error, Result};
 use crate::base::wait::{NAP, await_readable};
 use crate::bootstrap::starter::variable;
@@ -169,7 +170,7 @@ fn dial(address: &str) -> Result<Wire> {
     let stream = TcpStream::connect(address).and_then(|stream| stream.set_nodelay(true).map(|()| stream));
     let stream =
         stream.map_err(|cause| failed(format_args!("cannot reach the launcher at PMI_PORT {address}: {cause}")))?;
-    Wire::new(stream.into_raw_fd()).ok_or_else(|| failed("the socket to the launcher has gone"))
+    Wire::new(move_high(stream).into_raw_fd()).ok_or_else(|| failed("the socket to the launcher has gone"))
 }
 
 fn number(name: &str) -> Result<usize> {

@@ -2,6 +2,7 @@
 //! version 2 of the library on.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::unix::net::UnixDatagram;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{OnceLock, mpsc};
@@ -10,7 +11,8 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::{end_if_needed, failed, not_all_arrived};
 use crate::base::clock::{self, Moment};
-use crate::base::error::{Error, Result};
+use crate::base::descriptors::{Guarded, opening_high};
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
 use crate::base::settings::join::PMIX_LIBRARY;
 use crate::base::wait::spawn_deaf;
@@ -90,6 +92,8 @@ pub(super) struct Pmix {
     api: &'static Api,
     me: Process,
     pub size: usize,
+    /// Has a number beside those of libpmix, so a program that closes them closes this too.
+    marker: Option<Guarded<UnixDatagram>>,
 }
 
 impl Pmix {
@@ -99,14 +103,14 @@ impl Pmix {
         let init = spawn_deaf("farside-pmix", move || {
             let mut me = Process { namespace: [0; 256], rank: 0 };
             // SAFETY: `me` is writable.
-            (unsafe { (api.init)(&mut me, null(), 0) }, me)
+            (opening_high(|| unsafe { (api.init)(&mut me, null(), 0) }), me)
         });
         let (status, me) =
             init.map_err(|cause| Error::system("start a thread", cause))?.join().expect("C cannot panic");
         api.check("PMIx_Init", status).map_err(|error| {
             error.fix("check that the launcher is alive, and that FARSIDE_PMIX_LIBRARY names the libpmix that it uses")
         })?;
-        let mut pmix = Pmix { api, me, size: 0 };
+        let mut pmix = Pmix { api, me, size: 0, marker: UnixDatagram::unbound().ok().map(Guarded::new) };
         // SAFETY: a value of this type holds a number.
         pmix.size = pmix.get(EVERY_RANK, c"pmix.job.size", TYPE_UINT32, |data| unsafe { data.number } as usize)?;
         await_callback(Moment::now() + super::LAST_WORDS, |waiter| {
@@ -124,6 +128,10 @@ impl Pmix {
     /// Collective: rank 0's `text`.
     pub fn broadcast(&self, key: &str, text: Option<&str>, deadline: Moment) -> Result<String> {
         let (api, terminated) = (self.api, |text: &str| CString::new(text).map_err(failed));
+        if self.is_closed() {
+            let summary = "the program closed the file descriptors of libpmix, so it cannot join another job";
+            return Err(Error::new(ErrorCode::DescriptorsClosed, summary));
+        }
         let key = terminated(key)?;
         if let Some(text) = text {
             let text = terminated(text)?;
@@ -147,7 +155,14 @@ impl Pmix {
         })
     }
 
+    fn is_closed(&self) -> bool {
+        self.marker.as_ref().is_some_and(|marker| !marker.check())
+    }
+
     pub fn finalize(self) {
+        if self.is_closed() {
+            return;
+        }
         // An MPI library in this process may keep the connection, and with it our handler.
         let handler = HANDLER.swap(usize::MAX, SeqCst);
         if handler != usize::MAX {

@@ -4,17 +4,19 @@
 
 mod ring;
 
-use std::os::fd::AsFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 
+use rustix::net::{RecvFlags, SendFlags, SocketAddrUnix};
+
 pub(crate) use self::ring::has_only_received;
 use self::ring::{Claim, INLINE, Label, MAX_MESSAGE, Ring};
 use super::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
+use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::{Mapping, whole_pages};
 use crate::base::wait::{Doorbell, Fencing};
@@ -48,7 +50,7 @@ pub(crate) struct Smp {
     indices: Box<[u16]>,
     fencing: Fencing,
     /// Wakes the service thread. A datagram says nothing, so a stranger's does no harm.
-    service_bell: UnixDatagram,
+    service_bell: Guarded<UnixDatagram>,
     name: String,
 }
 
@@ -83,9 +85,9 @@ impl Smp {
         }
         let mut indices = vec![FAR; size];
         (0..).zip(ranks).for_each(|(index, &rank)| indices[rank] = index);
-        let service_bell = bell_address(name, *index)
-            .and_then(|address| UnixDatagram::bind_addr(&address))
-            .and_then(|socket| socket.set_nonblocking(true).map(|()| socket))
+        let service_bell = bell_socket()
+            .and_then(|socket| Ok(rustix::net::bind(&socket, &bell_address(name, *index)?).map(|()| socket)?))
+            .map(Guarded::new)
             .map_err(|cause| Error::system("open a Unix socket", cause))?;
         let porches = memory.base().cast::<Porch>();
         // SAFETY: the footprint has the rings after the porches.
@@ -245,7 +247,9 @@ impl Smp {
 
     /// Empties the service thread's socket after it has woken that thread, and before the next `arm`.
     pub fn silence_bell(&self) {
-        (0..64).take_while(|_| self.service_bell.recv(&mut []).is_ok()).count();
+        (0..64)
+            .take_while(|_| rustix::net::recv(self.service_bell.unchecked(), &mut [0; 0], RecvFlags::empty()).is_ok())
+            .count();
     }
 
     fn wake_service(&self, target: usize) {
@@ -255,12 +259,10 @@ impl Smp {
             return;
         }
         let Ok(address) = bell_address(&self.name, target) else { return };
+        let ring = |socket: BorrowedFd<'_>| rustix::net::sendto(socket, &[], SendFlags::empty(), &address).is_ok();
         // Unread datagrams count against their sender, so waking hundreds of ranks at once takes further sockets.
-        if self.service_bell.send_to_addr(&[], &address).is_err() {
-            let spare = UnixDatagram::unbound().and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
-            if spare.and_then(|socket| socket.send_to_addr(&[], &address)).is_err() {
-                asleep.store(true, Relaxed);
-            }
+        if !ring(self.service_bell.unchecked()) && !bell_socket().is_ok_and(|spare| ring(spare.as_fd())) {
+            asleep.store(true, Relaxed);
         }
     }
 
@@ -350,7 +352,7 @@ impl Conduit for Smp {
     fn arm(&self) -> Result<Sleep<'_>> {
         self.own_porch().service_asleep.store(true, Relaxed);
         fence(SeqCst);
-        Ok(Sleep { descriptors: vec![self.service_bell.as_fd()], deadline: None })
+        Ok(Sleep { descriptors: vec![self.service_bell.unchecked()], deadline: None })
     }
 
     fn is_drained(&self) -> bool {
@@ -358,10 +360,18 @@ impl Conduit for Smp {
     }
 
     fn halt(&self) {}
+
+    fn give_up_descriptors(&self) {
+        self.service_bell.give_up();
+    }
 }
 
-fn bell_address(name: &str, index: usize) -> std::io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("{name}-{index}"))
+fn bell_socket() -> std::io::Result<UnixDatagram> {
+    UnixDatagram::unbound().and_then(|socket| socket.set_nonblocking(true).map(|()| socket))
+}
+
+fn bell_address(name: &str, index: usize) -> rustix::io::Result<SocketAddrUnix> {
+    SocketAddrUnix::new_abstract_name(format!("{name}-{index}").as_bytes())
 }
 
 /// `copy_from_slice` without a call for what fits a slot: two moves that overlap.

@@ -279,6 +279,10 @@ impl Conduit for Udp {
         self.protocol.lock().endpoint.is_drained()
     }
 
+    fn give_up_descriptors(&self) {
+        self.socket.give_up();
+    }
+
     fn halt(&self) {
         let halted = || Error::new(ErrorCode::PeerLost, "the job has ended");
         self.protocol.lock().stopped.get_or_insert_with(halted);

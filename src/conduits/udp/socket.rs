@@ -11,6 +11,7 @@ use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, SockAddr, Type};
 
 use super::protocol::Train;
+use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::{Settings, udp};
 
@@ -19,7 +20,7 @@ const UDP_SEGMENT: libc::c_int = 103;
 const UDP_GRO: libc::c_int = 104;
 
 pub struct Socket {
-    socket: socket2::Socket,
+    socket: Guarded<socket2::Socket>,
     local: SocketAddr,
     gso: AtomicBool,
     gro: bool,
@@ -47,7 +48,14 @@ impl Socket {
         let gro = offload && set_option(&socket, libc::SOL_UDP, UDP_GRO, 1);
         bind(&socket, ip, settings.get(&udp::PORTS).unwrap_or(0..=0), hint)?;
         let local = socket.local_addr().map_err(system)?.as_socket().expect("an IP socket has an IP address");
-        Ok(Socket { socket, local, gso, gro, errors: AtomicU64::new(0), last_error: AtomicI32::new(0) })
+        Ok(Socket {
+            socket: Guarded::new(socket),
+            local,
+            gso,
+            gro,
+            errors: AtomicU64::new(0),
+            last_error: AtomicI32::new(0),
+        })
     }
 
     pub fn local(&self) -> SocketAddr {
@@ -63,6 +71,11 @@ impl Socket {
     pub fn describe(&self) -> String {
         let [gso, gro] = [self.gso.load(Relaxed), self.gro].map(|on| if on { "on" } else { "off" });
         format!("GSO {gso}, GRO {gro}, receive buffer {}", bytesize::ByteSize(self.receive_buffer() as u64))
+    }
+
+    /// As [`Guarded::give_up`].
+    pub fn give_up(&self) {
+        self.socket.give_up();
     }
 
     pub fn errors(&self) -> u64 {
@@ -83,7 +96,7 @@ impl Socket {
 
     pub fn send_to(&self, datagram: &[u8], to: SocketAddr) -> io::Result<()> {
         // Here and in `receive`, rustix spares the C library's care for thread cancellation, which shows in latency.
-        rustix::net::sendto(&self.socket, datagram, SendFlags::empty(), &self.address(to))?;
+        rustix::net::sendto(self.as_fd(), datagram, SendFlags::empty(), &self.address(to))?;
         Ok(())
     }
 
@@ -127,7 +140,7 @@ impl Socket {
             ((*header).cmsg_level, (*header).cmsg_type) = (libc::SOL_UDP, UDP_SEGMENT);
             (*header).cmsg_len = libc::CMSG_LEN(size_of::<u16>() as u32) as _;
             libc::CMSG_DATA(header).cast::<u16>().write(train.length as u16);
-            libc::sendmsg(self.socket.as_raw_fd(), &message, 0)
+            libc::sendmsg(self.as_fd().as_raw_fd(), &message, 0)
         };
         if sent < 0 { Err(io::Error::last_os_error()) } else { Ok(train.count) }
     }
@@ -137,7 +150,7 @@ impl Socket {
         let each = |datagram| libc::mmsghdr { msg_hdr: message(datagram, to), msg_len: 0 };
         let mut messages: Vec<_> = datagrams.chunks(1).map(each).collect();
         // SAFETY: all that `messages` names is alive.
-        let sent = unsafe { libc::sendmmsg(self.socket.as_raw_fd(), messages.as_mut_ptr(), messages.len() as _, 0) };
+        let sent = unsafe { libc::sendmmsg(self.as_fd().as_raw_fd(), messages.as_mut_ptr(), messages.len() as _, 0) };
         usize::try_from(sent).map_err(|_| io::Error::last_os_error())
     }
 
@@ -154,7 +167,7 @@ impl Socket {
         arrivals.count = if many {
             self.receive_many(arrivals)
         } else {
-            let received = rustix::net::recv(&self.socket, &mut arrivals.slots[0].0[..], RecvFlags::empty());
+            let received = rustix::net::recv(self.as_fd(), &mut arrivals.slots[0].0[..], RecvFlags::empty());
             received.map(|(_, length)| arrivals.lengths[0] = length).map_or(0, |()| 1)
         };
         arrivals.count
@@ -169,7 +182,7 @@ impl Socket {
         for (message, slot) in messages.iter_mut().zip(&mut slots) {
             (message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen) = (slot, 1);
         }
-        let descriptor = self.socket.as_raw_fd();
+        let descriptor = self.as_fd().as_raw_fd();
         // SAFETY: each header names its own slot of `arrivals`.
         let count = unsafe { libc::recvmmsg(descriptor, messages.as_mut_ptr(), SLOTS as _, 0, std::ptr::null_mut()) };
         arrivals.lengths = messages.map(|message| message.msg_len as usize);
@@ -178,8 +191,9 @@ impl Socket {
 }
 
 impl AsFd for Socket {
+    #[inline(always)]
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.socket.unchecked()
     }
 }
 

@@ -35,6 +35,7 @@ pub(crate) use self::teams::{Collective, TeamWatch};
 pub(crate) use self::waits::Published;
 use self::waits::{Delivery, Samples, Waits};
 use super::runtime::Runtime;
+use crate::base::descriptors::move_high;
 use crate::base::diagnostics::Level;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
@@ -135,7 +136,9 @@ impl Runtime {
         // Writing past the limit on file size would raise SIGXFSZ.
         let allowed = rustix::process::getrlimit(rustix::process::Resource::Fsize).current.unwrap_or(u64::MAX);
         let limit = limit.min(allowed.try_into().unwrap_or(usize::MAX)).max(4 << 10);
-        let written = File::create(path).and_then(|file| timeline::write(&mut BufWriter::new(file), records, limit));
+        let written = File::create(path)
+            .map(move_high)
+            .and_then(|file| timeline::write(&mut BufWriter::new(file), records, limit));
         let path = path.display();
         match written {
             Ok(0) => self.diagnostics.info(format_args!("wrote the trace {path}")),

@@ -129,6 +129,7 @@ struct context *ibv_open_device(struct ibv_device *device) {
     if (fails(__func__)) return NULL;
     struct context *context = create(sizeof *context);
     context->device = device->name[3] - '0';
+    context->verbs.cmd_fd = -1;
     context->event_pipe = event_pipe(&context->verbs.async_fd);
     fill_calls(&context->verbs);
     return context;

@@ -264,6 +264,10 @@ impl Conduit for Ibv {
         self.state.lock().handle_handshake(source, bytes)
     }
 
+    fn give_up_descriptors(&self) {
+        self.channel.give_up_descriptors();
+    }
+
     fn halt(&self) {
         let state = &mut *self.state.lock();
         state.halted = true;

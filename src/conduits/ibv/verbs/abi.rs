@@ -143,7 +143,7 @@ structures! {
         post_send as "ops.post_send": Option<PostSend>,
         post_recv as "ops.post_recv": Option<PostRecv>,
         _old_address_calls: [usize; 5],
-        _cmd_fd: c_int,
+        cmd_fd: c_int,
         async_fd: c_int,
         _num_comp_vectors: c_int,
         _mutex: libc::pthread_mutex_t,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Failure, Handle, Library, Outcome, abi, created, never_block, status};
+use crate::base::descriptors::give_up_foreign;
 
 pub struct Device {
     pub library: Arc<Library>,
@@ -28,6 +29,14 @@ impl Device {
         status("ibv_query_device", result)?;
         never_block(device.events())?;
         Ok(Arc::new(device))
+    }
+
+    pub(super) fn give_up_descriptors(&self) {
+        // SAFETY: the context is open, and libibverbs reads these fields at each use.
+        unsafe {
+            give_up_foreign(&raw mut (*self.context.0).cmd_fd);
+            give_up_foreign(&raw mut (*self.context.0).async_fd);
+        }
     }
 
     /// One of the calls that the header makes through the context.

@@ -8,6 +8,7 @@ use libloading::os::unix;
 
 use super::abi::{self, Opaque};
 use super::{Device, Handle, Outcome, created, text};
+use crate::base::descriptors::opening_high;
 
 macro_rules! calls {
     (required { $($name:ident: fn($($argument:ty),*) $(-> $result:ty)?;)* }
@@ -169,7 +170,7 @@ impl Listed<'_> {
     pub fn open(&self) -> Outcome<Arc<Device>> {
         let library = &self.list.library;
         // SAFETY: the list is alive. An open device outlasts it.
-        let context = created("ibv_open_device", unsafe { (library.ibv_open_device)(self.device) })?;
+        let context = created("ibv_open_device", opening_high(|| unsafe { (library.ibv_open_device)(self.device) }))?;
         Device::adopt(library.clone(), context)
     }
 }

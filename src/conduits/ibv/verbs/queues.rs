@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::{Device, Failure, Handle, Outcome, ProtectionDomain, abi, created, never_block, status};
+use crate::base::descriptors::{give_up_foreign, opening_high};
 
 /// A descriptor that armed completion queues make readable.
 pub struct Channel {
@@ -16,7 +17,7 @@ pub struct Channel {
 impl Channel {
     pub fn new(device: &Arc<Device>) -> Outcome<Arc<Channel>> {
         // SAFETY: the context is open.
-        let channel = unsafe { (device.library.ibv_create_comp_channel)(device.context.0) };
+        let channel = opening_high(|| unsafe { (device.library.ibv_create_comp_channel)(device.context.0) });
         let channel = Channel { channel: created("ibv_create_comp_channel", channel)?, device: device.clone() };
         never_block(channel.descriptor())?;
         Ok(Arc::new(channel))
@@ -25,6 +26,13 @@ impl Channel {
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open as long as the channel is.
         unsafe { BorrowedFd::borrow_raw((*self.channel.0).fd) }
+    }
+
+    /// Keeps libibverbs from using or closing this descriptor, and the device's.
+    pub fn give_up_descriptors(&self) {
+        // SAFETY: the channel is live, and libibverbs reads the field at each use.
+        unsafe { give_up_foreign(&raw mut (*self.channel.0).fd) };
+        self.device.give_up_descriptors();
     }
 
     /// Takes and acknowledges every event.
