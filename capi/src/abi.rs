@@ -1,6 +1,6 @@
 //! The values and small types that the library shares with its headers.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -98,19 +98,6 @@ impl<T> Out<'_, T> {
         if let Some(place) = self.0 {
             place.write(value);
         }
-    }
-}
-
-/// The place in the client's source that made a call, which `farside where` shows. It is a string literal.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Site(*const c_char);
-
-impl Site {
-    #[inline(always)]
-    pub fn during<T>(self, call: impl FnOnce() -> T) -> T {
-        // SAFETY: only C makes a site, and the headers always give a literal.
-        farside::raw::with_call_site(unsafe { CStr::from_ptr(self.0) }, call)
     }
 }
 

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use farside::{ErrorCode, PendingBarrier};
 use parking_lot::Mutex;
 
-use crate::abi::{NOT_READY, OK, Out, Site};
+use crate::abi::{NOT_READY, OK, Out};
 use crate::client::job;
 use crate::error::{Fault, OrEndJob, fatal, fault};
+use crate::site::Site;
 
 const ANONYMOUS: c_int = 1;
 const MISMATCH: c_int = 2;

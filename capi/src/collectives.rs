@@ -5,9 +5,10 @@ use std::ffi::{c_int, c_void};
 use farside::raw::Reduction;
 use farside::{Pending, ops};
 
-use crate::abi::{Flags, Rank, Site, data_type, op, require_memory};
+use crate::abi::{Flags, Rank, data_type, op, require_memory};
 use crate::error::{OrEndJob, fatal, valid};
 use crate::event::{Handle, Root};
+use crate::site::Site;
 use crate::team::{Team, require_addresses};
 
 /// `gex_Coll_ReduceFn_t`.

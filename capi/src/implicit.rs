@@ -8,10 +8,11 @@ use std::sync::atomic::Ordering;
 use farside::raw::Implicit;
 use farside::{Event, Group};
 
-use crate::abi::{Completion, Flags, Site};
+use crate::abi::{Completion, Flags};
 use crate::client::{PROCESS, job};
 use crate::error::{OrEndJob, fatal};
 use crate::event::{Handle, Root, readiness};
+use crate::site::Site;
 
 /// In the order of their bits in `gex_EC_t`.
 const KINDS: [Implicit; 4] = [Implicit::Puts, Implicit::SourceReuse, Implicit::Gets, Implicit::Atomics];

@@ -22,6 +22,7 @@ mod init;
 mod polling;
 mod rma;
 mod segment;
+mod site;
 mod spawn;
 mod system;
 mod team;

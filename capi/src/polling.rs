@@ -5,9 +5,10 @@ use std::mem::MaybeUninit;
 
 use farside::raw::Waiter;
 
-use crate::abi::{OK, Site};
+use crate::abi::OK;
 use crate::client::job;
 use crate::error::{OrEndJob, fault, status};
+use crate::site::Site;
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_AMPoll() -> c_int {

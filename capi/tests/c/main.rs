@@ -60,6 +60,18 @@ fn the_library_exports_only_what_its_headers_declare() {
 }
 
 #[test]
+fn a_plug_in_can_be_unloaded_and_its_calls_keep_their_lines() {
+    let plug_in = |line: &str| Program::build("plugin", Language::C, &["-shared", "-fPIC", line]);
+    let plug_ins = ["-DPLUGIN=7001", "-DPLUGIN=7002"].map(plug_in);
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let variables =
+        [("GASNET_PSHM_NODES", "2"), ("FARSIDE_STALL_WARN", "0.5"), ("FARSIDE_TRACE", trace.path().to_str().unwrap())];
+    let paths = plug_ins.each_ref().map(|plug_in| plug_in.path.to_str().unwrap());
+    let outcome = Program::build("plugin", Language::C, &[]).run(&variables, &paths);
+    outcome.expect(0, "passed\n").says_once("plugin.c:7001").says_once("plugin.c:7002");
+}
+
+#[test]
 fn the_everything_segment_does_not_compile() {
     let errors = Program::try_build("embedded", Language::C, &["-DGASNET_SEGMENT_EVERYTHING"]).err().unwrap();
     assert!(errors.contains("no `everything` segment mode"), "{errors}");

@@ -22,7 +22,7 @@ pub enum Language {
 
 pub struct Program {
     folder: TempDir,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 #[derive(Debug)]
