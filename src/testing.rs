@@ -12,7 +12,8 @@
 //!
 //! Each rank is the test binary again, running only this test from its start, so what comes before the call must be
 //! harmless to repeat. A test may make several calls, from its own thread. If a rank panics, returns an error, dies or
-//! takes too long, the test fails with that rank's message.
+//! takes too long, the test fails with that rank's message. After a time-out it also says what every rank was doing, as
+//! `farside where` would.
 //!
 //! To spread each job over hosts, run the binary on all of them at once with `--test-threads=1` and
 //! `FARSIDE_TEST_HOSTS=INDEX/COUNT@HOST:PORT`. Each starts its block of the ranks. Rank 0 listens on `HOST`, at ports
@@ -20,6 +21,7 @@
 #![allow(clippy::test_attr_in_doctest, reason = "the example shows how to write a test")]
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::ops::Range;
@@ -30,6 +32,7 @@ use std::time::Duration;
 
 use crate::base::clock::Moment;
 use crate::base::memory;
+use crate::bootstrap::desk::survey::RunningJob;
 use crate::bootstrap::random_name;
 use crate::{Builder, ErrorCode, Job, Result};
 
@@ -160,23 +163,48 @@ impl Test {
                     print!("{}", output.replace(&format!("{PASSED}\n"), ""));
                 } else {
                     first_failure.get_or_insert_with(Moment::now);
-                    failures.push((
-                        status.code() == Some(BYSTANDER),
-                        format!("rank {} failed ({status}):\n{output}", rank.rank),
-                    ));
+                    let is_bystander = status.code() == Some(BYSTANDER);
+                    failures.push(Failure { rank: rank.rank, is_bystander, how: format!("failed ({status})"), output });
                 }
                 false
             });
         }
-        if failures.iter().any(|&(is_bystander, _)| !is_bystander) {
-            failures.retain(|&(is_bystander, _)| !is_bystander);
-        } else {
-            let stuck = |rank: &mut Rank| format!("rank {1} did not finish in time:\n{0}", rank.output(), rank.rank);
-            failures.extend(running.iter_mut().map(|rank| (false, stuck(rank))));
+        let mut report = Vec::new();
+        if failures.iter().any(|failure| !failure.is_bystander) {
+            failures.retain(|failure| !failure.is_bystander);
+        } else if !running.is_empty() {
+            let jobs = RunningJob::among(running.iter().map(|rank| rank.process.id()));
+            report.extend(jobs.iter().filter_map(|job| job.survey(false).ok()).flat_map(|survey| survey.lines));
+            failures.extend(running.iter_mut().map(|rank| Failure {
+                rank: rank.rank,
+                is_bystander: false,
+                how: "did not finish in time".into(),
+                output: rank.output(),
+            }));
         }
-        let report: Vec<String> = failures.into_iter().map(|(_, text)| text).collect();
+        report.splice(..0, describe(failures));
         if report.is_empty() { Ok(()) } else { Err(report.join("\n")) }
     }
+}
+
+struct Failure {
+    rank: usize,
+    is_bystander: bool,
+    /// It can follow "rank 5".
+    how: String,
+    output: String,
+}
+
+/// Output that several ranks have, such as a collective's error, is shown once.
+fn describe(mut failures: Vec<Failure>) -> Vec<String> {
+    failures.sort_by_key(|failure| failure.rank);
+    let mut firsts: HashMap<String, usize> = HashMap::new();
+    let line = |Failure { rank, how, output, .. }| match *firsts.entry(output.clone()).or_insert(rank) {
+        _ if output.is_empty() => format!("rank {rank} {how}"),
+        first if first == rank => format!("rank {rank} {how}:\n{output}"),
+        first => format!("rank {rank} {how}, with the same output as rank {first}"),
+    };
+    failures.into_iter().map(line).collect()
 }
 
 struct Rank {

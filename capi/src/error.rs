@@ -7,7 +7,7 @@ use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use farside::ErrorCode;
+use farside::{ErrorClass, ErrorCode};
 
 use crate::abi::OK;
 use crate::client;
@@ -20,6 +20,8 @@ pub struct Fault {
     diagnosis: String,
     /// Whether the job prints it, once for all ranks.
     is_reported: bool,
+    /// The error, if every rank of a collective call has it.
+    shared: Option<farside::Error>,
 }
 
 /// A [`Fault`] with this code and a formatted summary.
@@ -40,7 +42,7 @@ pub(crate) use {fatal, fault};
 impl Fault {
     #[cold]
     pub fn new(code: ErrorCode, summary: std::fmt::Arguments<'_>) -> Fault {
-        Fault { code, diagnosis: format!("farside: error {code}: {summary}"), is_reported: false }
+        Fault { code, diagnosis: format!("farside: error {code}: {summary}"), is_reported: false, shared: None }
     }
 
     pub fn reported(self, is_reported: bool) -> Fault {
@@ -49,7 +51,10 @@ impl Fault {
 
     #[cold]
     pub fn end_job(self) -> ! {
-        self.print();
+        match self.shared.clone().zip(client::try_job()) {
+            Some((error, job)) => drop(job.raw().fail(error)),
+            None => self.print(),
+        }
         match client::try_job() {
             Some(job) if job.failure().is_none() => job.abort(1),
             _ => farside::raw::exit(1),
@@ -85,7 +90,8 @@ impl From<farside::Error> for Fault {
     #[cold]
     fn from(error: farside::Error) -> Fault {
         let is_reported = client::try_job().and_then(|job| job.failure()).is_some_and(|failure| failure == error);
-        Fault { code: error.code(), diagnosis: error.diagnosis(), is_reported }
+        let (code, diagnosis) = (error.code(), error.diagnosis());
+        Fault { code, diagnosis, is_reported, shared: (code.class() == ErrorClass::BarrierMismatch).then_some(error) }
     }
 }
 

@@ -1,6 +1,8 @@
 //! An aggregator's items that have not been sent yet. Each thread fills batches of its own, one for each destination.
 
 use std::cell::RefCell;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::ReentrantMutex;
 use thread_local::ThreadLocal;
@@ -18,22 +20,41 @@ pub(crate) struct Batches {
     /// A batch of this many bytes is full. It is a whole number of items.
     full: usize,
     ranks: usize,
-    /// The lock stays held while a batch is sent, so that a flush by another thread cannot overtake it. It is
+    item: usize,
+    threads: ThreadLocal<Held>,
+}
+
+/// One thread's items.
+struct Held {
+    /// By rank. The lock stays held while a batch is sent, so that a flush by another thread cannot overtake it. It is
     /// re-entrant because a send that waits advances collectives, whose operators could push too.
-    threads: ThreadLocal<ReentrantMutex<RefCell<Vec<Vec<u8>>>>>,
+    batches: ReentrantMutex<RefCell<Vec<Vec<u8>>>>,
+    /// Their bytes. It changes under that lock, and reports read it without.
+    bytes: AtomicUsize,
+}
+
+impl Held {
+    #[inline]
+    fn count(&self, added: usize, removed: usize) {
+        self.bytes.store(self.bytes.load(Relaxed) + added - removed, Relaxed);
+    }
 }
 
 impl Batches {
     /// `item` is from 1 to `max_payload` bytes.
     pub fn new(function: u32, item: usize, max_payload: usize, ranks: usize) -> Batches {
         let bytes = (BYTES_HELD / ranks).clamp(LEAST_BATCH.max(item), max_payload);
-        Batches { function, full: bytes / item * item, ranks, threads: ThreadLocal::new() }
+        Batches { function, full: bytes / item * item, ranks, item, threads: ThreadLocal::new() }
     }
 
     /// `rank` has been checked.
     #[inline]
     pub fn push(&self, rank: usize, item: &[u8], send: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        let held = self.threads.get_or(|| ReentrantMutex::new(RefCell::new(vec![Vec::new(); self.ranks]))).lock();
+        let thread = self
+            .threads
+            .get_or(|| Held { batches: RefCell::new(vec![Vec::new(); self.ranks]).into(), bytes: 0.into() });
+        let held = thread.batches.lock();
+        thread.count(item.len(), 0);
         let mut batches = held.borrow_mut();
         batches[rank].extend_from_slice(item);
         if batches[rank].len() < self.full {
@@ -41,16 +62,22 @@ impl Batches {
         }
         let batch = std::mem::replace(&mut batches[rank], Vec::with_capacity(self.full));
         drop(batches);
+        thread.count(0, batch.len());
         without_yielding(|| send(&batch))
+    }
+
+    pub fn unsent_items(&self) -> u64 {
+        (self.threads.iter().map(|thread| thread.bytes.load(Relaxed)).sum::<usize>() / self.item) as u64
     }
 
     /// Sends what every thread holds.
     pub fn flush(&self, mut send: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
         for thread in &self.threads {
-            let held = thread.lock();
+            let held = thread.batches.lock();
             for rank in 0..self.ranks {
                 let batch = std::mem::take(&mut held.borrow_mut()[rank]);
                 if !batch.is_empty() {
+                    thread.count(0, batch.len());
                     without_yielding(|| send(rank, &batch))?;
                 }
             }

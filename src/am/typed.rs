@@ -1,7 +1,7 @@
 //! Typed messages. They all go to handler 0, which no program can register, and name a function by its number.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -30,7 +30,10 @@ pub(crate) type Function = dyn Fn(&Token<'_>, &[u8]) -> Result<Vec<u8>> + Send +
 
 #[derive(Default)]
 pub(crate) struct Typed {
-    functions: RwLock<Vec<Arc<Function>>>,
+    /// Each with the call that registered it.
+    functions: RwLock<Vec<(Arc<Function>, &'static Location<'static>)>>,
+    /// The function that was last called by a neighbour, and by any other rank. Only one thread at a time runs either.
+    running: [AtomicU32; 2],
     /// By ticket: the calls that somebody still waits for, and their outcomes once they have come.
     calls: Mutex<HashMap<u32, Option<Result<Vec<u8>>>>>,
     last_ticket: AtomicU32,
@@ -43,11 +46,16 @@ pub(crate) fn args(function: u32, ticket: u32) -> [u32; 3] {
     [MARK, function, ticket]
 }
 
+pub(crate) fn function_name(registered: &Location<'_>) -> String {
+    format!("the function from {}:{}", registered.file(), registered.line())
+}
+
 impl Typed {
     /// Gives the function the next number.
+    #[track_caller]
     pub fn push(&self, function: Arc<Function>) -> u32 {
         let mut functions = self.functions.write();
-        functions.push(function);
+        functions.push((function, Location::caller()));
         functions.len() as u32 - 1
     }
 
@@ -55,6 +63,17 @@ impl Typed {
     pub fn pop(&self) {
         let function = self.functions.write().pop();
         drop(function);
+    }
+
+    /// For reports: where the function that is running for a neighbour, or else for another rank, was registered.
+    pub fn running(&self, is_far: bool) -> Option<&'static Location<'static>> {
+        let number = self.running[usize::from(is_far)].load(Relaxed);
+        self.functions.read().get(number as usize).map(|&(_, location)| location)
+    }
+
+    /// How many items the aggregators hold.
+    pub fn unsent_items(&self) -> u64 {
+        self.batches.lock().iter().filter_map(Weak::upgrade).map(|batches| batches.unsent_items()).sum()
     }
 
     pub fn open_ticket(&self) -> u32 {
@@ -96,14 +115,18 @@ impl Typed {
     }
 
     fn run(&self, token: &Token<'_>, number: u32, payload: &[u8]) -> Result<Vec<u8>> {
+        self.running[usize::from(!token.routes.smp.reaches(token.source()))].store(number, Relaxed);
         if number == ECHO {
             return Ok(Vec::new());
         }
         let function = self.functions.read().get(number as usize).cloned();
-        let function =
+        let (function, location) =
             function.ok_or_else(|| Error::new(ErrorCode::NoSuchHandler, format!("there is no function {number}")))?;
         catch_unwind(AssertUnwindSafe(|| function(token, payload))).unwrap_or_else(|panic| {
-            Err(Error::new(ErrorCode::HandlerPanicked, format!("a remote function panicked: {}", panic_text(panic))))
+            Err(Error::new(
+                ErrorCode::HandlerPanicked,
+                format!("{} panicked: {}", function_name(location), panic_text(panic)),
+            ))
         })
     }
 

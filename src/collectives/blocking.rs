@@ -14,6 +14,9 @@ use crate::core::exchange::{Port, Sink, Source};
 /// Blocking collectives. Each first waits for this rank's earlier non-blocking ones on the team. Roots are ranks of the
 /// team, and a buffer that only the root uses may be empty elsewhere.
 ///
+/// Like [`Job::barrier`](crate::Job::barrier), a call that has done its work also returns an error of an earlier message,
+/// such as a handler's panic, that no call has reported yet. So does [`Pending::wait`](crate::Pending::wait).
+///
 /// ```
 /// use farside::ops::Sum;
 ///
@@ -104,18 +107,18 @@ impl Team<'_> {
         op: impl Operator<T>,
     ) -> Result<()> {
         let op = Typed::new(op);
-        self.perform(apart(Form::ExclusiveScan, None, input, output), &op)?;
+        self.run(apart(Form::ExclusiveScan, None, input, output), &op)?;
         op.start_from(initial, self.rank(), output);
-        Ok(())
+        self.job.end_collective(Ok(()))
     }
 
     /// Collective: [`exclusive_scan`](Team::exclusive_scan) with one buffer.
     #[track_caller]
     pub fn exclusive_scan_in_place<T: Pod>(&self, data: &mut [T], initial: T, op: impl Operator<T>) -> Result<()> {
         let op = Typed::new(op);
-        self.perform(in_place(Form::ExclusiveScan, None, data), &op)?;
+        self.run(in_place(Form::ExclusiveScan, None, data), &op)?;
         op.start_from(initial, self.rank(), data);
-        Ok(())
+        self.job.end_collective(Ok(()))
     }
 
     /// Collective: [`exclusive_scan`](Team::exclusive_scan) of one value.
@@ -182,10 +185,11 @@ impl Team<'_> {
         if let Err(error) = self.check_counts(input.len(), counts) {
             return Err(self.refuse(Form::Varying, error));
         }
-        let turn = self.job.take_channel(&self.channel, Call::without_data(Form::Varying).purpose())?;
+        let call = Call::new(Form::Varying, None, 0, Source::new(input), Sink::EMPTY);
+        let turn = self.job.take_channel(&self.channel, call.purpose())?;
         let verdict = turn.drive(varying(&turn.end, Source::new(input), counts))?;
         turn.finish();
-        verdict
+        self.job.end_collective(verdict)
     }
 
     pub(super) fn check_counts(&self, length: usize, counts: &[usize]) -> Result<()> {

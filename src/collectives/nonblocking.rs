@@ -126,7 +126,7 @@ impl<'job> Team<'job> {
         if let Err(error) = self.check_counts(input.len(), &counts) {
             return Err(self.start_refusal(Form::Varying, error));
         }
-        let purpose = Call::without_data(Form::Varying).purpose();
+        let purpose = Call::new(Form::Varying, None, 0, Source::new(&input), Sink::EMPTY).purpose();
         // SAFETY: the machine only lends its end to the protocol.
         unsafe {
             self.start(purpose, None, |end| async move {
@@ -251,7 +251,7 @@ impl<'job> Team<'job> {
                 if turn.linger(|| agreement::have_all_posted(&turn.end)) {
                     let value = agreement::conclude(&turn.end, &call, &combine).map(|()| finish(&combine));
                     turn.finish();
-                    return Ok(Pending::finished(value));
+                    return Ok(Pending::finished(self.job, value));
                 }
                 Some(turn)
             }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::protocol::{self, Call, Form, Nothing};
 use super::team::Team;
 use crate::base::error::{Error, Result};
+use crate::core::Job;
 use crate::core::exchange::{End, Purpose, Turn};
 
 /// A collective that is under way. Any thread may test it or wait for it, in any order with others.
@@ -19,7 +20,7 @@ use crate::core::exchange::{End, Purpose, Turn};
 pub struct Pending<'job, R>(State<'job, R>);
 
 enum State<'job, R> {
-    Finished(Result<R>),
+    Finished(&'job Job, Result<R>),
     Queued { team: Team<'job>, purpose: Purpose, sequence: u64, outcome: Arc<Outcome<R>> },
 }
 
@@ -28,10 +29,10 @@ struct Outcome<R> {
     value: Mutex<Option<Result<R>>>,
 }
 
-impl<R> Pending<'_, R> {
+impl<'job, R> Pending<'job, R> {
     #[inline(always)]
-    pub(super) fn finished(value: Result<R>) -> Self {
-        Pending(State::Finished(value))
+    pub(super) fn finished(job: &'job Job, value: Result<R>) -> Self {
+        Pending(State::Finished(job, value))
     }
 
     /// Says whether the collective has finished here, after which `wait` returns at once. If not, it polls once first.
@@ -40,10 +41,11 @@ impl<R> Pending<'_, R> {
         if let State::Queued { team, outcome, .. } = &self.0
             && team.job.test_task(|| outcome.is_ready())?
         {
-            self.0 = State::Finished(outcome.take());
+            self.0 = State::Finished(team.job, outcome.take());
         }
         match &self.0 {
-            State::Finished(value) => value.as_ref().map(|_| true).map_err(Error::clone),
+            State::Finished(_, Ok(_)) => Ok(true),
+            State::Finished(job, Err(error)) => job.end_collective(Err(error.clone())),
             State::Queued { .. } => Ok(false),
         }
     }
@@ -55,10 +57,10 @@ impl<R> Pending<'_, R> {
     #[track_caller]
     pub fn wait(self) -> Result<R> {
         match self.0 {
-            State::Finished(value) => value,
+            State::Finished(job, value) => job.end_collective(value),
             State::Queued { team, purpose, sequence, outcome } => {
                 team.job.wait_for_task((&team.channel, sequence), purpose, || outcome.is_ready())?;
-                outcome.take()
+                team.job.end_collective(outcome.take())
             }
         }
     }
@@ -77,7 +79,7 @@ impl<R> Outcome<R> {
 impl<R> std::fmt::Debug for Pending<'_, R> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.0 {
-            State::Finished(_) => f.write_str("Pending { finished }"),
+            State::Finished(..) => f.write_str("Pending { finished }"),
             State::Queued { purpose, sequence, .. } => write!(f, "Pending {{ {} number {sequence} }}", purpose.call),
         }
     }

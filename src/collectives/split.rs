@@ -99,7 +99,7 @@ impl<'job> Team<'job> {
         let own = [Wish { colour: colour.unwrap_or(0), key, joins: colour.is_some().into(), size, card }];
         let mut wishes = vec![Wish::zeroed(); self.size()];
         let call = Call::new(Form::Split, None, size_of::<Wish>(), Source::new(&own), Sink::new(&mut wishes));
-        let gathered = self.perform(call, &Nothing);
+        let gathered = self.run(call, &Nothing);
         wishes.retain(|wish| wish.joins == 1);
         let outcome = gathered.and_then(|()| check_sizes(&wishes));
         wishes.retain(|wish| Some(wish.colour) == colour);

@@ -80,7 +80,7 @@ impl Team<'_> {
         } else {
             turn.finish()
         }
-        verdict
+        verdict.or_else(|error| self.job.end_collective(Err(error)))
     }
 
     #[inline(always)]
@@ -91,6 +91,14 @@ impl Team<'_> {
     #[inline(always)]
     #[track_caller]
     pub(super) fn perform(&self, call: Call<'_>, combine: &impl Combine) -> Result<()> {
+        self.run(call, combine)?;
+        self.job.end_collective(Ok(()))
+    }
+
+    /// Like `perform`, for a caller that has more to do before it may report another call's error.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn run(&self, call: Call<'_>, combine: &impl Combine) -> Result<()> {
         let call = call.with(combine);
         if let Err(error) = call.check(self.roster()) {
             return Err(self.refuse(call.form, error));
@@ -105,7 +113,7 @@ impl Team<'_> {
             drive(&turn, &{ call }, combine)?
         };
         turn.finish();
-        verdict
+        verdict.or_else(|error| self.job.end_collective(Err(error)))
     }
 
     /// Tells the other members that this one's arguments are bad.

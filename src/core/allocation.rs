@@ -38,7 +38,7 @@ impl Job {
             (Ok(None), Some(offset)) => {
                 return Ok(Symmetric(GlobalSlice::new(Address { rank: 0, segment: 0, offset }, count)));
             }
-            (Ok(refuser), _) => runtime.no_room(refuser.unwrap_or(runtime.rank), size),
+            (Ok(refuser), _) => runtime.shared(runtime.no_room(refuser.unwrap_or(runtime.rank), size)),
             (Err(error), _) => error,
         };
         offset.map(|offset| runtime.heap.lock().free(Side::Collective, offset));
@@ -54,7 +54,7 @@ impl Job {
         let refuses = address.segment != 0 || !runtime.heap.lock().is_live(Side::Collective, address.offset);
         if turn.vote(Ballot { refuses, ..Ballot::new(Call::Free, [address.offset, 0]) }, Serve::permitted())?.is_some()
         {
-            return Err(not_live("collective", address));
+            return Err(runtime.shared(not_live("collective", address)));
         }
         runtime.heap.lock().free(Side::Collective, address.offset);
         Ok(())

@@ -115,7 +115,8 @@ impl Runtime {
                 Source::Shared(size) => self.make_segment(size),
             }?;
             self.register(index as u32, segment.spans[self.rank]).map(|()| segment)
-        })?;
+        });
+        let segment = segment.map_err(|error| self.shared(error))?;
         let length = segment.spans[self.rank].length;
         self.segments.push(segment);
         if index == 0 {

@@ -177,6 +177,7 @@ impl Drop for Job {
                 self.handler_thread.get_mut().take(),
             ));
         }
+        self.runtime.fail_if_shared();
         self.usher.take().into_iter().for_each(|usher| usher.stop(self.failure().is_some()));
         self.coroner.take().into_iter().for_each(Coroner::stop);
         if let Some(thread) = self.service_thread.take() {

@@ -123,6 +123,7 @@ impl Job {
         let runtime = &*self.runtime;
         let (remote, local) =
             match (runtime.segments.resolve(to, from.len())?, runtime.segments.resolve(from, from.len())?) {
+                (Some(target), _) if to.rank() == runtime.rank => (from, Local::Target(target)),
                 (_, Some(source)) => (to, Local::Source(source)),
                 (Some(target), None) => (from, Local::Target(target)),
                 (None, None) => return self.relay(to.cast(), from.cast()),

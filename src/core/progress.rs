@@ -89,7 +89,7 @@ impl Runtime {
             class,
             #[inline(always)]
             |message| {
-                delivery.begin(&message);
+                delivery.begin(message.tag, message.source);
                 am::dispatch(self, &self.handlers, class, message);
                 delivery.end();
             },
@@ -104,9 +104,11 @@ impl Runtime {
     #[inline]
     fn dispatch_slowly(&self, class: Class, is_far: bool, message: Incoming<'_>) {
         let (delivery, began) = (self.delivery(class, is_far), self.is_counting().then(Instant::now));
-        delivery.begin(&message);
+        delivery.begin(message.tag, message.source);
         am::dispatch(self, &self.handlers, class, message);
         delivery.end();
-        began.into_iter().for_each(|began| self.watch.add_handler(message, began));
+        began
+            .into_iter()
+            .for_each(|began| self.watch.add_handler(self.callee(class, is_far, message.tag), message, began));
     }
 }

@@ -12,7 +12,7 @@ use super::wait::Reason;
 use super::watch::Kind;
 use crate::am;
 use crate::base::address::Address;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::no_such_rank;
 use crate::base::wait::Crowding;
@@ -160,6 +160,12 @@ impl RawJob<'_> {
         let length = payload.min(self.job.max_medium()) + MAX_TRAILER;
         let look = || runtime.fatal(runtime.routes.conduit_to(rank).has_room(rank, class, length));
         Ok(look()? || runtime.poll(Serve::Internal).and_then(|_| look())?)
+    }
+
+    /// Fails the job on every rank, which prints the [first failure](Job::failure) once, and returns that. It suits an
+    /// error that many ranks have and none can pass on, such as a collective's.
+    pub fn fail(self, error: Error) -> Error {
+        self.job.runtime.fail(error)
     }
 
     /// Makes the calling thread a [handler thread](Job::start_handler_thread), whose wait never counts as a stall. It

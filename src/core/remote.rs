@@ -70,8 +70,9 @@ impl Job {
         // A rank that passes the vote first may call it while this one still waits.
         let number = typed.push(function);
         turn.vote(Ballot::new(Call::Register, [caller.line().into(), digest]), Serve::permitted())
-            .and_then(|_| self.require_fit::<A>())
-            .and_then(|()| self.require_fit::<R>())
+            .and_then(|_| {
+                self.require_fit::<A>().and(self.require_fit::<R>()).map_err(|error| self.runtime.shared(error))
+            })
             .inspect_err(|_| typed.pop())?;
         Ok(number)
     }

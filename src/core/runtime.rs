@@ -60,6 +60,8 @@ pub(super) struct Faults {
     /// Errors of single messages, which arise where nobody can be handed them.
     deferred: Mutex<VecDeque<Error>>,
     has_deferred: AtomicBool,
+    /// The last error that a collective call gave all its ranks, and this rank's count of collective calls then.
+    shared: Mutex<Option<(u64, Error)>>,
 }
 
 impl Runtime {
@@ -109,6 +111,20 @@ impl Runtime {
             None => Ok(()),
             Some(failure) => Err(failure.clone()),
         }
+    }
+
+    /// Notes that the other ranks of the collective call that is ending get `error` too.
+    #[cold]
+    pub fn shared(&self, error: Error) -> Error {
+        *self.faults.shared.lock() = Some((self.watch.collective_calls(), error.clone()));
+        error
+    }
+
+    /// For a rank that is giving up. If its last collective call failed everywhere, that is why, and so the job prints
+    /// that error once instead of every rank's losing every other.
+    pub fn fail_if_shared(&self) {
+        let shared = self.faults.shared.lock().take().filter(|&(calls, _)| calls == self.watch.collective_calls());
+        shared.map(|(_, error)| self.fail(error));
     }
 
     pub fn defer_error(&self, error: Error) {

@@ -31,6 +31,10 @@ pub struct Traffic {
     pub near_messages: Tally,
     /// Requests and replies over the network.
     pub far_messages: Tally,
+    /// The data that collectives handed to other ranks through shared memory, in pieces, once for each reader.
+    pub near_collectives: Tally,
+    /// The same over the network.
+    pub far_collectives: Tally,
     /// Rarer events by name, such as retransmits. They are always counted, and the names depend on the conduit.
     pub events: Vec<(&'static str, u64)>,
 }
@@ -59,6 +63,8 @@ pub(super) struct Counters {
     relayed: Counter,
     near_messages: Counter,
     far_messages: Counter,
+    near_collectives: Counter,
+    far_collectives: Counter,
     discards: AtomicU64,
     lost_errors: AtomicU64,
 }
@@ -107,6 +113,16 @@ impl Runtime {
         }
     }
 
+    /// Counts a piece of a collective's data. The caller has seen that statistics are being kept.
+    #[cold]
+    pub fn count_collective_piece(&self, peer: usize, bytes: usize) {
+        if bytes > 0 && peer != self.rank {
+            let Counters { near_collectives, far_collectives, .. } = &self.counters;
+            if self.routes.smp.reaches(peer) { near_collectives } else { far_collectives }.add(bytes);
+            self.watch.add_to_pair(peer, bytes);
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn tally(&self, path: Option<&Counter>, kind: Kind, peer: Option<usize>, bytes: usize) {
@@ -127,6 +143,8 @@ impl Runtime {
             relayed: counters.relayed.read(),
             near_messages: counters.near_messages.read(),
             far_messages: counters.far_messages.read(),
+            near_collectives: counters.near_collectives.read(),
+            far_collectives: counters.far_collectives.read(),
             events,
         }
     }

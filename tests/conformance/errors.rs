@@ -163,3 +163,29 @@ fn a_rank_that_goes_without_finalize_ends_every_wait() {
         });
     }
 }
+
+#[test]
+fn a_teams_collective_reports_a_handlers_panic_once_and_still_takes_place() {
+    everywhere(2, |job| {
+        let (world, count) = (job.world(), Count::default());
+        let counted = count.clone();
+        let explode = job.register(move |_, _| panic!("number {}", counted.add()))?;
+        let nothing = job.register_function(|_, (): ()| Ok(()))?;
+        let calls: [&dyn Fn() -> farside::Result<()>; 5] = [
+            &|| world.barrier(),
+            &|| world.all_reduce_one(1, farside::ops::Sum).map(drop),
+            &|| world.exclusive_scan_one(1, 0, farside::ops::Sum).map(drop),
+            &|| world.all_to_all_varying(&[1, 2], &[1, 1]).map(drop),
+            &|| world.start_barrier()?.wait(),
+        ];
+        for (index, call) in calls.iter().enumerate() {
+            job.request(job.rank(), explode, &[], &[])?;
+            // The wait for a reply runs the handlers of earlier requests, and leaves their errors.
+            nothing.call(job.rank(), ())?;
+            assert_eq!(count.get(), index + 1);
+            assert_eq!(code(call()), ErrorCode::HandlerPanicked);
+            call()?;
+        }
+        Ok(())
+    });
+}

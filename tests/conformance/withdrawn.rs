@@ -80,7 +80,7 @@ fn every_kind_of_operation_on_withdrawn_memory_has_its_own_error_and_the_next_wo
 #[test]
 fn answers_go_to_their_own_operations_when_refused_ones_lie_between() {
     with_stale_and_good(|job, stale, good| {
-        let is_stale = |index: usize| index % 3 == 0 || index % 7 == 0;
+        let is_stale = |index: usize| index.is_multiple_of(3) || index.is_multiple_of(7);
         let place = |index| if is_stale(index) { stale } else { good }.slice(64 * index..);
         let mut started = Vec::new();
         for index in 0..200 {

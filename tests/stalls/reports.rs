@@ -1,9 +1,12 @@
 //! Stall reports: each kind of stall names its culprit, once, and `FARSIDE_STALL_ABORT` ends the job.
 
+#![allow(clippy::unit_arg, reason = "`hold` reads well as a handler's whole body")]
+
+use std::sync::Mutex;
 use std::time::Duration;
 
 use farside::ops::Sum;
-use farside::{Job, Signal};
+use farside::{Handler, Job, Signal, Token};
 use rustix::process::Signal as Unix;
 
 use crate::asking::late_to_a_barrier;
@@ -166,4 +169,84 @@ fn a_wait_that_is_kept_busy_by_messages_is_still_a_stall() {
         job.barrier()
     };
     report(2, stall, &["has waited", " s for rank 1"]);
+}
+
+#[test]
+fn handlers_that_block_on_the_programs_mutex_are_a_stall_and_are_named_by_their_line() {
+    let program = program(|| {
+        static TOTAL: Mutex<usize> = Mutex::new(0);
+        let job = join()?;
+        let add = |_: &Token<'_>, items: &[u64]| Ok(*TOTAL.lock().unwrap() += items.len());
+        let adder = job.aggregator(add)?; // adder
+        let _held = TOTAL.lock().unwrap();
+        adder.push(job.rank(), 1).and(adder.flush())?;
+        (0..7).try_for_each(|item| adder.push(0, item))?;
+        job.wait_until(|| false)
+    });
+    for conduit in [&[], UDP] {
+        let mut rig = Rig::by_hand(&program, 3, &[conduit, &[("FARSIDE_STALL_ABORT", "3")]].concat());
+        assert_eq!(rig.finish(), [124; 3]);
+        let cause = format!("STALLED: ranks 0-2 have been in the function from {} for ", site(SOURCE, "adder"));
+        rig.await_errors(&[&cause, "ranks 0-2 have not sent 21 aggregated items", ", on a message from rank 2"]);
+    }
+}
+
+#[test]
+fn a_handler_that_never_returns_is_a_stall() {
+    let in_handler = |job: &Job| {
+        let handler = job.register_at(Handler::at(9), |_, _| Ok(hold()))?;
+        job.request(0, handler, &[], &[])?;
+        job.poll()
+    };
+    report(1, in_handler, &["stall: rank 0 has been in handler 9 for "]);
+}
+
+#[test]
+fn an_operator_that_never_returns_is_a_stall() {
+    let in_operator = |job: &Job| job.world().all_reduce_one(1, |a: u8, _| (hold(), a).1).map(drop);
+    report(2, in_operator, &["stall: ranks 0-1 have been in a reduction's operator for "]);
+}
+
+#[test]
+fn a_team_is_named_by_its_first_rank_and_the_line_that_made_it() {
+    let stall = |job: &Job| {
+        let pair = job.world().split(job.rank() as u64 / 2, 0)?; // pair
+        if job.rank() == 2 { pair.barrier() } else { Ok(hold()) }
+    };
+    report(4, stall, &[&format!("stall: barrier 0 of rank 2's team from {} has waited", site(SOURCE, "pair"))]);
+}
+
+#[test]
+fn a_test_that_times_out_says_what_its_ranks_were_doing() {
+    let stall = |job: &Job| {
+        job.rank().eq(&1).then(|| std::thread::sleep(Duration::MAX));
+        job.barrier()?; // never passed
+        Ok(())
+    };
+    let run = || farside::testing::Test::new(3).timeout(Duration::from_secs(8)).run(stall);
+    let text = *std::panic::catch_unwind(run).unwrap_err().downcast::<String>().unwrap();
+    let parts = ["rank 2 did not finish in time", " s for rank 1\n", &site(SOURCE, "never passed")];
+    assert!(parts.iter().all(|part| text.contains(part)), "{text}");
+}
+
+#[test]
+fn an_error_that_a_collective_gives_every_rank_is_printed_once() {
+    let program = program(|| {
+        let job = join()?;
+        match std::env::var("CALL").unwrap().as_str() {
+            "team" => job.world().broadcast(job.rank(), &mut [0])?,
+            "pending" => drop(job.world().start_broadcast(job.rank(), vec![0])?.wait()?),
+            "alloc" => drop(job.alloc::<u8>(job.rank())?),
+            _ => drop(job.alloc::<u8>(usize::MAX)?),
+        }
+        job.finalize()
+    });
+    for conduit in [&[], UDP] {
+        for (call, code) in [("team", "MISMATCH"), ("pending", "MISMATCH"), ("alloc", "MISMATCH"), ("full", "FULL")] {
+            let mut rig = Rig::launched(&program, 4, &[conduit, &[("CALL", call)]].concat());
+            assert_eq!(rig.finish(), [1]);
+            let text = rig.read("stderr");
+            assert!(text.matches(code).count() == 1 && text.contains("fix: ") && !text.contains("LOST"), "{text}");
+        }
+    }
 }

@@ -55,7 +55,9 @@ fn the_summary_is_printed_once_and_adds_up_every_rank() {
             assert!(lines.iter().any(|line| line == row), "no {row:?} in {text}");
         }
         let below = |heading: &str| &lines[lines.iter().position(|line| line.starts_with(heading)).unwrap() + 1];
-        assert_eq!(below("busiest pairs"), "rank 2 to rank 1 100 100.0 KiB");
+        // In shared memory, rank 2 also gives rank 1 its term of the all-reduce.
+        let count = 100 + usize::from(conduit.is_empty());
+        assert_eq!(*below("busiest pairs"), format!("rank 2 to rank 1 {count} 100.0 KiB"));
         assert!(below("waits").contains(" s rank "), "{text}");
         assert_eq!(text.contains("udp.retransmits"), !conduit.is_empty(), "{text}");
     }
@@ -88,4 +90,35 @@ fn a_trace_that_cannot_be_written_fails_init_on_every_rank() {
     let mut rig = Rig::by_hand(&traffic(), 3, &[("FARSIDE_TRACE", "/dev/null/trace.json")]);
     assert_eq!(rig.finish(), [1; 3]);
     assert!(rig.read("stderr").contains("farside: error BAD_SETTING: cannot write FARSIDE_TRACE"));
+}
+
+#[test]
+fn the_summary_counts_what_collectives_and_patterns_move() {
+    const MIB: usize = 1 << 20;
+    let program = program(|| {
+        let job = join()?;
+        let (world, bytes) = (job.world(), job.alloc::<u8>(8 * MIB)?);
+        let (blocks, mut output) = (vec![1_u8; 3 * MIB], vec![0; 3 * MIB]);
+        world.all_to_all_varying(&blocks, &[MIB; 3])?;
+        world.all_to_all(&blocks, &mut output)?;
+        let every_other = [
+            farside::Dimension { count: 4 * MIB / 64, local_stride: 0, remote_stride: 128 },
+            farside::Dimension::contiguous(64),
+        ];
+        if job.rank() == 1 {
+            job.put_pattern(bytes.on(2), &blocks, farside::Pattern::Strided(&every_other))?;
+        }
+        job.finalize()
+    });
+    for (conduit, path) in [(&[][..], "collectives in memory"), (UDP, "network collectives")] {
+        let mut rig = Rig::by_hand(&program, 3, &[conduit, &[("FARSIDE_STATS", "1")]].concat());
+        rig.finish_well();
+        let text = rig.read("stderr");
+        let bytes_of = |name: &str| {
+            let row = text.lines().find(|line| line.trim_start().starts_with(name)).unwrap_or_else(|| panic!("{text}"));
+            row.split_whitespace().rev().nth(1).unwrap().to_owned() + row.split(' ').next_back().unwrap()
+        };
+        let rows = ["all-to-all", path, "strided put", "rank 1 to rank 2", "rank 0 to rank 1"];
+        assert_eq!(rows.map(bytes_of), ["18.0MiB", "12.0MiB", "4.0MiB", "6.0MiB", "2.0MiB"], "{text}");
+    }
 }

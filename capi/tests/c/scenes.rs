@@ -100,6 +100,7 @@ fn a_mistake_that_no_call_can_return_ends_the_job_with_its_cause() {
         ("wait-for-no-op", "BAD_ARGUMENT"),
         ("wait-without-notify", "BAD_ARGUMENT"),
         ("notify-twice", "COLLECTIVE_IN_PROGRESS"),
+        ("other-roots", "COLLECTIVE_MISMATCH"),
         ("no-such-handler", "NO_SUCH_HANDLER"),
         ("other-arguments", "BAD_ARGUMENT"),
         ("other-endpoint", "UNSUPPORTED"),

@@ -115,6 +115,7 @@ int main(int argc, char **argv) {
     if (is("killed-later")) kill_after_a_failure(is_last);
     if (is("quit")) signal(SIGQUIT, on_quit);
     barrier();
+    if (is("other-roots")) gex_Event_Wait(gex_Coll_BroadcastNB(job.tm, job.rank, job.mine, job.mine, 8, 0));
     if (!is_last && (is("quit") || is("return") || is("exit-zero"))) for (;;) pause();
     if (is_last) {
         if (is("quit")) gasnet_exit(5);

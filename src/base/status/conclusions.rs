@@ -27,6 +27,7 @@ pub(super) fn draw(findings: &[Finding], least: Duration) -> Vec<String> {
     for queue in queues(findings).iter().filter(|queue| queue.longest >= least) {
         drawn.push((queue.conclude(findings), queue.longest));
     }
+    drawn.extend(stuck_handlers(findings, least));
     // A wait for ranks that are themselves only waiting is an effect, and one that names nobody says least.
     drawn.sort_by_key(|(Conclusion { blamed, .. }, longest)| {
         let causes = blamed.iter().filter(|&&rank| findings.get(rank).is_some_and(|it| !it.is_bystander())).count();
@@ -50,7 +51,31 @@ pub(super) fn draw(findings: &[Finding], least: Duration) -> Vec<String> {
     if lines.is_empty() {
         lines.push(format!("no rank has been in one wait for {}", seconds(least)));
     }
+    lines.extend(unsent_items(findings));
     lines
+}
+
+/// Those of the ranks' handlers that have run for long.
+fn stuck_handlers(findings: &[Finding], least: Duration) -> Vec<(Conclusion, Duration)> {
+    let stuck = |rank: usize| {
+        let status = findings[rank].status.as_ref().filter(|_| findings[rank].trouble().is_none())?;
+        status.handlers.iter().filter(|handling| handling.lasted >= least).min_by_key(|handling| handling.lasted)
+    };
+    let conclude = |(handler, ranks): (String, Vec<usize>)| {
+        let longest = ranks.iter().filter_map(|&rank| Some(stuck(rank)?.lasted)).max().unwrap_or_default();
+        let text = format!("{} {} in {handler} for {}", name(&ranks), conjugate("has been", &ranks), seconds(longest));
+        (Conclusion { text, blamed: ranks }, longest)
+    };
+    by_kind(0..findings.len(), |rank| Some(stuck(rank)?.name.clone())).into_iter().map(conclude).collect()
+}
+
+fn unsent_items(findings: &[Finding]) -> Option<String> {
+    let items = |rank: usize| findings[rank].status.as_ref().map_or(0, |status| status.unsent_items);
+    let ranks: Vec<usize> = (0..findings.len()).filter(|&rank| items(rank) > 0).collect();
+    let total = Some(ranks.iter().map(|&rank| items(rank)).sum::<u64>()).filter(|&total| total > 0)?;
+    let noun = if total == 1 { "item" } else { "items" };
+    let has = conjugate("has not", &ranks);
+    Some(format!("{} {has} sent {total} aggregated {noun}; `flush` or `quiesce` would", name(&ranks)))
 }
 
 fn queues(findings: &[Finding]) -> Vec<Queue<'_>> {
@@ -175,7 +200,7 @@ fn state(findings: &[Finding], rank: usize) -> Option<String> {
     }
     let status = finding.status.as_ref()?;
     match (status.handlers.first(), status.waits.first().map(|wait| &wait.subject)) {
-        (Some(handling), _) => Some(format!("is in handler {}", handling.handler)),
+        (Some(handling), _) => Some(format!("is in {}", handling.name)),
         _ if is_finalizing(finding) => Some("has already called finalize".into()),
         _ if status.stage == Stage::Init => Some("is still in init".into()),
         (_, Some(Subject::Collective(call, _))) => Some(format!("is in {call}")),

@@ -22,6 +22,8 @@ pub(crate) struct Status {
     /// The latest collective calls on each team, and last of all the latest of any.
     pub calls: Vec<Call>,
     pub locks: Vec<Holding>,
+    /// Items that have been pushed to aggregators, and wait for their batches to fill.
+    pub unsent_items: u64,
     /// How long the program has been doing what `is_polling` says.
     pub lasted: Duration,
     /// Whether it keeps calling the library, or has left it alone.
@@ -69,6 +71,8 @@ pub(crate) enum Subject {
 pub(crate) struct Call {
     /// Its id and first member. The job's own sequence of barriers has none.
     pub team: Option<(u64, usize)>,
+    /// The call that made the team.
+    pub team_site: Option<String>,
     pub sequence: u32,
     pub kind: String,
     pub root: Option<u32>,
@@ -83,10 +87,13 @@ pub(crate) type CallId = (Option<(u64, usize)>, u32);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Members(Vec<(usize, usize, usize)>);
 
+/// Code of the program's that the library has called: a handler, or a reduction's operator.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Handling {
-    pub handler: u8,
-    pub source: usize,
+    /// Such as "handler 7". It can follow "in".
+    pub name: String,
+    /// The sender of a handler's message.
+    pub source: Option<usize>,
     pub lasted: Duration,
 }
 
@@ -164,10 +171,12 @@ impl fmt::Display for Call {
             return f.write_str(&self.kind);
         }
         write!(f, "{} {}", self.kind, self.sequence)?;
-        match self.team {
-            None => Ok(()),
-            Some((0, _)) => f.write_str(" of the world team"),
-            Some((id, _)) => write!(f, " of team {id}"),
+        match (self.team, &self.team_site) {
+            (None, _) => Ok(()),
+            (Some((0, _)), _) => f.write_str(" of the world team"),
+            (Some((_, first)), Some(site)) => write!(f, " of rank {first}'s team from {site}"),
+            // The low half of an id counts the teams that its first member has asked for.
+            (Some((id, first)), None) => write!(f, " of rank {first}'s team number {}", id as u32),
         }
     }
 }

@@ -112,8 +112,8 @@ fn describe(status: &Status, time: &dyn Fn(Duration) -> String) -> Vec<String> {
         _ => {}
     }
     for handling in &status.handlers {
-        let (handler, source) = (handling.handler, handling.source);
-        lines.push(format!("in handler {handler} for {}, on a message from rank {source}", time(handling.lasted)));
+        let source = handling.source.map(|source| format!(", on a message from rank {source}")).unwrap_or_default();
+        lines.push(format!("in {} for {}{source}", handling.name, time(handling.lasted)));
     }
     for wait in &status.waits {
         let (subject, site) = (&wait.subject, at(&wait.site));
@@ -139,6 +139,7 @@ fn describe(status: &Status, time: &dyn Fn(Duration) -> String) -> Vec<String> {
         let taken = lock.site.as_ref().map(|site| format!(", taken at {site}")).unwrap_or_default();
         lines.push(format!("holding {}{taken}", Subject::Lock(lock.home, lock.offset)));
     }
+    lines.extend((status.unsent_items > 0).then(|| "holding aggregated items that it has not sent".into()));
     lines.dedup();
     lines
 }

@@ -5,7 +5,7 @@ use super::*;
 const MINUTE: Duration = Duration::from_secs(63);
 
 fn call(kind: &str, sequence: u32, site: &str) -> Call {
-    Call { team: None, sequence, kind: kind.into(), root: None, bytes: 0, site: Some(site.into()) }
+    Call { team: None, team_site: None, sequence, kind: kind.into(), root: None, bytes: 0, site: Some(site.into()) }
 }
 
 fn running(status: Status) -> Finding {
@@ -48,7 +48,7 @@ fn a_rank_that_disagrees_is_named_and_other_teams_are_not() {
     (findings[0], findings[2], findings[4]) = (member(1), member(0), member(0));
     // Its sequence is about to wrap.
     findings[6] = computing(Call { sequence: u32::MAX, ..broadcast(0) });
-    let expected = "broadcast 0 of team 3 has waited 63 s for rank 6; rank 0 called broadcast of 8 bytes with root 1, \
+    let expected = "broadcast 0 of rank 0's team number 3 has waited 63 s for rank 6; rank 0 called broadcast of 8 bytes with root 1, \
                     but ranks 2,4 called broadcast of 8 bytes with root 0";
     assert_eq!(lines(&findings)[0], expected);
 }

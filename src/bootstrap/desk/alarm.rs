@@ -18,7 +18,7 @@ use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
 use crate::base::settings::watch::{STALL_ABORT, STALL_WARN};
-use crate::base::status::{CallId, Presence, Report, Status, Subject, Wait};
+use crate::base::status::{CallId, Presence, Report, Status, Subject};
 use crate::base::wait::spawn_deaf;
 
 /// The exit status of a job that `FARSIDE_STALL_ABORT` ends, as of a command that `timeout` ends.
@@ -46,7 +46,7 @@ pub(super) struct Alarm {
     is_ending_job: bool,
 }
 
-/// A wait that has lasted too long.
+/// A wait or a handler that has lasted too long.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stall {
     lasted: Duration,
@@ -55,9 +55,17 @@ pub(crate) struct Stall {
 }
 
 impl Stall {
-    fn new(wait: &Wait, is_fatal: bool) -> Stall {
-        let call = if let Subject::Collective(call, _) = &wait.subject { Some(call.id()) } else { None };
-        Stall { lasted: wait.lasted, call, is_fatal }
+    /// All that a rank is in the middle of, however briefly.
+    fn candidates(status: &Status) -> impl Iterator<Item = Stall> {
+        let waits = status.waits.iter().map(|wait| {
+            let call = if let Subject::Collective(call, _) = &wait.subject { Some(call.id()) } else { None };
+            Stall { lasted: wait.lasted, call, is_fatal: false }
+        });
+        waits.chain(status.handlers.iter().map(|handling| Stall {
+            lasted: handling.lasted,
+            call: None,
+            is_fatal: false,
+        }))
     }
 }
 
@@ -86,15 +94,15 @@ impl Alarm {
             return Some(Action::GiveUp);
         }
         let exceeding = |limit: Option<Duration>| {
-            status.waits.iter().filter(move |wait| limit.is_some_and(|limit| wait.lasted >= limit))
+            Stall::candidates(status).filter(move |wait| limit.is_some_and(|limit| wait.lasted >= limit))
         };
         if let Some(wait) = exceeding(self.abort).next().filter(|_| self.deadline.is_none()) {
             self.doom(now);
-            return Some(Action::Raise(Stall::new(wait, true)));
+            return Some(Action::Raise(Stall { is_fatal: true, ..wait }));
         }
         let wait = exceeding(self.warn).find(|wait| !began_before(wait.lasted, self.raised.max(self.reported), now))?;
         self.raised = Some(now);
-        Some(Action::Raise(Stall::new(wait, false)))
+        Some(Action::Raise(wait))
     }
 
     /// For a clerk: whether this stall needs a report.
@@ -179,7 +187,7 @@ impl Desk {
         let least = self.alarm.lock().least().min(lasted / 2);
         let report = Report::new(&findings, least);
         if !is_fatal {
-            let mut waits = findings.iter().flat_map(|finding| &finding.status).flat_map(|status| &status.waits);
+            let mut waits = findings.iter().flat_map(|finding| &finding.status).flat_map(Stall::candidates);
             if waits.any(|wait| wait.lasted >= least) && self.is_open() {
                 let lines: Vec<&str> = report.lines().map(String::as_str).collect();
                 self.diagnostics.warn(format_args!("stall: {}", lines.join("\n  ")));
@@ -222,6 +230,7 @@ impl Desk {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::status::Wait;
 
     /// What the alarm does in the seconds of `looks`, during a wait that began at second `began`.
     fn actions(alarm: &mut Alarm, start: Moment, began: u64, looks: std::ops::Range<u64>) -> Vec<(u64, Action)> {

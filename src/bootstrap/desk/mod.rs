@@ -7,6 +7,8 @@ mod calls;
 mod directory;
 mod inquiry;
 mod reception;
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command lists jobs and shows stacks"))]
+pub(crate) mod survey;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,11 +21,9 @@ use rustix::process::{Pid, Signal, kill_process};
 pub(crate) use self::alarm::STALLED;
 use self::alarm::{Action, Alarm};
 use self::reception::Reception;
-#[cfg_attr(not(feature = "cli"), allow(unused_imports, reason = "only the command asks from outside"))]
 pub(crate) use self::{
     calls::{Answer, Calls, Question, Silence},
-    directory::{Directory, Ticket, Whereabouts},
-    inquiry::inquire,
+    directory::{Directory, Whereabouts},
 };
 use super::identity::Identity;
 use super::key::{Key, nonce};

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use crate::Result;
-pub use crate::base::status::Stack;
+use super::calls::{Answer, Calls, Question};
+use super::directory::{Directory, Ticket};
+use super::inquiry::inquire;
+use crate::base::error::Result;
 use crate::base::status::page::{Sighting, sight};
-use crate::base::status::{Finding, Presence, Report};
-use crate::bootstrap::desk::{Answer, Calls, Directory, Question, Ticket, inquire};
+use crate::base::status::{Finding, Presence, Report, Stack};
 
 /// A shorter wait is a job at work.
 const NOTABLE: Duration = Duration::from_secs(1);
@@ -30,11 +31,6 @@ pub struct Survey {
     pub lines: Vec<String>,
     /// If they were asked for: each rank's stacks, or `None` if it gave none.
     pub stacks: Vec<Option<Vec<Stack>>>,
-}
-
-/// "rank 5" or "ranks 0-4,6-7", for ranks in rising order.
-pub fn name_ranks(ranks: &[usize]) -> String {
-    crate::base::error::name_ranks(ranks.iter().copied())
 }
 
 impl RunningJob {

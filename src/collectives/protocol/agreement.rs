@@ -30,6 +30,7 @@ pub(in crate::collectives) fn post(port: &impl Port, call: &Call<'_>) {
     let roster = port.roster();
     if roster.size > 1 {
         port.post_note(call.claim(roster.rank).heading(), call.contribution(roster.rank));
+        port.count_note(|reader| call.bytes_between(roster.rank, reader));
     }
 }
 
@@ -203,6 +204,8 @@ async fn agree(port: &impl Port, mut say: Say, folds: Option<&dyn Combine>) -> R
     }
     if nodes.mates.len() > 1 {
         port.post_note(say.claim.heading(), say.bytes());
+        let parent = nodes.mates[nodes.seat - nodes.seat % (stride * RADIX)];
+        port.count_note(|reader| if nodes.seat == 0 || reader == parent { say.length } else { 0 });
     }
     if nodes.seat != 0 {
         let (heading, bytes) = until(|| port.note(0)).await;

@@ -125,6 +125,17 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The bytes of one member's input that another needs.
+    pub fn bytes_between(&self, from: usize, to: usize) -> usize {
+        let is_needed = match self.form {
+            Form::Broadcast | Form::Scatter => self.root == Some(from),
+            Form::Reduce | Form::Gather => self.root == Some(to),
+            Form::Scan | Form::ExclusiveScan => from < to,
+            _ => true,
+        };
+        if is_needed { self.block } else { 0 }
+    }
+
     /// The bytes that such an agreement ends with.
     #[inline(always)]
     pub fn total(&self, size: usize) -> usize {
@@ -144,7 +155,8 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn purpose(&self) -> Purpose {
         let root = self.root.map(|root| root as u32);
-        Purpose { call: NAMES[self.form as usize], kind: self.form.kind(), root, bytes: self.block as u64 }
+        let counted = if matches!(self.form, Form::AllToAll | Form::Varying) { self.input.len() } else { self.block };
+        Purpose { call: NAMES[self.form as usize], kind: self.form.kind(), root, bytes: self.block as u64, counted }
     }
 
     #[inline(always)]

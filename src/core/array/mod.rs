@@ -50,7 +50,7 @@ impl Job {
         let map = Map::new(length, layout, self.size());
         let key = [length as u64, map.as_ref().map_or(0, |map| map.block as u64)];
         self.runtime.take_turn(Call::Array)?.vote(Ballot::new(Call::Array, key), Serve::permitted())?;
-        let map = map?;
+        let map = map.map_err(|error| self.runtime.shared(error))?;
         Ok(GlobalArray { job: self, parts: self.alloc(map.share(0))?, map })
     }
 }

@@ -190,7 +190,7 @@ impl Turn<'_> {
         let outcome = unsafe { barrier.gate.passed(epoch) }?;
         barrier.epoch.store(epoch.wrapping_add(1), Relaxed);
         (self.arrived, self.name) = (None, outcome.and_then(|vote| vote.name()));
-        Some(outcome.map_or(Ok(None), |vote| vote.verdict()))
+        Some(outcome.map_or(Ok(None), |vote| vote.verdict().map_err(|error| self.runtime.shared(error))))
     }
 
     #[inline]

@@ -223,6 +223,14 @@ impl Port for End<'_> {
         unsafe { self.board(&self.channel.mates[seat]).note(self.channel.sequence()) }
     }
 
+    #[inline(always)]
+    fn count_note(&self, used: impl Fn(usize) -> usize) {
+        if self.runtime.is_counting() {
+            let Roster { nodes, job_ranks, .. } = self.roster();
+            nodes.mates.iter().for_each(|&rank| self.runtime.count_collective_piece(job_ranks.at(rank), used(rank)));
+        }
+    }
+
     fn piece(&self, route: Route) -> usize {
         match route {
             Route::Direct(rank) if self.roster().nodes.seat_of(rank).is_none() => self.message_room(),
@@ -243,6 +251,11 @@ impl Port for End<'_> {
                 }
             },
         };
+        match route {
+            _ if !(is_sent && self.runtime.is_counting()) => {}
+            Route::Shared(_) => self.count_note(|_| bytes.len()),
+            Route::Direct(rank) => self.runtime.count_collective_piece(roster.job_ranks.at(rank), bytes.len()),
+        }
         is_sent.then(|| self.count_move()).is_some()
     }
 

@@ -26,6 +26,7 @@ pub(crate) use self::turn::{Purpose, Turn, destroyed, in_operator};
 pub(super) use self::turn::{is_in_operator, require_outside_callbacks};
 use super::job::Job;
 pub(crate) use super::watch::Kind;
+use crate::base::error::Result;
 use crate::base::memory::{Mapping, whole_pages};
 use crate::bootstrap::{Hosts, Neighbourhood};
 
@@ -57,6 +58,9 @@ pub(crate) trait Port {
 
     /// The note of a member of this node, once it has been posted.
     fn note(&self, seat: usize) -> Option<(Heading, Source<'_>)>;
+
+    /// For statistics: `used` gives the bytes of this member's note that the member with a rank will use.
+    fn count_note(&self, _used: impl Fn(usize) -> usize) {}
 
     /// The most bytes in one message. It is the same at both ends.
     fn piece(&self, route: Route) -> usize;
@@ -137,6 +141,13 @@ impl Job {
         &self.runtime.exchange.world
     }
 
+    /// What a collective that has run to its end returns: the members' disagreement, or else a handler's error.
+    #[inline(always)]
+    pub(crate) fn end_collective<T>(&self, verdict: Result<T>) -> Result<T> {
+        let value = verdict.map_err(|error| self.runtime.shared(error))?;
+        self.runtime.take_deferred().map(|()| value)
+    }
+
     /// See [`Port::note_room`].
     #[inline(always)]
     pub(crate) fn note_room(&self) -> usize {
@@ -168,6 +179,7 @@ impl Job {
     }
 
     /// The end of the member with `rank`, in the team whose members gave these cards.
+    #[track_caller]
     pub(crate) fn open_channel(&self, cards: &[Card], rank: usize) -> Channel {
         let exchange = &self.runtime.exchange;
         let node = |rank: usize| match cards[rank] {
@@ -190,7 +202,7 @@ impl Job {
         let roster = Roster::new(rank, List::new(&job_ranks), List::new(&leaders), ranks, is_in_order)
             .crowded(exchange.world.roster.is_crowded);
         let channel = Channel::new(u64::from(cards[0].job_rank) << 32 | u64::from(cards[0].serial), roster, mates);
-        channel.watch(&self.runtime);
+        channel.watch(&self.runtime).note_making();
         channel
     }
 }

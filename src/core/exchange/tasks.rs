@@ -91,7 +91,7 @@ impl Job {
         let sequence = channel.sequence() + lane.queue.len() as u64;
         lane.last_call = purpose.numbered(sequence);
         if !has_begun {
-            runtime.begin_collective(channel.watch(runtime), lane.last_call);
+            runtime.begin_collective(channel.watch(runtime), lane.last_call, purpose.counted);
         }
         lane.queue.push_back(machine);
         // A thread that is rung for what comes after the first step must know that there is a task to advance.

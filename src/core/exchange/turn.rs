@@ -11,7 +11,7 @@ use crate::base::wait::Crowding;
 use crate::core::job::Job;
 use crate::core::progress::Serve;
 use crate::core::wait::Reason;
-use crate::core::watch::{Collective, Kind};
+use crate::core::watch::{Collective, Kind, OPERATOR};
 
 const LINGER: u32 = 24;
 
@@ -26,7 +26,10 @@ pub(crate) struct Purpose {
     pub call: &'static str,
     pub kind: Kind,
     pub root: Option<u32>,
+    /// What all members must agree on.
     pub bytes: u64,
+    /// The bytes that statistics give this member's call.
+    pub counted: usize,
 }
 
 impl Purpose {
@@ -86,7 +89,11 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     #[track_caller]
     fn begin(end: End<'a>, purpose: Purpose) -> Turn<'a> {
-        end.runtime.begin_collective(end.channel.watch(end.runtime), purpose.numbered(end.channel.sequence()));
+        end.runtime.begin_collective(
+            end.channel.watch(end.runtime),
+            purpose.numbered(end.channel.sequence()),
+            purpose.counted,
+        );
         Turn { end, purpose }
     }
 
@@ -167,9 +174,11 @@ pub(crate) fn in_operator<T>(operator: impl FnOnce() -> T) -> T {
         #[inline]
         fn drop(&mut self) {
             IN_OPERATOR.set(false);
+            OPERATOR.end();
         }
     }
     IN_OPERATOR.set(true);
+    OPERATOR.begin(0, 0);
     let _leave = Leave;
     operator()
 }

@@ -205,6 +205,8 @@ impl Runtime {
             // SAFETY: as above.
             return unsafe { packer.finish() };
         }
+        // Its pieces count towards the paths and pairs.
+        self.count(kind, None, reach.elements.saturating_mul(size));
         let mut whole = Launched::default();
         let started = pattern.for_each_row_in(address.segment, size, [start, 0], |row| {
             (0..row.count).try_for_each(|index| {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::kind::Kind;
 use super::site::Site;
 use super::timeline::SHORTEST_EVENT;
+use super::waits::Callee;
 use crate::base::settings::Settings;
 use crate::base::settings::table::STATS;
 use crate::base::settings::watch::{TRACE, TRACE_SIZE};
@@ -42,7 +43,7 @@ struct Pages {
 enum Label {
     Operation(Kind),
     Wait(&'static str),
-    Handler(u8),
+    Handler(Callee),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -91,11 +92,16 @@ impl Ledger {
         let mut pages = self.pages.lock();
         add(&mut pages.kinds[kind as usize], (1, bytes as u64));
         // These are made of puts, gets, atomics or messages, which are counted too.
-        let is_compound = matches!(kind, Kind::StridedPut | Kind::StridedGet | Kind::Lock | Kind::Call);
+        let is_compound = matches!(kind, Kind::Lock | Kind::Call);
         if let Some(peer) = peer.filter(|_| !is_compound) {
             add(pages.peers.entry(peer).or_default(), (1, bytes as u64));
         }
         self.push(&mut pages, Label::Operation(kind), None, None, peer, bytes);
+    }
+
+    /// Counts a piece of a collective, whose call has been counted already.
+    pub fn add_to_pair(&self, peer: usize, bytes: usize) {
+        add(self.pages.lock().peers.entry(peer).or_default(), (1, bytes as u64));
     }
 
     pub fn add_wait(&self, reason: Reason<'_>, site: Site, since: Instant) {
@@ -117,7 +123,7 @@ impl Ledger {
         self.push(&mut pages, Label::Wait(name), Some(site), Some(since), peer, 0);
     }
 
-    pub fn add_handler(&self, handler: u8, source: usize, bytes: usize, began: Instant) {
+    pub fn add_handler(&self, handler: Callee, source: usize, bytes: usize, began: Instant) {
         self.push(&mut self.pages.lock(), Label::Handler(handler), None, Some(began), Some(source), bytes);
     }
 
@@ -162,7 +168,7 @@ impl Ledger {
             let label = index(match label {
                 Label::Operation(kind) => kind.name().into(),
                 Label::Wait(name) => format!("wait: {name}"),
-                Label::Handler(handler) => format!("handler {handler}"),
+                Label::Handler(handler) => handler.name(),
             });
             Event { label, site: site.and_then(Site::text).map(&mut index), thread, start, length, peer, bytes }
         };

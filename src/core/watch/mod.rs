@@ -16,7 +16,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::path::PathBuf;
 use std::sync::Weak;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
@@ -32,8 +32,8 @@ pub(crate) use self::locks::LockId;
 pub(crate) use self::site::Site;
 pub use self::site::with_call_site;
 pub(crate) use self::teams::{Collective, TeamWatch};
-pub(crate) use self::waits::Published;
-use self::waits::{Delivery, Samples, Waits};
+use self::waits::{Callee, Delivery, Samples, Waits};
+pub(crate) use self::waits::{OPERATOR, Published};
 use super::runtime::Runtime;
 use crate::base::descriptors::move_high;
 use crate::base::diagnostics::Level;
@@ -88,6 +88,10 @@ impl Watch {
         })
     }
 
+    pub fn collective_calls(&self) -> u64 {
+        self.stamp.load(Ordering::Relaxed)
+    }
+
     /// Whether statistics or a trace are wanted.
     pub fn has_ledger(&self) -> bool {
         self.ledger.is_some()
@@ -97,10 +101,13 @@ impl Watch {
         self.ledger.iter().for_each(|ledger| ledger.add_operation(kind, peer, bytes));
     }
 
+    pub(super) fn add_to_pair(&self, peer: usize, bytes: usize) {
+        self.ledger.iter().for_each(|ledger| ledger.add_to_pair(peer, bytes));
+    }
+
     #[cold]
-    pub(super) fn add_handler(&self, message: Incoming<'_>, began: Instant) {
-        let (handler, source, bytes) = (waits::handler_of(message.tag), message.source, message.bytes.len());
-        self.ledger.iter().for_each(|ledger| ledger.add_handler(handler, source, bytes, began));
+    pub(super) fn add_handler(&self, callee: Callee, message: Incoming<'_>, began: Instant) {
+        self.ledger.iter().for_each(|ledger| ledger.add_handler(callee, message.source, message.bytes.len(), began));
     }
 }
 
@@ -168,6 +175,8 @@ impl Witness for Runtime {
             ("transfers in messages", traffic.relayed),
             ("messages in memory", traffic.near_messages),
             ("network messages", traffic.far_messages),
+            ("collectives in memory", traffic.near_collectives),
+            ("network collectives", traffic.far_collectives),
         ];
         let record = Record {
             paths: paths.map(|(name, tally)| (name.into(), (tally.operations, tally.bytes))).into(),

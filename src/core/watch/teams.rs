@@ -30,6 +30,8 @@ pub(crate) struct TeamWatch {
     pub(super) id: Option<u64>,
     pub(super) size: usize,
     pub(super) member: Box<dyn Fn(usize) -> usize + Send + Sync>,
+    /// The call that made it.
+    pub(super) made: SharedSite,
     calls: [Slot; KEPT],
 }
 
@@ -48,7 +50,12 @@ struct Slot {
 
 impl TeamWatch {
     pub(super) fn new(id: Option<u64>, size: usize, member: Box<dyn Fn(usize) -> usize + Send + Sync>) -> TeamWatch {
-        TeamWatch { id, size, member, calls: Default::default() }
+        TeamWatch { id, size, member, made: SharedSite::default(), calls: Default::default() }
+    }
+
+    #[track_caller]
+    pub fn note_making(&self) {
+        self.made.store(Site::of_caller());
     }
 
     /// The calls that it remembers, oldest first, each with its stamp.
@@ -91,7 +98,7 @@ impl Runtime {
     /// Notes that this rank has entered a collective call, and counts it.
     #[inline(always)]
     #[track_caller]
-    pub fn begin_collective(&self, team: &TeamWatch, call: Collective) {
+    pub fn begin_collective(&self, team: &TeamWatch, call: Collective, counted: usize) {
         // Two threads may take the same stamp, and then either call passes for the later.
         let stamp = self.watch.stamp.load(Relaxed) + 1;
         self.watch.stamp.store(stamp, Relaxed);
@@ -102,13 +109,13 @@ impl Runtime {
         slot.kind.store(call.kind as u8, Relaxed);
         slot.site.store(Site::of_caller());
         slot.stamp.store(stamp, Release);
-        self.count(call.kind, None, call.bytes as usize);
+        self.count(call.kind, None, counted);
     }
 
     /// Notes that this rank has arrived at the job's barrier number `epoch`, on behalf of a call of this kind.
     #[inline(always)]
     #[track_caller]
     pub fn note_arrival(&self, kind: Kind, epoch: u32) {
-        self.begin_collective(&self.watch.job, Collective { kind, sequence: epoch, root: None, bytes: 0 });
+        self.begin_collective(&self.watch.job, Collective { kind, sequence: epoch, root: None, bytes: 0 }, 0);
     }
 }

@@ -1,14 +1,16 @@
 //! The waits and handlers under way on this rank, and the [`Status`] that is made of them.
 
+use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU32};
 use std::time::{Duration, Instant};
 
 use super::site::Site;
 use super::teams::{Collective, TeamWatch};
+use crate::am::typed::{TYPED, function_name};
 use crate::base::clock::Moment;
 use crate::base::status::{Call, Handling, Holding, Members, PeerState, Stage, Status, Subject, Wait};
-use crate::conduits::conduit::{Class, Incoming};
+use crate::conduits::conduit::Class;
 use crate::core::runtime::Runtime;
 use crate::core::wait::Reason;
 
@@ -56,20 +58,21 @@ pub(super) struct Samples {
     counts: (u64, u64),
     last_sign: Moment,
     deliveries: [Moment; 4],
+    operator: Moment,
 }
 
 impl Default for Samples {
     fn default() -> Samples {
         let now = Moment::now();
-        Samples { counts: (0, 0), last_sign: now, deliveries: [now; 4] }
+        Samples { counts: (0, 0), last_sign: now, deliveries: [now; 4], operator: now }
     }
 }
 
 impl Delivery {
     #[inline(always)]
-    pub fn begin(&self, message: &Incoming<'_>) {
-        self.tag.store(message.tag, Relaxed);
-        self.source.store(message.source as u32 + 1, Relaxed);
+    pub fn begin(&self, tag: u16, source: usize) {
+        self.tag.store(tag, Relaxed);
+        self.source.store(source as u32 + 1, Relaxed);
     }
 
     #[inline(always)]
@@ -77,26 +80,54 @@ impl Delivery {
         self.source.store(0, Relaxed);
     }
 
-    fn sample(&self, since: &mut Moment, now: Moment) -> Option<Handling> {
+    /// The tag and the source of the message, if there is one. `since` is set when it is first seen.
+    fn sample(&self, since: &mut Moment, now: Moment) -> Option<(u16, usize)> {
         let word = Some(self.source.load(Relaxed)).filter(|&word| word != 0)?;
         if word & SEEN == 0 {
             let _ = self.source.compare_exchange(word, word | SEEN, Relaxed, Relaxed);
             *since = now;
         }
-        let (handler, source) = (handler_of(self.tag.load(Relaxed)), (word & !SEEN) as usize - 1);
-        Some(Handling { handler, source, lasted: now - *since })
+        Some((self.tag.load(Relaxed), (word & !SEEN) as usize - 1))
     }
 }
 
-/// A user message's tag starts with the index of its handler.
-pub(super) fn handler_of(tag: u16) -> u8 {
-    tag as u8
+/// The program's reduction operators, which run without a job at hand. Of several at once, it shows at most one.
+pub(crate) static OPERATOR: Delivery = Delivery { source: AtomicU32::new(0), tag: AtomicU16::new(0) };
+
+/// What a message runs.
+#[derive(Clone, Copy)]
+pub(in crate::core) enum Callee {
+    Handler(u8),
+    /// With the call that registered it.
+    Function(&'static Location<'static>),
+    /// The library's own part of a typed call, such as taking its reply.
+    Library,
+}
+
+impl Callee {
+    pub fn name(self) -> String {
+        match self {
+            Callee::Handler(index) => format!("handler {index}"),
+            Callee::Function(registered) => function_name(registered),
+            Callee::Library => "farside's handler for calls".into(),
+        }
+    }
 }
 
 impl Runtime {
     #[inline(always)]
     pub fn delivery(&self, class: Class, is_far: bool) -> &Delivery {
         &self.watch.deliveries[2 * usize::from(is_far) + usize::from(class == Class::Reply)]
+    }
+
+    /// What the message with this tag runs, while it is the latest of its queue.
+    pub(in crate::core) fn callee(&self, class: Class, is_far: bool, tag: u16) -> Callee {
+        // A user message's tag starts with the index of its handler.
+        match tag as u8 {
+            index if index != TYPED.index() => Callee::Handler(index),
+            _ if class == Class::Reply => Callee::Library,
+            _ => self.handlers.typed.running(is_far).map_or(Callee::Library, Callee::Function),
+        }
     }
 
     /// # Safety
@@ -129,8 +160,19 @@ impl Runtime {
         let waiting = entries.into_iter().map(|entry| self.describe_wait(entry, now)).collect();
         drop(waits);
 
-        let deliveries = self.watch.deliveries.iter().zip(&mut samples.deliveries);
-        let handlers = deliveries.filter_map(|(delivery, since)| delivery.sample(since, now)).collect();
+        let queues = [false, true].into_iter().flat_map(|is_far| [(Class::Request, is_far), (Class::Reply, is_far)]);
+        let handling = |((class, is_far), since): (_, &mut Moment)| {
+            let (tag, source) = self.delivery(class, is_far).sample(since, now)?;
+            Some(Handling { name: self.callee(class, is_far, tag).name(), source: Some(source), lasted: now - *since })
+        };
+        let mut handlers: Vec<_> = queues.zip(&mut samples.deliveries).filter_map(handling).collect();
+        if OPERATOR.sample(&mut samples.operator, now).is_some() {
+            handlers.push(Handling {
+                name: "a reduction's operator".into(),
+                source: None,
+                lasted: now - samples.operator,
+            });
+        }
         let holding =
             |(lock, site): (super::LockId, Site)| Holding { home: lock.home, offset: lock.offset, site: site.text() };
         let stage = match (self.watch.stage.lock().clone(), self.require_alive()) {
@@ -139,7 +181,8 @@ impl Runtime {
         };
         let lasted = now - samples.last_sign;
         let (calls, locks) = (self.latest_calls(), self.watch.held.list().into_iter().map(holding).collect());
-        Status { stage, waits: waiting, handlers, calls, locks, lasted, is_polling: lasted < LATELY }
+        let unsent_items = self.handlers.typed.unsent_items();
+        Status { unsent_items, stage, waits: waiting, handlers, calls, locks, lasted, is_polling: lasted < LATELY }
     }
 
     fn latest_calls(&self) -> Vec<Call> {
@@ -160,7 +203,15 @@ impl Runtime {
         let site = entry.site.text();
         let subject = match entry.reason {
             Reason::Collective(kind, sequence) => {
-                let call = Call { team: None, sequence, kind: kind.into(), root: None, bytes: 0, site: site.clone() };
+                let call = Call {
+                    team: None,
+                    team_site: None,
+                    sequence,
+                    kind: kind.into(),
+                    root: None,
+                    bytes: 0,
+                    site: site.clone(),
+                };
                 Subject::Collective(call, Members::all(self.size))
             }
             Reason::Team(team, call) => {
@@ -197,8 +248,8 @@ impl Runtime {
 }
 
 fn describe_call(team: &TeamWatch, Collective { kind, sequence, root, bytes }: Collective, site: Site) -> Call {
-    let team = team.id.map(|id| (id, (team.member)(0)));
-    Call { team, sequence, kind: kind.name().into(), root, bytes, site: site.text() }
+    let (team, team_site) = (team.id.map(|id| (id, (team.member)(0))), team.made.load().text());
+    Call { team, team_site, sequence, kind: kind.name().into(), root, bytes, site: site.text() }
 }
 
 impl Drop for Published<'_> {
