@@ -114,7 +114,6 @@ impl Token {
     }
 
     /// A name for the job that gives nothing away.
-    #[cfg(any(feature = "cli", fuzzing))]
     pub fn job(&self) -> u64 {
         bytemuck::pod_read_unaligned(&self.key().prove("job", &[])[..8])
     }
