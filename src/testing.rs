@@ -32,6 +32,7 @@ use std::time::Duration;
 
 use crate::base::clock::Moment;
 use crate::base::memory;
+use crate::bootstrap::LEAVER_PATIENCE;
 use crate::bootstrap::desk::survey::RunningJob;
 use crate::bootstrap::random_name;
 use crate::{Builder, ErrorCode, Job, Result};
@@ -148,13 +149,8 @@ impl Test {
     }
 
     fn watch(&self, mut running: Vec<Rank>) -> Result<(), String> {
-        let (started, mut failures, mut first_failure) = (Moment::now(), Vec::new(), None);
-        // After a failure, the other ranks get a moment in which the real cause can show itself.
-        let patience = Duration::from_secs(2);
-        while !running.is_empty()
-            && started.elapsed() < self.timeout
-            && first_failure.is_none_or(|at: Moment| at.elapsed() < patience)
-        {
+        let (mut deadline, mut failures) = (Moment::now() + self.timeout, Vec::new());
+        while !running.is_empty() && !deadline.has_passed() {
             std::thread::sleep(Duration::from_millis(2));
             running.retain_mut(|rank| {
                 let Ok(Some(status)) = rank.process.try_wait() else { return true };
@@ -162,8 +158,10 @@ impl Test {
                 if status.success() && output.contains(PASSED) {
                     print!("{}", output.replace(&format!("{PASSED}\n"), ""));
                 } else {
-                    first_failure.get_or_insert_with(Moment::now);
                     let is_bystander = status.code() == Some(BYSTANDER);
+                    // The real cause gets time to show itself. A rank prints its error only after its destructors.
+                    let patience = if is_bystander { LEAVER_PATIENCE } else { Duration::from_secs(2) };
+                    deadline = deadline.min(Moment::now() + patience);
                     failures.push(Failure { rank: rank.rank, is_bystander, how: format!("failed ({status})"), output });
                 }
                 false

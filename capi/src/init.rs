@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use farside::raw::ExitPolicy;
 use farside::{Builder, Job};
 
 use crate::abi::{Flags, Out, Rank, flag};
@@ -71,13 +70,14 @@ unsafe extern "C" fn farside_client_init(
         let [conduit, command, name] = [build.conduit, build.command, name].map(|text| unsafe { CStr::from_ptr(text) });
         let conduit = conduit.to_string_lossy();
         let variables = Variables::read()?;
-        let mut builder = variables.suggest(&conduit);
+        let (mut builder, policy) = (variables.suggest(&conduit), Variables::exit_policy(&conduit)?);
         if peers.is_none() && !farside::is_launched() {
             // SAFETY: the caller gives the arguments of `main`, or null.
             let arguments = count.zip(words).map(|(count, words)| unsafe { Arguments::new(count, words) });
-            builder = spawn::start_ranks(builder, arguments.filter(|_| conduit == "udp"), command, &variables)?;
+            builder =
+                spawn::start_ranks(builder, arguments.filter(|_| conduit == "udp"), command, &variables, &policy)?;
         }
-        ExitPolicy::new().install()?;
+        policy.install()?;
         let job = join(builder, peers)?;
         let job = JOB.get_or_init(|| job);
         crate::am::register_envelope(job)?;

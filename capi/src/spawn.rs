@@ -11,17 +11,21 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::time::Duration;
 
 use farside::Builder;
+use farside::raw::ExitPolicy;
 
 use crate::error::{Result, fault};
-use crate::tools::variable;
+use crate::tools::{say, variable};
 use crate::variables::Variables;
 
 const MOST_RANKS: usize = 1 << 20;
 
-/// How long the others have to end, once a rank has failed.
-const GRACE_SECONDS: u32 = 5;
+/// The least time that the others have to end, once a rank has failed.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+/// That time is counted in naps of this length, so that a suspension takes none of it.
+const NAP: Duration = Duration::from_millis(5);
 
 /// The process ids of the ranks, each 0 once it has ended.
 static RANKS: OnceLock<Vec<AtomicI32>> = OnceLock::new();
@@ -70,6 +74,7 @@ pub fn start_ranks(
     arguments: Option<Arguments<'_>>,
     command: &CStr,
     variables: &Variables,
+    policy: &ExitPolicy,
 ) -> Result<Builder> {
     let mut count = variables.local_ranks;
     if let Some(mut arguments) = arguments
@@ -89,7 +94,9 @@ pub fn start_ranks(
     let Some(count @ 2..) = count else { return Ok(builder) };
     let cannot = |cause| fault!(System, "cannot start {count} ranks: {cause}");
     let (root, key) = (random_name().map_err(cannot)?, random_name().map_err(cannot)?);
-    let rank = fork(count).map_err(cannot)?;
+    // A rank has the grace period twice, before `SIGQUIT` and after it.
+    let patience = LEAST_PATIENCE.max(2 * policy.grace_for(count) + Duration::from_secs(1));
+    let rank = fork(count, patience).map_err(cannot)?;
     let builder = builder.set("FARSIDE_RANK", rank).set("FARSIDE_SIZE", count);
     Ok(builder.set("FARSIDE_ROOT", format!("@farside-{root}")).set("FARSIDE_JOB_KEY", key))
 }
@@ -115,7 +122,7 @@ fn flush_streams() {
 }
 
 /// Gives each child its rank. In this process it returns only an error.
-fn fork(count: usize) -> io::Result<usize> {
+fn fork(count: usize, patience: Duration) -> io::Result<usize> {
     flush_streams();
     let (parent, mut children) = (std::process::id(), Vec::new());
     // SAFETY: none of these calls touches memory. As in GASNet, a program that has threads already must be fit to fork.
@@ -145,12 +152,12 @@ fn fork(count: usize) -> io::Result<usize> {
             }
         }
     }
-    supervise(RANKS.get_or_init(|| children.into_iter().map(AtomicI32::new).collect()))
+    supervise(RANKS.get_or_init(|| children.into_iter().map(AtomicI32::new).collect()), patience)
 }
 
 /// Ends with the first failure. A rank's death by a signal comes first, since that makes the others fail in turn, and
 /// they may be gone sooner.
-fn supervise(ranks: &[AtomicI32]) -> ! {
+fn supervise(ranks: &[AtomicI32], patience: Duration) -> ! {
     for signal in
         [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM]
     {
@@ -158,10 +165,19 @@ fn supervise(ranks: &[AtomicI32]) -> ! {
         unsafe { libc::signal(signal, pass_on as *const () as libc::sighandler_t) };
     }
     let (mut left, mut code, mut signal) = (ranks.len(), 0, 0);
+    let mut naps = 0;
     while left > 0 {
-        let mut status = 0;
+        let (mut status, is_timed) = (0, (code, signal) != (0, 0) && !HAS_KILLED.load(Ordering::Relaxed));
         // SAFETY: it writes only `status`.
-        let child = unsafe { libc::waitpid(-1, &mut status, 0) };
+        let child = unsafe { libc::waitpid(-1, &mut status, if is_timed { libc::WNOHANG } else { 0 }) };
+        if child == 0 {
+            std::thread::sleep(NAP);
+            naps += 1;
+            if naps * NAP >= patience {
+                cut_short(ranks, patience);
+            }
+            continue;
+        }
         if child < 0 && io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
             // Another of the program's threads has taken a status.
             code = code.max(1);
@@ -170,10 +186,6 @@ fn supervise(ranks: &[AtomicI32]) -> ! {
         let Some(rank) = ranks.iter().find(|rank| rank.load(Ordering::Relaxed) == child) else { continue };
         rank.store(0, Ordering::Relaxed);
         left -= 1;
-        if status != 0 && (code, signal) == (0, 0) {
-            // SAFETY: `alarm` has no requirements.
-            unsafe { libc::alarm(GRACE_SECONDS) };
-        }
         if libc::WIFEXITED(status) && code == 0 {
             code = libc::WEXITSTATUS(status);
         } else if libc::WIFSIGNALED(status) && signal == 0 && (code == 0 || !HAS_KILLED.load(Ordering::Relaxed)) {
@@ -184,6 +196,18 @@ fn supervise(ranks: &[AtomicI32]) -> ! {
     unsafe { libc::_exit(if signal != 0 { 128 + signal } else { code }) }
 }
 
+fn cut_short(ranks: &[AtomicI32], patience: Duration) {
+    let running = (0..ranks.len()).filter(|&rank| ranks[rank].load(Ordering::Relaxed) > 0);
+    let names: Vec<String> = running.map(|rank| format!("rank {rank}")).collect();
+    pass_on(libc::SIGKILL);
+    say(format_args!(
+        "warning: cut short, and still running {patience:.1?} after another rank failed: {}\n  \
+         fix: to wait longer, give the seconds to FARSIDE_GRACE or GASNET_EXITTIMEOUT",
+        names.join(", ")
+    ));
+}
+
+/// An alarm that the program set before init ends the job, as it would have ended the process.
 extern "C" fn pass_on(signal: c_int) {
     let signal = if signal == libc::SIGALRM { libc::SIGKILL } else { signal };
     HAS_KILLED.fetch_or(signal == libc::SIGKILL, Ordering::Relaxed);

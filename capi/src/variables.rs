@@ -1,13 +1,16 @@
 //! The `GASNET_*` variables that users set by habit. Each is weaker than the `FARSIDE_*` setting that it stands for.
 
+use std::time::Duration;
+
+use farside::raw::ExitPolicy;
 use farside::{Builder, Job};
 
 use crate::error::{Result, fault};
 use crate::threads::Threads;
-use crate::tools::{is_on, parse_int, parse_yes_no, physical_memory, say, variable};
+use crate::tools::{is_on, parse_int, parse_real, parse_yes_no, physical_memory, say, variable};
 
 /// Those that `GASNET_VERBOSEENV` shows.
-const KNOWN: [&str; 10] = [
+const KNOWN: [&str; 11] = [
     "GASNET_PSHM_NODES",
     "GASNET_MAX_SEGSIZE",
     "GASNET_SUPERNODE_MAXSIZE",
@@ -16,6 +19,7 @@ const KNOWN: [&str; 10] = [
     "GASNET_IBV_PORTS",
     "GASNET_USE_SRQ",
     "GASNET_RCV_THREAD",
+    "GASNET_EXITTIMEOUT",
     "GASNET_BACKTRACE",
     "GASNET_FREEZE_ON_ERROR",
 ];
@@ -69,6 +73,21 @@ impl Variables {
     pub fn suggest(&self, conduit: &str) -> Builder {
         let builder = Builder::new().suggest("FARSIDE_CONDUIT", if conduit == "smp" { "auto" } else { conduit });
         self.settings.iter().fold(builder, |builder, (name, value)| builder.suggest(*name, value))
+    }
+
+    /// The policy for a program that was compiled for `conduit`, whose defaults in GASNet it has.
+    pub fn exit_policy(conduit: &str) -> Result<ExitPolicy> {
+        let seconds = |suffix: &str| {
+            let parse = |text: &str| Duration::try_from_secs_f64(parse_real(text)?).ok();
+            read(&format!("GASNET_EXITTIMEOUT{suffix}"), "seconds", parse)
+        };
+        let [least, each, most] = if conduit == "ibv" { [2000, 250, 480_000] } else { [1000, 100, 5000] };
+        let part = |suffix, default| seconds(suffix).map(|given| given.unwrap_or(Duration::from_millis(default)));
+        let (least, each, most) = (part("_MIN", least)?, part("_FACTOR", each)?, part("_MAX", most)?);
+        Ok(match seconds("")? {
+            Some(grace) => ExitPolicy::new().grace(grace),
+            None => ExitPolicy::new().grace(least).grace_per_rank(each, most),
+        })
     }
 
     /// Shows the variables if that was asked for, and warns of those that cannot be obeyed.

@@ -17,4 +17,5 @@ pub(crate) mod segments;
 pub(crate) mod settings;
 pub(crate) mod status;
 pub(crate) mod sync;
+pub(crate) mod threads;
 pub(crate) mod wait;

@@ -17,6 +17,7 @@ use super::desk::{Desk, STALLED, Witness};
 use super::identity::Identity;
 use super::key::Key;
 use super::launcher::Launcher;
+use super::leaver;
 use super::link::{Link, Watch, is_out_of_reach};
 use super::rendezvous::Seat;
 use super::tree::{Frame, Tree};
@@ -175,8 +176,16 @@ impl Control {
     /// Closes every socket. Unless the last gather is over, the other ranks take that for a loss.
     pub fn close(&self) {
         self.shut_door();
-        self.desk.close();
+        let listener = self.desk.close();
         let mut state = self.state.lock();
+        // The program has its own reason, and may print that only after its destructors.
+        if state.tree.failure.is_none() && !state.left && !state.reported {
+            state.launcher.iter().for_each(|launcher| launcher.tell("dropped"));
+            if self.identity.has_ticket() {
+                leaver::stay_visible(listener);
+                state.handle(self.rank(), Frame::Dropped(self.rank()));
+            }
+        }
         let deadline = Moment::now() + LINGER;
         state.links.drain(..).for_each(|(_, link)| link.close(deadline));
         if let Some(launcher) = state.launcher.take().filter(|_| state.left && !state.reported) {
@@ -219,8 +228,11 @@ impl Control {
     /// What has come in for the service thread. An end or a failure is repeated each time.
     pub fn notices(&self) -> Vec<Notice> {
         let tree = &mut self.state.lock().tree;
-        let ends =
-            [tree.abort.map(Notice::Abort), tree.exit.map(Notice::Exit), tree.failure.clone().map(Notice::Failure)];
+        let ends = [
+            tree.abort.map(Notice::Abort),
+            tree.exit.map(|exit| Notice::Exit(exit.code)),
+            tree.failure.clone().map(Notice::Failure),
+        ];
         let ends = ends.into_iter().flatten();
         ends.chain(tree.messages.drain(..).map(|(source, bytes)| Notice::Message(source, bytes))).collect()
     }
@@ -231,6 +243,9 @@ impl State {
         // Whatever fails once the program has closed our descriptors fails for that reason.
         if matches!(frame, Frame::Failed(_)) && self.close_detector.has_found() {
             frame = Frame::Failed(self.close_detector.report());
+        }
+        if let (&Frame::Dropped(rank), Some(directory)) = (&frame, self.desk.directory()) {
+            leaver::await_at_exit(directory.token, directory.contact(rank));
         }
         self.tree.handle(from, frame);
         self.left |= self.leaving && self.tree.gathered.is_some();

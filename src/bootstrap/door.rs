@@ -18,7 +18,7 @@ use crate::base::machine::host_name;
 
 /// Changes whenever ranks of two builds could misunderstand each other, on any socket or in shared memory. It is text
 /// so that `strings` finds it in a program.
-static PROTOCOL: &str = "farside protocol 1";
+static PROTOCOL: &str = "farside protocol 2";
 /// With more callers than this that have not proved the key, the oldest is dropped. A rank would call again.
 const MOST_CALLERS: usize = 128;
 /// The same, once every rank is in.

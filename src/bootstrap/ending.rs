@@ -3,13 +3,20 @@
 use std::io::Write;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
+
 use crate::base::wait::run_within;
+
+/// The fix for a rank that was cut short.
+pub const HOW_TO_WAIT_LONGER: &str =
+    "to wait longer, give the seconds to `farside run --grace`, FARSIDE_GRACE or, for a C client, GASNET_EXITTIMEOUT";
 
 /// How long a rank that is being ended waits for its output to be taken.
 const HASTE: Duration = Duration::from_millis(300);
 
-/// Flushes Rust's and C's output. Another thread may hold their locks for ever, so it gives up after `patience`.
-pub(crate) fn flush_output(patience: Option<Duration>) {
+/// Flushes Rust's and C's output. Another thread may hold their locks for ever, so it gives up after `patience`, and
+/// says whether it finished.
+pub(crate) fn flush_output(patience: Option<Duration>) -> bool {
     run_within(patience.unwrap_or(HASTE), || {
         unsafe extern "C" {
             static stdout: *mut libc::FILE;
@@ -21,12 +28,20 @@ pub(crate) fn flush_output(patience: Option<Duration>) {
             let _ = std::io::stdout().flush();
             libc::fflush(std::ptr::null_mut());
         }
-    });
+    })
+    .is_some()
+}
+
+/// Whether a write to standard output would go ahead, and not wait for its reader.
+pub(crate) fn can_write_output() -> bool {
+    let mut polled = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::OUT)];
+    rustix::event::poll(&mut polled, Some(&Timespec::default())) != Ok(0)
 }
 
 /// Ends the process without running exit handlers, which could wait for ranks that are gone.
 pub(crate) fn end_process(code: i32) -> ! {
     flush_output(None);
+    super::leaver::await_leaver();
     super::farewell();
     // SAFETY: `_exit` has no requirements.
     unsafe { libc::_exit(exit_status(code).into()) }

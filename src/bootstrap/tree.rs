@@ -28,16 +28,23 @@ pub(super) enum Frame {
     /// Upwards: one rank's statistics and trace.
     Record(Box<[u8]>),
     /// Upwards: a rank wants the job to exit. The root takes the first.
-    Propose {
-        code: i32,
-    },
-    Exit {
-        code: i32,
-    },
-    /// Upwards: a whole subtree is ready to exit.
-    Ready,
+    Propose(Exit),
+    Exit(Exit),
+    /// A rank needs longer than the grace period, and is entitled to it.
+    AskForTime,
+    /// Upwards: a whole subtree is ready to exit. These of its ranks had to be cut short.
+    Ready(Vec<usize>),
     /// Every rank is.
     Dismiss,
+    /// This rank has dropped its job, and its process goes on.
+    Dropped(usize),
+}
+
+/// The code that a rank exited with.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Exit {
+    pub rank: usize,
+    pub code: i32,
 }
 
 /// One rank's node. Neighbours are named by their ranks.
@@ -63,8 +70,13 @@ pub(super) struct Tree {
     pub failure: Option<Error>,
     /// The first abort heard of.
     pub abort: Option<i32>,
-    /// The code with which the job exits.
-    pub exit: Option<i32>,
+    /// The exit that ends the job.
+    pub exit: Option<Exit>,
+    pub is_asked_for_time: bool,
+    /// Ranks that were cut short, until they are passed upwards.
+    pub cut_short: Vec<usize>,
+    /// The first rank heard to have dropped its job.
+    pub leaver: Option<usize>,
     /// The children, and this rank itself, that are ready to exit or have gone.
     ready: Vec<usize>,
     pub is_dismissed: bool,
@@ -121,18 +133,30 @@ impl Tree {
                 self.flood(from, frame);
             }
             Frame::Record(record) if self.parent.is_none() => self.records.push(record.into()),
-            Frame::Propose { code } if self.parent.is_none() => self.handle(self.rank, Frame::Exit { code }),
-            Frame::Record(_) | Frame::Propose { .. } => self.transmits.extend(self.parent.map(|to| (to, frame))),
-            Frame::Exit { code } if self.exit.is_none() && self.failure.is_none() => {
-                self.exit = Some(code);
+            Frame::Propose(exit) if self.parent.is_none() => self.handle(self.rank, Frame::Exit(exit)),
+            Frame::Record(_) | Frame::Propose(_) => self.transmits.extend(self.parent.map(|to| (to, frame))),
+            Frame::Exit(exit) if self.exit.is_none() && self.failure.is_none() => {
+                self.exit = Some(exit);
                 self.flood(from, frame);
             }
-            Frame::Ready => self.excuse(from),
+            Frame::AskForTime if !self.is_asked_for_time => {
+                self.is_asked_for_time = true;
+                self.flood(from, frame);
+            }
+            Frame::Dropped(rank) if self.leaver.is_none() => {
+                self.leaver = Some(rank);
+                self.flood(from, frame);
+            }
+            Frame::Ready(cut_short) => {
+                self.cut_short.extend(cut_short);
+                self.excuse(from);
+            }
             Frame::Dismiss if !self.is_dismissed => {
                 self.is_dismissed = true;
                 self.flood(from, frame);
             }
-            Frame::Failed(_) | Frame::Abort { .. } | Frame::Exit { .. } | Frame::Dismiss => {}
+            Frame::Failed(_) | Frame::Abort { .. } | Frame::Exit(_) | Frame::Dismiss => {}
+            Frame::AskForTime | Frame::Dropped(_) => {}
         }
     }
 
@@ -147,7 +171,7 @@ impl Tree {
         }
         match self.parent {
             _ if self.ready.len() <= self.children.len() => {}
-            Some(parent) => self.transmits.push_back((parent, Frame::Ready)),
+            Some(parent) => self.transmits.push_back((parent, Frame::Ready(std::mem::take(&mut self.cut_short)))),
             None => self.handle(self.rank, Frame::Dismiss),
         }
     }
@@ -240,16 +264,18 @@ mod tests {
     fn all_take_one_of_many_exit_codes_and_none_goes_before_the_last_is_ready() {
         let (mut nodes, _) = gathered(300);
         for (rank, node) in nodes.iter_mut().enumerate().skip(7) {
-            node.handle(rank, Frame::Propose { code: rank as i32 });
+            node.handle(rank, Frame::Propose(Exit { rank, code: rank as i32 }));
         }
         settle(&mut nodes);
         assert!(nodes[0].exit.is_some() && nodes.iter().all(|node| node.exit == nodes[0].exit));
         for rank in 0..300 {
             assert!(nodes.iter().all(|node| !node.is_dismissed));
-            nodes[rank].handle(rank, Frame::Ready);
+            nodes[rank].handle(rank, Frame::Ready(Vec::from_iter((rank % 100 == 99).then_some(rank))));
             settle(&mut nodes);
         }
         assert!(nodes.iter().all(|node| node.is_dismissed));
+        nodes[0].cut_short.sort();
+        assert_eq!(nodes[0].cut_short, [99, 199, 299]);
     }
 
     #[test]

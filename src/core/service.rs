@@ -46,6 +46,7 @@ impl Runtime {
             if is_time_to_look {
                 close_detector.check();
                 self.control.look();
+                super::watch::exit_if_abandoned();
                 next_look = Instant::now() + self.control.desk.rest();
             }
             if control_is_ready || is_time_to_look {

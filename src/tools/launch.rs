@@ -5,11 +5,16 @@ use std::ops::Range;
 use crate::Error;
 pub use crate::base::hostlist::{Demand, HostList};
 pub use crate::base::settings::launch::LaunchSettings;
-pub use crate::bootstrap::{Root, describe_launcher};
+pub use crate::bootstrap::{HOW_TO_WAIT_LONGER, LEAVER_PATIENCE, Root, describe_launcher};
 
 /// The status of a job that is aborted, or exits, with `code`.
 pub fn exit_status(code: i32) -> u8 {
     crate::bootstrap::exit_status(code)
+}
+
+/// "rank 5" or "ranks 0-4,6-7", for ranks in rising order.
+pub fn name_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
+    crate::base::error::name_ranks(ranks)
 }
 
 /// One error that names the ranks and hosts of each cause, for hosts in rank order.

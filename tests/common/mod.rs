@@ -172,3 +172,16 @@ pub fn process_status(id: Pid, field: &str) -> Option<String> {
 pub fn is_alive(id: Pid) -> bool {
     process_status(id, "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
 }
+
+/// A program whose rank 1 returns an error of its own, which is printed only after a slow destructor.
+pub fn fail_slowly() -> farside::Result<()> {
+    let job = farside::init()?;
+    job.barrier()?;
+    if job.rank() == 1 {
+        drop(job);
+        std::thread::sleep(Duration::from_secs(3));
+        eprintln!("Error: no input");
+        std::process::exit(9);
+    }
+    job.barrier()
+}

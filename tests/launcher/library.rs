@@ -181,3 +181,13 @@ fn survivors_have_the_grace_period_to_save_their_work_and_are_not_blamed() {
         2
     );
 }
+
+#[test]
+fn a_ranks_own_error_is_shown_even_if_its_destructors_are_slow() {
+    let program = program(crate::common::fail_slowly);
+    let cases = [("", "rank 1"), ("--conduit udp --hosts localhost,127.0.0.1", "rank 1 (localhost)")];
+    let jobs = cases.map(|(options, who)| (start(farside(&format!("run -n 3 {options}")).args(&program)), who));
+    for (job, who) in jobs {
+        job.finish().expect(9, &format!("Error: no input\nfarside: {who} exited with status 9"));
+    }
+}

@@ -33,6 +33,7 @@ under_each_launcher! {
     abort_gives_its_code_and_loses_no_output
     a_failed_init_or_another_version_is_one_diagnosis
     a_rank_that_dies_or_never_joins_fails_the_job
+    a_ranks_own_error_is_shown_even_if_its_destructors_are_slow
     ranks_end_when_the_process_that_started_them_is_killed
 }
 
@@ -101,6 +102,12 @@ fn a_rank_that_dies_or_never_joins_fails_the_job(launcher: Launcher) {
     let outcome = common::run(&mut launcher.script(&script, &program));
     let failures = outcome.stdout.lines().filter(|&line| line == "failed").count();
     assert!(failures == 2 && !outcome.stdout.contains("passed"), "{outcome:#?}");
+}
+
+fn a_ranks_own_error_is_shown_even_if_its_destructors_are_slow(launcher: Launcher) {
+    let program = program(common::fail_slowly);
+    let outcome = common::run(launcher.script(r#"$LAUNCH -n 3 "$@""#, &program).env("SLURM_KILL_BAD_EXIT", "1"));
+    assert!(outcome.status != 0 && outcome.stderr.contains("Error: no input"), "{outcome:#?}");
 }
 
 fn ranks_end_when_the_process_that_started_them_is_killed(launcher: Launcher) {

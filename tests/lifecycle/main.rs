@@ -308,3 +308,17 @@ fn a_host_cut_into_neighbourhoods_shares_memory_only_within_each() {
         Ok(())
     });
 }
+
+#[test]
+#[should_panic(expected = "its own error")]
+fn a_test_shows_a_ranks_own_error_even_if_its_destructors_are_slow() {
+    Test::new(2).run_unjoined(|rank| {
+        let job = farside::init()?;
+        if rank == 1 {
+            drop(job);
+            std::thread::sleep(Duration::from_secs(3));
+            panic!("its own error");
+        }
+        job.barrier()
+    });
+}

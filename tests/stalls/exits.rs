@@ -47,7 +47,11 @@ fn an_exit_ends_ranks_that_spin_and_wait_and_flushes_their_output() {
         let mut rig: Rig = start(&program, 3, if code == 0 { &[("CODE", "0")] } else { &[("CODE", "7")] });
         let (statuses, errors) = (rig.finish(), rig.read("stderr"));
         assert!(statuses.iter().all(|&status| status == code), "{statuses:?} {errors}");
-        assert_eq!((rig.read("stdout").matches("<kept>").count(), errors.lines().count()), (3, usize::from(code != 0)));
+        assert_eq!(
+            (rig.read("stdout").matches("<kept>").count(), errors.lines().count()),
+            (3, 2 + usize::from(code != 0))
+        );
+        assert!(errors.contains("ranks 0-1 were cut short: still running 100.0ms after rank 2 exited"), "{errors}");
     }
 }
 
@@ -129,7 +133,7 @@ fn the_c_librarys_exit_still_runs_earlier_exit_handlers() {
     assert!(rig.read("stderr").starts_with("farside: statistics of 3 ranks"));
 }
 
-/// The statuses of two ranks, once rank 1 has called `exit`. Neither may lose its output, or have anything to say.
+/// The statuses of two ranks, once rank 1 has called `exit`. Neither may lose its output, and rank 0 is cut short.
 fn statuses_after(exit: impl FnOnce()) -> Vec<i32> {
     let program = program(|| {
         let job = join(SHORT)?;
@@ -142,7 +146,9 @@ fn statuses_after(exit: impl FnOnce()) -> Vec<i32> {
     });
     let mut rig = Rig::by_hand(&program, 2, &[]);
     let statuses = rig.finish();
-    assert_eq!((rig.read("stdout").matches("<kept>").count(), rig.read("stderr").as_str()), (2, ""));
+    let errors = rig.read("stderr");
+    assert_eq!((rig.read("stdout").matches("<kept>").count(), errors.lines().count()), (2, 2), "{errors}");
+    assert!(errors.contains("rank 0 was cut short"), "{errors}");
     statuses
 }
 
@@ -232,4 +238,102 @@ fn a_stopped_root_does_not_keep_a_job_from_exiting() {
     rig.signal(0, rustix::process::Signal::STOP);
     rig.release();
     assert_eq!((rig.finish(), crate::common::is_alive(root)), (vec![6], false));
+}
+
+#[test]
+fn the_launchers_grace_gives_a_rank_longer_after_anothers_exit() {
+    let program = program(|| {
+        let job = join(SHORT)?;
+        job.barrier()?;
+        if job.rank() == 0 {
+            std::thread::sleep(Duration::from_secs(1));
+            print_buffered(c"<saved>");
+        }
+        std::process::exit(0)
+    });
+    for settings in [&[][..], UDP] {
+        let mut rig = Rig::new();
+        rig.add(crate::common::farside("run -n 3 --grace 100 --").args(&program), settings);
+        rig.finish_well();
+        assert_eq!((rig.read("stdout").matches("<saved>").count(), rig.read("stderr").as_str()), (1, ""));
+    }
+}
+
+#[test]
+fn a_long_wait_for_exit_handlers_is_reported_as_a_stall() {
+    extern "C" fn slow() {
+        check_in(9);
+        hold();
+        print_buffered(c"<saved>");
+    }
+    let program = program(|| {
+        let job = join(SHORT)?;
+        if job.rank() == 1 {
+            // SAFETY: the handler may run at any exit.
+            unsafe { libc::atexit(slow) };
+        } else {
+            crate::common::eventually("the handler runs", || crate::rig::shared("pid9").exists());
+        }
+        std::process::exit(0)
+    });
+    let mut rig = Rig::launched(&program, 3, &[("FARSIDE_STALL_WARN", "1"), ("FARSIDE_GRACE", "1")]);
+    rig.await_errors(&["stall: exit has waited", " for rank 1\n"]);
+    rig.finish_well();
+    assert!(rig.read("stdout").contains("<saved>") && !rig.read("stderr").contains("cut short"));
+}
+
+#[test]
+fn a_code_that_comes_after_a_0_is_mentioned_and_its_ranks_handlers_still_run() {
+    extern "C" fn farewell() {
+        print_buffered(c"<handler>");
+    }
+    let program = program(|| {
+        // SAFETY: the handler may run at any exit.
+        unsafe { libc::atexit(farewell) };
+        if join(LONG).map(std::mem::ManuallyDrop::new)?.rank() == 0 {
+            check_in(9);
+            std::process::exit(0);
+        }
+        hold();
+        std::process::exit(4)
+    });
+    let mut rig = Rig::by_hand(&program, 2, &[]);
+    rig.pid(9);
+    std::thread::sleep(Duration::from_secs(1));
+    rig.finish_well();
+    assert_eq!(rig.read("stdout").matches("<handler>").count(), 2);
+    assert!(rig.read("stderr").contains("rank 1 exited with code 4, but another's 0 came first"));
+}
+
+#[test]
+fn an_exit_with_0_waits_for_a_slow_reader() {
+    let program = program(|| {
+        let _job = join(SHORT)?;
+        let mut output =
+            [rustix::event::PollFd::from_borrowed_fd(rustix::stdio::stdout(), rustix::event::PollFlags::OUT)];
+        while rustix::event::poll(&mut output, Some(&Default::default())) == Ok(1) {
+            rustix::io::write(rustix::stdio::stdout(), &[b'.'; 4096]).unwrap();
+        }
+        print_buffered(c"<last>");
+        farside::raw::exit(0)
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = crate::common::command(&program[0]);
+    let job = crate::common::start(command.args(&program[1..]).env("FARSIDE_TEST_FOLDER", folder.path()));
+    std::thread::sleep(Duration::from_secs(4));
+    assert!(job.finish().expect(0, "").stdout.ends_with("<last>"));
+}
+
+#[test]
+fn the_end_of_the_thread_that_called_init_is_not_taken_for_an_exit() {
+    let program = program(|| {
+        let job = std::thread::spawn(|| join(SHORT)).join().unwrap()?;
+        job.barrier()?;
+        if job.rank() == 0 {
+            hold();
+        }
+        std::process::exit(0)
+    });
+    let mut rig = Rig::by_hand(&program, 2, &[]);
+    assert!(rig.finish() == [0, 0] && rig.read("stderr").contains("rank 0 was cut short"));
 }

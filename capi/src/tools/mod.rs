@@ -12,7 +12,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 pub use self::environment::{is_on, parse_yes_no, variable};
 pub use self::host::physical_memory;
-pub use self::numbers::parse_int;
+pub use self::numbers::{parse_int, parse_real};
 
 /// # Safety
 /// `pointer` is null, which reads as empty, or a C string that outlives the result.

@@ -27,7 +27,7 @@ pub fn parse_int(text: &str, unit: u64) -> Option<i64> {
 }
 
 /// A real number, or a fraction such as `3/8`.
-pub(super) fn parse_real(text: &str) -> Option<f64> {
+pub fn parse_real(text: &str) -> Option<f64> {
     let (above, below) = text.split_once('/').unwrap_or((text, "1"));
     Some(above.trim().parse::<f64>().ok()? / below.trim().parse::<f64>().ok()?).filter(|value| value.is_finite())
 }

@@ -1,5 +1,6 @@
 //! The C interface, through the programs in `tests/programs`, which start their own ranks.
 
+mod exits;
 mod program;
 mod scenes;
 

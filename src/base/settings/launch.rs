@@ -6,13 +6,14 @@ use super::{About, Entry, Setting, Settings, parse};
 
 pub(super) const ALL: &[&dyn Entry] = &[&GRACE, &SSH, &SRUN, &REMOTE_PATH, &HOST_TIMEOUT];
 
-const GRACE: Setting<Duration> = Setting {
+pub(crate) const GRACE: Setting<Duration> = Setting {
     about: About {
         name: "FARSIDE_GRACE",
         default: "0.4",
         accepts: "seconds, or 0",
         meaning: "How long `farside run` lets the other ranks go on after one has failed, so that they can save their \
-                  work. `SIGTERM` follows, and `SIGKILL` 1 s later.",
+                  work. `SIGTERM` follows, and `SIGKILL` 1 s later. If it is set, the ranks of a C client also \
+                  have at least this long after another has exited.",
     },
     parse: |text| {
         if text.trim_end_matches('s').parse() == Ok(0.0) { Some(Duration::ZERO) } else { parse::seconds(text) }

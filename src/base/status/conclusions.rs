@@ -114,6 +114,7 @@ impl Queue<'_> {
                 let call = match findings[self.ranks[0]].status.as_ref().map(|status| &status.stage) {
                     Some(Stage::Init) => "init",
                     Some(Stage::Finalizing) => "finalize",
+                    Some(Stage::Exiting) => "exit",
                     _ => "attach",
                 };
                 let text = match blamed.is_empty() {

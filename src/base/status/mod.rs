@@ -36,6 +36,8 @@ pub(crate) enum Stage {
     Init,
     Running,
     Finalizing,
+    /// It has exited under an exit policy, and waits for ranks that are still at it.
+    Exiting,
     /// It has this error, and has yet to end.
     Failed(String),
     /// It waits for a debugger after this event.

@@ -119,6 +119,7 @@ fn describe(status: &Status, time: &dyn Fn(Duration) -> String) -> Vec<String> {
         let (subject, site) = (&wait.subject, at(&wait.site));
         lines.push(match (subject, &status.stage) {
             (Subject::Step(_), Stage::Init) => "init, waiting for other ranks".into(),
+            (Subject::Step(_), Stage::Exiting) => "exit, waiting for other ranks".into(),
             (Subject::Collective(..), _) => format!("{subject}{site}"),
             (_, Stage::Finalizing) => format!("finalize{site}, waiting for {subject}"),
             _ => format!("waiting for {subject}{site}"),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::clock::{self, Moment};
+use super::threads::OurThread;
 pub(crate) use backoff::{Backoff, Crowding, YieldHook};
 pub(crate) use bell::Bell;
 pub(crate) use doorbell::{Doorbell, Fencing};
@@ -46,7 +47,10 @@ pub(crate) fn spawn_deaf<T: Send + 'static>(
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
         previous
     };
-    let thread = std::thread::Builder::new().name(name.into()).spawn(work);
+    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
+        let _counted = OurThread::enter();
+        work()
+    });
     // SAFETY: `previous` is the mask that the call above gave.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
     thread

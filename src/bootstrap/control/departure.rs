@@ -7,7 +7,7 @@ use crate::base::clock::Moment;
 use crate::base::error::Result;
 use crate::base::wait::NAP;
 use crate::bootstrap::desk::{Errand, STALLED};
-use crate::bootstrap::tree::Frame;
+use crate::bootstrap::tree::{Exit, Frame};
 
 /// How long rank 0 has to say which exit code came first. It may be stopped.
 const RULING: Duration = Duration::from_secs(2);
@@ -48,27 +48,50 @@ impl Control {
 
     /// Proposes that the job end with `code`, and returns the code that came first. `None` if the job has failed.
     pub fn agree_on_exit(&self, code: i32) -> Option<i32> {
-        self.state.lock().handle(self.rank(), Frame::Propose { code });
+        let exit = Exit { rank: self.rank(), code };
+        self.state.lock().handle(self.rank(), Frame::Propose(exit));
         self.serve_until(RULING, |state| state.tree.exit.is_some() || state.tree.failure.is_some());
         let mut state = self.state.lock();
         if state.tree.failure.is_none() {
-            state.handle(self.rank(), Frame::Exit { code });
+            state.handle(self.rank(), Frame::Exit(exit));
         }
-        state.tree.exit
+        state.tree.exit.map(|exit| exit.code)
     }
 
-    /// After an exit: says that this rank is ready to go, and waits until all are, so that none misses it.
-    pub fn depart(&self, patience: Duration) {
-        self.state.lock().handle(self.rank(), Frame::Ready);
+    /// During an exit: makes the other ranks wait for this one without a limit.
+    pub fn ask_for_time(&self) {
+        self.state.lock().handle(self.rank(), Frame::AskForTime);
+    }
+
+    pub fn is_asked_for_time(&self) -> bool {
+        self.state.lock().tree.is_asked_for_time
+    }
+
+    /// During an exit: says that this rank is ready to go.
+    pub fn declare_ready(&self, is_cut_short: bool) {
+        self.state.lock().handle(self.rank(), Frame::Ready(is_cut_short.then_some(self.rank()).into_iter().collect()));
+    }
+
+    /// Whether all ranks are ready within `patience`.
+    pub fn await_dismissal(&self, patience: Duration) -> bool {
         self.serve_until(patience, |state| state.tree.is_dismissed);
-        self.state.lock().handle(self.rank(), Frame::Dismiss);
+        self.state.lock().tree.is_dismissed
     }
 
-    /// The last word of a rank that has departed.
-    pub fn announce_exit(&self, code: i32) {
+    /// Lets every rank go. If this rank has to name ranks that were cut short, it gets the rank that exited first, and them.
+    pub fn dismiss(&self) -> Option<(usize, Vec<usize>)> {
+        let mut state = self.state.lock();
+        state.handle(self.rank(), Frame::Dismiss);
+        let mut cut_short = std::mem::take(&mut state.tree.cut_short);
+        cut_short.sort_unstable();
+        Some((state.tree.exit?.rank, cut_short)).filter(|(_, ranks)| !ranks.is_empty())
+    }
+
+    /// The last word of a rank that has departed. Its last exit handlers may take `grace`.
+    pub fn announce_exit(&self, code: i32, grace: Duration) {
         // Closing its link would now look to the rank like the launcher's end.
         if let Some(launcher) = self.state.lock().launcher.take() {
-            launcher.tell(&format!("exit {code}"));
+            launcher.tell(&format!("exit {code} {}", grace.as_millis()));
         }
     }
 

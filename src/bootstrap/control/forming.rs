@@ -43,6 +43,7 @@ impl Control {
     /// Joins the job that the embedder, the settings or the launcher describe. It returns once this rank and its
     /// children have their places.
     pub fn join(settings: &Settings, diagnostics: &Diagnostics, embedder: Option<Embedder<'_>>) -> Result<Control> {
+        crate::bootstrap::leaver::forget();
         let print = |error: &Error| diagnostics.error(error);
         let start = Start::find(settings, embedder).map_err(|Refusal { error, is_echo }| {
             // A launcher may end the job when one rank exits, so the rank that prints gets a head start.

@@ -23,12 +23,13 @@ use self::alarm::{Action, Alarm};
 use self::reception::Reception;
 pub(crate) use self::{
     calls::{Answer, Calls, Question, Silence},
-    directory::{Directory, Whereabouts},
+    directory::{Contact, Directory, Token, Whereabouts},
 };
 use super::identity::Identity;
 use super::key::{Key, nonce};
 use super::link::{Link, Watch, encode};
 use crate::base::clock::Moment;
+use crate::base::descriptors::Guarded;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, Result};
 use crate::base::machine::host_name;
@@ -114,9 +115,10 @@ impl Desk {
         self.write_page(self.status());
     }
 
-    pub(super) fn close(&self) {
+    /// Stops answering, and gives up the listening socket.
+    pub(super) fn close(&self) -> Option<Guarded<socket2::Socket>> {
         self.is_open.store(false, Ordering::Relaxed);
-        *self.reception.lock() = Reception::default();
+        std::mem::take(&mut *self.reception.lock()).listener
     }
 
     fn is_open(&self) -> bool {

@@ -16,7 +16,7 @@ const MOST_CALLERS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Reception {
-    listener: Option<Guarded<Socket>>,
+    pub listener: Option<Guarded<Socket>>,
     callers: VecDeque<(Link, Nonce)>,
     /// Those whose answers did not fit their sockets at once.
     leaving: VecDeque<Link>,

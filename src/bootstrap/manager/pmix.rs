@@ -103,7 +103,9 @@ impl Pmix {
         let init = spawn_deaf("farside-pmix", move || {
             let mut me = Process { namespace: [0; 256], rank: 0 };
             // SAFETY: `me` is writable.
-            (opening_high(|| unsafe { (api.init)(&mut me, null(), 0) }), me)
+            let status = opening_high(|| unsafe { (api.init)(&mut me, null(), 0) });
+            crate::base::threads::adopt_namesakes();
+            (status, me)
         });
         let (status, me) =
             init.map_err(|cause| Error::system("start a thread", cause))?.join().expect("C cannot panic");

@@ -3,23 +3,29 @@
 //! A thread that asks to exit only stores its code, rings a bell and waits, so it may be in any state. A thread of the
 //! library's does the rest: it agrees on the code, lets the program finish, and goes once all ranks are ready.
 
+mod ending;
+mod handlers;
+mod last_thread;
+
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub(crate) use self::last_thread::exit_if_abandoned;
 use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::wait::{Bell, NAP, run_within};
-use crate::bootstrap::{end_process, exit_status, farewell, flush_output};
+use crate::base::settings::Settings;
+use crate::base::settings::launch::GRACE;
+use crate::base::wait::{Bell, NAP};
+use crate::bootstrap::{end_process, exit_status};
 use crate::core::runtime::Runtime;
 use crate::core::service::Worker;
 
-/// How long output may take to be read.
-const FLUSHING: Duration = Duration::from_secs(2);
-/// How long exit handlers may take, and how much longer than the protocol's own bounds a caller waits.
-const SLACK: Duration = Duration::from_secs(10);
+/// How long the library's thread may give no sign of life before a thread that waits for it goes on alone.
+const STUCK: Duration = Duration::from_secs(15);
+const LONGEST_GRACE: Duration = Duration::from_secs(86400);
 
 static POLICY: OnceLock<ExitPolicy> = OnceLock::new();
 /// The process that has a job under the policy, or 0.
@@ -32,13 +38,19 @@ static RETURNING: Code = Code::new();
 /// The job's code, once it is known.
 static VERDICT: Code = Code::new();
 static IS_OVER: AtomicBool = AtomicBool::new(false);
+/// The library's thread counts this up while it waits.
+static SIGNS_OF_LIFE: AtomicU32 = AtomicU32::new(0);
 
 /// Makes the end of one rank's process the end of the job, as GASNet's clients expect. It holds for the whole process.
 ///
 /// While a job is running, [`exit`], the C library's `exit` and a return from C's `main` then end every rank, with the
-/// first code that any rank gave, 0 included. The other ranks have a grace period in which to exit by themselves. One
-/// that does not gets `SIGQUIT` if it has a handler for that, and the same time again. All output is flushed.
-/// If the job fails, each rank ends in the same way, with status 1 unless it gives another that is not 0.
+/// first code that any rank gave, 0 included. The other ranks have a grace period in which to exit by themselves, or
+/// `FARSIDE_GRACE` if that is set and longer. One that does not gets `SIGQUIT` if it has a handler for that, and the same
+/// time again, and a warning names it. All output is flushed. If the job fails, each rank ends in the same way, with
+/// status 1 unless it gives another that is not 0.
+///
+/// When the code is 0, a rank that is in its exit handlers takes as long as it needs, unless they wait in the library
+/// for ranks that have exited. For handlers registered after init, `exit` must come from the thread that called init.
 ///
 /// A forked child ends only itself. A [`Job`](crate::Job) that is dropped, as on return from Rust's `main`, is still
 /// `PEER_LOST` to the others. Catching the C library's `exit` needs glibc.
@@ -55,17 +67,24 @@ static IS_OVER: AtomicBool = AtomicBool::new(false);
 #[must_use]
 pub struct ExitPolicy {
     grace: Duration,
+    per_rank: Duration,
+    most: Duration,
 }
 
 impl ExitPolicy {
     /// A policy whose grace period is a second.
     pub fn new() -> ExitPolicy {
-        ExitPolicy { grace: Duration::from_secs(1) }
+        ExitPolicy { grace: Duration::from_secs(1), per_rank: Duration::ZERO, most: LONGEST_GRACE }
     }
 
     /// Sets the grace period, up to a day.
     pub fn grace(self, grace: Duration) -> ExitPolicy {
-        ExitPolicy { grace: grace.min(Duration::from_secs(86400)) }
+        ExitPolicy { grace: grace.min(LONGEST_GRACE), ..self }
+    }
+
+    /// Adds `each` to the grace period for every rank of the job, and keeps the sum within `most`.
+    pub fn grace_per_rank(self, each: Duration, most: Duration) -> ExitPolicy {
+        ExitPolicy { per_rank: each, most: most.min(LONGEST_GRACE), ..self }
     }
 
     /// Applies the policy to every job that this process starts from now on. It cannot be changed afterwards.
@@ -81,9 +100,22 @@ impl ExitPolicy {
         }
     }
 
-    /// The longest that a rank can take from hearing of an exit to being ready.
-    fn longest(&self) -> Duration {
-        2 * (self.grace + FLUSHING) + Duration::from_secs(1)
+    /// The grace period of a job with this many ranks, given the settings in the process's environment.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let policy = farside::raw::ExitPolicy::new().grace_per_rank(Duration::from_millis(500), Duration::from_secs(60));
+    /// assert_eq!([4, 1000].map(|ranks| policy.grace_for(ranks).as_secs()), [3, 60]);
+    /// ```
+    pub fn grace_for(&self, ranks: usize) -> Duration {
+        self.grace_with(ranks, &Settings::load(&[]))
+    }
+
+    fn grace_with(&self, ranks: usize, settings: &Settings) -> Duration {
+        let grown = self.grace.saturating_add(self.per_rank.saturating_mul(ranks.try_into().unwrap_or(u32::MAX)));
+        let given = if settings.is_given(&GRACE) { settings.get(&GRACE) } else { Duration::ZERO };
+        grown.min(self.most).max(given)
     }
 }
 
@@ -124,7 +156,12 @@ fn catch_exit() {
                 RETURNING.offer(code);
                 await_end(code);
                 // The C library goes on to end the process with the low 8 bits of its code.
-                VERDICT.get().filter(|&verdict| exit_status(verdict) != code as u8).inspect(|&verdict| leave(verdict));
+                match VERDICT.get().filter(|&verdict| exit_status(verdict) != code as u8) {
+                    // SAFETY: in glibc a handler may call `exit`, which runs the remaining ones with the new code.
+                    Some(0) if IS_OVER.load(SeqCst) => unsafe { libc::exit(0) },
+                    Some(verdict) => leave(verdict),
+                    None => {}
+                }
             }
         }
         // SAFETY: the hook has the form that `on_exit` asks for.
@@ -136,7 +173,16 @@ fn catch_exit() {
 fn await_end(code: i32) {
     WISH.offer(code);
     BELL.ring();
-    nap_until(POLICY.get().map_or(SLACK, |policy| policy.longest() + SLACK), || IS_OVER.load(SeqCst));
+    loop {
+        let signs = SIGNS_OF_LIFE.load(SeqCst);
+        if nap_until(STUCK, || IS_OVER.load(SeqCst)) || SIGNS_OF_LIFE.load(SeqCst) == signs {
+            return;
+        }
+    }
+}
+
+fn show_life() {
+    SIGNS_OF_LIFE.fetch_add(1, SeqCst);
 }
 
 fn leave(code: i32) -> ! {
@@ -145,11 +191,12 @@ fn leave(code: i32) -> ! {
 }
 
 fn nap_until(patience: Duration, is_over: impl Fn() -> bool) -> bool {
-    let deadline = Moment::now() + patience;
-    while !is_over() && !deadline.has_passed() {
-        std::thread::sleep(NAP);
+    let began = Moment::now();
+    while !is_over() {
+        let Some(rest) = (began + patience).rest() else { return false };
+        std::thread::sleep(rest.min((began.elapsed() / 16).max(NAP)));
     }
-    is_over()
+    true
 }
 
 /// The thread that carries out the policy for one job.
@@ -166,6 +213,7 @@ impl Usher {
                 runtime.follow(policy);
             }
         })?;
+        handlers::watch_this_thread();
         PROCESS.store(std::process::id(), SeqCst);
         Ok(Some(Usher(worker)))
     }
@@ -182,60 +230,6 @@ impl Usher {
         }
         self.0.stop(Usher::ring);
         PROCESS.store(0, SeqCst);
-    }
-}
-
-impl Runtime {
-    /// For the service thread: the job exits with `code`.
-    pub fn hear_of_exit(&self, code: i32) {
-        if PROCESS.load(SeqCst) != std::process::id() {
-            self.depart(code, &ExitPolicy::new());
-            end_process(code);
-        }
-        VERDICT.offer(code);
-        BELL.ring();
-    }
-
-    fn follow(&self, policy: &ExitPolicy) -> ! {
-        let agreed = VERDICT.get().or_else(|| self.control.agree_on_exit(WISH.get()?));
-        agreed.inspect(|&code| VERDICT.offer(code));
-        let has_exited = || nap_until(policy.grace, || WISH.get().is_some());
-        if !has_exited() && send_quit() {
-            has_exited();
-        }
-        let code = agreed.or(WISH.get().filter(|&code| code != 0)).unwrap_or(1);
-        VERDICT.offer(code);
-        match agreed {
-            Some(code) => self.depart(code, policy),
-            None => flush_output(Some(FLUSHING)),
-        }
-        farewell();
-        if RETURNING.get() == Some(code) {
-            IS_OVER.store(true, SeqCst);
-            nap_until(SLACK, || false);
-        }
-        end_process(code)
-    }
-
-    fn depart(&self, code: i32, policy: &ExitPolicy) {
-        flush_output(Some(FLUSHING));
-        // A thread that a signal has brought to `exit` may hold a lock that the record needs.
-        if let Some(witness) = self.control.desk.witness().filter(|_| self.watch.has_ledger()) {
-            self.control.send_record(run_within(FLUSHING, move || witness.record()).unwrap_or_default());
-        }
-        self.routes.activity.while_asleep(|| self.control.depart(policy.longest()));
-        self.publish_records();
-        self.control.announce_exit(code);
-    }
-}
-
-/// Says whether the program has a handler, and so was sent the signal.
-fn send_quit() -> bool {
-    // SAFETY: a zeroed `sigaction` is valid, and the signal goes to this process alone.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGQUIT, std::ptr::null(), &mut action);
-        ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction) && libc::kill(libc::getpid(), libc::SIGQUIT) == 0
     }
 }
 

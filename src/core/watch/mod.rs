@@ -23,8 +23,8 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 pub(crate) use self::crash::Coroner;
-pub(crate) use self::exit::Usher;
 pub use self::exit::{ExitPolicy, exit};
+pub(crate) use self::exit::{Usher, exit_if_abandoned};
 pub(crate) use self::kind::Kind;
 use self::ledger::{Ledger, Record};
 use self::locks::Held;

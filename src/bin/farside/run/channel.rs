@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use farside::Error;
 use farside::tools::Moment;
@@ -21,8 +22,8 @@ pub enum Order {
     Start { root: String },
     /// Signal every rank. A signal `from_terminal` has already reached a rank that reads that terminal.
     Signal { signal: i32, from_terminal: bool },
-    /// Send `SIGTERM` to every rank but one.
-    Terminate { spared: Option<usize> },
+    /// Send this signal, which is meant to end them, to every rank but one.
+    Force { signal: i32, spared: Option<usize> },
     /// Tell whoever joins more than `joins` times that `rank` will not come.
     Gone { rank: usize, joins: u32, exit: Exit },
     /// Every rank has ended: end what they left behind, deliver the output, add this line to it, and exit.
@@ -55,11 +56,13 @@ pub enum Event {
     Joined,
     Finalized,
     Aborted(i32),
-    /// The ranks have agreed to end the job with this code.
-    Exiting(i32),
+    /// The ranks have agreed to end the job with this code, and allow their last exit handlers this long.
+    Exiting(i32, Duration),
     /// Init failed or the job broke, with this error number and text.
     Failed(u32, String),
-    /// It closed its link with none of the four above.
+    /// It has dropped its job without finalize, and its process goes on.
+    Dropped,
+    /// It closed its link with none of the five above.
     Left,
     /// The keeper has begun to end it, so what it does next says nothing about why the job ends.
     Forced,

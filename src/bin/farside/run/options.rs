@@ -40,7 +40,7 @@ pub struct Arguments {
     /// Whether to bind each rank to its share of the allowed CPUs
     #[arg(long, value_enum, default_value = "auto")]
     bind: Bind,
-    /// How long other ranks may go on after one has failed, to save their work; sets FARSIDE_GRACE
+    /// How long other ranks may go on after one has failed or exited, to save their work; sets FARSIDE_GRACE
     #[arg(long, value_name = "SECONDS")]
     grace: Option<String>,
     /// Start each output line with its rank, as in "[3] "

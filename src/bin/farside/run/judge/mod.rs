@@ -1,5 +1,6 @@
 //! Decides when a job ends, what caused that, and its exit status. It does no I/O, and takes the time as an argument.
 
+mod explanation;
 #[cfg(test)]
 mod tests;
 
@@ -8,9 +9,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use farside::tools::Moment;
-use farside::tools::launch::exit_status;
+use farside::tools::launch::{LEAVER_PATIENCE, exit_status};
 use farside::{Error, ErrorCode};
-use libc::{SIGKILL, SIGPIPE};
+use libc::{SIGKILL, SIGTERM};
 
 use super::Host;
 use super::channel::{Event, Exit, Order};
@@ -31,6 +32,8 @@ pub struct Judge {
     hosts: Vec<Host>,
     /// After a failure, how long the other ranks have to end by themselves before `SIGTERM`.
     grace: Duration,
+    /// The same after the ranks have agreed to exit.
+    exit_grace: Duration,
     running: usize,
     cause: Option<Cause>,
     /// The first abort that no failure brought about, with its rank.
@@ -58,6 +61,8 @@ struct Rank {
     stage: Stage,
     /// The latest error that ended its init or its job.
     error: String,
+    /// If it has dropped its job: until when it may go on, since it prints its error only after its destructors.
+    spared_until: Option<Moment>,
     /// Its keeper has begun to end it, or is lost.
     forced: bool,
     ended: bool,
@@ -93,6 +98,7 @@ impl Judge {
         Judge {
             hosts: hosts.to_vec(),
             grace,
+            exit_grace: grace.max(SIGNAL_GRACE),
             ranks: vec![Rank::default(); ranks],
             running: ranks,
             cause: None,
@@ -152,8 +158,8 @@ impl Judge {
             Event::Ended(exit) => self.handle_exit(rank, exit, now),
             Event::Forced => state.forced = true,
             // What it says may still explain an earlier failure, but is never the cause.
-            Event::Aborted(_) | Event::Exiting(_) | Event::Left if state.forced => {}
-            Event::Joined => (state.stage, state.joins) = (Stage::Joined, state.joins + 1),
+            Event::Aborted(_) | Event::Exiting(..) | Event::Dropped | Event::Left if state.forced => {}
+            Event::Joined => (state.stage, state.joins, state.spared_until) = (Stage::Joined, state.joins + 1, None),
             Event::Finalized => state.stage = Stage::Outside,
             Event::Failed(number, text) => {
                 state.stage = if number == ErrorCode::PeerLost.number() { Stage::LostPeer } else { Stage::Failed };
@@ -164,13 +170,20 @@ impl Judge {
                 self.blame(Cause::Abort(rank, code), now);
             }
             // The rank may be a script with more steps to run, so this is like finalize.
-            Event::Exiting(0) => {
+            Event::Exiting(0, _) => {
                 state.stage = Stage::Outside;
                 if self.agreed_end.replace(state.joins) != Some(state.joins) {
-                    self.agreed_by = Some(now + self.grace.max(SIGNAL_GRACE));
+                    self.agreed_by = Some(now + self.exit_grace);
                 }
             }
-            Event::Exiting(code) => self.blame(Cause::Exit(code), now),
+            Event::Exiting(code, grace) => {
+                self.exit_grace = self.exit_grace.max(grace);
+                self.blame(Cause::Exit(code), now);
+            }
+            Event::Dropped => {
+                state.spared_until = Some(now + LEAVER_PATIENCE);
+                self.blame(Cause::Rank(rank), now);
+            }
             Event::Left => self.blame(Cause::Rank(rank), now),
         }
     }
@@ -203,7 +216,7 @@ impl Judge {
         let replaces =
             self.cause.as_ref().is_none_or(|first| self.is_consequence(first) && !self.is_consequence(&cause));
         if self.cause.is_none() && self.running > 0 {
-            let grace = if let Cause::Exit(_) = cause { self.grace.max(SIGNAL_GRACE) } else { self.grace };
+            let grace = if let Cause::Exit(_) = cause { self.exit_grace } else { self.grace };
             self.terminate_at = Some(now + grace);
         }
         if replaces {
@@ -241,7 +254,7 @@ impl Judge {
             Some(_) => self.kill_at = Some(now),
             None => {
                 self.orders.push_back(Order::Signal { signal, from_terminal });
-                self.kill_at.get_or_insert(now + SIGNAL_GRACE.max(self.grace));
+                self.kill_by(now + SIGNAL_GRACE.max(self.grace));
             }
         }
         self.interrupt.get_or_insert((signal, now));
@@ -259,14 +272,16 @@ impl Judge {
             self.terminate_at = Some(now);
         }
         if due(&mut self.terminate_at) {
-            self.kill_at = self.kill_at.into_iter().chain([now + TERM_GRACE]).min();
+            self.kill_by(now + TERM_GRACE);
             // The rank that caused the end by leaving may still be on its way to printing why.
             let spared = if let Some(Cause::Rank(rank)) = self.cause { Some(rank) } else { None };
-            self.orders.push_back(Order::Terminate { spared });
+            self.orders.push_back(Order::Force { signal: SIGTERM, spared });
         }
         if due(&mut self.kill_at) {
             self.terminate_at = None;
-            self.orders.push_back(Order::Signal { signal: SIGKILL, from_terminal: false });
+            let leaver = self.leaver().filter(|&(_, until)| now < until && self.interrupt.is_none());
+            self.kill_at = leaver.map(|(_, until)| until);
+            self.orders.push_back(Order::Force { signal: SIGKILL, spared: leaver.map(|(rank, _)| rank) });
             // Whoever interrupted the job does not want to wait for a silent host.
             self.give_up_at = self.interrupt.map(|_| now + OUTPUT_GRACE);
             self.blame_interrupt();
@@ -276,6 +291,16 @@ impl Judge {
             self.blame_interrupt();
             self.unsaid = if self.running > 0 { self.last_line() } else { self.unsaid.take() };
         }
+    }
+
+    fn kill_by(&mut self, deadline: Moment) {
+        self.kill_at = self.kill_at.into_iter().chain([deadline]).min();
+    }
+
+    /// The rank that ended the job by dropping it, and until when it is spared.
+    fn leaver(&self) -> Option<(usize, Moment)> {
+        let Some(Cause::Rank(rank)) = self.cause else { return None };
+        Some((rank, self.ranks[rank].spared_until?))
     }
 
     fn blame_interrupt(&mut self) {
@@ -303,41 +328,6 @@ impl Judge {
             Some(Cause::Abort(_, code) | Cause::Exit(code)) => exit_status(code),
             Some(Cause::Fault(_, status)) => status,
             Some(Cause::Signal(signal)) => Exit::Signal(signal).status(),
-        }
-    }
-
-    fn last_line(&self) -> Option<String> {
-        let ended_by = |signal| format!("the job was ended by {}", signals::name(signal));
-        let text = match *self.cause.as_ref()? {
-            Cause::Fault(ref error, _) => return Some(error.diagnosis()),
-            Cause::Signal(signal) => ended_by(signal),
-            Cause::Exit(0) => return None,
-            Cause::Exit(code) => format!("the job exited with code {code}"),
-            Cause::Abort(rank, code) => format!("{} aborted the job with code {code}", self.name(rank)),
-            Cause::Rank(rank) => match (self.ranks[rank].exit, self.ranks[rank].stage) {
-                // As quiet as any other command before `| head`.
-                (Some(Exit::Signal(SIGPIPE)), _) if self.reader_gone => return None,
-                (Some(Exit::Signal(signal)), _) if self.interrupt.is_some_and(|(ours, _)| ours == signal) => {
-                    ended_by(signal)
-                }
-                (Some(Exit::Code(_)), Stage::Failed) if self.ranks[0].stage == Stage::Failed => {
-                    format!("the job failed with status {}", self.status())
-                }
-                (Some(exit), Stage::Failed | Stage::LostPeer) => {
-                    format!("{} {exit} after {}", self.name(rank), self.ranks[rank].error)
-                }
-                (None, _) => format!("{} left the job without finalizing", self.name(rank)),
-                (Some(exit @ Exit::Code(0)), _) => format!("{} {exit} without finalizing", self.name(rank)),
-                (Some(exit), _) => format!("{} {exit}", self.name(rank)),
-            },
-        };
-        Some(format!("farside: {text}"))
-    }
-
-    fn name(&self, rank: usize) -> String {
-        match self.hosts.iter().find(|host| host.ranks.contains(&rank)) {
-            Some(host) => format!("rank {rank} ({})", host.name),
-            None => format!("rank {rank}"),
         }
     }
 }

@@ -1,7 +1,5 @@
 //! Verdicts, for reports in orders that real hosts produce only by chance.
 
-use libc::SIGTERM;
-
 use super::*;
 
 const GRACE: Duration = Duration::from_millis(400);
@@ -35,8 +33,7 @@ fn signals_sent(judge: &mut Judge, start: Moment) -> Vec<(i32, Duration)> {
         judge.handle_time(now);
         while let Some(order) = judge.poll_order() {
             match order {
-                Order::Signal { signal, .. } => sent.push((signal, now - start)),
-                Order::Terminate { .. } => sent.push((SIGTERM, now - start)),
+                Order::Signal { signal, .. } | Order::Force { signal, .. } => sent.push((signal, now - start)),
                 _ => {}
             }
         }
@@ -96,7 +93,7 @@ fn a_rank_that_left_is_spared_sigterm_and_its_late_status_counts() {
     let start = Moment::now();
     let mut judge = after(2, [(1, Event::Left)], start);
     judge.handle_time(start + GRACE);
-    assert!(matches!(judge.poll_order(), Some(Order::Terminate { spared: Some(1) })));
+    assert!(matches!(judge.poll_order(), Some(Order::Force { signal: SIGTERM, spared: Some(1) })));
     judge.handle_event(1, exited(101), start + GRACE);
     assert_eq!(verdict(&judge), (101, "farside: rank 1 exited with status 101".into()));
 }
@@ -153,7 +150,7 @@ fn a_lost_host_outranks_the_lost_peers_that_it_caused_but_no_earlier_failure() {
 fn an_agreed_exit_is_the_status_whatever_follows_and_leaves_time_for_exit_handlers() {
     let start = Moment::now();
     for (code, line) in [(0, ""), (4, "farside: the job exited with code 4")] {
-        let mut judge = after(3, [(0, Event::Exiting(code)), (1, Event::Left), (1, exited(9))], start);
+        let mut judge = after(3, [(0, Event::Exiting(code, GRACE)), (1, Event::Left), (1, exited(9))], start);
         assert_eq!(signals_sent(&mut judge, start)[0], (SIGTERM, SIGNAL_GRACE));
         assert_eq!(verdict(&judge), (code as u8, line.into()));
     }
@@ -172,7 +169,7 @@ fn an_interrupted_job_does_not_wait_for_a_silent_host() {
 #[test]
 fn a_script_goes_on_after_its_program_has_exited_with_0() {
     let start = Moment::now();
-    let mut judge = after(2, [(0, Event::Exiting(0)), (1, Event::Exiting(0))], start);
+    let mut judge = after(2, [(0, Event::Exiting(0, GRACE)), (1, Event::Exiting(0, GRACE))], start);
     assert_eq!(signals_sent(&mut judge, start), []);
     judge.handle_event(1, exited(7), start);
     assert_eq!(verdict(&judge), (7, "farside: rank 1 exited with status 7".into()));
@@ -181,6 +178,35 @@ fn a_script_goes_on_after_its_program_has_exited_with_0() {
 #[test]
 fn a_rank_that_never_follows_an_exit_with_0_is_ended() {
     let start = Moment::now();
-    let mut judge = after(2, [(0, Event::Exiting(0)), (0, exited(0))], start);
+    let mut judge = after(2, [(0, Event::Exiting(0, GRACE)), (0, exited(0))], start);
     assert_eq!((signals_sent(&mut judge, start)[0], judge.status()), ((SIGTERM, SIGNAL_GRACE), 0));
+}
+
+#[test]
+fn a_rank_that_dropped_its_job_outlives_the_others_and_is_named_if_it_has_to_be_killed() {
+    let start = Moment::now();
+    let mut judge = after(2, [(1, Event::Dropped)], start);
+    let sent = [(SIGTERM, GRACE), (SIGKILL, GRACE + TERM_GRACE), (SIGKILL, LEAVER_PATIENCE)];
+    assert_eq!(signals_sent(&mut judge, start), sent);
+    judge.handle_event(1, Event::Forced, start + LEAVER_PATIENCE);
+    let (status, text) = verdict(&judge);
+    assert!(status == 1 && text.contains("rank 1 was cut short") && text.contains("--grace"), "{text}");
+}
+
+#[test]
+fn an_interrupt_does_not_wait_for_a_rank_that_dropped_its_job() {
+    let start = Moment::now();
+    let mut judge = after(1, [(0, Event::Dropped)], start);
+    [GRACE, GRACE + TERM_GRACE].into_iter().for_each(|time| judge.handle_time(start + time));
+    judge.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, start + 10 * GRACE);
+    assert_eq!(signals_sent(&mut judge, start).last(), Some(&(SIGKILL, 10 * GRACE + SIGNAL_GRACE)));
+}
+
+#[test]
+fn exit_handlers_get_the_time_that_their_ranks_ask_for_and_are_named_if_they_outlast_it() {
+    let (start, minute) = (Moment::now(), Duration::from_secs(60));
+    let mut judge = after(2, [(0, Event::Exiting(4, minute)), (1, Event::Exiting(4, minute)), (0, exited(4))], start);
+    assert_eq!(signals_sent(&mut judge, start)[0], (SIGTERM, minute));
+    judge.handle_event(1, Event::Forced, start + minute);
+    assert!(verdict(&judge).1.contains("rank 1 was cut short: still running 60s after the job's exit"));
 }

@@ -1,8 +1,8 @@
 //! Listens to the ranks that use the library, and reports what they say.
 //!
 //! A rank connects to `FARSIDE_LAUNCHER` at each init and sends text lines: `join RANK`, then at most one of
-//! `finalized`, `abort CODE`, `exit CODE` and `failed NUMBER TEXT`. We may send it `gone RANK TEXT`. A rank ends itself
-//! if we close its link first.
+//! `finalized`, `dropped`, `abort CODE`, `exit CODE [MILLISECONDS]` and `failed NUMBER TEXT`. We may send it
+//! `gone RANK TEXT`. A rank ends itself if we close its link first. It may have been built with an earlier release.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::event::Timespec;
@@ -152,7 +153,11 @@ impl Links {
             }
             (Some(rank), Some("finalized"), _) => (rank, Event::Finalized),
             (Some(rank), Some("abort"), Some(code)) => (rank, Event::Aborted(code)),
-            (Some(rank), Some("exit"), Some(code)) => (rank, Event::Exiting(code)),
+            (Some(rank), Some("exit"), Some(code)) => {
+                let grace = words.next().and_then(|number| number.parse().ok()).unwrap_or(0);
+                (rank, Event::Exiting(code, Duration::from_millis(grace)))
+            }
+            (Some(rank), Some("dropped"), _) => (rank, Event::Dropped),
             (Some(rank), Some("failed"), Some(number)) => {
                 let text = words.next().unwrap_or_default();
                 state.failures.insert(rank, text.into());

@@ -135,13 +135,12 @@ impl Keeper {
             }
             if ordered {
                 match self.channel.receive() {
-                    Some(Order::Signal { signal: libc::SIGKILL, .. }) => self.force(libc::SIGKILL, None),
                     Some(Order::Signal { signal, from_terminal }) => {
                         let reached = self.terminal_group.filter(|_| from_terminal).map(|_| 0);
                         self.signal(signal, reached);
                         self.is_suspended = signal == libc::SIGTSTP || (self.is_suspended && signal != libc::SIGCONT);
                     }
-                    Some(Order::Terminate { spared }) => self.force(libc::SIGTERM, spared),
+                    Some(Order::Force { signal, spared }) => self.force(signal, spared),
                     Some(Order::Gone { rank, joins, exit }) => self.links.announce_gone(rank, joins, exit),
                     Some(Order::Finish(line)) => return self.finish(line),
                     Some(Order::Prepare(_) | Order::Start { .. }) | None => return self.abandon(),

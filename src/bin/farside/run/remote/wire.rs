@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::run::channel::{Order, Report};
 
 /// A relay's first line. The number at its end changes with any type that crosses the wire.
-pub const GREETING: &str = concat!("farside relay ", env!("CARGO_PKG_VERSION"), " (wire 1)");
+pub const GREETING: &str = concat!("farside relay ", env!("CARGO_PKG_VERSION"), " (wire 2)");
 /// The beats that make up a timeout. Counting them, and not the time, is fair to a peer when we were the one stopped.
 pub const BEATS: u32 = 20;
 
