@@ -12,6 +12,7 @@ pub(crate) mod hostlist;
 pub(crate) mod machine;
 pub(crate) mod memory;
 pub(crate) mod pointer;
+pub(crate) mod process;
 pub(crate) mod segments;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command lists settings"))]
 pub(crate) mod settings;

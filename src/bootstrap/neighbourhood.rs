@@ -18,6 +18,7 @@ use super::link::accept;
 use crate::base::descriptors::{Guarded, move_high};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::{self, Mapping};
+use crate::base::process::peer_user;
 
 /// The socket on which a rank would hand out memory. Each opens one before it knows whether it leads.
 pub(crate) struct Handout {
@@ -120,7 +121,7 @@ impl Neighbourhood {
 }
 
 fn is_same_user(stream: &UnixStream) -> bool {
-    rustix::net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    peer_user(stream) == Some(rustix::process::geteuid())
 }
 
 fn send_file(stream: &UnixStream, file: Option<&OwnedFd>) {

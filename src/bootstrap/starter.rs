@@ -6,6 +6,7 @@
 use std::fs;
 
 use crate::base::error::{Error, ErrorCode};
+use crate::base::process::listed_parent_id;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Starter {
@@ -170,7 +171,7 @@ fn choose(
 
 /// The parent first.
 fn ancestors() -> Vec<Ancestor> {
-    let mut id = std::os::unix::process::parent_id();
+    let mut id = listed_parent_id().unwrap_or(0);
     let next = || {
         let status = fs::read(format!("/proc/{id}/status")).ok()?;
         let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();

@@ -7,6 +7,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod descriptors;
+mod namespaces;
 
 use farside::testing::Test;
 use farside::{Job, Result};
@@ -21,6 +22,24 @@ fn on_each_conduit(ranks: usize) -> Vec<Test> {
 
 /// Options of `farside run` for smp and for udp.
 const CONDUITS: [&str; 2] = ["--conduit smp", "--conduit udp --env FARSIDE_SHARED_MEMORY=off"];
+
+/// Like [`common::program`], for a test that may be ignored.
+fn program(body: impl FnOnce() -> Result<()>) -> Vec<std::ffi::OsString> {
+    [common::program(body), vec!["--include-ignored".into()]].concat()
+}
+
+/// A whole job, which says how large it was.
+fn ring() -> Result<()> {
+    let job = farside::init()?;
+    pass_on(&job)?;
+    println!("one of {}", job.size());
+    job.finalize()
+}
+
+#[track_caller]
+fn assert_ring(outcome: &common::Outcome, size: usize) {
+    assert_eq!(outcome.expect(0, "").stdout.matches(&format!("one of {size}\n")).count(), size, "{outcome:#?}");
+}
 
 /// Checks that a put reaches the next rank.
 fn pass_on(job: &Job) -> Result<()> {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Status, at};
 use crate::base::descriptors::Guarded;
-use crate::base::memory;
+use crate::base::{memory, process};
 
 const LABEL: &str = "farside-status";
 /// Memory is committed only as far as it is written.
@@ -101,11 +101,9 @@ pub(crate) fn sight(pid: u32) -> Vec<Sighting> {
         let (writer, sheet) = (0..3).find_map(|_| parse(&fs::read(&path).ok()?))?;
         let about = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
         let field = |name| about.lines().find_map(|line| line.strip_prefix(name));
-        // The last number is the process's own, in a container.
-        let own = field("NSpid:").and_then(|ids| ids.split_whitespace().last()?.parse().ok()).unwrap_or(pid);
         let is_stopped = field("State:")?.trim_start().starts_with(['T', 't']);
         let age = sheet.written.elapsed().unwrap_or_default();
-        (own == writer).then_some(Sighting { pid, is_stopped, age, sheet })
+        (process::inner_id(&about) == Some(writer)).then_some(Sighting { pid, is_stopped, age, sheet })
     };
     descriptors.map(|entry| entry.path()).filter(is_page).filter_map(read).collect()
 }

@@ -21,7 +21,7 @@ const MOMENT: Duration = Duration::from_millis(100);
 /// `nearby` has the process ids of ranks as this process sees them, which in a container may not be the directory's.
 pub(crate) fn inquire(directory: &Directory, nearby: &HashMap<usize, u32>, for_report: bool) -> Result<Vec<Finding>> {
     let unheard = |rank| {
-        let place = Some((directory.host(rank).to_owned(), directory.pid(rank)));
+        let place = Some((directory.host(rank).to_owned(), pid_of(directory, nearby, rank)));
         Finding { place, presence: Presence::Unknown, status: None }
     };
     let mut inquiry = Inquiry {
@@ -87,7 +87,7 @@ impl Inquiry<'_> {
             if self.looked_up.contains(&rank) {
                 continue;
             }
-            let pid = self.nearby.get(&rank).copied().unwrap_or(self.directory.pid(rank));
+            let pid = pid_of(self.directory, self.nearby, rank);
             if let Some(sighting) = peek(self.directory, rank, pid) {
                 self.see(rank, sighting);
             } else if let Some(&informant) = self.informants.get(&self.directory.host_index(rank)) {
@@ -107,6 +107,10 @@ impl Inquiry<'_> {
         }
         self.findings[rank] = Finding { place: self.findings[rank].place.take(), ..Finding::from(sighting) };
     }
+}
+
+fn pid_of(directory: &Directory, nearby: &HashMap<usize, u32>, rank: usize) -> u32 {
+    nearby.get(&rank).copied().unwrap_or(directory.pid(rank))
 }
 
 /// The page of `rank`, if the process `pid` on this host is that rank of this job.

@@ -33,6 +33,7 @@ use crate::base::descriptors::Guarded;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, Result};
 use crate::base::machine::host_name;
+use crate::base::process::{listed_id, proc_has_own_ids};
 use crate::base::settings::Settings;
 use crate::base::status::page::{Sheet, StatusPage};
 use crate::base::status::{Stack, Status, Subject, Wait};
@@ -103,7 +104,7 @@ impl Desk {
         });
         let is_beside_root = self.rank == 0 || locals.iter().any(IpAddr::is_loopback);
         let salt = (self.rank == 0).then(|| nonce().ok()).flatten();
-        Whereabouts { host: host_name(), pid: std::process::id(), address, is_beside_root, salt }
+        Whereabouts { host: host_name(), pid: listed_id(), address, is_beside_root, salt }
     }
 
     /// Starts to answer, now that the job has formed.
@@ -241,7 +242,10 @@ impl Desk {
 
     /// Kills `rank` if it is on this host and stopped.
     pub(super) fn evict(&self, rank: usize) {
-        if let Some(pid) = self.peek(rank).filter(|it| it.is_stopped).and_then(|it| Pid::from_raw(it.pid as i32)) {
+        // In another PID namespace, the number would be somebody else's.
+        if let Some(pid) =
+            self.peek(rank).filter(|it| it.is_stopped && proc_has_own_ids()).and_then(|it| Pid::from_raw(it.pid as i32))
+        {
             let _ = kill_process(pid, Signal::KILL);
         }
     }

@@ -13,6 +13,7 @@ use super::{end_if_needed, failed, not_all_arrived};
 use crate::base::clock::{self, Moment};
 use crate::base::descriptors::{Guarded, opening_high};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::process::listed_parent_id;
 use crate::base::settings::Settings;
 use crate::base::settings::join::PMIX_LIBRARY;
 use crate::base::wait::spawn_deaf;
@@ -246,7 +247,7 @@ impl Api {
 
 /// An Open MPI in a prefix of its own brings a libpmix that is not on the search path, and that its daemon has mapped.
 fn library_of_parent() -> Option<String> {
-    let maps = std::fs::read_to_string(format!("/proc/{}/maps", std::os::unix::process::parent_id())).ok()?;
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", listed_parent_id()?)).ok()?;
     maps.lines().filter_map(|line| Some(line[line.find('/')?..].to_owned())).find(|path| path.contains("/libpmix.so"))
 }
 

@@ -14,6 +14,7 @@ use super::stacks::{Trail, catch, name_frames, thread_id};
 use crate::base::diagnostics::Level;
 use crate::base::error::Result;
 use crate::base::machine::host_name;
+use crate::base::process::listed_id;
 use crate::base::settings::watch::{BACKTRACE, FREEZE};
 use crate::base::status::Stage;
 use crate::base::wait::{Bell, NAP};
@@ -97,7 +98,7 @@ impl Runtime {
 
     /// Says whether the thread is to freeze.
     fn examine(&self, event: &str, thread: i32, trail: &Trail) -> bool {
-        let (rank, host, pid) = (self.rank, host_name(), std::process::id());
+        let (rank, host, pid) = (self.rank, host_name(), listed_id());
         let heading = format!("farside: rank {rank} ({host} pid {pid} thread {thread}) {event}");
         if self.settings.get(&BACKTRACE) {
             let mut frames = name_frames(&trail.addresses());

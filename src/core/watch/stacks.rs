@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::base::clock::Moment;
+use crate::base::process::inner_id;
 use crate::base::status::Stack;
 use crate::base::wait::NAP;
 
@@ -132,8 +133,8 @@ struct Thread {
 
 fn program_threads() -> Vec<Thread> {
     let describe = |entry: std::fs::DirEntry| {
-        let id: i32 = entry.file_name().to_str()?.parse().ok()?;
         let about = std::fs::read_to_string(entry.path().join("status")).ok()?;
+        let id = inner_id(&about)? as i32;
         let field = |name| about.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         let name = if id as u32 == std::process::id() { "main" } else { field("Name:")? };
         let is_deaf = u64::from_str_radix(field("SigBlk:")?, 16).ok()? >> (SIGNAL - 1) & 1 == 1;

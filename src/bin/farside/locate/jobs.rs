@@ -9,8 +9,8 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use farside::tools::error;
 use farside::tools::watch::RunningJob;
+use farside::tools::{error, peer_user};
 use farside::{Error, ErrorCode, Result};
 
 use crate::console::ERROR;
@@ -118,7 +118,7 @@ impl Launcher {
 fn ask_farside_run(pid: u32, flags: &[&str]) -> std::io::Result<String> {
     let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("{DESK_NAME}{pid}"))?)?;
     // Anybody can take an abstract name.
-    if Some(rustix::net::sockopt::socket_peercred(&stream)?.uid.as_raw()) != owner(pid) {
+    if peer_user(&stream).is_none_or(|user| Some(user.as_raw()) != owner(pid)) {
         return Err(std::io::ErrorKind::PermissionDenied.into());
     }
     stream.set_read_timeout(Some(PATIENCE[usize::from(flags.contains(&"--stacks"))]))?;
@@ -156,7 +156,8 @@ fn is_srun(pid: u32, family: &Family) -> bool {
 /// The allocation that srun was started in, or else the one that it made.
 fn slurm_job(srun: u32) -> Option<String> {
     variable(srun, "SLURM_JOB_ID").or_else(|| {
-        let session = rustix::process::getsid(rustix::process::Pid::from_raw(srun as i32)).ok()?.as_raw_nonzero();
+        // SAFETY: `getsid` has no requirements. rustix would panic on a session that is led from another PID namespace.
+        let session = unsafe { libc::getsid(srun as i32) };
         let fields = ["--noheader", "--me", "--states=RUNNING", "--Format=JobID:32,AllocSID:32"];
         let listing = Command::new("squeue").args(fields).stderr(Stdio::null()).output().ok()?.stdout;
         let listing = String::from_utf8_lossy(&listing);

@@ -13,6 +13,8 @@ use farside::tools::Moment;
 
 /// How long to wait for a process that `SIGKILL` does not end: one of another user, or one stuck in a driver.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The kernel's `PID_MAX_LIMIT`.
+const HIGHEST_ID: i32 = 1 << 22;
 
 /// Makes this process inherit the orphans among its descendants, and lets it wait for them.
 pub fn adopt_orphans() -> io::Result<()> {
@@ -25,10 +27,14 @@ pub fn has_children() -> bool {
     could_wait_for(WaitId::All)
 }
 
-/// This process's children. `/proc` only suggests the ids; the kernel confirms each.
+/// This process's children. `/proc` only suggests the ids; the kernel confirms each. Where `/proc` is missing or
+/// belongs to another PID namespace, every id is tried, which takes about a second.
 pub fn children() -> Vec<Pid> {
     if !has_children() {
         return vec![];
+    }
+    if !farside::tools::proc_has_own_ids() {
+        return (1..=HIGHEST_ID).filter_map(Pid::from_raw).filter(|&id| could_wait_for(WaitId::Pid(id))).collect();
     }
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let ids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
@@ -38,10 +44,16 @@ pub fn children() -> Vec<Pid> {
 /// Signals a child that has not been reaped, with the process group that it leads, if any.
 pub fn signal(child: Pid, signal: i32) {
     let Some(signal) = Signal::from_named_raw(signal) else { return };
-    let _ = match process::getpgid(Some(child)) {
-        Ok(group) if group == child => process::kill_process_group(child, signal),
+    let _ = match group_of(child) {
+        Some(group) if group == child => process::kill_process_group(child, signal),
         _ => process::kill_process(child, signal),
     };
+}
+
+/// `None` also for a group that is led from outside this PID namespace, on which rustix would panic.
+pub fn group_of(process: Pid) -> Option<Pid> {
+    // SAFETY: `getpgid` has no requirements.
+    Pid::from_raw(unsafe { libc::getpgid(process.as_raw_pid()) }.max(0))
 }
 
 /// Kills and reaps every descendant, except the children in `spared` and theirs.

@@ -100,7 +100,7 @@ impl Links {
 
     fn accept(&self, state: &mut State) {
         let accepted = self.listener.accept().and_then(|(stream, _)| {
-            if rustix::net::sockopt::socket_peercred(&stream)?.uid == rustix::process::geteuid() {
+            if farside::tools::peer_user(&stream) == Some(rustix::process::geteuid()) {
                 state.last_key += 1;
                 stream.set_nonblocking(true)?;
                 epoll::add(&self.epoll, &stream, EventData::new_u64(state.last_key), EventFlags::IN)?;

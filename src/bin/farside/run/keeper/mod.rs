@@ -98,7 +98,7 @@ impl Keeper {
         let links = Links::listen(&name, ranks.clone(), channel).map_err(|cause| system("listen for ranks", cause))?;
         let mut program = Program::find(&assignment, open_files)?;
         program.set("FARSIDE_LAUNCHER", &format!("@{name}"))?;
-        let launcher_group = process::getpgid(process::getppid()).ok();
+        let launcher_group = process::getppid().and_then(family::group_of);
         Ok(Keeper {
             root: assignment.reserves_root.then(Root::reserve).transpose()?,
             output: Output::start(assignment.screens, channel)

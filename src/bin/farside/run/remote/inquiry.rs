@@ -30,7 +30,7 @@ pub struct Desk {
 
 impl Desk {
     pub fn open() -> io::Result<Desk> {
-        let address = SocketAddr::from_abstract_name(format!("{DESK_NAME}{}", std::process::id()))?;
+        let address = SocketAddr::from_abstract_name(format!("{DESK_NAME}{}", farside::tools::listed_id()))?;
         let listener = UnixListener::bind_addr(&address)?;
         listener.set_nonblocking(true)?;
         Ok(Desk { listener, callers: HashMap::new(), last_number: 0 })
@@ -39,7 +39,7 @@ impl Desk {
     /// The next caller's number and flags, if that is the job's owner or root.
     pub fn accept(&mut self) -> Option<(u64, Vec<String>)> {
         let (caller, _) = self.listener.accept().ok()?;
-        let user = rustix::net::sockopt::socket_peercred(&caller).ok()?.uid;
+        let user = farside::tools::peer_user(&caller)?;
         if user != rustix::process::geteuid() && !user.is_root() {
             return None;
         }
