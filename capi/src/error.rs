@@ -45,6 +45,12 @@ impl Fault {
         Fault { code, diagnosis: format!("farside: error {code}: {summary}"), is_reported: false, shared: None }
     }
 
+    /// Adds a line to a diagnosis that ends with what to do.
+    pub fn with_advice(mut self, advice: Option<&str>) -> Fault {
+        self.diagnosis.extend(advice.map(|advice| format!("\n       {advice}")));
+        self
+    }
+
     pub fn reported(self, is_reported: bool) -> Fault {
         Fault { is_reported, ..self }
     }

@@ -4,8 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use farside::SegmentSize;
 use farside::raw::Exposed;
+use farside::{ErrorCode, SegmentSize};
 
 use crate::abi::{ClientData, Flags, Memvec, Out, PAGE_SIZE, common_queries};
 use crate::am::{self, LegacyEntry};
@@ -103,6 +103,12 @@ unsafe extern "C" fn gasnet_attach(table: *mut LegacyEntry, count: c_int, size: 
 fn attach(size: usize, prepare: impl FnOnce() -> Result<()>, announce: impl FnOnce(&'static Segment)) -> Result<()> {
     let (job, client) = (job(), client());
     let (endpoint, largest) = (client.endpoints.first(), client.topology.largest_local_segment);
+    let limit = client.topology.segment_limit;
+    let is_limited = |resource| {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: it writes only `limit`.
+        unsafe { libc::getrlimit(resource, &mut limit) == 0 && limit.rlim_cur != libc::RLIM_INFINITY }
+    };
     let ready = match size {
         _ if client.directory.is_attached() || !endpoint.segment().is_null() => {
             Err(fault!(BadArgument, "the first endpoint has a segment already"))
@@ -110,10 +116,15 @@ fn attach(size: usize, prepare: impl FnOnce() -> Result<()>, announce: impl FnOn
         _ if size == 0 || !size.is_multiple_of(PAGE_SIZE) => {
             Err(fault!(BadArgument, "a segment is one or more pages of {PAGE_SIZE} bytes, not {size} bytes"))
         }
-        _ if size > largest => Err(fault!(
+        _ if size > limit => Err(fault!(
+            SegmentTooLarge,
+            "a segment of {size} bytes is over the limit of {limit}\n  fix: raise GASNET_MAX_SEGSIZE"
+        )),
+        // Under these limits the largest size leaves room to spare, so the library decides whether more will fit.
+        _ if size > largest && !is_limited(libc::RLIMIT_AS) && !is_limited(libc::RLIMIT_FSIZE) => Err(fault!(
             SegmentTooLarge,
             "a segment of {size} bytes is over the limit of {largest}\n  \
-             fix: see GASNET_MAX_SEGSIZE, the host's memory for each rank and, on ibv, `ulimit -l`"
+             fix: run fewer ranks on each host, raise `ulimit -l` on ibv, or make the program attach a smaller segment"
         )),
         _ => prepare(),
     };
@@ -122,7 +133,11 @@ fn attach(size: usize, prepare: impl FnOnce() -> Result<()>, announce: impl FnOn
         let fault = ready.err().unwrap_or_else(|| fault!(BadArgument, "rank {first} cannot attach its segment"));
         return Err(fault.reported(first != job.rank()));
     }
-    let first = job.attach(SegmentSize::Bytes(size)).map_err(|error| Fault::from(error).reported(job.rank() != 0))?;
+    let first = job.attach(SegmentSize::Bytes(size)).map_err(|error| {
+        let is_about_size = matches!(error.code(), ErrorCode::SegmentTooLarge | ErrorCode::IbvMemlock);
+        let advice = "if it takes gasnet_getMaxLocalSegmentSize(), GASNET_MAX_SEGSIZE lowers that";
+        Fault::from(error).with_advice(is_about_size.then_some(advice)).reported(job.rank() != 0)
+    })?;
     let memory = job.segment(first, job.rank())?;
     let base = Bound { base: 0, memory }.local().unwrap_or(0);
     client.directory.attach(job.world().all_gather_one(base)?);

@@ -20,6 +20,8 @@ pub struct Topology {
     counts: [Rank; 2],
     pub largest_local_segment: usize,
     largest_global_segment: usize,
+    /// This rank's part of `GASNET_MAX_SEGSIZE`.
+    pub segment_limit: usize,
 }
 
 impl Topology {
@@ -49,6 +51,7 @@ impl Topology {
             places: places.into(),
             counts,
             largest_local_segment: largest,
+            segment_limit: limit,
             largest_global_segment: all.iter().map(|&[.., largest]| largest).min().unwrap_or(largest),
         })
     }

@@ -2,19 +2,25 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::base::error::{Error, Result};
+use crate::base::limits::Limits;
 
 /// One process's view of its host.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Machine {
-    /// Equal for processes that can share memory: a digest of the boot id and the network namespace.
-    pub identity: u128,
+    /// Equal for processes that can share memory: a digest of the boot id and the network namespace. Both come
+    /// from `/proc`.
+    pub identity: Option<u128>,
+    /// Another number for the network namespace, which needs no `/proc`. It is 0 before Linux 5.14.
+    pub network: u64,
     pub name: String,
     /// The affinity mask, 64 CPUs to a word.
     pub cpus: Vec<u64>,
@@ -22,6 +28,7 @@ pub(crate) struct Machine {
     pub cpu_quota: Option<CgroupLimit>,
     pub memory: u64,
     pub memory_limit: Option<CgroupLimit>,
+    pub limits: Limits,
 }
 
 /// The tightest limit among a cgroup and its ancestors.
@@ -36,8 +43,8 @@ impl Machine {
     pub fn probe() -> Result<Machine> {
         let name = host_name();
         let boot = match fs::read_to_string("/proc/sys/kernel/random/boot_id") {
-            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => name.clone(),
-            boot => boot.map_err(|cause| Error::system("read the boot id", cause))?,
+            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => None,
+            boot => Some(boot.map_err(|cause| Error::system("read the boot id", cause))?),
         };
         let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |metadata| metadata.ino());
         let system = rustix::system::sysinfo();
@@ -46,18 +53,34 @@ impl Machine {
             memberships: fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
         };
         Ok(Machine {
-            identity: bytemuck::pod_read_unaligned(&Sha256::digest(format!("{}/{namespace}", boot.trim()))[..16]),
+            identity: boot.map(|boot| {
+                bytemuck::pod_read_unaligned(&Sha256::digest(format!("{}/{namespace}", boot.trim()))[..16])
+            }),
+            network: network_cookie(),
             name,
             cpus: affinity(),
             cpu_quota: cgroups.cpu_quota(),
             memory: system.totalram * u64::from(system.mem_unit),
             memory_limit: cgroups.memory_limit(),
+            limits: Limits::probe(),
         })
     }
 }
 
 pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+fn network_cookie() -> u64 {
+    /// From `asm-generic/socket.h`; libc lacks it on some targets.
+    const SO_NETNS_COOKIE: libc::c_int = 71;
+    let Ok(socket) = UnixDatagram::unbound() else { return 0 };
+    let (mut cookie, mut length) = (0_u64, size_of::<u64>() as libc::socklen_t);
+    // SAFETY: the pointer and the length are those of `cookie`.
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_NETNS_COOKIE, (&raw mut cookie).cast(), &mut length)
+    };
+    cookie
 }
 
 fn affinity() -> Vec<u64> {

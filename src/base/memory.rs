@@ -3,27 +3,77 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{NonNull, null_mut};
 
-use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+use bytesize::ByteSize;
+use rustix::fs::{MemfdFlags, Mode, OFlags, ftruncate, memfd_create};
+use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::process::{Resource, getrlimit};
 
 use crate::base::descriptors::move_high;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorCode, Result};
+
+/// Where files in memory come from if a sandbox refuses `memfd_create`. They have no name there either.
+pub(crate) const DEV_SHM: &str = "/dev/shm";
 
 /// A zero-filled memory file. `label` shows in `/proc` and nowhere else.
 pub(crate) fn create(label: &str, length: usize) -> Result<OwnedFd> {
-    let file = memfd_create(label, MemfdFlags::CLOEXEC).map_err(|cause| Error::system("create a memfd", cause))?;
+    let file = match memfd_create(label, MemfdFlags::CLOEXEC) {
+        Err(refusal) if is_refusal(refusal) => create_in_dev_shm(length, refusal)?,
+        file => file.map_err(|cause| Error::system("create a memfd", cause))?,
+    };
+    set_length(move_high(file), length)
+}
+
+fn set_length(file: OwnedFd, length: usize) -> Result<OwnedFd> {
     // Growing a file past this limit would raise SIGXFSZ.
-    if rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_some_and(|limit| limit < length as u64) {
-        return Err(Error::system(format_args!("make {length} bytes of shared memory"), rustix::io::Errno::FBIG)
-            .fix("raise the limit on file size with `ulimit -f`"));
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < length as u64) {
+        return Err(Error::system(format_args!("make {} of shared memory", ByteSize(length as u64)), Errno::FBIG)
+            .fix("raise the limit on file size with `ulimit -f`, or set FARSIDE_SHARED_MEMORY=off"));
     }
     ftruncate(&file, length as u64).map_err(|cause| Error::system("size a memfd", cause))?;
-    Ok(move_high(file))
+    Ok(file)
+}
+
+fn is_refusal(cause: Errno) -> bool {
+    ![Errno::MFILE, Errno::NFILE, Errno::NOMEM].contains(&cause)
+}
+
+fn create_in_dev_shm(length: usize, refusal: Errno) -> Result<OwnedFd> {
+    let file =
+        match rustix::fs::open(DEV_SHM, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR) {
+            // Touching a page for which there is no room would raise SIGBUS.
+            Ok(_) if free_in_dev_shm().is_some_and(|free| free < length as u64) => Err(Errno::NOSPC),
+            file => file,
+        };
+    file.map_err(|cause| {
+        let summary = format!("cannot make shared memory: memfd_create is refused, and {DEV_SHM} says: {cause}");
+        Error::new(ErrorCode::System, summary)
+            .evidence(format!("memfd_create: {refusal}"))
+            .fix(format!(
+                "allow memfd_create in the seccomp profile, or provide {} in {DEV_SHM}",
+                ByteSize(length as u64)
+            ))
+            .fix("to run without shared memory, set FARSIDE_SHARED_MEMORY=off")
+    })
+}
+
+/// `None` also if it has no limit.
+fn free_in_dev_shm() -> Option<u64> {
+    let about = rustix::fs::statvfs(DEV_SHM).ok().filter(|about| about.f_blocks > 0)?;
+    Some(about.f_bavail.saturating_mul(about.f_frsize))
+}
+
+/// The bytes that are free in `/dev/shm`, if [`create`] would have to use it.
+pub(crate) fn room_without_memfd() -> Option<u64> {
+    memfd_create("farside-probe", MemfdFlags::CLOEXEC).is_err_and(is_refusal).then(free_in_dev_shm)?
 }
 
 pub(crate) fn whole_pages(length: usize) -> usize {
     length.next_multiple_of(rustix::param::page_size())
 }
+
+const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+const SHARED: MapFlags = MapFlags::SHARED.union(MapFlags::NORESERVE);
 
 /// A writable mapping. Pages are committed when first touched.
 pub(crate) struct Mapping {
@@ -39,21 +89,34 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Shares the first `length` bytes of a file, which is not 0.
     pub fn new(file: impl AsFd, length: usize) -> Result<Mapping> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so no existing memory changes.
-        let base = unsafe { mmap(null_mut(), length, access, MapFlags::SHARED | MapFlags::NORESERVE, file, 0) }
-            .map_err(|cause| {
-                Error::system(format_args!("map {length} bytes of shared memory"), cause)
-                    .fix("lower FARSIDE_SEGMENT_SIZE, or raise the limit on address space with `ulimit -v`")
-            })?;
-        Ok(Mapping { base: NonNull::new(base.cast()).expect("mmap never picks address 0"), length })
+        Mapping::adopt(unsafe { mmap(null_mut(), length, ACCESS, SHARED, file, 0) }, length)
+    }
+
+    /// Like the mapping of a file from [`create`], for a rank that has nobody to hand it to and so can do without one.
+    pub fn unshared(label: &str, length: usize) -> Result<Mapping> {
+        let file = memfd_create(label, MemfdFlags::CLOEXEC).ok().map(move_high);
+        match file.and_then(|file| set_length(file, length).ok()) {
+            Some(file) => Mapping::new(file, length),
+            // SAFETY: as in `new`.
+            None => Mapping::adopt(unsafe { mmap_anonymous(null_mut(), length, ACCESS, SHARED) }, length),
+        }
     }
 
     /// Maps `length` zeroes, which is not 0, for this process alone.
     pub fn private(length: usize) -> Result<Mapping> {
         // SAFETY: as in `new`.
-        let base = unsafe { mmap_anonymous(null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE) }
-            .map_err(|cause| Error::system(format_args!("map {length} bytes"), cause))?;
+        Mapping::adopt(unsafe { mmap_anonymous(null_mut(), length, ACCESS, MapFlags::PRIVATE) }, length)
+    }
+
+    fn adopt(base: Result<*mut std::ffi::c_void, Errno>, length: usize) -> Result<Mapping> {
+        let base = base.map_err(|cause| {
+            let error = Error::system(format_args!("map {length} bytes"), cause);
+            match getrlimit(Resource::As).current {
+                Some(_) => error.fix("raise the limit on address space with `ulimit -v`"),
+                None => error,
+            }
+        })?;
         Ok(Mapping { base: NonNull::new(base.cast()).expect("mmap never picks address 0"), length })
     }
 

@@ -9,6 +9,8 @@ pub(crate) mod error;
 pub(crate) mod float;
 #[cfg(any(feature = "cli", fuzzing))]
 pub(crate) mod hostlist;
+pub(crate) mod interfaces;
+pub(crate) mod limits;
 pub(crate) mod machine;
 pub(crate) mod memory;
 pub(crate) mod pointer;

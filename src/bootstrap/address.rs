@@ -10,6 +10,7 @@ use socket2::{SockAddr, Socket, Type};
 
 use super::link::abstract_address;
 use crate::base::error::{Error, Result};
+use crate::base::interfaces;
 
 /// The longest text of a list of addresses. It holds at least 12 of IPv4.
 pub(super) const LONGEST_LIST: usize = 208;
@@ -146,7 +147,7 @@ pub(super) fn worth_trying(mut places: Vec<Place>) -> Vec<Place> {
 }
 
 fn own() -> io::Result<Vec<IpAddr>> {
-    Ok(if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).collect())
+    Ok(interfaces::addresses()?.into_iter().map(|(_, ip)| ip).collect())
 }
 
 fn spell(ip: &IpAddr) -> String {

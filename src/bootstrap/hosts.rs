@@ -13,10 +13,17 @@ pub(crate) struct Hosts {
 }
 
 impl Hosts {
-    pub fn new<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> Hosts {
+    pub fn new<'a>(machines: impl Iterator<Item = &'a Machine> + Clone) -> Hosts {
         let (mut indices, mut hosts, mut known) = (Vec::new(), Vec::new(), HashMap::new());
-        for (rank, machine) in machines.into_iter().enumerate() {
-            let index = *known.entry(machine.identity).or_insert_with(|| {
+        // A rank without `/proc` is on the host of the first rank that has its host name and network namespace.
+        let mut identities = HashMap::new();
+        for machine in machines.clone().filter(|machine| machine.identity.is_some()) {
+            identities.entry((&machine.name, machine.network)).or_insert(machine.identity);
+        }
+        for (rank, machine) in machines.enumerate() {
+            let named = (&machine.name, machine.network);
+            let identity = machine.identity.or_else(|| *identities.get(&named)?).ok_or(named);
+            let index = *known.entry(identity).or_insert_with(|| {
                 hosts.push((machine.name.clone(), Vec::new()));
                 hosts.len() - 1
             });

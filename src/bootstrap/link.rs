@@ -127,7 +127,7 @@ impl Link {
             if let Some(why) = self.ended {
                 return Err(why.into());
             }
-            let mut chunk = [0; 16384];
+            let mut chunk = [0; 4096];
             match (&*self.socket).read(&mut chunk) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return Ok(None),
                 Err(cause) => self.ended = Some(cause.kind()),

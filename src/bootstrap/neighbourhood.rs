@@ -59,6 +59,11 @@ impl Neighbourhood {
     /// Collective over the job: maps `length` bytes of zeroed memory, the same in the whole neighbourhood.
     pub fn share(&self, control: &Control, label: &str, length: usize) -> Result<Mapping> {
         let length = memory::whole_pages(length.max(1));
+        if self.ranks.len() == 1 {
+            let mapping = Mapping::unshared(label, length);
+            let mapped = control.agree(mapping.as_ref().map(|_| true).map_err(Error::clone))?;
+            return Neighbourhood::require_all(control, mapping.map(Some)?, &mapped);
+        }
         let file = if self.index == 0 { memory::create(label, length).map(Some) } else { self.fetch(control) };
         let mapping = file.as_ref().map_err(Error::clone).and_then(|file| {
             // A neighbour without a file leaves it to the leader to say why.
@@ -72,7 +77,11 @@ impl Neighbourhood {
             }
             None => control.agree(outcome)?,
         };
-        match (mapping?, mapped.iter().position(|&mapped| !mapped)) {
+        Neighbourhood::require_all(control, mapping?, &mapped)
+    }
+
+    fn require_all(control: &Control, mapping: Option<Mapping>, mapped: &[bool]) -> Result<Mapping> {
+        match (mapping, mapped.iter().position(|&mapped| !mapped)) {
             (Some(mapping), None) => Ok(mapping),
             (_, rank) => Err(control.confirm(Error::new(
                 ErrorCode::System,

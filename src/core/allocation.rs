@@ -101,11 +101,11 @@ impl Runtime {
                 .fix("call `Job::attach` first");
         };
         let summary = format!(
-            "no room for {} in rank {rank}'s segment of {}; FARSIDE_SEGMENT_SIZE sets its size",
+            "no room for {} in rank {rank}'s segment of {}; FARSIDE_SEGMENT_SIZE or `Job::attach` sets its size",
             ByteSize(size),
             ByteSize(span.length)
         );
-        Error::new(ErrorCode::SegmentFull, summary).fix("raise FARSIDE_SEGMENT_SIZE, or free what is no longer used")
+        Error::new(ErrorCode::SegmentFull, summary).fix("make the segment larger, or free what is no longer used")
     }
 }
 

@@ -1,18 +1,21 @@
 //! Attaching segments: agreeing on their sizes, mapping them, and opening them to the network.
 
+use std::collections::BTreeMap;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
 use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
 
 use super::barrier::{Ballot, Call};
 use super::heap::Heap;
 use super::job::Job;
 use super::progress::Serve;
 use super::runtime::Runtime;
-use super::sizing::{self, SegmentSize, Wish};
+use super::sizing::{self, Budget, SegmentSize, Wish};
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
+use crate::base::limits::Limits;
 use crate::base::memory::whole_pages;
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::{self, MAX_SEGMENTS, Span};
@@ -31,6 +34,17 @@ impl Segment {
 enum Source {
     Shared(SegmentSize),
     Own(NonNull<u8>, usize),
+}
+
+/// What each rank says before a shared segment is made.
+#[derive(Serialize, Deserialize)]
+struct Request {
+    wish: Wish,
+    /// Whether the locked-memory limit shrank the default.
+    is_pinched: bool,
+    /// The first rank of its neighbourhood.
+    leader: usize,
+    limits: Limits,
 }
 
 /// Segments.
@@ -69,7 +83,8 @@ impl Job {
     pub fn largest_segment(&self) -> usize {
         let runtime = &*self.runtime;
         let Ok((wish, _)) = runtime.wish(SegmentSize::Largest) else { return 0 };
-        let sizes = runtime.grant(&vec![wish; runtime.size]);
+        let limits = Budget::for_neighbourhood(&runtime.neighbourhood.ranks, runtime.initial_limits.estimate_now());
+        let sizes = runtime.grant(&vec![wish; runtime.size], limits.collect());
         sizes.map_or(0, |sizes| sizes[runtime.rank] as usize)
     }
 
@@ -116,7 +131,7 @@ impl Runtime {
             }?;
             self.register(index as u32, segment.spans[self.rank]).map(|()| segment)
         });
-        let segment = segment.map_err(|error| self.shared(error))?;
+        let segment = segment.map_err(|error| self.shared(advise_on_size(error, source)))?;
         let length = segment.spans[self.rank].length;
         self.segments.push(segment);
         if index == 0 {
@@ -140,8 +155,15 @@ impl Runtime {
 
     /// A neighbourhood's segments lie one after another in one memfd, so that each rank maps once.
     fn make_segment(&self, size: SegmentSize) -> Result<segments::Segment> {
-        let (wishes, pinched): (Vec<Wish>, Vec<bool>) = self.control.agree(self.wish(size))?.into_iter().unzip();
-        let lengths = self.grant(&wishes)?;
+        let (leader, limits) = (self.neighbourhood.ranks[0], Limits::probe());
+        let requests = self.control.agree(self.wish(size).map(|(wish, is_pinched)| Request {
+            wish,
+            is_pinched,
+            leader,
+            limits,
+        }))?;
+        let (wishes, pinched): (Vec<Wish>, Vec<bool>) = requests.iter().map(|it| (it.wish, it.is_pinched)).unzip();
+        let lengths = self.grant(&wishes, budgets_of_neighbourhoods(&requests))?;
         if let Some(first) = pinched.iter().position(|&pinched| pinched).filter(|_| self.rank == 0) {
             let ranks = name_ranks((0..self.size).filter(|&rank| pinched[rank]));
             self.diagnostics.warn(format_args!(
@@ -162,9 +184,9 @@ impl Runtime {
         Ok(segments::Segment { spans, skews: Box::default(), _mapping: Some(mapping) })
     }
 
-    fn grant(&self, wishes: &[Wish]) -> Result<Vec<u64>> {
+    fn grant(&self, wishes: &[Wish], limits: Vec<Budget>) -> Result<Vec<u64>> {
         let attached = |rank: usize| self.segments.iter().map(|segment| segment.spans[rank].length).sum();
-        sizing::grant(&self.budgets, wishes, attached, |rank| self.control.host_of(rank))
+        sizing::grant(self.budgets.iter().chain(&limits), wishes, attached, |rank| self.control.host_of(rank))
     }
 
     /// This rank's wish within what its conduit can register, and whether that shrank the default.
@@ -192,6 +214,22 @@ impl Runtime {
             rdma.unregister(base.as_ptr());
         }
         adopted
+    }
+}
+
+fn budgets_of_neighbourhoods(requests: &[Request]) -> Vec<Budget> {
+    let mut neighbourhoods: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    (0..).zip(requests).for_each(|(rank, request)| neighbourhoods.entry(request.leader).or_default().push(rank));
+    let limits = |ranks| sizing::common_limits(ranks, |rank| requests[rank].limits);
+    neighbourhoods.values().flat_map(|ranks| Budget::for_neighbourhood(ranks, limits(ranks))).collect()
+}
+
+/// Says where the size came from, since the setting means nothing to a program that chooses its own.
+fn advise_on_size(error: Error, source: Source) -> Error {
+    match source {
+        _ if !matches!(error.code(), ErrorCode::SegmentTooLarge | ErrorCode::IbvMemlock) => error,
+        Source::Shared(SegmentSize::Configured) => error.fix("or lower FARSIDE_SEGMENT_SIZE"),
+        _ => error.fix("or make the program attach a smaller segment"),
     }
 }
 

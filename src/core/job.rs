@@ -12,7 +12,7 @@ use super::service::Worker;
 use super::wait::Reason;
 use super::watch::{Coroner, Usher};
 use crate::am;
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode, Result, merge};
 use crate::base::segments::{Windows, no_such_rank};
 use crate::base::status::Stage;
 use crate::bootstrap::{end_process, flush_output};
@@ -50,11 +50,14 @@ impl Job {
             process: std::process::id(),
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
         };
-        job.coroner = runtime.fatal(Coroner::start(&runtime))?;
+        let on_this_rank =
+            |error: Error| merge([(runtime.rank, runtime.control.host_of(runtime.rank), error)]).expect("there is one");
+        job.coroner = runtime.fatal(Coroner::start(&runtime).map_err(on_this_rank))?;
         // It comes before the service thread, which may hear of an exit at once.
-        job.usher = runtime.fatal(Usher::start(&runtime))?;
+        job.usher = runtime.fatal(Usher::start(&runtime).map_err(on_this_rank))?;
         runtime.control.hand_over(Arc::<Runtime>::downgrade(&runtime));
-        let spawned = Worker::spawn("farside-service", move |stop| runtime.serve(stop));
+        let served = runtime.clone();
+        let spawned = Worker::spawn("farside-service", move |stop| served.serve(stop)).map_err(on_this_rank);
         job.service_thread = Some(job.runtime.fatal(spawned)?);
         Ok(job)
     }

@@ -12,7 +12,7 @@ use super::fallback::Fallback;
 use super::heap::Heap;
 use super::internal::Outbox;
 use super::quiesce::Correspondents;
-use super::sizing::Budget;
+use super::sizing::{Budget, InitialLimits};
 use super::traffic::Counters;
 use super::watch::{Usher, Watch};
 use crate::am::Handlers;
@@ -44,6 +44,7 @@ pub(super) struct Runtime {
     pub heap: Mutex<Heap>,
     pub counters: Counters,
     pub budgets: Vec<Budget>,
+    pub initial_limits: InitialLimits,
     pub crowding: Crowding,
     pub yield_hook: Option<YieldHook>,
     pub watch: Watch,

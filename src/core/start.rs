@@ -9,7 +9,7 @@ use super::exchange::Exchange;
 use super::fallback::Fallback;
 use super::quiesce::Correspondents;
 use super::runtime::Runtime;
-use super::sizing::Budget;
+use super::sizing::{Budget, InitialLimits};
 use super::watch::Watch;
 use crate::am::Handlers;
 use crate::base::diagnostics::Diagnostics;
@@ -137,6 +137,7 @@ fn assemble(
         heap: Default::default(),
         counters: Default::default(),
         budgets: Budget::for_job(&hosts, |rank| &cards[rank].machine),
+        initial_limits: InitialLimits::new(rank, &neighbourhood.ranks, |rank| cards[rank].machine.limits),
         crowding,
         yield_hook,
         watch,

@@ -8,6 +8,7 @@ pub mod udp;
 pub mod watch;
 
 pub use crate::base::clock::Moment;
+pub use crate::base::interfaces::addresses;
 pub use crate::base::process::{listed_id, peer_user, proc_has_own_ids};
 pub use crate::base::settings::parse::size as parse_size;
 pub use crate::base::settings::{Origin, Settings};

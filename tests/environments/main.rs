@@ -7,7 +7,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod descriptors;
+mod limits;
 mod namespaces;
+mod sandboxes;
+mod stacks;
 
 use farside::testing::Test;
 use farside::{Job, Result};

@@ -1,6 +1,7 @@
 //! The C interface, through the programs in `tests/programs`, which start their own ranks.
 
 mod exits;
+mod limits;
 mod program;
 mod scenes;
 

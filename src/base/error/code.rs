@@ -88,7 +88,7 @@ codes! {
 
     /// The operating system refused a request.
     System = 200, "SYSTEM", Resource;
-    /// A host's segments do not fit its memory.
+    /// A host's segments do not fit its memory, or a limit of its ranks.
     SegmentTooLarge = 201, "SEGMENT_TOO_LARGE", Resource;
     /// An allocation does not fit the segment.
     SegmentFull = 202, "SEGMENT_FULL", Resource;

@@ -55,6 +55,12 @@ impl Error {
         match cause.raw_os_error() {
             Some(libc::EMFILE) => error.fix("raise the limit on open files with `ulimit -n`"),
             Some(libc::ENFILE) => error.fix("raise the host's limit on open files, `fs.file-max`"),
+            Some(libc::EAGAIN) => error.fix(
+                "raise the limit on processes and threads (`ulimit -u`, or the cgroup's pids.max), or `ulimit -v`",
+            ),
+            Some(libc::EPERM | libc::ENOSYS | libc::EAFNOSUPPORT) => {
+                error.fix("if a seccomp filter or another sandbox refuses the call, allow it there")
+            }
             _ => error,
         }
     }

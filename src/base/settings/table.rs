@@ -44,7 +44,7 @@ pub(crate) const SEGMENT_SIZE: Setting<Option<u64>> = Setting {
         default: "auto",
         accepts: "auto, or a size such as 512M, 2GiB or 1.5 GB",
         meaning: "This rank's segment, committed lazily. `auto` is 256 MiB, or less if that does not fit the host's \
-                  memory or, on ibv, the locked-memory limit.",
+                  memory, `ulimit -v`, `ulimit -f` or, on ibv, `ulimit -l`. C clients choose their own size.",
     },
     parse: |text| parse::auto_or(text, parse::size),
 };

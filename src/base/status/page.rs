@@ -1,8 +1,8 @@
 //! The status page: a rank's latest [`Status`], which its owner can read even while the rank is stopped.
 //!
-//! The page is the memfd named `farside-status` among `/proc/PID/fd`, so the kernel keeps other users out. It opens
-//! with lines of text for people. Between two zero bytes there follow, in hexadecimal, a checksum and
-//! the same as data.
+//! The page is the memfd named `farside-status` among `/proc/PID/fd`, or the file that stands in for it, so the kernel
+//! keeps other users out. It opens with lines of text for people. Between two zero bytes there follow, in hexadecimal, a
+//! checksum and the same as data.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -94,7 +94,10 @@ fn checksum(bytes: &[u8]) -> u64 {
 /// The pages of a process, if this user may read them. A forked child's copy of its parent's page does not count.
 pub(crate) fn sight(pid: u32) -> Vec<Sighting> {
     let is_page = |path: &std::path::PathBuf| {
-        fs::read_link(path).is_ok_and(|to| to.to_string_lossy().starts_with(&format!("/memfd:{LABEL}")))
+        let to = fs::read_link(path).unwrap_or_default().to_string_lossy().into_owned();
+        let is_nameless = to.starts_with(&format!("{}/#", memory::DEV_SHM));
+        to.starts_with(&format!("/memfd:{LABEL}"))
+            || is_nameless && fs::metadata(path).is_ok_and(|it| it.len() == ROOM as u64)
     };
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let read = |path: std::path::PathBuf| {

@@ -25,13 +25,18 @@ pub(crate) fn await_readable(descriptors: &[BorrowedFd<'_>], timeout: Option<Dur
     polled.iter().map(|fd| !fd.revents().is_empty()).collect()
 }
 
-/// Runs `work` on a thread of its own, and gives its result unless that takes longer than `patience`.
+/// Runs `work` on a thread of its own, and gives its result unless that takes longer than `patience`. If no
+/// thread can be started, it runs on this one, however long it takes.
 pub(crate) fn run_within<T: Send + 'static>(
     patience: Duration,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
     let (done, result) = std::sync::mpsc::channel();
-    spawn_deaf("farside-flush", move || drop(done.send(work()))).ok()?;
+    let work = std::sync::Arc::new(parking_lot::Mutex::new(Some(work)));
+    let run = move || work.lock().take().map(|work| drop(done.send(work())));
+    if spawn_deaf("farside-flush", run.clone()).is_err() {
+        run();
+    }
     clock::receive(&result, Moment::now() + patience)
 }
 
@@ -47,10 +52,16 @@ pub(crate) fn spawn_deaf<T: Send + 'static>(
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
         previous
     };
-    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
+    let (started, has_started) = std::sync::mpsc::channel();
+    let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
         let _counted = OurThread::enter();
+        let _ = started.send(Box::new(0_u8));
         work()
     });
+    // glibc reserves 64 MiB of address space at a thread's first allocation, and segments are sized by what is left.
+    if rustix::process::getrlimit(rustix::process::Resource::As).current.is_some() {
+        let _ = has_started.recv();
+    }
     // SAFETY: `previous` is the mask that the call above gave.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
     thread

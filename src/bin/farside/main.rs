@@ -6,6 +6,7 @@ mod console;
 mod doctor;
 mod info;
 mod locate;
+mod own_program;
 mod run;
 
 use std::process::ExitCode;

@@ -12,6 +12,7 @@ use std::os::unix::net::UnixDatagram;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::interfaces::addresses;
 use crate::base::settings::Settings;
 use crate::base::settings::udp::{INTERFACE, Selector};
 
@@ -82,11 +83,11 @@ impl Interfaces {
         let system = |cause| Error::system("list the network interfaces", cause);
         let asker = UnixDatagram::unbound().map_err(system)?;
         let mut all = Vec::new();
-        for interface in if_addrs::get_if_addrs().map_err(system)? {
+        for (interface, ip) in addresses().map_err(system)? {
             // An IPv6 link-local address means nothing without a scope, which differs from host to host.
-            let scoped = matches!(interface.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
-            if let Some(mtu) = mtu_if_up(&asker, &interface.name).filter(|_| !scoped) {
-                all.push(Candidate { ip: interface.ip(), interface: interface.name, mtu });
+            let scoped = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+            if let Some(mtu) = mtu_if_up(&asker, &interface).filter(|_| !scoped) {
+                all.push(Candidate { ip, interface, mtu });
             }
         }
         all.sort_by_cached_key(|candidate| {

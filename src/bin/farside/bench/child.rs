@@ -5,7 +5,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::process::{Child, ExitCode, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -52,8 +52,8 @@ pub fn run(plan: &Plan, patience: Option<Duration>, mut take: impl FnMut(&str) -
 }
 
 fn start(plan: &Plan, pipes_errors: bool) -> Result<Child> {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("farside").args(["bench", "--launch-plan"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut command = crate::own_program::command();
+    command.args(["bench", "--launch-plan"]).stdin(Stdio::piped()).stdout(Stdio::piped());
     command.stderr(if pipes_errors { Stdio::piped() } else { Stdio::inherit() });
     // SAFETY: the closure makes one system call and allocates nothing.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };

@@ -38,9 +38,13 @@ pub struct Interface {
 impl Host {
     pub fn probe() -> Host {
         let mut addresses = BTreeMap::<String, Vec<IpAddr>>::new();
-        let all = if_addrs::get_if_addrs().unwrap_or_default();
-        for address in all.into_iter().filter(|address| !address.is_loopback() && !address.is_link_local()) {
-            addresses.entry(address.name.clone()).or_default().push(address.ip());
+        let is_link_local = |ip| match ip {
+            IpAddr::V4(ip) => ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        };
+        let all = farside::tools::addresses().unwrap_or_default();
+        for (name, ip) in all.into_iter().filter(|&(_, ip)| !ip.is_loopback() && !is_link_local(ip)) {
+            addresses.entry(name).or_default().push(ip);
         }
         let system = rustix::system::sysinfo();
         let socket_buffer_limit = std::fs::read_to_string("/proc/sys/net/core/rmem_max").ok();

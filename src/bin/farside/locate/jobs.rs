@@ -36,6 +36,10 @@ struct Family(HashMap<u32, u32>);
 
 pub fn find(pid: Option<u32>) -> Result<Found> {
     let family = Family::read();
+    if family.0.is_empty() {
+        let fix = "mount /proc, or run `farside where` outside the sandbox";
+        return Err(complaint("jobs are found through /proc, which lists no process here".into(), Some(fix)));
+    }
     let user = rustix::process::geteuid().as_raw();
     // Root may ask any job by its process id, but its own are the only ones that it means without one.
     let candidates: Vec<u32> = match pid {

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use farside::tools::Moment;
@@ -33,8 +33,8 @@ impl LocalKeeper {
         let start = || -> io::Result<_> {
             let (ours, theirs) = UnixStream::pair()?;
             rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0("farside").args(["run", "--keeper", &theirs.as_raw_fd().to_string()]).process_group(0);
+            let mut command = crate::own_program::command();
+            command.args(["run", "--keeper", &theirs.as_raw_fd().to_string()]).process_group(0);
             let process = command.stdin(input).stdout(output).stderr(error).spawn()?;
             Ok(LocalKeeper { process, channel: Channel::new(ours), bystanders })
         };

@@ -18,7 +18,7 @@ impl Rdma for Ibv {
         let (limit, used) = (ByteSize(limit), ByteSize(limit - free));
         let finding = format!("is {limit}; a rank needs {used} for buffers and queues, and its whole segment besides");
         let error = memlock::too_low(finding).into_error(memlock::SUMMARY, "the limit");
-        Some((free, error.fix(format!("or set FARSIDE_SEGMENT_SIZE to at most {}KiB", free >> 10))))
+        Some((free, error.evidence(format!("the limit has room for a segment of {}KiB", free >> 10))))
     }
 
     unsafe fn register_segment(&self, segment: u32, base: *mut u8, length: usize) -> Result<Vec<u8>> {
@@ -27,7 +27,7 @@ impl Rdma for Ibv {
         let mut state = self.state.lock();
         let registration = registration.map_err(|failure| {
             let error = state.resources.link.cannot("register the segment", failure, length as u64);
-            error.fix(format!("or set FARSIDE_SEGMENT_SIZE to less than {}", ByteSize(length as u64)))
+            error.evidence(format!("the segment has {}", ByteSize(length as u64)))
         })?;
         if state.resources.fork_hides_pages && !(base as usize).is_multiple_of(rustix::param::page_size()) {
             let warning =

@@ -47,7 +47,7 @@ impl Program {
     pub(super) fn find(assignment: &Assignment, open_files: Rlimit) -> Result<Program, Refusal> {
         let name = match &assignment.program {
             Some(name) => name.clone(),
-            None => std::env::current_exe().map_err(|cause| system("find this program", cause))?.into(),
+            None => crate::own_program::path().into(),
         };
         let mut variables = assignment.environment();
         variables.retain(|name, _| name != "FARSIDE_ROOT" && name != "FARSIDE_LAUNCHER");

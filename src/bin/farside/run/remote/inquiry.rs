@@ -8,8 +8,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -82,8 +81,8 @@ impl Errands {
     pub fn start(&self, number: u64, flags: Vec<String>, keeper: u32) {
         let outlet = self.outlet.clone();
         let _ = std::thread::Builder::new().spawn(move || {
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0("farside").arg("where").args(flags).arg(keeper.to_string()).stdin(Stdio::null());
+            let mut command = crate::own_program::command();
+            command.arg("where").args(flags).arg(keeper.to_string()).stdin(Stdio::null());
             let text = match command.output() {
                 Ok(output) => [output.stdout, output.stderr].concat(),
                 Err(cause) => format!("farside: cannot run `farside where` on rank 0's host: {cause}\n").into(),

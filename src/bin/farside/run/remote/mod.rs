@@ -61,7 +61,7 @@ impl Relays {
         let open_files = raise_file_limit(hosts.len(), "hosts", FILES_PER_HOST)?;
         let farside: OsString = match &settings.remote_path {
             Some(path) => path.into(),
-            None => std::env::current_exe().map_err(|cause| system("find this program", cause))?.into(),
+            None => crate::own_program::path().into(),
         };
         signals::reset(libc::SIGCHLD);
         // A launcher that a terminal had stopped would fall silent, and lose its job.

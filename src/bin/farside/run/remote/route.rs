@@ -83,8 +83,8 @@ impl Route {
         let mut command;
         match self {
             Route::Here => {
-                command = Command::new("/proc/self/exe");
-                command.arg0("farside").args(["run", "--relay"]);
+                command = crate::own_program::command();
+                command.args(["run", "--relay"]);
             }
             Route::Ssh(ssh) => {
                 let login = host.user.as_ref().map_or(host.name.clone(), |user| format!("{user}@{}", host.name));
