@@ -23,3 +23,23 @@ impl Plain {
         self.0.with_mut(|_| ());
     }
 }
+
+/// What the models share.
+#[cfg(all(test, loom))]
+pub(crate) mod model {
+    /// Runs `model` in every interleaving with at most this many preemptions.
+    pub fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
+        let mut builder = loom::model::Builder::new();
+        builder.preemption_bound = Some(preemptions);
+        builder.check(model);
+    }
+
+    pub fn spin_until<T>(mut ready: impl FnMut() -> Option<T>) -> T {
+        loop {
+            match ready() {
+                Some(value) => return value,
+                None => loom::thread::yield_now(),
+            }
+        }
+    }
+}

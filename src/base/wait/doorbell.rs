@@ -132,12 +132,11 @@ mod models {
     use std::sync::Arc;
 
     use super::*;
+    use crate::base::sync::model;
 
     /// Loom reports a lost wake-up as a deadlock.
     fn check(sleepers: usize, ringers: u32) {
-        let mut model = loom::model::Builder::new();
-        model.preemption_bound = Some(3);
-        model.check(move || {
+        model::check(3, move || {
             let _ = &*futex::QUEUE;
             let shared = Arc::new((Doorbell::default(), AtomicU32::new(0)));
             let sleeper = |shared: Arc<(Doorbell, AtomicU32)>| {

@@ -14,11 +14,13 @@ fn empty() -> Box<Ring> {
 }
 
 fn try_send(ring: &Ring, tag: u16, length: usize) -> bool {
-    let fill = |claim: Claim<'_>| {
-        claim.bytes.fill(tag as u8);
-        claim.publish(Label { length: length as u16, source: 0, tag });
-    };
-    ring.claim(length).map(fill).is_some()
+    ring.claim(length).map(|claim| fill(claim, tag)).is_some()
+}
+
+fn fill(claim: Claim<'_>, tag: u16) {
+    let length = claim.bytes.len() as u16;
+    claim.bytes.fill(tag as u8);
+    claim.publish(Label { length, source: 0, tag });
 }
 
 fn take(ring: &Ring, into: &mut Vec<(u16, usize)>) {
@@ -60,9 +62,7 @@ mod models {
     use super::*;
 
     fn check(model: impl Fn(Arc<Ring>) + Send + Sync + 'static) {
-        let mut builder = loom::model::Builder::new();
-        builder.preemption_bound = Some(3);
-        builder.check(move || model(empty().into()));
+        crate::base::sync::model::check(3, move || model(empty().into()));
     }
 
     fn send_all(ring: &Ring, messages: &[(u16, usize)]) -> Vec<(u16, usize)> {
@@ -84,6 +84,39 @@ mod models {
             for sent in sent {
                 assert_eq!(received.iter().copied().filter(|message| sent.contains(message)).collect::<Vec<_>>(), sent);
             }
+        });
+    }
+
+    /// The ring starts full. One sender finds the room that the receiver has made, and the other may learn of it only
+    /// from `known_head`.
+    #[test]
+    fn a_quick_claim_takes_a_slot_only_after_its_last_message_was_read() {
+        check(|ring| {
+            let mut sent = send_all(&ring, &[(1, 8), (2, 8)]);
+            let (careful, quick) = (ring.clone(), ring.clone());
+            let careful = thread::spawn(move || send_all(&careful, &[(3, 8)]));
+            let quick = thread::spawn(move || quick.try_claim_slot(8).map(|claim| fill(claim, 4)).map(|()| (4, 8)));
+            let mut received = Vec::new();
+            take(&ring, &mut received);
+            sent.extend(careful.join().unwrap().into_iter().chain(quick.join().unwrap()));
+            take(&ring, &mut received);
+            received.sort_unstable();
+            assert_eq!(received, sent);
+        });
+    }
+
+    #[test]
+    fn quick_claims_never_share_a_slot_or_overfill_the_ring() {
+        check(|ring| {
+            let senders = [[1, 2], [3, 4]].map(|tags| {
+                let ring = ring.clone();
+                let send = move |&tag: &u16| ring.try_claim_slot(8).map(|claim| fill(claim, tag)).is_some();
+                thread::spawn(move || Vec::from_iter(tags.into_iter().filter(send).map(|tag| (tag, 8))))
+            });
+            let (sent, mut received) = (senders.map(|sender| sender.join().unwrap()).concat(), Vec::new());
+            take(&ring, &mut received);
+            received.sort_unstable();
+            assert_eq!((received.len(), &received), (SLOTS as usize, &sent));
         });
     }
 

@@ -7,13 +7,13 @@
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::vote::{Ballot, Vote};
 use crate::base::memory::Mapping;
+use crate::base::sync::{AtomicU32, Plain};
 
-const RADIX: usize = 8;
+const RADIX: usize = if cfg!(loom) { 2 } else { 8 };
 /// Added to a count beside 1, by a rank or subtree that has cast a vote.
 const VOTED: u32 = 1 << 16;
 
@@ -26,6 +26,7 @@ struct Cell {
     _own_line: [u8; 56],
     vote: UnsafeCell<Vote>,
     has_vote: UnsafeCell<bool>,
+    vote_accesses: Plain,
 }
 
 pub(super) struct Gate {
@@ -121,8 +122,7 @@ impl Gate {
     pub unsafe fn passed(&self, epoch: u32) -> Option<Option<&Vote>> {
         let opened = self.cell(0).opened.load(Acquire);
         // SAFETY: the next outcome is written only after this member arrives again.
-        (opened & !1 != epoch << 1)
-            .then(|| (opened & 1 == 1).then(|| unsafe { &*self.cell(self.ranks.len()).vote.get() }))
+        (opened & !1 != epoch << 1).then(|| (opened & 1 == 1).then(|| unsafe { self.cell(self.ranks.len()).view() }))
     }
 
     #[inline]
@@ -136,6 +136,7 @@ impl Cell {
     /// # Safety
     /// Nobody else is using this cell's vote.
     unsafe fn cast(&self, vote: Vote) {
+        self.vote_accesses.write();
         // SAFETY: the caller's promise.
         unsafe { (*self.vote.get(), *self.has_vote.get()) = (vote, true) };
     }
@@ -143,7 +144,21 @@ impl Cell {
     /// # Safety
     /// As for `cast`.
     unsafe fn take(&self) -> Option<Vote> {
+        self.vote_accesses.write();
         // SAFETY: the caller's promise.
         unsafe { self.has_vote.get().replace(false).then(|| *self.vote.get()) }
     }
+
+    /// # Safety
+    /// Nobody casts or takes this cell's vote while the result is in use.
+    #[inline(always)]
+    unsafe fn view(&self) -> &Vote {
+        self.vote_accesses.read();
+        // SAFETY: the caller's promise.
+        unsafe { &*self.vote.get() }
+    }
 }
+
+#[cfg(all(test, loom))]
+#[path = "gate_models.rs"]
+mod models;

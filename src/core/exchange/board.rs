@@ -6,22 +6,22 @@
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 
 use super::Heading;
 use super::bytes::{Sink, Source};
 use crate::base::copy::prefetch_for_writing;
+use crate::base::sync::{AtomicU32, AtomicU64, Plain};
 
 /// The most bytes in a note, beside its heading.
-pub(super) const NOTE: usize = 4096;
+pub(super) const NOTE: usize = if cfg!(loom) { 8 } else { 4096 };
 /// Two would do, but with more a writer can fetch its next note while nobody is reading it.
-const NOTES: usize = 4;
+const NOTES: usize = if cfg!(loom) { 2 } else { 4 };
 /// The most bytes in a parcel.
-pub(super) const PARCEL: usize = 32 << 10;
+pub(super) const PARCEL: usize = if cfg!(loom) { 8 } else { 32 << 10 };
 /// With fewer, a slot is still in its reader's private cache when it is written again, which slows a stream by half.
-const SLOTS: usize = 16;
+const SLOTS: usize = if cfg!(loom) { 2 } else { 16 };
 
 /// Zeroed memory is an empty board.
 #[repr(C, align(4096))]
@@ -34,6 +34,7 @@ pub(super) struct Board {
     /// The members that may still look at this board.
     tenants: CachePadded<AtomicU32>,
     notes: [Note; NOTES],
+    slot_accesses: [Plain; SLOTS],
 }
 
 // SAFETY: stamps, headers and counts of readers order every access to the cells.
@@ -46,6 +47,7 @@ struct Note {
     length: AtomicU32,
     heading: UnsafeCell<Heading>,
     bytes: UnsafeCell<[u8; NOTE]>,
+    accesses: Plain,
 }
 
 /// Whom a parcel is for, and its number among the writer's parcels for them.
@@ -70,6 +72,7 @@ impl Board {
     #[inline(always)]
     pub unsafe fn post_note(&self, sequence: u64, heading: Heading, bytes: Source<'_>) {
         let note = self.note_of(sequence);
+        note.accesses.write();
         // SAFETY: every reader has finished the agreement that last used this note.
         unsafe {
             Sink::from_raw(note.bytes.get().cast(), NOTE).write(0, bytes);
@@ -87,6 +90,7 @@ impl Board {
         let note = self.note_of(sequence);
         // SAFETY: the stamp published the note, and its writer cannot be two agreements ahead of the caller.
         (note.stamp.load(Acquire) == (sequence as u32).wrapping_add(1)).then(|| unsafe {
+            note.accesses.read();
             let length = NOTE.min(note.length.load(Relaxed) as usize);
             (note.heading.get().read(), Source::from_raw(note.bytes.get().cast(), length))
         })
@@ -106,6 +110,7 @@ impl Board {
         if self.readers[slot].load(Acquire) != 0 {
             return false;
         }
+        self.slot_accesses[slot].write();
         // SAFETY: the slot's last readers have left, and the next come only once the header is stored.
         unsafe { Sink::from_raw(self.slots[slot].get().cast(), PARCEL) }.write(0, bytes);
         self.readers[slot].store(readers, Relaxed);
@@ -120,6 +125,7 @@ impl Board {
     pub unsafe fn try_take(&self, label: Label, take: impl FnOnce(Source<'_>)) -> Option<bool> {
         let (slot, header) = (self.headers.iter().map(|header| header.load(Acquire)).enumerate())
             .find(|&(_, header)| header >> 32 == label.bits() && header as u32 != 0)?;
+        self.slot_accesses[slot].read();
         // SAFETY: the header published these bytes, and they stay until this reader has counted itself out.
         take(unsafe { Source::from_raw(self.slots[slot].get().cast(), PARCEL.min(header as u32 as usize)) });
         Some(self.readers[slot].fetch_sub(1, AcqRel) == 1)
@@ -145,3 +151,7 @@ impl Board {
         self.tenants.fetch_sub(1, Release);
     }
 }
+
+#[cfg(all(test, loom))]
+#[path = "board_models.rs"]
+mod models;
