@@ -133,6 +133,11 @@ extern gasnet_register_value_t gasnet_wait_syncnb_valget(gasnet_valget_handle_t)
 
 extern gex_Event_t farside_memset(gasnet_node_t, void *_dest, int _byte, size_t _nbytes, enum farside_completion);
 
+#ifdef FARSIDE_THREAD_SANITIZER
+#define farside_memset(...) FARSIDE_SENDING(farside_memset(__VA_ARGS__))
+#define gasnet_wait_syncnb_valget(...) FARSIDE_HEARING(gasnet_wait_syncnb_valget(__VA_ARGS__))
+#endif
+
 #define gasnet_memset(node, dest, byte, nbytes) ((void)farside_memset(node, dest, byte, nbytes, FARSIDE_BLOCKING))
 #define gasnet_memset_nb(node, dest, byte, nbytes) farside_memset(node, dest, byte, nbytes, FARSIDE_EXPLICIT)
 #define gasnet_memset_nbi(node, dest, byte, nbytes) ((void)farside_memset(node, dest, byte, nbytes, FARSIDE_IMPLICIT))

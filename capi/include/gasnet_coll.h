@@ -18,9 +18,9 @@ extern gex_Event_t farside_reduce(int _to_all, gex_TM_t, gex_Rank_t _root, void 
                                   size_t _dt_sz, size_t _dt_cnt, gex_OP_t, gex_Coll_ReduceFn_t _user_op,
                                   void *_user_cdata, gex_Flags_t, const char *_site);
 
-#define gex_Coll_BroadcastNB(...) farside_broadcast(__VA_ARGS__, FARSIDE_HERE)
-#define gex_Coll_ReduceToOneNB(...) farside_reduce(0, __VA_ARGS__, FARSIDE_HERE)
-#define gex_Coll_ReduceToAllNB(tm, ...) farside_reduce(1, tm, 0, __VA_ARGS__, FARSIDE_HERE)
+#define gex_Coll_BroadcastNB(...) FARSIDE_SENDING(farside_broadcast(__VA_ARGS__, FARSIDE_HERE))
+#define gex_Coll_ReduceToOneNB(...) FARSIDE_SENDING(farside_reduce(0, __VA_ARGS__, FARSIDE_HERE))
+#define gex_Coll_ReduceToAllNB(tm, ...) FARSIDE_SENDING(farside_reduce(1, tm, 0, __VA_ARGS__, FARSIDE_HERE))
 
 #ifdef __cplusplus
 }

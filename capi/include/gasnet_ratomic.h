@@ -84,7 +84,7 @@ extern gex_Event_t farside_atomic(gex_AD_t, void *_result_p, gex_Rank_t, void *_
                            (uintptr_t)_address % sizeof(Bits) == 0 &&                                                \
                            farside_locate(_tm, _rank, _address, sizeof(Bits), _flags, &_local))) {                   \
             Bits *_word = (Bits *)_local;                                                                            \
-            if (_flags & GEX_FLAG_AD_REL) __atomic_thread_fence(__ATOMIC_RELEASE);                                   \
+            if (_flags & GEX_FLAG_AD_REL) FARSIDE_FENCE(__ATOMIC_RELEASE);                                           \
             switch (_op) {                                                                                           \
                 ARITHMETIC(Value, Bits)                                                                              \
                 FARSIDE_CASES(GEX_OP_CAS):                                                                           \
@@ -96,12 +96,12 @@ extern gex_Event_t farside_atomic(gex_AD_t, void *_result_p, gex_Rank_t, void *_
                 case GEX_OP_SET: __atomic_store_n(_word, _first._bits, __ATOMIC_RELAXED); break;                     \
                 default: _old._bits = __atomic_load_n(_word, __ATOMIC_RELAXED);                                      \
             }                                                                                                        \
-            if (_flags & GEX_FLAG_AD_ACQ) __atomic_thread_fence(__ATOMIC_ACQUIRE);                                   \
+            if (_flags & GEX_FLAG_AD_ACQ) FARSIDE_FENCE(__ATOMIC_ACQUIRE);                                           \
             if (_op >= GEX_OP_FAND) *_result_p = _old._value;                                                        \
             return GEX_EVENT_INVALID;                                                                                \
         }                                                                                                            \
-        return farside_atomic(_ad, _result_p, _rank, _address, _op, _first._bits, _second._bits, GEX_DT_##NAME,      \
-                              _flags, _how);                                                                         \
+        return FARSIDE_SENDING(farside_atomic(_ad, _result_p, _rank, _address, _op, _first._bits, _second._bits,     \
+                                              GEX_DT_##NAME, _flags, _how));                                         \
     }                                                                                                                \
     FARSIDE_INLINE gex_Event_t gex_AD_OpNB_##NAME(gex_AD_t _ad, Value *_result_p, gex_Rank_t _rank, void *_address,  \
                                                   gex_OP_t _op, Value _operand1, Value _operand2,                    \

@@ -26,6 +26,12 @@ extern gex_Event_t farside_strided(enum farside_direction, enum farside_completi
                                    const ptrdiff_t *_srcstrides, size_t _elemsz, const size_t *_count, size_t _levels,
                                    gex_Flags_t);
 
+#ifdef FARSIDE_THREAD_SANITIZER
+#define farside_vector(...) FARSIDE_EXCHANGING(farside_vector(__VA_ARGS__))
+#define farside_indexed(...) FARSIDE_EXCHANGING(farside_indexed(__VA_ARGS__))
+#define farside_strided(...) FARSIDE_EXCHANGING(farside_strided(__VA_ARGS__))
+#endif
+
 /* The six calls for one way of completing. `outcome` turns an event into their result. */
 #define FARSIDE_VIS(Suffix, how, Result, outcome)                                                                    \
     static inline Result gex_VIS_VectorPut##Suffix(gex_TM_t _tm, gex_Rank_t _rank, size_t _dstcount,                 \

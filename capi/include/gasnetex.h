@@ -27,6 +27,8 @@ extern "C" {
 #include "farside/rma.h"
 #include "farside/system.h"
 
+#include "farside/sanitized_calls.h"
+
 #ifdef __cplusplus
 }
 #endif

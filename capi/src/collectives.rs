@@ -8,6 +8,7 @@ use farside::{Pending, ops};
 use crate::abi::{Flags, Rank, data_type, op, require_memory};
 use crate::error::{OrEndJob, fatal, valid};
 use crate::event::{Handle, Root};
+use crate::sanitizer;
 use crate::site::Site;
 use crate::team::{Team, require_addresses};
 
@@ -93,7 +94,11 @@ unsafe fn reduction(kind: u32, size: usize, operation: u32, user: Option<UserOpe
     if let op::USER | op::USER_NC = operation {
         let user = user.unwrap_or_else(|| fatal!(BadArgument, "a user-defined reduction needs a function"));
         // SAFETY: the caller's promise.
-        return unsafe { Reduction::from_raw(size, move |left, right, count| user(left, right, count, data as _)) };
+        return unsafe {
+            Reduction::from_raw(size, move |left, right, count| {
+                sanitizer::calling_back(|| user(left, right, count, data as _))
+            })
+        };
     }
     macro_rules! built_in {
         ($element:ty $(, $code:ident => $operator:ident)*) => {

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use farside::{ErrorClass, ErrorCode};
 
 use crate::abi::OK;
-use crate::client;
+use crate::{client, sanitizer};
 
 pub type Result<T> = std::result::Result<T, Fault>;
 
@@ -113,9 +113,9 @@ impl<T, E: Into<Fault>> OrEndJob<T> for std::result::Result<T, E> {
     }
 }
 
-/// Runs the body of a call that returns `GASNET_OK` or an error class.
+/// Runs the body of a call that returns `GASNET_OK` or an error class. Several of these are collective.
 pub fn status(body: impl FnOnce() -> Result<()>) -> c_int {
-    body().map_or_else(Fault::returned, |()| OK)
+    sanitizer::exchanging(body).map_or_else(Fault::returned, |()| OK)
 }
 
 /// The object behind a handle.

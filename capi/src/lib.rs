@@ -21,6 +21,7 @@ mod implicit;
 mod init;
 mod polling;
 mod rma;
+mod sanitizer;
 mod segment;
 mod site;
 mod spawn;

@@ -101,6 +101,7 @@ impl Variables {
         if self.wants_receive_thread && !threads.receives {
             lines.push("warning: GASNET_RCV_THREAD needs a program that was built for threads, or for ibv".into());
         }
+        lines.extend(crate::sanitizer::warning().map(Into::into));
         lines.iter().filter(|_| job.rank() == 0).for_each(say);
     }
 }

@@ -66,7 +66,8 @@ fn reports_on_many_hosts_keep_their_fields() {
     let (router, hosts) = (&cluster.lab.router, &cluster.lab.hosts);
     let report =
         |name, words: &str| fields(name, cluster.farside(words).envs([NO_VERBS, ("FARSIDE_UDP_TIMEOUT", "2")]));
-    let bench = "bench all-pairs --hostfile hostfile --conduit udp --seconds 0.03 --sizes 64KiB --min-bandwidth 4Mb/s --format json";
+    let bench = "bench all-pairs --hostfile hostfile --conduit udp --seconds 0.03 --sizes 64KiB \
+                 --min-bandwidth 4Mb/s --format json";
     // All that goes to host 2 is slow, and what host 1 sends to host 3.
     router.sh("tc qdisc add dev link2 root tbf rate 2mbit burst 8k limit 1m
                tc qdisc add dev link3 root handle 1: htb; tc class add dev link3 classid 1:1 htb rate 2mbit

@@ -24,10 +24,11 @@
 /* The last parameters of a function that takes `count` arguments. */
 #define FARSIDE_PARAMETERS(count) FARSIDE_EACH_##count(FARSIDE_PARAMETER)
 
-/* Declares `_args`, which points at those parameters in an array. Its spare first element keeps it from being empty. */
+/* Declares `_args`, which points at those parameters in an array. Its spare first element keeps it from being empty.
+ * Every call that sends a message begins with it. */
 #define FARSIDE_PACK(count)                                                    \
     const gex_AM_Arg_t _packed[] = {0 FARSIDE_EACH_##count(FARSIDE_ARGUMENT)}; \
-    const gex_AM_Arg_t *const _args = _packed + 1
+    const gex_AM_Arg_t *const _args = FARSIDE_SENDING(_packed + 1)
 
 #define FARSIDE_FOR_EACH_COUNT(X) \
     X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16)

@@ -64,14 +64,14 @@ extern void farside_wait_end(struct farside_waiter *);
 
 #define GASNET_BLOCKUNTIL(condition)                            \
     do {                                                        \
-        if (!(condition)) {                                     \
+        if (!FARSIDE_CONDITION(condition)) {                    \
             struct farside_waiter _farside_waiter;              \
             farside_wait_begin(&_farside_waiter, FARSIDE_HERE); \
             do farside_wait_step(&_farside_waiter);             \
-            while (!(condition));                               \
+            while (!FARSIDE_CONDITION(condition));              \
             farside_wait_end(&_farside_waiter);                 \
         }                                                       \
-        __atomic_thread_fence(__ATOMIC_ACQUIRE);                \
+        FARSIDE_CONDITION_MET();                                \
     } while (0)
 
 /* The named barrier over the whole job. */

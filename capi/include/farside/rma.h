@@ -17,7 +17,7 @@ extern gex_RMA_Value_t farside_get_value(gex_TM_t, gex_Rank_t, const void *_src,
 /* Copies, or gives 0 for a length at which the library's copy is faster. The fences cost nothing on x86-64. They keep
  * the compiler from merging copies or moving others across them. */
 FARSIDE_INLINE int farside_copy(void *_to, const void *_from, size_t _nbytes) {
-    __atomic_thread_fence(__ATOMIC_ACQ_REL);
+    FARSIDE_COPY_FENCE();
     if (__builtin_constant_p(_nbytes) && _nbytes < FARSIDE_BULK) {
         __builtin_memmove(_to, _from, _nbytes);
     } else {
@@ -28,7 +28,7 @@ FARSIDE_INLINE int farside_copy(void *_to, const void *_from, size_t _nbytes) {
         else if (_nbytes < FARSIDE_BULK) __builtin_memmove(_to, _from, _nbytes);
         else return 0;
     }
-    __atomic_thread_fence(__ATOMIC_ACQ_REL);
+    FARSIDE_COPY_FENCE();
     return 1;
 }
 

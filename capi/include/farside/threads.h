@@ -6,10 +6,12 @@
 #include <pthread.h>
 #include <stdint.h>
 
+#include "sanitizer.h"
+
 #define gasnett_compiler_fence() __asm__ __volatile__("" ::: "memory")
-#define gasnett_local_mb() __atomic_thread_fence(__ATOMIC_SEQ_CST)
-#define gasnett_local_rmb() __atomic_thread_fence(__ATOMIC_ACQUIRE)
-#define gasnett_local_wmb() __atomic_thread_fence(__ATOMIC_RELEASE)
+#define gasnett_local_mb() FARSIDE_FENCE(__ATOMIC_SEQ_CST)
+#define gasnett_local_rmb() FARSIDE_FENCE(__ATOMIC_ACQUIRE)
+#define gasnett_local_wmb() FARSIDE_FENCE(__ATOMIC_RELEASE)
 #define gasnett_weak_mb() gasnett_local_mb()
 #define gasnett_weak_rmb() gasnett_local_rmb()
 #define gasnett_weak_wmb() gasnett_local_wmb()

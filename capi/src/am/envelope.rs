@@ -6,6 +6,7 @@ use super::handlers::{self, Payload};
 use super::send::{Head, Target};
 use crate::client::job;
 use crate::error::{Result, fatal};
+use crate::sanitizer;
 
 /// `GEX_VIS_MAX_PEERCOMPLETION`.
 pub const MAX_NOTICE: usize = 127;
@@ -50,6 +51,6 @@ fn open(token: Token<'_>, message: Message<'_>) -> farside::Result<()> {
     let payload =
         Payload { address: if is_long { address } else { bytes.as_ptr() as usize }, length: bytes.len(), is_long };
     let is_request = token.is_request() && content != Content::Notice as usize;
-    entry.run(token, is_request, Some(payload), message.args());
+    sanitizer::calling_back(|| entry.run(token, is_request, Some(payload), message.args()));
     Ok(())
 }

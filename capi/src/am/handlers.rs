@@ -10,6 +10,7 @@ use crate::abi::{Flags, Out, Rank, array, flag, table};
 use crate::client::{client, job};
 use crate::endpoint::Endpoint;
 use crate::error::{OrEndJob, Result, fatal, fault, given, status, valid};
+use crate::sanitizer;
 
 /// `GEX_AM_INDEX_BASE`.
 pub const FIRST_INDEX: u8 = 128;
@@ -88,6 +89,13 @@ macro_rules! call {
 impl Entry {
     /// Has farside deliver its messages. Short ones whose arguments fit in registers get code for just that form.
     fn listen(&'static self) -> farside::Result<()> {
+        if sanitizer::is_present() {
+            let deliver = move |token: Token<'_>, message: Message<'_>| {
+                sanitizer::calling_back(|| self.receive(token, message));
+                Ok(())
+            };
+            return job().register_at(Handler::at(self.index), deliver).map(drop);
+        }
         match self.argument_count {
             _ if self.flags & flag::AM_SHORT == 0 => self.listen_for::<{ usize::MAX }>(),
             0 => self.listen_for::<0>(),

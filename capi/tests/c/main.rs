@@ -3,6 +3,7 @@
 mod exits;
 mod limits;
 mod program;
+mod sanitizers;
 mod scenes;
 
 use std::collections::HashSet;

@@ -65,10 +65,15 @@ impl Program {
         if output.status.success() { Ok(Program { folder, path }) } else { Err(text(output.stderr)) }
     }
 
-    /// It sees no variable but these, so nothing of the user's leads it to another host.
     pub fn run(&self, variables: Variables<'_>, arguments: &[&str]) -> Outcome {
+        self.run_under(&[], variables, arguments)
+    }
+
+    /// It sees no variable but these, so nothing of the user's leads it to another host.
+    pub fn run_under(&self, tool: &[&str], variables: Variables<'_>, arguments: &[&str]) -> Outcome {
         let mut command = Command::new("timeout");
-        command.args(["--kill-after=5", "120"]).arg(&self.path).args(arguments).stdin(Stdio::null());
+        let seconds = if tool.is_empty() { "120" } else { "600" };
+        command.args(["--kill-after=5", seconds]).args(tool).arg(&self.path).args(arguments).stdin(Stdio::null());
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("LD_LIBRARY_PATH", self.folder.path());
         let output = command.envs(variables.iter().copied()).output().unwrap();
         let command = format!("{variables:?} {} {arguments:?}", self.path.display());

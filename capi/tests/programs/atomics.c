@@ -94,6 +94,7 @@ CHECK_TYPE(DBL, double, 0)
         }                                                                                                               \
         barrier();                                                                                                      \
         gex_AD_Destroy(ad);                                                                                             \
+        gex_TM_Destroy(pair, NULL, 0);                                                                                  \
     }
 
 CHECK_EDGES(FLT, float, uint32_t, 0x7f800000u, 0x7fc00000u)
@@ -117,6 +118,7 @@ static void no_ticket_is_given_twice(void) {
     gex_Event_Wait(gex_Coll_ReduceToAllNB(job.tm, &all, &sum, GEX_DT_U64, 8, 1, GEX_OP_ADD, NULL, NULL, 0));
     CHECK(all == total * (total - 1) / 2);
     gex_AD_Destroy(ad);
+    gex_TM_Destroy(backwards, NULL, 0);
 }
 
 int main(int argc, char **argv) {

@@ -86,6 +86,7 @@ int main(int argc, char **argv) {
     messages_need_no_declared_form();
     if (nodes[job.next].supernode == nodes[job.rank].supernode)
         CHECK(holds((void *)((uintptr_t)job.theirs + nodes[job.next].offset), sizeof source, 1));
+    free(segments), free(nodes);
     transfers();
     barriers_compare_names();
 

@@ -97,6 +97,7 @@ int main(int argc, char **argv) {
     reach(eps[2], gex_TM_TranslateRankToJobrank(half, (place + count - 1) % count),
           gex_TM_TranslateRankToJobrank(half, (place + 1) % count));
     barrier();
+    gex_TM_Destroy(half, NULL, 0);
     gex_Segment_Destroy(made, 0);
     CHECK(gex_EP_QuerySegment(eps[2]) == GEX_SEGMENT_INVALID && size_at(gex_TM_Pair(job.ep, 3), job.rank) == 0);
 

@@ -98,6 +98,7 @@ int main(int argc, char **argv) {
 
     gex_TM_Split(job.rank ? &most : NULL, job.tm, 5, 0, NULL, 0, GEX_FLAG_TM_NO_SCRATCH);
     CHECK(!job.rank || (gex_TM_QueryRank(most) == job.rank - 1 && gex_TM_QuerySize(most) == job.size - 1));
+    if (job.rank) gex_TM_Destroy(most, NULL, 0);
     a_team_may_be_listed();
     return finish();
 }
