@@ -1,4 +1,5 @@
-//! Kills or stops a random rank at a random moment, and checks that the job neither hangs nor loses a completed put.
+//! Kills or stops a random rank at a random moment, and checks that the job neither hangs nor loses a completed put,
+//! and that its messages and status name that rank.
 //!
 //! A seed decides everything but timing. `FARSIDE_TEST_SEEDS=0..500` chooses the seeds, `FARSIDE_TEST_CONDUIT=ibv` runs
 //! small jobs on that conduit in place of smp and udp, and `FARSIDE_TEST_SLOWNESS=10` stretches every time.
@@ -8,6 +9,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod plan;
+mod trap;
 mod trial;
 mod workload;
 
@@ -23,7 +25,7 @@ const AT_ONCE: usize = 6;
 #[test]
 fn no_fault_hangs_a_job_or_loses_data() {
     let program = common::program(workload::run);
-    let seeds = std::env::var("FARSIDE_TEST_SEEDS").unwrap_or("0..24".into());
+    let seeds = std::env::var("FARSIDE_TEST_SEEDS").unwrap_or("0..39".into());
     let (first, end) = seeds.split_once("..").expect("FARSIDE_TEST_SEEDS is FIRST..END");
     let seeds = Mutex::new(first.parse::<u64>().unwrap()..end.parse().unwrap());
     let (tally, failures) = (Mutex::new(BTreeMap::new()), Mutex::new(Vec::new()));

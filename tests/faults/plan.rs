@@ -14,6 +14,8 @@ pub enum Fault {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     Init,
+    /// The victim is the first of its neighbourhood, and dies as it hands out shared memory.
+    Handout,
     Traffic,
     Collectives,
     Finalize,
@@ -24,8 +26,8 @@ pub struct Plan {
     pub seed: u64,
     pub size: usize,
     pub conduit: String,
-    /// Neighbourhoods of two ranks mix shared memory with the network.
-    pub is_mixed: bool,
+    /// How many ranks share memory. Between 1 and all, the job mixes that with the network.
+    pub neighbours: usize,
     pub has_launcher: bool,
     pub fault: Fault,
     pub victim: usize,
@@ -39,19 +41,37 @@ impl Plan {
     pub fn new(seed: u64) -> Plan {
         let mut random = fastrand::Rng::with_seed(seed);
         let other = std::env::var("FARSIDE_TEST_CONDUIT").ok();
+        // Any 39 seeds in a row have each fault in each phase, on shared memory, the network and both.
+        let (phase, fault) = match seed as usize % 13 {
+            12 => (Phase::Handout, Fault::Kill),
+            case => (
+                [Phase::Init, Phase::Traffic, Phase::Collectives, Phase::Finalize][case % 4],
+                [Fault::Kill, Fault::Pause, Fault::Stop][case / 4],
+            ),
+        };
+        let layout = seed / 13 % 3;
+        let is_mixed = layout == 2 || (phase == Phase::Handout && (layout == 1 || other.is_some()));
         // With more than 17 ranks, the control tree has an inner node.
-        let size = if other.is_some() { 3 } else { *random.choice(&[2, 2, 3, 3, 4, 5, 6, 19]).unwrap() };
-        // Any 24 seeds in a row have each fault in each phase, on each conduit.
-        let phase = [Phase::Init, Phase::Traffic, Phase::Collectives, Phase::Finalize][seed as usize % 4];
+        let sizes: &[usize] = if is_mixed { &[3, 4, 4, 5, 6, 7, 19] } else { &[2, 2, 3, 3, 4, 5, 6, 19] };
+        let size = if other.is_some() { 3 } else { *random.choice(sizes).unwrap() };
+        let neighbours = match layout {
+            _ if is_mixed => random.usize(2..size.min(4)),
+            0 if other.is_none() => size,
+            _ => 1,
+        };
+        let victim = match phase {
+            Phase::Handout => random.usize(..size - 1) / neighbours * neighbours,
+            _ => random.usize(..size),
+        };
         let longest = if phase == Phase::Init { 4000.0 * size as f64 } else { 1000.0 };
         Plan {
             seed,
             size,
-            is_mixed: other.is_none() && random.u8(..3) == 0,
+            neighbours,
             has_launcher: other.is_none() && random.bool(),
-            conduit: other.unwrap_or(["smp", "udp"][seed as usize / 12 % 2].into()),
-            fault: [Fault::Kill, Fault::Pause, Fault::Stop][seed as usize / 4 % 3],
-            victim: random.usize(..size),
+            conduit: other.unwrap_or(if neighbours == size { "smp" } else { "udp" }.into()),
+            fault,
+            victim,
             phase,
             progress: random.f64(),
             delay: Duration::from_micros((longest * random.f64().powi(2)) as u64) * slowness(),

@@ -62,10 +62,9 @@ impl Trial<'_> {
                     .filter(|(name, _)| name.starts_with("FARSIDE_TEST_") || name.starts_with("FARSIDE_IBV_")),
             );
             command.env("FARSIDE_CONDUIT", &plan.conduit);
-            match plan.conduit.as_str() {
-                "smp" => &mut *command,
-                _ if plan.is_mixed => command.env("FARSIDE_NEIGHBOURHOOD_SIZE", "2"),
-                _ => command.env("FARSIDE_SHARED_MEMORY", "off"),
+            match plan.neighbours {
+                1 => command.env("FARSIDE_SHARED_MEMORY", "off"),
+                neighbours => command.env("FARSIDE_NEIGHBOURHOOD_SIZE", neighbours.to_string()),
             };
             // A rank that never arrives is known only by a timeout.
             if plan.phase == Phase::Init && plan.fault != Fault::Pause {
@@ -109,8 +108,10 @@ impl Trial<'_> {
             let is_stopped = |&pid: &Pid| process_status(pid, "State").is_some_and(|state| state.starts_with('T'));
             let Some(victim) = self.pid(plan.victim).filter(is_stopped) else { continue };
             // Before the job has formed and after its last step, the others know nothing of the victim's process.
-            let is_left_behind = matches!(plan.phase, Phase::Init | Phase::Finalize)
-                && (0..plan.size).filter(|&rank| rank != plan.victim).all(has_gone);
+            let is_done = |rank| self.read(&format!("outcome{rank}")).is_some_and(|text| text.ends_with(" ok"));
+            let is_unaware =
+                |rank| has_gone(rank) && (matches!(plan.phase, Phase::Init | Phase::Finalize) || is_done(rank));
+            let is_left_behind = (0..plan.size).filter(|&rank| rank != plan.victim).all(is_unaware);
             if plan.fault == Fault::Pause || is_left_behind {
                 std::thread::sleep(Duration::from_millis(plan.seed % 7 * 50));
                 let _ = kill_process(victim, Signal::CONT);
@@ -145,28 +146,53 @@ impl Trial<'_> {
         let struck = struck.ok_or(if has_timed_out { EARLY } else { "the job failed before its fault" })?;
 
         let errors: Vec<_> = others.iter().flatten().filter(|(_, text)| text != "ok").collect();
+        // Of a rank that dies before it joins, only a launcher knows. It ends the others, who may then lose each other.
+        let is_early_death = plan.phase == Phase::Init && plan.fault == Fault::Kill && plan.has_launcher;
         let has_not_formed =
             |text: &str| ["RANK_MISSING", "ROOT_UNREACHABLE"].iter().any(|code| text.starts_with(code));
-        // Of a rank that dies before it joins, only the launcher knows. It ends the others, who then lose each other.
-        let is_launchers_word = stderr.contains(&format!("farside: rank {} was killed by SIGKILL", plan.victim));
-        if plan.phase == Phase::Init && (is_launchers_word || errors.iter().any(|(_, text)| has_not_formed(text))) {
-            return verdict("init failed");
-        }
-        if plan.fault == Fault::Stop {
+        let has_init_failed = plan.phase == Phase::Init && errors.iter().any(|(_, text)| has_not_formed(text));
+        if plan.fault == Fault::Stop && !has_init_failed {
             let is_named = |line: &str| line.contains(&format!("rank {}", plan.victim)) && line.contains("is stopped");
             require(stderr.contains("error STALLED") && stderr.lines().any(is_named), "no report names the victim")?;
             require(statuses.contains(&124), "the status is not a stall's")?;
             return verdict("STALLED");
         }
-        let names_victim = |text: &str| {
-            let number = plan.victim.to_string();
-            let words: Vec<_> = text.split([' ', ',', ':']).collect();
-            text.starts_with("PEER_LOST") && words.windows(2).any(|pair| pair == ["rank", &number])
-        };
-        require(errors.iter().all(|(_, text)| names_victim(text)), &format!("the errors are {errors:?}"))?;
+        let names_victim = |text: &str| names(text, plan.victim);
+        // A victim that goes on after the others have given up can only find them missing.
+        let own = outcome(plan.victim).map(|(_, text)| format!("farside: error {text}"));
+        let mut diagnoses =
+            stderr.lines().filter(|&line| line.starts_with("farside: error") && own.as_deref() != Some(line));
+        if plan.has_launcher && plan.fault == Fault::Kill {
+            let is_named = stderr.ends_with(&format!("farside: rank {} was killed by SIGKILL\n", plan.victim));
+            require(is_named && statuses == [137] && diagnoses.next().is_none(), "the launcher gives another cause")?;
+        } else {
+            require(stderr.contains("farside: "), "nothing was printed")?;
+            require(diagnoses.all(names_victim) && stderr.lines().any(names_victim), "another rank is blamed")?;
+            let victim = if plan.has_launcher { None } else { Some(plan.victim) };
+            let is_right = |(index, &status): (usize, &i32)| Some(index) == victim || status == 1;
+            require(statuses.iter().enumerate().all(is_right), "a survivor's status is not 1")?;
+        }
+        let is_explained = |text: &str| names_victim(text) && (text.starts_with("PEER_LOST") || has_init_failed);
+        require(
+            is_early_death || errors.iter().all(|(_, text)| is_explained(text)),
+            &format!("the errors are {errors:?}"),
+        )?;
         // A launcher may end a rank before it has noted its error.
         require(plan.has_launcher || others.iter().all(Option::is_some), "a survivor got no error")?;
+        if has_init_failed || is_early_death {
+            return verdict("init failed");
+        }
         let last = errors.iter().map(|(time, _)| time.saturating_sub(struck)).max().unwrap_or(0);
         Ok(Verdict { ending: "PEER_LOST", noticed: Duration::from_micros(last) })
     }
+}
+
+/// Whether `text` has "rank N", or a list such as "ranks 0-3,5" with N in it.
+fn names(text: &str, rank: usize) -> bool {
+    let has_rank = |run: &str| {
+        let (first, last) = run.split_once('-').unwrap_or((run, run));
+        first.parse().is_ok_and(|first: usize| last.parse().is_ok_and(|last| (first..=last).contains(&rank)))
+    };
+    let words: Vec<_> = text.split([' ', ':']).collect();
+    words.windows(2).any(|pair| ["rank", "ranks"].contains(&pair[0]) && pair[1].split(',').any(has_rank))
 }

@@ -40,7 +40,7 @@ pub fn run() -> Result<()> {
 impl Rank {
     fn take_part(&self) -> Result<()> {
         self.reach(Phase::Init, 0, 1);
-        let job = farside::Builder::new().set("FARSIDE_SEGMENT_SIZE", "2MiB").init()?;
+        let job = self.join()?;
         let inbox = job.alloc::<u64>(TARGETS * BLOCKS * WORDS)?;
         let outcome = self.exchange(&job, inbox).and_then(|()| self.reduce(&job));
         self.check_inbox(&job, inbox);
@@ -62,6 +62,24 @@ impl Rank {
             });
             is_running.recv().unwrap();
         }
+    }
+
+    /// Memory is handed out twice: for the mailboxes, and then for the segments.
+    fn join(&self) -> Result<Job> {
+        extern "C" fn die(_: i32) {
+            note("struck", &now().to_string());
+            kill_process(getpid(), Signal::KILL).unwrap();
+        }
+        let builder = farside::Builder::new().set("FARSIDE_SEGMENT_SIZE", "2MiB");
+        let is_victim = (self.rank, self.plan.phase) == (self.plan.victim, Phase::Handout);
+        let set_trap = || is_victim.then(|| crate::trap::on_sendmsg(die));
+        if self.plan.phase != Phase::Handout || self.plan.progress < 0.5 {
+            set_trap();
+            return builder.init();
+        }
+        let job = builder.connect()?;
+        set_trap();
+        job.attach(farside::SegmentSize::Configured).map(|_| job)
     }
 
     fn exchange(&self, job: &Job, inbox: Symmetric<u64>) -> Result<()> {
