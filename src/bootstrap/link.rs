@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::net::IpAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{Timespec, epoll};
@@ -31,6 +31,7 @@ pub(super) struct Link {
     input: Vec<u8>,
     output: VecDeque<u8>,
     longest_frame: usize,
+    patience: Option<Duration>,
     /// Why the stream has ended.
     ended: Option<io::ErrorKind>,
 }
@@ -52,6 +53,7 @@ impl Link {
             input: Vec::new(),
             output: VecDeque::new(),
             longest_frame: STRANGER_FRAME,
+            patience: None,
             ended: None,
         })
     }
@@ -70,13 +72,37 @@ impl Link {
         self.longest_frame = u32::MAX as usize;
     }
 
-    /// Ends a TCP link once the other host's kernel has answered nothing for `patience`, which is 2 s or more.
-    pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {
+    /// Ends a TCP link once the other host's kernel has answered nothing for `patience`, which is 2 s or more. No watch
+    /// announces that, so `receive` must be called now and then.
+    pub fn set_patience(&mut self, patience: Option<Duration>) -> io::Result<()> {
         let Some(patience) = patience else { return self.socket.set_keepalive(false) };
-        // Probes are dense enough that a lossy network does not lose them all. The timeout replaces their count.
+        // Probes are dense enough that a lossy network does not lose them all.
         let share = |parts: u32| (patience / parts).max(Duration::from_secs(1));
         self.socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(share(4)).with_interval(share(16)))?;
-        self.socket.set_tcp_user_timeout(Some(patience))
+        // The kernel's own limits are lifted. They would also end a link to a stopped process whose buffer is full.
+        self.socket.set_tcp_user_timeout(Some(Duration::from_millis(i32::MAX as u64)))?;
+        self.patience = Some(patience);
+        Ok(())
+    }
+
+    fn has_lost_its_host(&self) -> bool {
+        let Some(patience) = self.patience else { return false };
+        let mut length = size_of::<libc::tcp_info>() as libc::socklen_t;
+        // SAFETY: zeroes are a valid `tcp_info`, of which the kernel writes at most `length` bytes.
+        let info = unsafe {
+            let mut info: libc::tcp_info = std::mem::zeroed();
+            libc::getsockopt(
+                self.socket.as_raw_fd(),
+                libc::IPPROTO_TCP,
+                libc::TCP_INFO,
+                (&raw mut info).cast(),
+                &mut length,
+            );
+            info
+        };
+        // Probes of a full buffer grow rare, so silence counts only if something has gone unanswered.
+        let is_unanswered = info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
+        is_unanswered && Duration::from_millis(info.tcpi_last_ack_recv.into()) >= patience
     }
 
     /// The address of this end, unless it is a Unix socket.
@@ -129,7 +155,10 @@ impl Link {
             }
             let mut chunk = [0; 4096];
             match (&*self.socket).read(&mut chunk) {
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => match self.has_lost_its_host() {
+                    true => self.ended = Some(io::ErrorKind::TimedOut),
+                    false => return Ok(None),
+                },
                 Err(cause) => self.ended = Some(cause.kind()),
                 Ok(0) => self.ended = Some(io::ErrorKind::UnexpectedEof),
                 Ok(read) => self.input.extend(&chunk[..read]),
@@ -218,5 +247,21 @@ impl Watch {
     pub fn clear(&self) {
         let mut events = [std::mem::MaybeUninit::uninit(); 64];
         while epoll::wait(&self.0, &mut events, Some(&Timespec::default())).is_ok_and(|(_, spare)| spare.is_empty()) {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_outlasts_its_patience_while_the_other_process_reads_nothing() {
+        let (watch, listener) = (Watch::new().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let mut link = connect(&listener.local_addr().unwrap().into(), &watch).unwrap();
+        let _stopped = listener.accept().unwrap();
+        link.set_patience(Some(Duration::from_secs(2))).unwrap();
+        link.send(&"x".repeat(16 << 20));
+        std::thread::sleep(Duration::from_secs(4));
+        assert!(matches!(link.receive::<()>(), Ok(None)));
     }
 }

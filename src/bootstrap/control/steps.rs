@@ -24,7 +24,7 @@ pub(super) struct Chore<'a> {
 impl Control {
     /// Collective. The first also tells every rank where the others are.
     pub(super) fn gather(&self, part: Vec<u8>, idle: Option<Chore<'_>>) -> Result<Parts> {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         let (number, locals) =
             (state.steps, state.links.iter().filter_map(|(_, link)| link.local_ip()).collect::<Vec<_>>());
         if number > 0 {
@@ -32,7 +32,8 @@ impl Control {
             return self.desk.during_step(number, || self.exchange(part, idle, None));
         }
         // It fails only on a Unix socket, which needs none.
-        state.links.iter().for_each(|(_, link)| drop(link.set_patience(state.patience)));
+        let patience = state.patience;
+        state.links.iter_mut().for_each(|(_, link)| drop(link.set_patience(patience)));
         drop(state);
         let is_local = |root: &str| {
             root.starts_with("localhost:") || root.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback())
