@@ -3,6 +3,7 @@
 mod agreement;
 mod departure;
 mod forming;
+mod losses;
 mod steps;
 
 use std::os::fd::BorrowedFd;
@@ -12,8 +13,9 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use self::forming::Entrance;
+use self::losses::Search;
 use super::closing::CloseDetector;
-use super::desk::{Desk, STALLED, Witness};
+use super::desk::{Desk, Witness};
 use super::identity::Identity;
 use super::key::Key;
 use super::launcher::Launcher;
@@ -66,6 +68,9 @@ struct State {
     reported: bool,
     /// The job is being ended for a stall, so a link that closes means only that.
     is_doomed: bool,
+    search: Option<Search>,
+    /// The neighbours whose links were cut while the search went on.
+    cut_off: Vec<usize>,
 }
 
 /// Something that the service thread has to act on.
@@ -106,6 +111,8 @@ impl Control {
             speaks: position == 0,
             reported: false,
             is_doomed: false,
+            search: None,
+            cut_off: Vec::new(),
         };
         let (host, diagnostics) = (host_name(), diagnostics.clone());
         Control {
@@ -210,7 +217,8 @@ impl Control {
         let mut state = self.state.lock();
         self.watch.clear();
         state.admit(&self.identity, &self.watch);
-        state.read_links();
+        state.read_links(&self.watch);
+        state.follow_search(self.rank());
         let forming = state.steps == 0 && state.tree.gathered.is_none();
         if let Some(error) = state.launcher.as_mut().and_then(Launcher::missing_rank).filter(|_| forming) {
             state.handle(self.rank(), Frame::Failed(error));
@@ -259,7 +267,7 @@ impl State {
         }
     }
 
-    fn read_links(&mut self) {
+    fn read_links(&mut self, watch: &Watch) {
         let mut index = 0;
         while let Some((rank, link)) = self.links.get_mut(index) {
             let rank = *rank;
@@ -267,36 +275,11 @@ impl State {
                 Ok(Some(frame)) => self.handle(rank, frame),
                 Ok(None) => index += 1,
                 Err(cause) => {
-                    self.links.remove(index);
-                    self.lose(rank, is_out_of_reach(cause.kind()));
+                    let local = self.links.remove(index).1.local_ip();
+                    self.lose(rank, is_out_of_reach(cause.kind()), local, watch);
                 }
             }
         }
-    }
-
-    fn lose(&mut self, rank: usize, is_cut_off: bool) {
-        if self.is_doomed {
-            return self.handle(rank, Frame::Abort { code: STALLED });
-        }
-        if self.tree.exit.is_some() {
-            self.tree.excuse(rank);
-            return self.transmit();
-        }
-        if self.left || self.tree.failure.is_some() {
-            return;
-        }
-        // Before the first gather is taken up, rank 0 may have gone after printing that gather's error. If its host is
-        // lost, its first child has probably gone with it, and no other knows which of its siblings are left.
-        self.speaks |= rank == 0 && (self.position == 1 || is_cut_off) && self.tree.gathered.is_none();
-        let host = self.desk.directory().map(|directory| format!(" ({})", directory.host(rank))).unwrap_or_default();
-        let error = if is_cut_off {
-            Error::new(ErrorCode::PeerLost, format!("rank {rank}{host} is out of reach: its host or its link is down"))
-                .fix("to outlast a longer outage, raise FARSIDE_LINK_TIMEOUT")
-        } else {
-            Error::new(ErrorCode::PeerLost, format!("rank {rank}{host} died, or ended without finalize"))
-                .fix("look at that rank's output for the cause")
-        };
-        self.handle(rank, Frame::Failed(error));
     }
 }
 

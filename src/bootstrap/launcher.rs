@@ -43,7 +43,7 @@ impl Launcher {
         Ok(Some(launcher))
     }
 
-    /// A rank sends two short lines in all, so the socket always has room.
+    /// A rank sends three short lines at most, so the socket always has room.
     pub fn tell(&self, line: &str) {
         let _ = self.socket.send_with_flags(format!("{line}\n").as_bytes(), libc::MSG_NOSIGNAL);
     }

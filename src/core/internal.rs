@@ -38,6 +38,8 @@ pub(super) mod tag {
     pub const REFUSED: u16 = 10;
     /// Why a long message had nowhere to land, and was dropped.
     pub const STRANDED: u16 = 11;
+    /// Nothing. It makes the peer's conduit answer.
+    pub const PING: u16 = 12;
     /// The collectives' own.
     pub const EXCHANGE: std::ops::Range<u16> = 64..128;
 }
@@ -138,6 +140,7 @@ impl Runtime {
                 self.defer_error(Error::new(ErrorCode::NoSuchHandler, summary).fix(fix));
                 Some(())
             }
+            tag::PING => Some(()),
             _ if tag::EXCHANGE.contains(&tag) => self.handle_exchange(source, tag, bytes),
             _ => None,
         }

@@ -106,6 +106,18 @@ fn a_suspended_job_outlasts_the_host_timeout() {
 }
 
 #[test]
+fn a_job_outlasts_the_host_timeout_while_its_launcher_is_stopped() {
+    let mut job = start(across("-n 2", "echo $$; exec sleep 100").env("FARSIDE_HOST_TIMEOUT", "3"));
+    let ranks = job.ids(2);
+    job.signal(Signal::STOP);
+    std::thread::sleep(std::time::Duration::from_millis(3600));
+    job.signal(Signal::CONT);
+    assert!(ranks.into_iter().all(is_alive));
+    job.signal(Signal::INT);
+    job.finish().expect(130, "farside: the job was ended by SIGINT");
+}
+
+#[test]
 fn hosts_that_refuse_the_job_are_named_in_one_message() {
     for (options, status, complaint) in [
         ("./missing", 127, "CANNOT_START: cannot start \"./missing\": there is no such file on ranks "),

@@ -7,6 +7,7 @@ mod common;
 mod failures;
 mod jobs;
 mod lab;
+mod outages;
 mod slurm;
 
 use std::collections::BTreeMap;

@@ -71,3 +71,15 @@ fn each_node_has_one_step_which_ends_with_a_killed_launcher() {
     writeln!(input).unwrap();
     job.finish().expect(0, "");
 }
+
+#[test]
+#[ignore = "system test: needs root and Slurm"]
+fn ranks_outlast_a_launcher_that_is_stopped() {
+    let line = r#"FARSIDE_HOST_TIMEOUT=4 "$0" run sh -c 'echo $$; sleep 7' & echo $!; wait $!"#;
+    let mut job = start(&mut in_slurm("-N2", line));
+    let (launcher, _ranks) = (job.ids(1)[0], job.ids(2));
+    kill_process(launcher, Signal::STOP).unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    kill_process(launcher, Signal::CONT).unwrap();
+    job.finish().expect(0, "");
+}

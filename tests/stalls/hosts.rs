@@ -83,7 +83,7 @@ fn a_host_that_is_cut_off_is_shown_and_then_is_peer_lost_on_both_sides() {
     await_text(&["ranks 2-3, which are out of reach", "no answer from its host"], || rig.read("answer"));
     [0, 2, 3].into_iter().for_each(|rank| drop(await_text(&["1\n"], || rig.read(&format!("status{rank}")))));
     let text = rig.read("stderr");
-    assert!(text.contains("(host1) is out of reach") && text.contains("rank 0 (host0) is out of reach"), "{text}");
+    assert!(text.matches("Error: PEER_LOST: rank 0 (host0) and rank ").count() == 3, "{text}");
     rig.finish_well();
 }
 

@@ -111,7 +111,7 @@ fn a_partition_of_five_seconds_heals_with_nothing_lost() {
 
 #[test]
 #[ignore = "system test: needs root, iproute2 and nftables"]
-fn a_lasting_partition_is_an_error_that_names_the_peer() {
+fn a_lasting_partition_is_an_error_that_names_both_ends() {
     let program = common::program(|| {
         let job = farside::init()?;
         let word = job.alloc::<u32>(1)?.on(1 - job.rank()).at(0);
@@ -120,7 +120,7 @@ fn a_lasting_partition_is_an_error_that_names_the_peer() {
     });
     let lab = Lab::new(2);
     let errors = lab::finish(start_and_cut(&lab, &program, "3"), 1);
-    assert_says(&errors, &["UDP_UNREACHABLE: rank 1 on host1", "UDP_UNREACHABLE: rank 0 on host0", "10.77.1.2:"]);
+    assert_says(&errors, &["UDP_UNREACHABLE: rank 0 (host0) and rank 1 (host1) are out of", "10.77.1.2:"]);
 }
 
 #[test]

@@ -71,6 +71,12 @@ impl Error {
         self
     }
 
+    /// Gives the error another summary, which knows more. Its evidence and fixes stay.
+    pub(crate) fn restate(mut self, summary: String) -> Error {
+        self.0.summary = summary;
+        self
+    }
+
     /// Adds a line of what to do.
     pub(crate) fn fix(mut self, line: impl Into<String>) -> Error {
         self.0.fixes.push(line.into());

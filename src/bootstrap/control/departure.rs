@@ -101,7 +101,8 @@ impl Control {
         let mut state = self.state.lock();
         while !is_over(&state) && !deadline.has_passed() {
             self.served.wait_for(&mut state, 5 * NAP);
-            state.read_links();
+            state.read_links(&self.watch);
+            state.follow_search(self.rank());
         }
     }
 

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::alarm::Stall;
 use super::directory::{Contact, Directory, Token};
+use super::outage::Network;
 use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
 use crate::base::status::page::Sighting;
@@ -32,6 +34,10 @@ pub(crate) enum Question {
     /// Kills this rank on the desk's host, if it is stopped and so cannot end by itself.
     Evict(usize),
     End,
+    /// Whether the desk's rank gets an answer from this one.
+    Try(usize, Network),
+    /// What is wrong with the interface that has this address.
+    Interface(IpAddr),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,6 +47,8 @@ pub(crate) enum Answer {
     Sighting(Option<Sighting>),
     Stacks(Vec<Stack>),
     Record(Vec<u8>),
+    Reached(bool),
+    Fault(Option<String>),
     Done,
 }
 

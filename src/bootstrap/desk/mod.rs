@@ -6,6 +6,7 @@ mod alarm;
 mod calls;
 mod directory;
 mod inquiry;
+mod outage;
 mod reception;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command lists jobs and shows stacks"))]
 pub(crate) mod survey;
@@ -24,6 +25,7 @@ use self::reception::Reception;
 pub(crate) use self::{
     calls::{Answer, Calls, Question, Silence},
     directory::{Contact, Directory, Token, Whereabouts},
+    outage::{Network, Outage, Verdict},
 };
 use super::identity::Identity;
 use super::key::{Key, nonce};
@@ -44,6 +46,8 @@ pub(crate) trait Witness: Send + Sync {
     /// Never waits for the program.
     fn status(&self) -> Status;
     fn stacks(&self) -> Vec<Stack>;
+    /// Whether the network conduit brings an answer from `rank` within `patience`. `None` if it cannot tell.
+    fn is_answered_by(&self, rank: usize, patience: Duration) -> Option<bool>;
     /// This rank's statistics and trace, or nothing.
     fn record(&self) -> Vec<u8>;
     /// Prints the statistics and writes the trace of the ranks that gave these records.
@@ -199,9 +203,18 @@ impl Desk {
                 }
                 Question::Peek(rank) => Answer::Sighting(self.peek(rank)),
                 Question::Stacks => {
-                    self.answer_with_stacks(link);
+                    self.answer_later(link, |desk| {
+                        Answer::Stacks(desk.witness().map(|witness| witness.stacks()).unwrap_or_default())
+                    });
                     continue;
                 }
+                Question::Try(rank, network) => {
+                    self.answer_later(link, move |desk| {
+                        desk.try_to_reach(rank, network).map_or(Answer::Done, Answer::Reached)
+                    });
+                    continue;
+                }
+                Question::Interface(address) => Answer::Fault(outage::interface_fault(address)),
                 Question::Stalled(stall) => {
                     if self.alarm.lock().handle_alarm(stall, Moment::now()) {
                         self.report_stall(stall);
@@ -226,12 +239,12 @@ impl Desk {
         }
     }
 
-    /// Finding names for addresses takes too long for the service thread.
-    fn answer_with_stacks(self: &Arc<Desk>, link: Link) {
+    /// For an answer that takes too long for the service thread.
+    fn answer_later(self: &Arc<Desk>, link: Link, work: impl FnOnce(&Desk) -> Answer + Send + 'static) {
         let desk = self.clone();
         let _ = spawn_deaf("farside-stacks", move || {
-            let stacks = desk.witness().map(|witness| witness.stacks()).unwrap_or_default();
-            desk.reception.lock().answer(link, &Answer::Stacks(stacks));
+            let answer = work(&desk);
+            desk.reception.lock().answer(link, &answer);
         });
     }
 

@@ -17,7 +17,9 @@ use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::SegmentTable;
 use crate::base::status::PeerState;
-use crate::bootstrap::Hosts;
+use crate::bootstrap::desk::{self, Outage};
+use crate::bootstrap::{Control, Hosts};
+use crate::conduits::Setup;
 use crate::conduits::conduit::{
     Class, Conduit, Incoming, Limits, Mode, Outgoing, Polled, Rdma, Sleep, Started, Stream, Transfers,
 };
@@ -72,6 +74,7 @@ type Protocol = Endpoint<Arc<SegmentTable>>;
 pub struct Udp {
     socket: Socket,
     directory: Directory,
+    control: Arc<Control>,
     epoch: Instant,
     timeout: Time,
     protocol: Mutex<State>,
@@ -109,7 +112,8 @@ impl Network for &Udp {
 }
 
 impl Udp {
-    pub fn new(config: Config, socket: Socket, directory: Directory, segments: Arc<SegmentTable>) -> Udp {
+    pub fn new(config: Config, socket: Socket, directory: Directory, setup: &Setup<'_>) -> Udp {
+        let segments = setup.segments.clone();
         let ceilings = (0..directory.ranks.len()).map(|rank| directory.host(rank).1.ceiling());
         let endpoint = Endpoint::new(config, ceilings, segments);
         Udp {
@@ -117,6 +121,7 @@ impl Udp {
             protocol: Mutex::new(State { endpoint, stopped: None }),
             socket,
             directory,
+            control: setup.control.clone(),
             epoch: Instant::now(),
             timeout: config.timeout,
             reader: Mutex::new(Reader { arrivals: Arrivals::new(), empty_at: None }),
@@ -192,7 +197,7 @@ impl Udp {
     }
 
     #[cold]
-    fn fail(&self, Unreachable(peer): Unreachable) -> Error {
+    fn report_silence(&self, Unreachable(peer): Unreachable) -> Result<bool> {
         let (host, seconds) = (&self.directory.host(peer).0, Duration::from_nanos(self.timeout).as_secs_f64());
         let summary = format!("rank {peer} on {host} has acknowledged nothing for {seconds} s");
         let mut error = Error::new(ErrorCode::UdpUnreachable, summary).evidence(format!(
@@ -206,7 +211,9 @@ impl Udp {
         let error = error
             .fix("check the network between the two hosts, and that the rank has not been stopped")
             .fix("to wait longer, as under a debugger, raise FARSIDE_UDP_TIMEOUT or set it to `never`");
-        self.protocol.lock().stopped.get_or_insert(error).clone()
+        let addresses = [self.control.rank(), peer].map(|rank| Some(self.directory.address(rank).ip()));
+        let reported = self.control.report_outage(Outage { peer, network: desk::Network::Data, addresses, error });
+        reported.map(|()| false).map_err(|error| self.protocol.lock().stopped.get_or_insert(error).clone())
     }
 }
 
@@ -234,7 +241,7 @@ impl Conduit for Udp {
                 let now = self.now();
                 Ok(endpoint.transmit(now, &mut &*self) | endpoint.handle_timeout(now, &mut &*self)?)
             })?;
-            progress |= sent.map_err(|unreachable| self.fail(unreachable))?;
+            progress |= sent.or_else(|unreachable| self.report_silence(unreachable))?;
         }
         Ok(if progress { Polled::Progress } else { Polled::Idle })
     }

@@ -72,7 +72,7 @@ pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Rdma>> {
         receive_buffer: socket.receive_buffer(),
         timeout: timeout.map_or(NEVER, |timeout| timeout.as_nanos() as Time),
     };
-    Ok(Box::new(Udp::new(config, socket, Directory::new(hosts, routes, &ports), setup.segments.clone())))
+    Ok(Box::new(Udp::new(config, socket, Directory::new(hosts, routes, &ports), setup)))
 }
 
 /// Every host's addresses, as its lowest rank sees them. Collective.

@@ -17,7 +17,7 @@ use std::io::BufWriter;
 use std::path::PathBuf;
 use std::sync::Weak;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
@@ -34,7 +34,9 @@ pub use self::site::with_call_site;
 pub(crate) use self::teams::{Collective, TeamWatch};
 use self::waits::{Callee, Delivery, Samples, Waits};
 pub(crate) use self::waits::{OPERATOR, Published};
+use super::internal::tag;
 use super::runtime::Runtime;
+use crate::base::clock::Moment;
 use crate::base::descriptors::move_high;
 use crate::base::diagnostics::Level;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -42,6 +44,7 @@ use crate::base::machine::host_name;
 use crate::base::settings::Settings;
 use crate::base::settings::watch::{TRACE, TRACE_SIZE};
 use crate::base::status::{Stack, Stage, Status};
+use crate::base::wait::NAP;
 use crate::bootstrap::desk::Witness;
 use crate::conduits::conduit::Incoming;
 
@@ -164,6 +167,21 @@ impl Witness for Runtime {
 
     fn stacks(&self) -> Vec<Stack> {
         stacks::of_all_threads()
+    }
+
+    fn is_answered_by(&self, rank: usize, patience: Duration) -> Option<bool> {
+        let network = self.routes.network.as_ref().filter(|_| self.require_alive().is_ok())?;
+        let progress = || network.describe(Some(rank)).map(|(_, state)| state.progress);
+        let (before, deadline) = (progress()?, Moment::now() + patience);
+        self.post(rank, tag::PING, &[]);
+        self.routes.activity.wake_service();
+        while !deadline.has_passed() {
+            std::thread::sleep(10 * NAP);
+            if progress().is_some_and(|now| now != before) {
+                return Some(true);
+            }
+        }
+        self.require_alive().ok().map(|()| false)
     }
 
     fn record(&self) -> Vec<u8> {

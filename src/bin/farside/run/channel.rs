@@ -58,11 +58,16 @@ pub enum Event {
     Aborted(i32),
     /// The ranks have agreed to end the job with this code, and allow their last exit handlers this long.
     Exiting(i32, Duration),
+    /// It has lost touch with another host. This comes before its `Failed`.
+    Outage {
+        has_culprit: bool,
+        diagnosis: String,
+    },
     /// Init failed or the job broke, with this error number and text.
     Failed(u32, String),
     /// It has dropped its job without finalize, and its process goes on.
     Dropped,
-    /// It closed its link with none of the five above.
+    /// It closed its link with no last word.
     Left,
     /// The keeper has begun to end it, so what it does next says nothing about why the job ends.
     Forced,

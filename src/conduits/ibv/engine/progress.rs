@@ -9,6 +9,7 @@ use super::connection::Handshake;
 use super::send_queue::Ticket;
 use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
+use crate::bootstrap::desk::{Network, Outage};
 use crate::conduits::conduit::Polled;
 use crate::conduits::ibv::survey::Fault;
 use crate::conduits::ibv::verbs::{Event, Failure, Outcome, abi};
@@ -154,12 +155,14 @@ impl State {
             let cause = device.library.describe_event(kind);
             return Err(self.broken(peer, &cause, format!("the device reported: {cause}")));
         }
-        if let Some(Inquiry { peer, cause, .. }) = self.inquiry.take_if(|inquiry| inquiry.deadline.has_passed()) {
-            let (us, them) = (self.peers.name(self.rank), self.peers.name(peer));
+        if let Some(inquiry) = self.inquiry.as_mut().filter(|inquiry| inquiry.deadline.has_passed()) {
+            // The inquiry stays open until the control tree has failed the job.
+            inquiry.deadline = Moment::now() + INQUIRY_PATIENCE;
+            let (peer, us, them) = (inquiry.peer, self.peers.name(self.rank), self.peers.name(inquiry.peer));
             let error = Error::new(ErrorCode::PeerLost, format!("{them} answers {us} neither over RDMA nor over TCP"));
-            return Err(
-                self.fail(error.evidence(cause).fix("check that its host is up, and that it is on the network"))
-            );
+            let error = error.evidence(&inquiry.cause).fix("check that the hosts are up, and on the network");
+            let outage = Outage { peer, network: Network::Control, addresses: [None; 2], error };
+            self.control.report_outage(outage).map_err(|error| self.fail(error))?;
         }
         let overdue = self.port_deadline.take_if(|deadline| deadline.has_passed());
         match overdue.and_then(|_| self.resources.link.own_fault(&self.during(None))) {

@@ -32,6 +32,11 @@ impl Judge {
 
     fn describe_cause(&self) -> Option<String> {
         let ended_by = |signal| format!("the job was ended by {}", signals::name(signal));
+        if let Some(outage) =
+            self.outage.as_ref().filter(|_| self.cause.as_ref().is_some_and(|it| self.is_consequence(it)))
+        {
+            return Some(outage.diagnosis.clone());
+        }
         let text = match *self.cause.as_ref()? {
             Cause::Fault(ref error, _) => return Some(error.diagnosis()),
             Cause::Signal(signal) => ended_by(signal),

@@ -23,6 +23,8 @@ const TERM_GRACE: Duration = Duration::from_secs(1);
 const SIGNAL_GRACE: Duration = Duration::from_secs(5);
 /// Signals closer together than this are one request: `timeout`, for one, sends each twice.
 const REPEAT: Duration = Duration::from_millis(200);
+/// How long the far side of an outage may take to notice it, after the near side has.
+const OTHER_SIDE: Duration = Duration::from_secs(10);
 /// How long a job that was asked to end waits for a reader to take its last output.
 const OUTPUT_GRACE: Duration = Duration::from_secs(2);
 
@@ -36,6 +38,8 @@ pub struct Judge {
     exit_grace: Duration,
     running: usize,
     cause: Option<Cause>,
+    /// The best account of an outage: the first that names a culprit, or else the first.
+    outage: Option<Outage>,
     /// The first abort that no failure brought about, with its rank.
     abort: Option<(usize, i32)>,
     /// The fewest joins of any rank that has ended well. A later init cannot be completed.
@@ -82,6 +86,14 @@ enum Stage {
     LostPeer,
 }
 
+struct Outage {
+    reporter: usize,
+    has_culprit: bool,
+    diagnosis: String,
+    /// No rank is signalled before this, since one on the other side may yet name the culprit.
+    open_until: Option<Moment>,
+}
+
 enum Cause {
     /// This rank ended badly, or left the job and has yet to end.
     Rank(usize),
@@ -102,6 +114,7 @@ impl Judge {
             ranks: vec![Rank::default(); ranks],
             running: ranks,
             cause: None,
+            outage: None,
             abort: None,
             last_init: u32::MAX,
             agreed_end: None,
@@ -160,6 +173,10 @@ impl Judge {
             // What it says may still explain an earlier failure, but is never the cause.
             Event::Aborted(_) | Event::Exiting(..) | Event::Dropped | Event::Left if state.forced => {}
             Event::Joined => (state.stage, state.joins, state.spared_until) = (Stage::Joined, state.joins + 1, None),
+            Event::Outage { has_culprit, diagnosis } => {
+                let open_until = (!has_culprit).then(|| now + OTHER_SIDE);
+                self.handle_outage(Outage { reporter: rank, has_culprit, diagnosis, open_until });
+            }
             Event::Finalized => state.stage = Stage::Outside,
             Event::Failed(number, text) => {
                 state.stage = if number == ErrorCode::PeerLost.number() { Stage::LostPeer } else { Stage::Failed };
@@ -185,6 +202,16 @@ impl Judge {
                 self.blame(Cause::Rank(rank), now);
             }
             Event::Left => self.blame(Cause::Rank(rank), now),
+        }
+    }
+
+    fn handle_outage(&mut self, outage: Outage) {
+        let host = |rank| self.hosts.iter().position(|host| host.ranks.contains(&rank));
+        match &mut self.outage {
+            Some(first) if first.has_culprit || !outage.has_culprit => {
+                first.open_until.take_if(|_| host(first.reporter) != host(outage.reporter));
+            }
+            best => *best = Some(outage),
         }
     }
 
@@ -262,7 +289,7 @@ impl Judge {
 
     /// When [`handle_time`](Judge::handle_time) next has something to do.
     pub fn deadline(&self) -> Option<Moment> {
-        [self.agreed_by, self.terminate_at, self.kill_at, self.give_up_at].into_iter().flatten().min()
+        [self.agreed_by, self.terminate_time(), self.kill_at, self.give_up_at].into_iter().flatten().min()
     }
 
     pub fn handle_time(&mut self, now: Moment) {
@@ -271,7 +298,8 @@ impl Judge {
             self.cause.get_or_insert(Cause::Exit(0));
             self.terminate_at = Some(now);
         }
-        if due(&mut self.terminate_at) {
+        if due(&mut self.terminate_time()) {
+            self.terminate_at = None;
             self.kill_by(now + TERM_GRACE);
             // The rank that caused the end by leaving may still be on its way to printing why.
             let spared = if let Some(Cause::Rank(rank)) = self.cause { Some(rank) } else { None };
@@ -291,6 +319,10 @@ impl Judge {
             self.blame_interrupt();
             self.unsaid = if self.running > 0 { self.last_line() } else { self.unsaid.take() };
         }
+    }
+
+    fn terminate_time(&self) -> Option<Moment> {
+        Some(self.terminate_at?).max(self.outage.as_ref().and_then(|outage| outage.open_until))
     }
 
     fn kill_by(&mut self, deadline: Moment) {

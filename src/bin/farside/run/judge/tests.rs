@@ -210,3 +210,14 @@ fn exit_handlers_get_the_time_that_their_ranks_ask_for_and_are_named_if_they_out
     judge.handle_event(1, Event::Forced, start + minute);
     assert!(verdict(&judge).1.contains("rank 1 was cut short: still running 60s after the job's exit"));
 }
+
+#[test]
+fn an_outage_without_a_culprit_leaves_the_other_side_time_to_name_one() {
+    let start = Moment::now();
+    let outage = |has_culprit, text: &str| Event::Outage { has_culprit, diagnosis: text.into() };
+    let near_side = || after(2, [(0, outage(false, "one of two")), (0, peer_lost()), (0, exited(1))], start);
+    let (mut alone, mut answered) = (near_side(), near_side());
+    answered.handle_event(1, outage(true, "this one"), start);
+    assert_eq!([&mut alone, &mut answered].map(|judge| signals_sent(judge, start)[0].1), [OTHER_SIDE, GRACE]);
+    assert_eq!([verdict(&alone), verdict(&answered)], [(1, "one of two".into()), (1, "this one".into())]);
+}

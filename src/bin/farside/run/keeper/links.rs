@@ -1,7 +1,8 @@
 //! Listens to the ranks that use the library, and reports what they say.
 //!
 //! A rank connects to `FARSIDE_LAUNCHER` at each init and sends text lines: `join RANK`, then at most one of
-//! `finalized`, `dropped`, `abort CODE`, `exit CODE [MILLISECONDS]` and `failed NUMBER TEXT`. We may send it
+//! `finalized`, `dropped`, `abort CODE`, `exit CODE [MILLISECONDS]` and `failed NUMBER TEXT`. Before the last,
+//! `outage 0|1 TEXT` gives a diagnosis with tabs between its lines, and says whether that names one host. We may send it
 //! `gone RANK TEXT`. A rank ends itself if we close its link first. It may have been built with an earlier release.
 
 use std::collections::HashMap;
@@ -158,6 +159,10 @@ impl Links {
                 (rank, Event::Exiting(code, Duration::from_millis(grace)))
             }
             (Some(rank), Some("dropped"), _) => (rank, Event::Dropped),
+            (Some(rank), Some("outage"), Some(culprits)) => {
+                let diagnosis = words.next().unwrap_or_default().replace('\t', "\n");
+                (rank, Event::Outage { has_culprit: culprits > 0, diagnosis })
+            }
             (Some(rank), Some("failed"), Some(number)) => {
                 let text = words.next().unwrap_or_default();
                 state.failures.insert(rank, text.into());
@@ -165,7 +170,7 @@ impl Links {
             }
             _ => return,
         };
-        link.rank = matches!(event, Event::Joined).then_some(rank);
+        link.rank = matches!(event, Event::Joined | Event::Outage { .. }).then_some(rank);
         state.tell_gone(link);
         self.channel.send(&Report::Rank(rank, event));
     }

@@ -69,6 +69,10 @@ impl Connection {
         })
     }
 
+    pub fn is_here(&self) -> bool {
+        matches!(self.route, Route::Here)
+    }
+
     pub fn is_through_slurm(&self) -> bool {
         matches!(self.route, Route::Srun(_))
     }

@@ -6,6 +6,7 @@
 
 mod connection;
 pub mod inquiry;
+mod peer_host;
 pub mod relay;
 mod route;
 mod wire;
@@ -106,7 +107,8 @@ impl Relays {
         for (stream, pipe) in (1..if joins_output { 2 } else { 3 }).zip(pipes) {
             connection.wire.add_sink(stream, pipe).map_err(|cause| system("make a pipe", cause))?;
         }
-        connection.wire.send(Message::Setup { timeout: self.timeout, has_input, joins_output });
+        let is_beside_launcher = connection.is_here();
+        connection.wire.send(Message::Setup { timeout: self.timeout, has_input, joins_output, is_beside_launcher });
         connection.wire.send(Message::Order(Order::Prepare(Box::new(part))));
         Ok(())
     }

@@ -11,6 +11,7 @@ use farside::{ErrorCode, Result, tools};
 use rustix::event::{PollFd, PollFlags};
 
 use super::inquiry::Errands;
+use super::peer_host;
 use super::wire::{BEATS, Garbled, Message, Wire};
 use crate::console;
 use crate::run::channel::{Report, sleep_on};
@@ -36,12 +37,14 @@ struct Relay {
     keeper: Option<LocalKeeper>,
     errands: Errands,
     timeout: Duration,
+    /// Then the launcher cannot be lost without the connection closing.
+    is_beside_launcher: bool,
 }
 
 impl Relay {
     fn new() -> io::Result<Relay> {
         let wire = Wire::new(io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?)?;
-        Ok(Relay { wire, keeper: None, errands: Errands::new()?, timeout: FIRST_TIMEOUT })
+        Ok(Relay { wire, keeper: None, errands: Errands::new()?, timeout: FIRST_TIMEOUT, is_beside_launcher: false })
     }
 
     /// Returns when the launcher has hung up or is lost.
@@ -66,7 +69,8 @@ impl Relay {
             if last_beat.elapsed() >= self.timeout / BEATS {
                 last_beat = Moment::now();
                 self.wire.beat();
-                if self.wire.has_timed_out() {
+                // A launcher that `SIGSTOP` has suspended is silent too.
+                if self.wire.has_timed_out() && !self.is_beside_launcher && !peer_host::acknowledges() {
                     return Err(lost(format!("the launcher was silent for {:?}", self.timeout)));
                 }
             }
@@ -85,8 +89,8 @@ impl Relay {
 
     fn obey(&mut self, message: Message) -> Result<()> {
         match (message, &self.keeper) {
-            (Message::Setup { timeout, has_input, joins_output }, None) => {
-                self.timeout = timeout;
+            (Message::Setup { timeout, has_input, joins_output, is_beside_launcher }, None) => {
+                (self.timeout, self.is_beside_launcher) = (timeout, is_beside_launcher);
                 let streams =
                     self.open_streams(has_input, joins_output).map_err(|cause| system("make a pipe", cause))?;
                 self.keeper = Some(LocalKeeper::start(streams)?);

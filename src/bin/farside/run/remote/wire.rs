@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::run::channel::{Order, Report};
 
 /// A relay's first line. The number at its end changes with any type that crosses the wire.
-pub const GREETING: &str = concat!("farside relay ", env!("CARGO_PKG_VERSION"), " (wire 2)");
+pub static GREETING: &str = concat!("farside relay ", env!("CARGO_PKG_VERSION"), " (wire 2)");
 /// The beats that make up a timeout. Counting them, and not the time, is fair to a peer when we were the one stopped.
 pub const BEATS: u32 = 20;
 
@@ -31,6 +31,7 @@ pub enum Message {
         timeout: Duration,
         has_input: bool,
         joins_output: bool,
+        is_beside_launcher: bool,
     },
     Order(Order),
     Report(Report),
