@@ -1,6 +1,8 @@
 //! The ibv conduit and its diagnoses: on a stand-in verbs library, and as system tests on Soft-RoCE.
 
 mod atomics;
+#[path = "../common/mod.rs"]
+mod common;
 mod conduit;
 mod diagnosis;
 #[cfg(feature = "cli")]

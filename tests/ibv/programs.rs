@@ -13,8 +13,11 @@ use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 const LARGE: usize = 600_003;
 
 pub fn run(name: &str) -> Result<()> {
-    if name == "restart" {
-        return restart();
+    match name {
+        "restart" => return restart(),
+        "slow-exit" => return slow_exit(),
+        "slow-error" => return crate::common::fail_slowly(),
+        _ => {}
     }
     let job = farside::init()?;
     match name {
@@ -35,6 +38,27 @@ pub fn run(name: &str) -> Result<()> {
         _ => panic!("no program is named {name}"),
     }
     job.finalize()
+}
+
+/// Rank 0's exit handler still reads from rank 1, long after that has exited.
+fn slow_exit() -> Result<()> {
+    static JOB: std::sync::OnceLock<(Job, farside::Symmetric<u64>)> = std::sync::OnceLock::new();
+    extern "C" fn save() {
+        let (job, word) = JOB.get().unwrap();
+        std::thread::sleep(Duration::from_secs(5));
+        println!("saved {}", job.load(word.on(1).at(0)).unwrap());
+    }
+    farside::raw::ExitPolicy::new().grace(Duration::from_secs(2)).install()?;
+    let job = farside::init()?;
+    let word = job.alloc::<u64>(1)?;
+    let (job, _) = JOB.get_or_init(|| (job, word));
+    job.store(word.on(job.rank()).at(0), 42)?;
+    if job.rank() == 0 {
+        // SAFETY: the handler may run at any later exit.
+        unsafe { libc::atexit(save) };
+    }
+    job.barrier()?;
+    std::process::exit(0)
 }
 
 fn pattern(seed: usize, length: usize) -> Vec<u8> {

@@ -5,6 +5,8 @@
 for program in exercise flood remap fork restart; do
   check "$program" 0 'outcome: ok' job $program
 done
+check "a slow exit handler" 0 'saved 42' job slow-exit
+check "an error behind slow destructors" 9 'Error: no input' job slow-error
 check "atomics of an owner, a neighbour and remote ranks" 0 'outcome: ok' env FARSIDE_TEST_IBV=atomics \
   FARSIDE_NEIGHBOURHOOD_SIZE=2 timeout 120 farside run -n 4 ranks --exact rank --nocapture
 check "bench" 0 '"put-latency".*"ibv"|"get-bandwidth"|"am-latency"' \
