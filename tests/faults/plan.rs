@@ -52,15 +52,23 @@ impl Plan {
         let layout = seed / 13 % 3;
         let is_mixed = layout == 2 || (phase == Phase::Handout && (layout == 1 || other.is_some()));
         // With more than 17 ranks, the control tree has an inner node.
-        let sizes: &[usize] = if is_mixed { &[3, 4, 4, 5, 6, 7, 19] } else { &[2, 2, 3, 3, 4, 5, 6, 19] };
+        let sizes: &[usize] = if is_mixed { &[4, 4, 5, 6, 7, 19] } else { &[2, 2, 3, 3, 4, 5, 6, 19] };
         let size = if other.is_some() { 3 } else { *random.choice(sizes).unwrap() };
         let neighbours = match layout {
-            _ if is_mixed => random.usize(2..size.min(4)),
+            _ if is_mixed => {
+                if phase == Phase::Handout {
+                    2
+                } else {
+                    random.usize(2..size.min(4))
+                }
+            }
             0 if other.is_none() => size,
             _ => 1,
         };
         let victim = match phase {
-            Phase::Handout => random.usize(..size - 1) / neighbours * neighbours,
+            // The root completes every gather, so its death is never overtaken. Any other first rank's can be.
+            Phase::Handout if size >= 2 * neighbours => random.usize(1..size / neighbours) * neighbours,
+            Phase::Handout => 0,
             _ => random.usize(..size),
         };
         let longest = if phase == Phase::Init { 4000.0 * size as f64 } else { 1000.0 };

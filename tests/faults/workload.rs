@@ -66,7 +66,11 @@ impl Rank {
 
     /// Memory is handed out twice: for the mailboxes, and then for the segments.
     fn join(&self) -> Result<Job> {
-        extern "C" fn die(_: i32) {
+        // A dying process closes its sockets one by one. In the worst order, the neighbour learns of it first.
+        fn die(neighbour: i32) {
+            // SAFETY: it takes any number.
+            unsafe { libc::shutdown(neighbour, libc::SHUT_RDWR) };
+            std::thread::sleep(std::time::Duration::from_millis(100) * crate::plan::slowness());
             note("struck", &now().to_string());
             kill_process(getpid(), Signal::KILL).unwrap();
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use farside::raw::ExitPolicy;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use crate::common::{self, eventually, process_status, program};
 use crate::rig::{Rig, UDP, check_in, hold, side_by_side};
@@ -93,14 +93,20 @@ fn the_grace_after_a_failure_or_an_exit_outlasts_a_suspension() {
 
 #[test]
 fn no_rank_starts_while_its_job_is_suspended() {
-    let mut rig = Rig::new();
-    // Rank 0 presses Ctrl-Z, for the keeper's parent.
-    let text = r#"[ $FARSIDE_RANK != 0 ] || kill -TSTP $(cut -d' ' -f4 /proc/$PPID/stat); echo started"#;
-    rig.add(&mut common::script("-n 300", text), &[]);
-    eventually("the launcher stops", || process_status(rig.processes[0].id(), "State").unwrap().starts_with('T'));
-    std::thread::sleep(Duration::from_secs(2));
-    assert!(rig.read("stdout").lines().count() < 290, "ranks went on starting");
-    rig.processes[0].signal(Signal::CONT);
-    rig.finish_well();
-    assert_eq!(rig.read("stdout").lines().count(), 300);
+    // Rank 0 names the keeper, and presses Ctrl-Z for its parent.
+    let text =
+        r#"[ $FARSIDE_RANK != 0 ] || { echo $PPID; kill -TSTP $(cut -d' ' -f4 /proc/$PPID/stat); }; exec sleep 100"#;
+    let mut job = common::start(&mut common::script("-n 200", text));
+    let keeper = job.ids(1)[0].as_raw_pid().to_string();
+    let is_stopped = |id| process_status(id, "State").is_some_and(|state| state.starts_with('T'));
+    let ranks = || {
+        let entries = std::fs::read_dir("/proc").unwrap().flatten();
+        let ids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+        ids.filter(|&id| process_status(id, "PPid").as_ref() == Some(&keeper)).collect::<Vec<_>>()
+    };
+    eventually("the launcher stops", || is_stopped(job.id()));
+    std::thread::sleep(Duration::from_millis(500));
+    eventually("every rank that has started is stopped", || ranks().into_iter().all(is_stopped));
+    job.signal(Signal::CONT);
+    eventually("the other ranks start", || ranks().len() == 200);
 }
