@@ -18,6 +18,7 @@ pub(crate) mod process;
 pub(crate) mod segments;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command lists settings"))]
 pub(crate) mod settings;
+pub(crate) mod slurm;
 pub(crate) mod status;
 pub(crate) mod sync;
 pub(crate) mod threads;

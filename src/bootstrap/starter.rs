@@ -7,6 +7,7 @@ use std::fs;
 
 use crate::base::error::{Error, ErrorCode};
 use crate::base::process::listed_parent_id;
+use crate::base::slurm::is_slurm_shell;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Starter {
@@ -133,6 +134,7 @@ fn choose(
     has_pmi_socket: &dyn Fn() -> bool,
 ) -> Option<Starter> {
     let mut signs: Vec<&Sign> = SIGNS.iter().filter(|sign| variable(sign.variables[0]).is_some()).collect();
+    signs.retain(|sign| sign.starter != Starter::Mute(&SRUN) || !is_slurm_shell(variable));
     let is_one = |name| variable(name).is_some_and(|size| size == "1");
     if signs.len() > 1 {
         let ancestors = ancestors();

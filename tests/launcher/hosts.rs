@@ -35,11 +35,15 @@ fn a_batch_jobs_hosts_are_used_unless_others_are_named() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "n09\nn09\nn10\n").unwrap();
     let path = file.path().to_str().unwrap();
+    let queues = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&queues, "n09 2 all.q@n09 UNDEFINED\nn10 1 all.q@n10 UNDEFINED\n").unwrap();
     for variables in [
         &[("SLURM_JOB_NODELIST", "n[09-10]"), ("SLURM_TASKS_PER_NODE", "2,1")][..],
         &[("PBS_NODEFILE", path)],
         &[("LSB_DJOB_HOSTFILE", path)],
         &[("LSB_MCPU_HOSTS", "n09 2 n10 1 ")],
+        &[("LSB_MCPU_HOSTS", "batch1 1 n09 2 n10 1"), ("CSM_ALLOCATION_ID", "7")],
+        &[("PE_HOSTFILE", queues.path().to_str().unwrap())],
     ] {
         let job = |options| placed(farside(&format!("run {options} --dry-run true")).envs(variables.iter().copied()));
         assert_eq!(
@@ -50,10 +54,30 @@ fn a_batch_jobs_hosts_are_used_unless_others_are_named() {
 }
 
 #[test]
+fn a_host_that_may_be_lsfs_launch_node_gets_its_rank_with_a_warning() {
+    let outcome = run(farside("run --dry-run true").env("LSB_MCPU_HOSTS", "batch1 1 n1 2"));
+    assert_eq!((outcome.status, &*outcome.stdout), (0, "0 batch1\n1 n1\n2 n1\n"));
+    assert!(outcome.stderr.starts_with("farside: warning: batch1 gets rank 0") && outcome.stderr.lines().count() == 1);
+    assert_eq!(placed(farside("run --dry-run true").env("LSB_MCPU_HOSTS", "a 1 b 1")), "a b");
+}
+
+#[test]
+fn a_number_of_nodes_spreads_the_ranks_over_that_many_hosts_within_their_slots() {
+    let job = |options| placed(&mut farside(&format!("run --hosts a:4,b:1,c:4,d:4 {options} --dry-run true")));
+    assert_eq!(job("--nodes 3 -n 4"), "a a b c");
+    assert_eq!(job("--nodes 3 -n 6"), "a a a b c c");
+    assert_eq!(job("--nodes 3 -n 5 --ppn 2"), "a a b b c");
+    assert_eq!(job("--nodes 2"), "a a a a b");
+    let outcome = run(&mut farside("run -n 1 --nodes 2 --hosts a,b --dry-run true"));
+    assert!(outcome.status == 2 && outcome.stderr.contains("more than the number of ranks"), "{outcome:?}");
+}
+
+#[test]
 fn a_bad_list_or_setting_is_one_message_and_starts_nothing() {
     for (options, complaint) in [
         ("-n 4 --hosts a:1,b:2", "NOT_ENOUGH_SLOTS: 4 ranks do not fit --hosts, which has room for 3 (a:1, b:2)"),
         ("-n 3 --ppn 2", "NOT_ENOUGH_SLOTS: 3 ranks do not fit this host"),
+        ("-n 3 --nodes 3 --hosts a,b", "NOT_ENOUGH_SLOTS: 3 hosts are asked for, but --hosts has 2"),
         ("--hosts=-v", "BAD_HOST_LIST: --hosts: \"-v\" is not a host name"),
         ("--hosts a;b", "is not a host name"),
         ("--hosts n[1-9999][1-9999]", "more than a million"),

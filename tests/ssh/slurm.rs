@@ -23,6 +23,34 @@ fn a_job_takes_the_allocations_nodes_and_tasks() {
     assert_eq!(ring_hosts(&run(command.args(program).arg("--ignored"))), ["node0", "node0", "node1", "node1", "node2"]);
 }
 
+const HETEROGENEOUS: &str = "-N1 -n2 --cpus-per-task=4 : -N2 -n3 --cpus-per-task=2";
+
+#[test]
+#[ignore = "system test: needs root and Slurm"]
+fn a_heterogeneous_job_uses_every_group() {
+    let program = program(ring);
+    let outcome = run(in_slurm(HETEROGENEOUS, r#""$0" run --conduit udp "$@""#).args(program).arg("--ignored"));
+    assert_eq!(ring_hosts(&outcome), ["node0", "node0", "node1", "node1", "node2"]);
+}
+
+#[test]
+#[ignore = "system test: needs root and Slurm"]
+fn the_interactive_shell_of_salloc_starts_a_rank_for_each_task_and_is_no_launcher_itself() {
+    let folder = tempfile::tempdir().unwrap();
+    let lines =
+        format!("#!/bin/sh\n({FARSIDE} info | grep Launcher; {FARSIDE} run hostname | sort | xargs) >>out 2>&1\n");
+    std::fs::write(folder.path().join("shell"), lines).unwrap();
+    let script = format!(
+        "chmod +x shell; for job in '-N2 -n3 --cpus-per-task=4' '{HETEROGENEOUS}'; do
+            script -qec \"SHELL=$PWD/shell salloc --quiet $job\" /dev/null >/dev/null
+        done; cut -d, -f1 out"
+    );
+    let mut slurm = command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/slurm"));
+    let outcome = run(slurm.args(["--nodes", "3", "sh", "-ec", &script]).current_dir(&folder));
+    let expected = "Launcher: none\nnode0 node0 node1\nLauncher: none\nnode0 node0 node1 node1 node2\n";
+    assert_eq!(outcome.expect(0, "").stdout, expected);
+}
+
 #[test]
 #[ignore = "system test: needs root and Slurm"]
 fn a_launcher_that_is_itself_a_task_starts_a_job_of_its_own() {

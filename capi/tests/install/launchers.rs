@@ -6,7 +6,7 @@ use crate::prefix::Sandbox;
 #[ignore = "system test: needs make"]
 fn hosts_come_from_gasnets_variables() {
     let sandbox = Sandbox::new();
-    sandbox.write("nodes", "# rack 1\r\nx\r\nx\r\n\r\ny # spare\r\nz");
+    sandbox.write("nodes", "\u{feff}# rack 1\r\nx\r\nx\r\n\ry # spare\rz");
     let cases = [
         ("GASNET_SSH_SERVERS='a a,b;c' amudprun -N 3", "udp --hosts a,a,b"),
         ("SSH_SERVERS='a b a' amudprun --np 4", "udp --hosts a,b"),
@@ -14,13 +14,21 @@ fn hosts_come_from_gasnets_variables() {
         ("GASNET_SSH_SERVERS='a b a c' gasnetrun_ibv -n 4 -c 2", "ibv --cpus-per-rank 2 --hosts a,b,c"),
         ("GASNET_SSH_SERVERS=a GASNET_SSH_NODEFILE=nodes gasnetrun_ibv -n4 -N 2", "ibv --hosts x,y"),
         ("GASNET_SSH_SERVERS=a GASNET_NODEFILE=nodes gasnetrun_ibv -n 4 -spawner=ssh", "ibv --hosts a"),
-        ("gasnetrun_ibv -n 5 -N 2 -c 0", "ibv --bind none --ppn 3"),
+        ("gasnetrun_ibv -n 5 -N 2 -c 0", "ibv --bind none --nodes 2 --ppn 3"),
         ("GASNET_SSH_SERVERS=a gasnetrun_smp -n 2", "smp --hosts localhost"),
     ];
     for (line, options) in cases {
         let outcome = sandbox.run(&format!("{line} -t program -n 9"));
         assert!(outcome.success().stdout.ends_with(&format!("--conduit {options} -- program -n 9\n")), "{outcome:#?}");
     }
+}
+
+#[test]
+#[ignore = "system test: needs make"]
+fn in_a_batch_job_as_many_hosts_are_used_as_were_asked_for() {
+    let line = "export LSB_MCPU_HOSTS='a 8 b 8 c 8 d 8'
+        $(gasnetrun_ibv -n 4 -N 3 -t true | sed 's/^[^ ]* //; s/ run / run --dry-run /')";
+    assert_eq!(Sandbox::new().run(line).success().stdout, "0 a\n1 a\n2 b\n3 c\n");
 }
 
 #[test]

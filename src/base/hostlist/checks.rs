@@ -41,7 +41,7 @@ fn check(outcome: Result<HostList>) {
         }
     }
     for oversubscribe in [false, true] {
-        match list.place(Demand { ranks: Some(37), per_host: None, oversubscribe }) {
+        match list.place(Demand { ranks: Some(37), oversubscribe, ..Demand::default() }) {
             Ok(counts) => {
                 assert_eq!(counts.iter().sum::<usize>(), 37);
                 let mut placed = counts.iter().zip(&list.hosts);

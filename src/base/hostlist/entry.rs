@@ -18,7 +18,10 @@ pub(super) fn parse_list(text: &str) -> Result<Vec<Entry>, String> {
 
 /// One host or pattern with its attributes, or several between commas, or nothing.
 pub(super) fn parse_line(line: &str) -> Result<Vec<Entry>, String> {
-    let words = words(line.split('#').next().unwrap_or_default());
+    let mut words = words(line.split('#').next().unwrap_or_default());
+    if is_grid_engines(&words) {
+        words.truncate(2);
+    }
     let Some((hosts, attributes)) = words.split_first() else { return Ok(vec![]) };
     let mut entries = parse_list(hosts)?;
     match (&mut entries[..], attributes.first()) {
@@ -32,6 +35,21 @@ pub(super) fn parse_line(line: &str) -> Result<Vec<Entry>, String> {
         return Err(format!("{slots} slots are more than max_slots={most}"));
     }
     Ok(entries)
+}
+
+/// `n1 2 all.q@n1 UNDEFINED`: a host, its slots, its queue, and the cores to bind to. A second host, as in `n1 2 me@n2`,
+/// must not pass for a queue.
+fn is_grid_engines(words: &[String]) -> bool {
+    let ([host, slots, queue] | [host, slots, queue, _]) = words else { return false };
+    let short = |name: &str| name.split('.').next().unwrap_or_default().to_ascii_lowercase();
+    let is_binding = |word: &String| {
+        ["UNDEFINED", "<NULL>"].contains(&&*word.to_ascii_uppercase())
+            || word.split([',', ':', '-']).all(is_digits) && word.contains([',', '-'])
+    };
+    let is_own_queue = queue.split_once('@').is_some_and(|(_, at)| short(at) == short(host));
+    is_digits(slots)
+        && !words.iter().any(|word| word.contains('='))
+        && (is_own_queue || words.get(3).is_some_and(is_binding))
 }
 
 /// Splits at spaces, except those that people put around `=`, a comma or a count's `:`.

@@ -29,6 +29,7 @@ pub struct HostList {
     counted: bool,
     /// Where it came from, for messages.
     source: String,
+    warning: Option<String>,
 }
 
 /// One host of a [`HostList`].
@@ -43,7 +44,7 @@ pub struct ListedHost {
 }
 
 impl HostList {
-    /// Reads a host file of Open MPI, Hydra, PBS or LSF.
+    /// Reads a host file of Open MPI, Hydra, PBS, LSF or Grid Engine.
     pub fn from_file(path: &Path) -> Result<HostList> {
         let source = format!("host file {}", path.display());
         let text = read_text(path, MAX_FILE_MIB).map_err(|why| refuse(&source, None, &why))?;
@@ -65,6 +66,11 @@ impl HostList {
         &self.hosts
     }
 
+    /// What the user should know before ranks are placed on these hosts.
+    pub fn warning(&self) -> Option<&str> {
+        self.warning.as_deref()
+    }
+
     /// Expands no pattern before it has counted them all.
     fn collect(
         lines: impl IntoIterator<Item = (Option<usize>, Result<Vec<Entry>, String>)>,
@@ -80,7 +86,7 @@ impl HostList {
                 entries.push((line, entry));
             }
         }
-        let mut list = HostList { hosts: vec![], counted: false, source };
+        let mut list = HostList { hosts: vec![], counted: false, source, warning: None };
         let mut places = HashMap::new();
         for (line, entry) in &entries {
             for name in entry.pattern.names() {

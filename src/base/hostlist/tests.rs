@@ -33,6 +33,8 @@ fn every_launchers_file_and_every_way_to_save_it_mean_the_same() {
         "a : 4\rb\u{a0}2\r",
         "a:4, b:2",
         "a cpu=4\nb:2 slots=2",
+        "a 4 all.q@a UNDEFINED\nb 2 all.q@b.cluster <NULL>\n",
+        "a 3 long.q@a 0,0:0,1:1,0\nb 2 b.q UNDEFINED\na 1 short.q@A\n",
     ] {
         assert_eq!(slots(&file(text).unwrap()), "a:4 b:2", "{text:?}");
     }
@@ -67,6 +69,8 @@ fn slurm_patterns_expand_in_order_with_their_padding() {
 fn what_is_ambiguous_or_no_name_is_refused_with_its_line_and_cause() {
     for (line, cause) in [
         ("a b", "give each host a line"),
+        ("a 2 me@b", "give each host a line"),
+        ("a 2 b 2", "give each host a line"),
         ("a,b slots=2", "not clear which host"),
         ("a:2 slots=4", "two different counts"),
         ("a slots=4 max_slots=2", "more than max_slots"),
@@ -111,7 +115,7 @@ fn each_batch_system_names_its_hosts() {
     assert_eq!(allocated(&[("LSB_MCPU_HOSTS", "a 4 b 2 ")]).unwrap(), "a:4 b:2");
     let listing = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&listing, "a\na\nb\n").unwrap();
-    for name in ["PBS_NODEFILE", "LSB_DJOB_HOSTFILE"] {
+    for name in ["PBS_NODEFILE", "LSB_DJOB_HOSTFILE", "PE_HOSTFILE"] {
         assert_eq!(allocated(&[(name, listing.path().to_str().unwrap())]).unwrap(), "a:2 b:1");
         assert!(allocated(&[(name, "/nonexistent")]).unwrap_err().diagnosis().contains(name));
     }
@@ -123,9 +127,39 @@ fn each_batch_system_names_its_hosts() {
 }
 
 #[test]
+fn the_shell_of_salloc_has_the_allocations_tasks() {
+    let shell = [
+        ("SLURM_JOB_NODELIST", "n[1-2]"),
+        ("SLURM_JOB_CPUS_PER_NODE", "8,4"),
+        ("SLURM_STEP_NODELIST", "n1"),
+        ("SLURM_STEP_ID", "4294967290"),
+    ];
+    let with_tasks = |tasks| allocated(&[&shell[..], &[("SLURM_TASKS_PER_NODE", tasks)]].concat()).unwrap();
+    assert_eq!([with_tasks("2,1"), with_tasks("1")], ["n1:2 n2:1", "n1:8 n2:4"]);
+}
+
+#[test]
+fn a_heterogeneous_job_has_all_its_groups_and_a_task_those_of_its_step() {
+    let job = [
+        ("SLURM_HET_SIZE", "2"),
+        ("SLURM_JOB_NODELIST_HET_GROUP_0", "z"),
+        ("SLURM_TASKS_PER_NODE_HET_GROUP_0", "2"),
+        ("SLURM_JOB_NODELIST_HET_GROUP_1", "n[1-2],z"),
+        ("SLURM_TASKS_PER_NODE_HET_GROUP_1", "3(x2),1"),
+    ];
+    let script = [&job[..], &[("SLURM_JOB_NODELIST", "z"), ("SLURM_TASKS_PER_NODE", "2")]].concat();
+    assert_eq!([allocated(&job).unwrap(), allocated(&script).unwrap()], ["z:3 n1:3 n2:3"; 2]);
+    let task = [&script[..], &[("SLURM_STEP_NODELIST", "z"), ("SLURM_JOB_CPUS_PER_NODE", "4")]].concat();
+    assert_eq!(allocated(&task).unwrap(), "z:4");
+}
+
+#[test]
 fn hosts_are_filled_in_order_or_evenly_where_there_are_no_counts() {
     let place = |text, ranks, per_host, oversubscribe| {
-        file(text).unwrap().place(Demand { ranks, per_host, oversubscribe }).map_err(|error| error.to_string())
+        file(text)
+            .unwrap()
+            .place(Demand { ranks, per_host, oversubscribe, hosts: None })
+            .map_err(|error| error.to_string())
     };
     assert_eq!(place("a:4\nb:4\nc", Some(6), None, false), Ok(vec![4, 2, 0]));
     assert_eq!(place("a:4\nb:4\nc", None, None, false), Ok(vec![4, 4, 1]));

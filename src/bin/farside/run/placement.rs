@@ -13,7 +13,7 @@ pub struct Hosts {
     /// The hosts, each with its slots if it has a limit, as in a:4,node[01-16]:2
     #[arg(long, value_name = "LIST", group = "host_list")]
     hosts: Vec<String>,
-    /// A file of hosts, as for Open MPI, Hydra, PBS or LSF
+    /// A file of hosts, as for Open MPI, Hydra, PBS, LSF or Grid Engine
     #[arg(long, value_name = "FILE", group = "host_list")]
     hostfile: Option<PathBuf>,
     /// The command that reaches other hosts, instead of FARSIDE_SSH or srun
@@ -29,6 +29,9 @@ pub struct HostOptions {
     /// Ranks on each host, whatever the host list says
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
     ppn: Option<u32>,
+    /// Use only the first K hosts, and spread the ranks evenly over them
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
+    nodes: Option<u32>,
     /// Allow more ranks than slots
     #[arg(long)]
     oversubscribe: bool,
@@ -60,7 +63,7 @@ impl Hosts {
 
 impl From<Hosts> for HostOptions {
     fn from(list: Hosts) -> HostOptions {
-        HostOptions { list, ppn: None, oversubscribe: false }
+        HostOptions { list, ppn: None, nodes: None, oversubscribe: false }
     }
 }
 
@@ -76,7 +79,8 @@ impl HostOptions {
 
     /// Places `ranks`, or one for each slot, on the hosts named, or else on the batch job's, or else on this one.
     pub fn place(&self, ranks: Option<usize>) -> Result<Placement> {
-        let demand = Demand { ranks, per_host: self.ppn.map(|each| each as usize), oversubscribe: self.oversubscribe };
+        let [per_host, hosts] = [self.ppn, self.nodes].map(|count| count.map(|count| count as usize));
+        let demand = Demand { ranks, per_host, hosts, oversubscribe: self.oversubscribe };
         let list = match &self.list.hostfile {
             Some(path) => Some(HostList::from_file(path)?),
             None if self.is_given() => Some(HostList::from_list(&self.list.hosts.join(","), "--hosts")?),
@@ -85,6 +89,7 @@ impl HostOptions {
         let Some(list) = list else {
             return Ok(Placement::here(HostList::from_list("localhost", "this host")?.place(demand)?[0]));
         };
+        list.warning().into_iter().for_each(crate::console::warn);
         let own = own_name();
         let own_names = ["localhost", "127.0.0.1", "::1", &own, without_domain(&own)];
         let is_here = |index, name: &str| {

@@ -74,7 +74,7 @@ impl Connection {
     }
 
     pub fn is_through_slurm(&self) -> bool {
-        matches!(self.route, Route::Srun(_))
+        matches!(self.route, Route::Srun(..))
     }
 
     /// What to sleep on before the next [`serve`](Connection::serve).
@@ -222,7 +222,7 @@ impl Connection {
     fn advice(&self) -> &'static str {
         match self.route {
             Route::Ssh(_) => "make `ssh HOST true` work without a question, or name another command with --ssh",
-            Route::Srun(_) => "make `srun --overlap -N1 -w HOST true` work, or set FARSIDE_SRUN=off to use ssh",
+            Route::Srun(..) => "make `srun --overlap -N1 -w HOST true` work, or set FARSIDE_SRUN=off to use ssh",
             Route::Here => "check this host's limits on processes and memory",
         }
     }

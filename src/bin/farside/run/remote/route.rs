@@ -2,7 +2,7 @@
 //!
 //! That command is the same for every job. All that is particular to one, its key above all, follows as data.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -50,7 +50,8 @@ pub enum Route {
     Here,
     /// Each with the user's shell command.
     Ssh(String),
-    Srun(String),
+    /// And with the node's group, in a heterogeneous job.
+    Srun(String, Option<usize>),
 }
 
 impl Route {
@@ -60,10 +61,9 @@ impl Route {
         let in_step = std::env::var_os("SLURM_STEP_NODELIST").is_some();
         let stays = in_step && matches!(&placement.hosts[..], [host] if host.is_here);
         let srun = settings.srun.as_ref().filter(|_| placement.ssh.is_none() && !stays);
-        let allocation = if srun.is_some() { HostList::from_slurm()? } else { None };
-        let nodes: HashSet<&str> = allocation.iter().flat_map(HostList::hosts).map(|node| &*node.name).collect();
-        let route = |host: &Host| match srun {
-            Some(srun) if host.user.is_none() && nodes.contains(&*host.name) => Route::Srun(srun.clone()),
+        let nodes = if srun.is_some() { HostList::slurm_nodes()? } else { HashMap::new() };
+        let route = |host: &Host| match srun.zip(nodes.get(&host.name)) {
+            Some((srun, &group)) if host.user.is_none() => Route::Srun(srun.clone(), group),
             _ if host.is_here => Route::Here,
             _ => Route::Ssh(placement.ssh.as_ref().unwrap_or(&settings.ssh).clone()),
         };
@@ -74,7 +74,7 @@ impl Route {
     pub fn name(&self) -> &str {
         match self {
             Route::Here => "the relay",
-            Route::Ssh(command) | Route::Srun(command) => command.split_whitespace().next().unwrap_or_default(),
+            Route::Ssh(command) | Route::Srun(command, _) => command.split_whitespace().next().unwrap_or_default(),
         }
     }
 
@@ -91,11 +91,19 @@ impl Route {
                 command = with_arguments(ssh);
                 command.arg(login).arg(relay_line(farside));
             }
-            Route::Srun(srun) => {
+            Route::Srun(srun, group) => {
                 command = with_arguments(srun);
                 command.args(SRUN_OPTIONS).arg(format!("--nodelist={}", host.name));
+                command.args(group.map(|group| format!("--het-group={group}")));
                 command.args(["/bin/sh", "-c"]).arg(relay_line(farside));
-                SRUN_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+                for name in SRUN_VARIABLES {
+                    command.env_remove(name);
+                    if let Some(group) = group {
+                        command
+                            .env_remove(format!("{name}_HET_GROUP_{group}"))
+                            .env_remove(format!("{name}_PACK_GROUP_{group}"));
+                    }
+                }
             }
         }
         // The end of its input stops a relay, but not an ssh that is still calling.
