@@ -2,34 +2,43 @@
 //! `farside run -n 4 kmers examples/sample.fasta`.
 
 use std::collections::HashMap;
+use std::error::Error;
 use std::sync::{Arc, Mutex};
 
 use farside::ops::{Max, Sum};
+use needletail::parser::FastaReader;
+use needletail::{FastxReader, Sequence};
 
 const K: usize = 21;
 
-/// Each record's bases, without its heading and line breaks.
-fn records(fasta: &str) -> Vec<Vec<u8>> {
-    let mut records = vec![Vec::new()];
-    for line in fasta.lines().map(str::trim) {
-        match records.last_mut() {
-            Some(record) if !line.starts_with(['>', ';']) => record.extend(line.bytes()),
-            _ => records.push(Vec::new()),
+/// Each record's bases, without its heading, line breaks and spaces.
+fn read_records(path: &str) -> Result<Vec<Vec<u8>>, Box<dyn Error>> {
+    let mut bytes = std::fs::read(path)?;
+    // The reader ends a line only at a line feed.
+    bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start();
+    let (mut reader, mut records) = (FastaReader::new(text), Vec::new());
+    while let Some(record) = reader.next().transpose()? {
+        let is_stray = |byte: &&u8| !byte.is_ascii_alphabetic() && !b" \t\n-.*".contains(byte);
+        if let Some(stray) = record.raw_seq().iter().find(is_stray) {
+            Err(format!("record {} has '{}' among its bases", records.len() + 1, stray.escape_ascii()))?;
         }
+        records.push(record.normalize(false).into_owned());
     }
-    records
+    Ok(records)
 }
 
 /// Two bits for each base. `None` if one is unknown.
 fn pack(bases: &[u8]) -> Option<u64> {
-    let code = |base: &u8| b"ACGT".iter().position(|known| known.eq_ignore_ascii_case(base));
+    let code = |base: &u8| b"ACGT".iter().position(|known| known == base);
     bases.iter().try_fold(0, |packed, base| Some(packed << 2 | code(base)? as u64))
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), Box<dyn Error>> {
     let path = std::env::args().nth(1).ok_or("give a FASTA file, such as examples/sample.fasta")?;
-    let records = records(&std::fs::read_to_string(&path).map_err(|cause| format!("cannot read {path}: {cause}"))?);
+    let records = read_records(&path).map_err(|cause| format!("cannot read {path} as FASTA: {cause}"))?;
     let windows = || records.iter().flat_map(|record| record.windows(K));
+    windows().find_map(pack).ok_or(format!("no record of {path} has {K} of the bases A, C, G and T in a row"))?;
 
     let job = farside::init()?;
     let world = job.world();

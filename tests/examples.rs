@@ -70,6 +70,34 @@ fn kmers() {
 }
 
 #[test]
+fn kmers_reads_a_file_however_it_was_saved_or_says_what_is_wrong_with_it() {
+    let (example, file) = (build("kmers"), tempfile::NamedTempFile::new().unwrap());
+    let count = |bytes: &[u8]| std::fs::write(&file, bytes).map(|()| run(command(&example).arg(file.path()))).unwrap();
+    let sample = include_str!("../examples/sample.fasta");
+    let in_groups = |line: &str| match line.starts_with('>') {
+        true => line.as_bytes().to_vec(),
+        false => line.as_bytes().chunks(10).collect::<Vec<_>>().join(&b' '),
+    };
+    for bytes in [
+        sample.replace('\n', "\r").into_bytes(),
+        format!("\u{feff}\r\n{}", sample.replace('\n', " \r\n")).into_bytes(),
+        sample.lines().map(in_groups).collect::<Vec<_>>().join(&b'\n'),
+        [b">M\xfcller ", &sample.as_bytes()[1..]].concat(),
+    ] {
+        assert_eq!(count(&bytes).expect(0, "").stdout, "1030 21-mers, 968 distinct, the commonest 4 times\n");
+    }
+    for (text, cause) in [
+        (">numbered\n1 ACGTACGTAC\n", "has '1' among its bases"),
+        (">protein\nMKVLAAGIVGLLLAQWERTYIPASDFGHKL\n", "21 of the bases"),
+        ("", "21 of the bases"),
+        ("ACGTACGTACGTACGTACGTACGT\n", "Expected '>'"),
+    ] {
+        let outcome = count(text.as_bytes());
+        assert!(outcome.status == 1 && outcome.stderr.contains(cause), "{outcome:#?}");
+    }
+}
+
+#[test]
 fn bfs() {
     check_program("bfs", &[], "reached 18837 of 20000 vertices in 15 steps");
 }
