@@ -23,7 +23,13 @@ impl Worker {
     pub fn spawn(name: &str, work: impl FnOnce(&AtomicBool) + Send + 'static) -> Result<Worker> {
         let stop = Arc::new(AtomicBool::new(false));
         let flag = stop.clone();
-        let thread = spawn_deaf(name, move || work(&flag));
+        let (started, has_started) = std::sync::mpsc::channel();
+        let thread = spawn_deaf(name, move || {
+            let _ = started.send(Box::new(0_u8));
+            work(&flag)
+        });
+        // glibc reserves 64 MiB of address space at a thread's first allocation, and segments are sized by what is left.
+        let _ = has_started.recv();
         Ok(Worker { thread: thread.map_err(|cause| Error::system("start a thread", cause))?, stop })
     }
 

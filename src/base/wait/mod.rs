@@ -52,16 +52,10 @@ pub(crate) fn spawn_deaf<T: Send + 'static>(
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
         previous
     };
-    let (started, has_started) = std::sync::mpsc::channel();
-    let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
         let _counted = OurThread::enter();
-        let _ = started.send(Box::new(0_u8));
         work()
     });
-    // glibc reserves 64 MiB of address space at a thread's first allocation, and segments are sized by what is left.
-    if rustix::process::getrlimit(rustix::process::Resource::As).current.is_some() {
-        let _ = has_started.recv();
-    }
     // SAFETY: `previous` is the mask that the call above gave.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut()) };
     thread
