@@ -79,6 +79,25 @@ fn the_library_leaves_the_low_numbers_to_the_program_on_each_conduit() {
     }
 }
 
+#[test]
+#[ignore = "system test: needs root and Slurm"]
+fn libpmix_gets_high_numbers_too_and_is_left_alone_once_they_are_closed() {
+    let program = crate::program(|| {
+        limit_descriptors();
+        let before = open_numbers();
+        let job = farside::init()?;
+        let ours: Vec<RawFd> = open_numbers().into_iter().filter(|number| !before.contains(number)).collect();
+        assert!(ours[0] >= 768, "{ours:?}");
+        pass_on(&job).and_then(|()| job.finalize())?;
+        close(3..1024);
+        let error = Builder::new().diagnostics(|_, _| ()).init().unwrap_err();
+        println!("{}", error.code());
+        Ok(())
+    });
+    let outcome = crate::on_two_nodes("pmix", &program);
+    assert_eq!(outcome.stdout.matches("DESCRIPTORS_CLOSED").count(), 2, "{outcome:#?}");
+}
+
 fn limit_descriptors() {
     setrlimit(Resource::Nofile, Rlimit { current: Some(1024), ..getrlimit(Resource::Nofile) }).unwrap();
 }

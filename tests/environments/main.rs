@@ -31,6 +31,13 @@ fn program(body: impl FnOnce() -> Result<()>) -> Vec<std::ffi::OsString> {
     [common::program(body), vec!["--include-ignored".into()]].concat()
 }
 
+/// Runs two ranks under a real `srun` with this process manager, each on a node of its own.
+fn on_two_nodes(manager: &str, program: &[std::ffi::OsString]) -> common::Outcome {
+    let mut slurm = common::command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/slurm"));
+    slurm.args(["--nodes", "2", "srun", "--quiet", "-N2", &format!("--mpi={manager}")]).args(program);
+    common::run(slurm.env("FARSIDE_CONDUIT", "udp"))
+}
+
 /// A whole job, which says how large it was.
 fn ring() -> Result<()> {
     let job = farside::init()?;

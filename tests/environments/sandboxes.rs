@@ -54,7 +54,17 @@ fn a_job_runs_without_memfd_or_netlink_on_each_conduit() {
 }
 
 #[test]
-fn a_launcher_without_memfd_or_netlink_joins_hosts_and_its_job_can_be_asked() {
+#[ignore = "system test: needs root and Slurm"]
+fn hosts_find_each_other_without_netlink() {
+    let program = program(|| {
+        refuse_memfd_and_netlink(libc::EAFNOSUPPORT).unwrap();
+        ring()
+    });
+    assert_ring(&crate::on_two_nodes("pmi2", &program), 2);
+}
+
+#[test]
+fn where_finds_a_job_that_has_no_memfd() {
     let program = program(|| {
         let job = farside::init()?;
         pass_on(&job)?;
@@ -63,7 +73,7 @@ fn a_launcher_without_memfd_or_netlink_joins_hosts_and_its_job_can_be_asked() {
         }
         job.barrier()
     });
-    let job = common::start(filtered(farside("run -n 2 --hosts localhost").args(&program)));
+    let job = common::start(filtered(farside("run -n 2").args(&program)));
     let ask = || common::run(&mut farside(&format!("where {}", job.id().as_raw_pid()))).stdout;
     eventually("`where` sees the job", || ask().contains(" s for rank 1"));
 }
