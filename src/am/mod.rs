@@ -1,5 +1,6 @@
 //! Active messages: the handler table, requests, replies and tokens.
 
+#[path = "../structures/batches.rs"]
 mod batches;
 mod context;
 mod dispatch;

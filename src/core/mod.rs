@@ -11,38 +11,71 @@
 //! | Active messages | `messages`, `remote`, `aggregator` |
 //! | Watching | `watch`, `traffic` |
 
+#[path = "../structures/aggregator.rs"]
 mod aggregator;
+#[path = "job/memory.rs"]
 mod allocation;
+#[path = "../structures/array/mod.rs"]
 mod array;
+#[path = "transfer/atomics/mod.rs"]
 mod atomics;
+#[path = "memory/attach.rs"]
 mod attach;
+#[path = "sync/barrier.rs"]
 mod barrier;
+#[path = "memory/buffer.rs"]
 mod buffer;
+#[path = "job/builder.rs"]
 mod builder;
+#[path = "transfer/event.rs"]
 mod event;
+#[path = "sync/mod.rs"]
 pub(crate) mod exchange;
+#[path = "memory/exposed.rs"]
 mod exposed;
+#[path = "transfer/relay/mod.rs"]
 mod fallback;
+#[path = "transfer/group.rs"]
 mod group;
+#[path = "memory/heap.rs"]
 mod heap;
+#[path = "engine/internal.rs"]
 mod internal;
+#[path = "job/mod.rs"]
 mod job;
+#[path = "../structures/lock.rs"]
 mod lock;
+#[path = "job/messages.rs"]
 mod messages;
+#[path = "transfer/nonblocking.rs"]
 mod nonblocking;
+#[path = "transfer/patterns/mod.rs"]
 mod patterns;
+#[path = "engine/progress.rs"]
 mod progress;
+#[path = "sync/quiesce.rs"]
 mod quiesce;
+#[path = "job/raw.rs"]
 mod raw;
+#[path = "messages/remote.rs"]
 mod remote;
+#[path = "transfer/launch.rs"]
 mod rma;
+#[path = "engine/mod.rs"]
 mod runtime;
+#[path = "engine/service.rs"]
 mod service;
+#[path = "sync/signals.rs"]
 mod signals;
+#[path = "memory/sizing.rs"]
 mod sizing;
+#[path = "job/start.rs"]
 mod start;
+#[path = "../inspect/traffic.rs"]
 mod traffic;
+#[path = "engine/wait.rs"]
 mod wait;
+#[path = "../inspect/mod.rs"]
 mod watch;
 
 pub use aggregator::Aggregator;

@@ -1,6 +1,7 @@
 //! Watching a job: what this rank is doing, its stacks, statistics and trace, and how it ends on a crash or an exit.
 
 mod crash;
+#[path = "../core/job/exit/mod.rs"]
 mod exit;
 mod kind;
 mod ledger;
