@@ -55,8 +55,10 @@ mod bootstrap;
 mod collectives;
 mod conduits;
 mod core;
+mod inspect;
 mod opaque;
 pub mod raw;
+mod structures;
 pub mod testing;
 #[cfg(any(feature = "cli", fuzzing))]
 #[doc(hidden)]
@@ -71,7 +73,8 @@ pub use self::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
 pub use self::collectives::{Pending, Team, ops};
 pub use self::conduits::routes::Path;
 pub use self::core::{
-    Aggregator, Atomic, AtomicOp, Atomics, Buffer, Builder, Dimension, Event, Fetch, GlobalArray, Group, Job, Layout,
-    LocalPart, Lock, LockGuard, Mechanism, Pattern, PendingBarrier, Piece, RemoteFunction, Reply, Scope, Segment,
-    SegmentSize, Signal, Tally, Traffic, Transfer, init, is_launched,
+    Atomic, AtomicOp, Atomics, Buffer, Builder, Dimension, Event, Fetch, Group, Job, Mechanism, Pattern,
+    PendingBarrier, Piece, RemoteFunction, Reply, Scope, Segment, SegmentSize, Signal, Transfer, init, is_launched,
 };
+pub use self::inspect::{Tally, Traffic};
+pub use self::structures::{Aggregator, GlobalArray, Layout, LocalPart, Lock, LockGuard};

@@ -31,4 +31,5 @@
 
 pub use crate::am::{Draft, duplicate_token};
 pub use crate::collectives::Reduction;
-pub use crate::core::{ExitPolicy, Exposed, Implicit, RawEvents, RawJob, RawTransfer, Waiter, exit, with_call_site};
+pub use crate::core::{ExitPolicy, Exposed, Implicit, RawEvents, RawJob, RawTransfer, Waiter, exit};
+pub use crate::inspect::with_call_site;

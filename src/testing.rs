@@ -31,7 +31,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use crate::base::clock::Moment;
-use crate::base::memory;
+use crate::base::{memory, threads};
 use crate::bootstrap::LEAVER_PATIENCE;
 use crate::bootstrap::desk::survey::RunningJob;
 use crate::bootstrap::random_name;
@@ -227,6 +227,7 @@ impl Drop for Rank {
 }
 
 fn be_rank(body: impl FnOnce() -> Result<()>) -> ! {
+    threads::ignore_other_threads();
     let status = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)) {
         Ok(Ok(())) => {
             println!("{PASSED}");

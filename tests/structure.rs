@@ -1,12 +1,14 @@
 //! The layers keep their order, and the manual keeps up with the code.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use farside::ErrorCode;
 
 /// From the bottom up.
-const LAYERS: [&str; 8] = ["base", "bootstrap", "conduits", "am", "core", "collectives", "testing", "tools"];
+const LAYERS: [&str; 8] = ["base", "bootstrap", "inspect", "conduits", "am", "core", "collectives", "structures"];
+const PARTS_OF_CORE: [&str; 6] = ["engine", "memory", "transfer", "messages", "sync", "job"];
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -29,19 +31,83 @@ fn require_current(file: &str, expected: &str) {
     assert!(is_current, "{file} is out of date; if that is meant, run `UPDATE_DOCS=1 cargo test --test structure`");
 }
 
-#[test]
-fn a_layer_uses_only_those_below_it() {
-    // Up to the collectives, a name must come from its own layer and not from the crate's root, which would hide the direction.
-    for (height, layer) in LAYERS[..6].iter().enumerate() {
-        for file in sources(root().join("src").join(layer)) {
-            let text = fs::read_to_string(&file).unwrap();
-            let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
-            for path in code.flat_map(|line| line.split("crate::").skip(1)) {
-                let name: String =
-                    path.chars().take_while(|&letter| letter.is_alphanumeric() || letter == '_').collect();
-                assert!(LAYERS[..=height].contains(&name.as_str()), "{} uses crate::{path}", file.display());
+/// A file's lines, without its comments.
+fn code(file: &Path) -> Vec<String> {
+    let text = fs::read_to_string(file).unwrap();
+    text.lines().filter(|line| !line.trim_start().starts_with("//")).map(String::from).collect()
+}
+
+fn first_name(text: &str) -> String {
+    text.chars().take_while(|&letter| letter.is_alphanumeric() || letter == '_').collect()
+}
+
+/// Every path that starts at `crate`, or leaves the file's folder through `super`, as it would be from the crate's root.
+fn paths_in(file: &Path) -> Vec<String> {
+    let relative = file.strip_prefix(root().join("src")).unwrap().with_extension("");
+    let module: Vec<&str> = relative.iter().map(|name| name.to_str().unwrap()).filter(|&name| name != "mod").collect();
+    let mut paths = Vec::new();
+    for line in code(file).iter().filter(|line| !line.contains("pub(in ") || line.contains(" use ")) {
+        paths.extend(line.split("crate::").skip(1).map(String::from));
+        // An indented `use` is in a module of tests, whose `super` is the file.
+        if let Some(rest) = line.split_once("use super::").filter(|_| !line.starts_with(' ')).map(|(_, rest)| rest) {
+            let (levels, rest) = (rest.matches("super::").count() + 1, rest.trim_start_matches("super::"));
+            paths.push([&module[..module.len() - levels], &[rest]].concat().join("::"));
+        }
+    }
+    paths
+}
+
+/// A name must come from its own folder and not from one above that passes it on, which would hide the direction.
+fn require_order(parent: &str, folders: &[&str]) {
+    for (height, folder) in folders.iter().enumerate() {
+        for file in sources(root().join("src").join(parent.replace("::", "")).join(folder)) {
+            for path in paths_in(&file).iter().filter_map(|path| path.strip_prefix(parent)) {
+                let is_below = folders[..=height].contains(&first_name(path).as_str());
+                assert!(is_below, "{} uses crate::{parent}{path}", file.display());
             }
         }
+    }
+}
+
+#[test]
+fn a_layer_uses_only_those_below_it() {
+    require_order("", &LAYERS);
+}
+
+#[test]
+fn a_part_of_core_uses_only_those_below_it() {
+    require_order("core::", &PARTS_OF_CORE);
+    let mut entries: Vec<_> =
+        fs::read_dir(root().join("src/core")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    entries.retain(|name| !PARTS_OF_CORE.iter().any(|part| name == part));
+    assert_eq!(entries, ["mod.rs"], "every other file of core belongs to a part");
+}
+
+#[test]
+fn no_type_is_extended_from_more_than_ten_files() {
+    let (mut homes, mut extensions) = (BTreeMap::<String, Vec<PathBuf>>::new(), BTreeSet::new());
+    for file in sources(root().join("src")) {
+        for line in code(&file) {
+            if let Some((_, rest)) = line.split_once("struct ") {
+                homes.entry(first_name(rest)).or_default().push(file.clone());
+            } else if line.starts_with("impl") && !line.contains(" for ") {
+                let after_parameters = line.split_once("> ").filter(|_| line.starts_with("impl<"));
+                extensions.insert((first_name(after_parameters.map_or(&line[5..], |(_, rest)| rest)), file.clone()));
+            }
+        }
+    }
+    let mut files_by_type: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (name, file) in &extensions {
+        // Types in different folders may share a name.
+        let nearness = |home: &&PathBuf| home.iter().zip(file.iter()).take_while(|(a, b)| a == b).count();
+        files_by_type
+            .entry((name, homes.get(name).and_then(|homes| homes.iter().max_by_key(nearness))))
+            .or_default()
+            .push(file);
+    }
+    assert!(files_by_type.values().any(|files| files.len() > 5));
+    for ((name, _), files) in files_by_type {
+        assert!(files.len() <= 10, "`{name}` is extended from {files:#?}");
     }
 }
 

@@ -1,9 +1,10 @@
-//! What the calling thread may do now: it may be inside a handler, building a payload, or deferring handlers.
+//! What the calling thread may do now: it may be inside a handler or an operator, building a payload, or deferring handlers.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::inspect::OPERATOR;
 
 pub(super) const IN_HANDLER: u64 = 1;
 pub(super) const DRAFTING: u64 = 1 << 16;
@@ -12,6 +13,8 @@ const GUARDED: u64 = 1 << 32;
 thread_local! {
     /// A count of each of the three above.
     static CONTEXT: Cell<u64> = const { Cell::new(0) };
+    /// This thread is in a reduction's operator that the program supplied.
+    static IN_OPERATOR: Cell<bool> = const { Cell::new(false) };
     static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -56,11 +59,11 @@ pub(crate) fn may_run_handlers() -> bool {
 
 /// Whether a wait may call the yield hook, whose tasks could make any call.
 pub(crate) fn may_yield() -> bool {
-    may_run_handlers() && !HOLDS_LOCK.get()
+    may_run_handlers() && !HOLDS_LOCK.get() && !IN_OPERATOR.get()
 }
 
 /// Runs `work`, which waits while it holds a lock of the library's. It does not unwind.
-pub(super) fn without_yielding<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn without_yielding<T>(work: impl FnOnce() -> T) -> T {
     let before = HOLDS_LOCK.replace(true);
     let outcome = work();
     HOLDS_LOCK.set(before);
@@ -71,6 +74,35 @@ pub(super) fn without_yielding<T>(work: impl FnOnce() -> T) -> T {
 #[inline(always)]
 pub(crate) fn require_outside_handlers(call: &'static str) -> Result<()> {
     if CONTEXT.get().is_multiple_of(GUARDED) { Ok(()) } else { Err(refuse(call)) }
+}
+
+/// Runs the program's operator, which may not enter a collective.
+#[inline]
+pub(crate) fn in_operator<T>(operator: impl FnOnce() -> T) -> T {
+    struct Leave;
+    impl Drop for Leave {
+        #[inline]
+        fn drop(&mut self) {
+            IN_OPERATOR.set(false);
+            OPERATOR.end();
+        }
+    }
+    IN_OPERATOR.set(true);
+    OPERATOR.begin(0, 0);
+    let _leave = Leave;
+    operator()
+}
+
+/// Refuses a collective call.
+#[inline(always)]
+pub(crate) fn require_outside_callbacks(call: &'static str) -> Result<()> {
+    require_outside_handlers(call)?;
+    if IN_OPERATOR.get() { Err(refuse_in_operator(call)) } else { Ok(()) }
+}
+
+#[cold]
+fn refuse_in_operator(call: &str) -> Error {
+    Error::new(ErrorCode::InHandler, format!("`{call}` may not be called inside a reduction's operator"))
 }
 
 /// Refuses a call that could wait for ever unless this thread runs handlers.

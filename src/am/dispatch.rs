@@ -6,19 +6,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::context::{Entered, IN_HANDLER};
 use super::frame::{Destination, Kind, MAX_ARGS, Tag};
 use super::handlers::{Handler, Handlers};
-use super::send::{Engine, Undelivered};
+use super::send::{Host, Undelivered};
 use super::token::{Message, Token};
 use crate::base::address::Address;
 use crate::base::copy;
 use crate::base::error::{Error, ErrorCode};
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::{Class, Incoming};
+use crate::conduits::software::Memory;
 
 #[inline(always)]
-pub(crate) fn dispatch(engine: &impl Engine, handlers: &Handlers, class: Class, incoming: Incoming<'_>) {
+pub(crate) fn dispatch(host: &impl Host, handlers: &Handlers, class: Class, incoming: Incoming<'_>) {
     let (Incoming { source, bytes, .. }, tag) = (incoming, Tag(incoming.tag));
     // Each way makes its own token: copying one that has just been written would stall the CPU.
-    let token = || Token { engine, routes: engine.routes(), source: source as u32, class };
+    let token = || Token { host, routes: host.routes(), source: source as u32, class };
     if let Some(args) = tag.plain_args()
         && let Some((payload, args)) = split_args(bytes, args)
         && let Ok(args) = bytemuck::try_cast_slice(args)
@@ -27,7 +28,7 @@ pub(crate) fn dispatch(engine: &impl Engine, handlers: &Handlers, class: Class, 
     }
     copy::seldom();
     if unpack_and_run(handlers, tag, token(), bytes).is_none() {
-        engine.discard();
+        host.discard();
     }
 }
 
@@ -54,11 +55,11 @@ fn unpack_and_run(handlers: &Handlers, tag: Tag, token: Token<'_>, bytes: &[u8])
     let mut landed = None;
     if let Some(Destination { segment, offset, length }) = destination {
         let (segment, length) = (segment.try_into().ok()?, length as usize);
-        let segments = token.engine.segments();
+        let segments = &token.routes.segments;
         let pinned = segments.pin(segment);
         let Some(target) = segments.own(segment, offset, length) else {
             drop(pinned);
-            token.engine.bounce(token.source(), Undelivered::Refused(segments.refusal(segment)));
+            token.host.bounce(token.source(), Undelivered::Refused(segments.refusal(segment)));
             return Some(());
         };
         if tag.kind() == Kind::Packed {
@@ -74,15 +75,15 @@ fn unpack_and_run(handlers: &Handlers, tag: Tag, token: Token<'_>, bytes: &[u8])
 
 #[inline(always)]
 fn run<'a>(handlers: &Handlers, handler: Handler, token: impl Fn() -> Token<'a>, message: Message<'_>) {
-    let Token { engine, source, .. } = token();
+    let Token { host, source, .. } = token();
     let _inside = Entered::<IN_HANDLER>::new();
     let Some(function) = handlers.get(handler) else {
-        return engine.bounce(source as usize, Undelivered::NoHandler(handler.index()));
+        return host.bounce(source as usize, Undelivered::NoHandler(handler.index()));
     };
     match catch_unwind(AssertUnwindSafe(|| function(token(), message))) {
         Ok(Ok(())) => {}
-        Ok(Err(error)) => engine.defer(error),
-        Err(panic) => engine.defer(panicked(handler, panic)),
+        Ok(Err(error)) => host.defer(error),
+        Err(panic) => host.defer(panicked(handler, panic)),
     }
 }
 

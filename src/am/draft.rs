@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use super::context::{DRAFTING, Entered};
 use super::frame::{Kind, MAX_ARGS, Tag, check_sizes};
 use super::handlers::Handler;
-use super::send::{Engine, Patience, Sender};
+use super::send::{Host, Patience, Sender};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::conduits::conduit::Outgoing;
-use crate::conduits::smp::Reservation;
+use crate::conduits::routes::Reservation;
 
 /// A medium message whose payload is being written. To a rank on this host, it is written straight into that rank's
 /// queue, and holds up the messages behind it: so send it soon. Dropping it sends nothing.
@@ -26,7 +26,7 @@ use crate::conduits::smp::Reservation;
 /// ```
 #[must_use = "a draft does nothing until it is sent"]
 pub struct Draft<'a> {
-    sender: Sender<'a, dyn Engine + 'a>,
+    sender: Sender<'a, dyn Host + 'a>,
     /// For a neighbour. A message for the network is built in `staged`.
     reserved: Option<Reservation<'a>>,
     staged: Vec<u64>,
@@ -37,7 +37,7 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// `None` if the sender refuses to wait and there is no room.
     pub(crate) fn prepare(
-        sender: Sender<'a, dyn Engine + 'a>,
+        sender: Sender<'a, dyn Host + 'a>,
         sizes: RangeInclusive<usize>,
     ) -> Result<Option<Draft<'a>>> {
         if sizes.is_empty() {
@@ -45,15 +45,15 @@ impl<'a> Draft<'a> {
         }
         sender.check(0, *sizes.start())?;
         let capacity = sender.max_medium().min(*sizes.end());
-        let (smp, length) = (&sender.engine.routes().smp, capacity + 4 * MAX_ARGS);
+        let (routes, length) = (sender.host.routes(), capacity + 4 * MAX_ARGS);
         let (mut reserved, mut staged) = (None, Vec::new());
-        if smp.reaches(sender.peer) {
-            reserved = smp.reserve(sender.peer, sender.class, length);
+        if routes.is_neighbour(sender.peer) {
+            reserved = routes.reserve_nearby(sender.peer, sender.class, length);
             while reserved.is_none() {
                 if !sender.has_room(length)? {
                     return Ok(None);
                 }
-                reserved = smp.reserve(sender.peer, sender.class, length);
+                reserved = routes.reserve_nearby(sender.peer, sender.class, length);
             }
         } else if sender.patience == Patience::Wait || sender.has_room(length)? {
             staged = vec![0; capacity.div_ceil(8)];
@@ -82,7 +82,7 @@ impl<'a> Draft<'a> {
             Some(mut reservation) => {
                 reservation.bytes()[length..][..trailer.len()].copy_from_slice(trailer);
                 reservation.publish(tag, length + trailer.len());
-                self.sender.engine.count_message(self.sender.peer, length + trailer.len());
+                self.sender.host.count_message(self.sender.peer, length + trailer.len());
                 Ok(())
             }
             None => {

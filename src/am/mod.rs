@@ -1,7 +1,5 @@
 //! Active messages: the handler table, requests, replies and tokens.
 
-#[path = "../structures/batches.rs"]
-mod batches;
 mod context;
 mod dispatch;
 mod draft;
@@ -11,13 +9,15 @@ mod send;
 mod token;
 pub(crate) mod typed;
 
-pub(crate) use batches::Batches;
 pub use context::HandlerGuard;
-pub(crate) use context::{forget_guards, may_run_handlers, may_yield, require_outside_handlers, require_polling};
+pub(crate) use context::{
+    forget_guards, in_operator, may_run_handlers, may_yield, require_outside_callbacks, require_outside_handlers,
+    require_polling, without_yielding,
+};
 pub(crate) use dispatch::dispatch;
 pub use draft::Draft;
 pub use frame::MAX_ARGS;
 pub use handlers::Handler;
 pub(crate) use handlers::Handlers;
-pub(crate) use send::{Engine, Patience, Sender, Undelivered};
+pub(crate) use send::{Host, Patience, Sender, Undelivered};
 pub use token::{Message, Token, duplicate_token};

@@ -5,19 +5,17 @@ use super::handlers::Handler;
 use crate::base::copy::seldom;
 use crate::base::error::{Error, Result};
 use crate::base::pointer::GlobalSlice;
-use crate::base::segments::{Refusal, SegmentTable, no_such_rank};
+use crate::base::segments::{Refusal, no_such_rank};
 use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing};
 use crate::conduits::routes::Routes;
-use crate::conduits::smp::Smp;
 
-const _: () = assert!(Smp::SMALL <= 4 * MAX_ARGS, "a small message has few enough arguments");
+const _: () = assert!(Routes::SMALL <= 4 * MAX_ARGS, "a small message has few enough arguments");
 
-/// The job, as messages use it. Core owns waiting, put and get, and supplies them through this.
-pub(crate) trait Engine {
+/// The rank, as messages use it. Core owns waiting, put and get, and supplies them through this.
+pub(crate) trait Host {
     fn rank(&self) -> usize;
     fn size(&self) -> usize;
     fn routes(&self) -> &Routes;
-    fn segments(&self) -> &SegmentTable;
     /// Sends a user message, or returns `false` if there is no room.
     fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool>;
     /// Counts a user message that did not go through `try_send`.
@@ -54,20 +52,20 @@ pub(crate) enum Patience {
 }
 
 /// One class of message to one peer.
-pub(crate) struct Sender<'a, E: Engine + ?Sized> {
-    pub engine: &'a E,
+pub(crate) struct Sender<'a, E: Host + ?Sized> {
+    pub host: &'a E,
     pub peer: usize,
     pub class: Class,
     pub patience: Patience,
 }
 
-impl<E: Engine + ?Sized> Sender<'_, E> {
-    /// Sends a short or medium message, and says whether it went. `routes` is the engine's, given so that a message
+impl<E: Host + ?Sized> Sender<'_, E> {
+    /// Sends a short or medium message, and says whether it went. `routes` is the host's, given so that a message
     /// to a neighbour with room takes no virtual call.
     #[inline(always)]
     pub fn send(self, routes: &Routes, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
         let message = self.plain(handler, args, payload);
-        if message.len() <= Smp::SMALL && !routes.counting && routes.smp.send_small(self.peer, message) {
+        if message.len() <= Routes::SMALL && !routes.counting && routes.send_small_nearby(self.peer, message) {
             return Ok(true);
         }
         seldom();
@@ -79,7 +77,7 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
     fn send_checked(self, routes: &Routes, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
         check_sizes(args.len(), payload.len(), routes.max_medium())?;
         let message = self.plain(handler, args, payload);
-        if !routes.counting && routes.smp.send(self.peer, message) {
+        if !routes.counting && routes.send_nearby(self.peer, message) {
             return Ok(true);
         }
         self.check_peer()?;
@@ -99,7 +97,7 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
     /// Sends a long message to the owner of `to`, who is the peer.
     pub fn send_long(&self, handler: Handler, args: &[u32], payload: &[u8], to: GlobalSlice<u8>) -> Result<bool> {
         self.check(args.len(), 0)?;
-        let mapped = self.engine.segments().resolve(to, payload.len())?.is_some();
+        let mapped = self.host.routes().segments.resolve(to, payload.len())?.is_some();
         let address = to.start.address();
         let destination =
             Destination { segment: address.segment.into(), offset: address.offset, length: payload.len() as u64 };
@@ -110,13 +108,13 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
         let trailer = &trailer[..size_of_val(args) + size_of::<Destination>()];
 
         // Where a put would itself be a message, a payload that fits travels with its own.
-        let native = self.engine.routes().network_to(self.peer).is_some();
+        let native = self.host.routes().network_to(self.peer).is_some();
         let (kind, body) = if !mapped && !native && payload.len() <= self.max_medium() {
             (Kind::Packed, payload)
         } else if self.patience == Patience::Refuse && !self.has_room(trailer.len())? {
             return Ok(false);
         } else {
-            self.engine.put_ahead(to, payload)?;
+            self.host.put_ahead(to, payload)?;
             (Kind::Landed, &[][..])
         };
         self.transmit(Outgoing { class: self.class, tag: Tag::new(handler, args, kind).0, body, trailer })
@@ -124,7 +122,7 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
 
     #[inline(always)]
     pub fn max_medium(&self) -> usize {
-        self.engine.routes().max_medium()
+        self.host.routes().max_medium()
     }
 
     #[inline(always)]
@@ -135,18 +133,18 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
 
     #[inline(always)]
     fn check_peer(&self) -> Result<()> {
-        if self.peer < self.engine.size() { Ok(()) } else { Err(no_such_rank(self.peer, self.engine.size())) }
+        if self.peer < self.host.size() { Ok(()) } else { Err(no_such_rank(self.peer, self.host.size())) }
     }
 
     #[inline(always)]
     pub(super) fn transmit(&self, message: Outgoing<'_>) -> Result<bool> {
-        if self.engine.try_send(self.peer, message)? { Ok(true) } else { self.transmit_later(message) }
+        if self.host.try_send(self.peer, message)? { Ok(true) } else { self.transmit_later(message) }
     }
 
     #[inline(never)]
     fn transmit_later(&self, message: Outgoing<'_>) -> Result<bool> {
         while self.has_room(message.len())? {
-            if self.engine.try_send(self.peer, message)? {
+            if self.host.try_send(self.peer, message)? {
                 return Ok(true);
             }
             if self.patience == Patience::Refuse {
@@ -159,10 +157,10 @@ impl<E: Engine + ?Sized> Sender<'_, E> {
     /// Waits for room if this sender is patient. Another thread may still take it first.
     pub(super) fn has_room(&self, length: usize) -> Result<bool> {
         match self.patience {
-            Patience::Wait => self.engine.await_room(self.peer, self.class, length).map(|()| true),
+            Patience::Wait => self.host.await_room(self.peer, self.class, length).map(|()| true),
             Patience::Refuse => {
-                self.engine.refresh()?;
-                self.engine.routes().conduit_to(self.peer).has_room(self.peer, self.class, length)
+                self.host.refresh()?;
+                self.host.routes().conduit_to(self.peer).has_room(self.peer, self.class, length)
             }
         }
     }

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use super::context::{refuse_reply, require_unguarded};
 use super::draft::Draft;
 use super::handlers::Handler;
-use super::send::{Engine, Patience, Sender};
+use super::send::{Host, Patience, Sender};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::Class;
@@ -52,7 +52,7 @@ impl<'a> Message<'a> {
 /// # Ok::<(), farside::Error>(())
 /// ```
 pub struct Token<'a> {
-    pub(super) engine: &'a dyn Engine,
+    pub(super) host: &'a dyn Host,
     pub(super) routes: &'a Routes,
     pub(super) source: u32,
     pub(super) class: Class,
@@ -67,7 +67,7 @@ impl<'a> Token<'a> {
 
     /// The rank that the handler runs on.
     pub fn rank(&self) -> usize {
-        self.engine.rank()
+        self.host.rank()
     }
 
     /// Whether the message is a request, which may be replied to.
@@ -78,12 +78,12 @@ impl<'a> Token<'a> {
 
     /// One-sided: [`Job::put`](crate::Job::put). It depends on no handler anywhere, so a handler may wait for it.
     pub fn put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<()> {
-        self.engine.put_bytes(to.into().cast(), bytemuck::cast_slice(values))
+        self.host.put_bytes(to.into().cast(), bytemuck::cast_slice(values))
     }
 
     /// One-sided: [`Job::get`](crate::Job::get).
     pub fn get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, values: &mut [T]) -> Result<()> {
-        self.engine.get_bytes(from.into().cast(), bytemuck::cast_slice_mut(values))
+        self.host.get_bytes(from.into().cast(), bytemuck::cast_slice_mut(values))
     }
 
     /// One-sided: sends a short or medium reply. While it waits for room, it runs reply handlers only.
@@ -108,12 +108,12 @@ impl<'a> Token<'a> {
     }
 
     #[inline(always)]
-    fn sender(self) -> Result<Sender<'a, dyn Engine + 'a>> {
+    fn sender(self) -> Result<Sender<'a, dyn Host + 'a>> {
         if !self.is_request() {
             return Err(refuse_reply("a reply's handler may not reply"));
         }
         require_unguarded()?;
-        Ok(Sender { engine: self.engine, peer: self.source(), class: Class::Reply, patience: Patience::Wait })
+        Ok(Sender { host: self.host, peer: self.source(), class: Class::Reply, patience: Patience::Wait })
     }
 }
 

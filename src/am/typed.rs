@@ -8,12 +8,12 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::batches::Batches;
 use super::dispatch::panic_text;
 use super::handlers::Handler;
 use super::send::Undelivered;
 use super::token::{Message, Token};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::inspect::function_name;
 
 pub(crate) const TYPED: Handler = Handler::at(0);
 /// The function that does nothing. Its reply shows that the messages before it have been handled.
@@ -28,6 +28,16 @@ const MOST_TEXT: usize = 400;
 /// Takes the payload, and gives the bytes of the reply.
 pub(crate) type Function = dyn Fn(&Token<'_>, &[u8]) -> Result<Vec<u8>> + Send + Sync;
 
+/// Items that wait on this rank to be sent to a function, as an aggregator's do.
+pub(crate) trait Buffered: Send + Sync {
+    fn unsent_items(&self) -> u64;
+
+    /// Hands `send` each payload that is waiting, with its rank and function.
+    fn flush(&self, send: SendPayload<'_>) -> Result<()>;
+}
+
+pub(crate) type SendPayload<'a> = &'a mut dyn FnMut(usize, u32, &[u8]) -> Result<()>;
+
 #[derive(Default)]
 pub(crate) struct Typed {
     /// Each with the call that registered it.
@@ -38,16 +48,12 @@ pub(crate) struct Typed {
     calls: Mutex<HashMap<u32, Option<Result<Vec<u8>>>>>,
     last_ticket: AtomicU32,
     /// Those of the live aggregators.
-    pub batches: Mutex<Vec<Weak<Batches>>>,
+    buffers: Mutex<Vec<Weak<dyn Buffered>>>,
 }
 
 /// The arguments of a request. A reply has an error's number, or 0, in place of the function.
 pub(crate) fn args(function: u32, ticket: u32) -> [u32; 3] {
     [MARK, function, ticket]
-}
-
-pub(crate) fn function_name(registered: &Location<'_>) -> String {
-    format!("the function from {}:{}", registered.file(), registered.line())
 }
 
 impl Typed {
@@ -71,9 +77,15 @@ impl Typed {
         self.functions.read().get(number as usize).map(|&(_, location)| location)
     }
 
-    /// How many items the aggregators hold.
-    pub fn unsent_items(&self) -> u64 {
-        self.batches.lock().iter().filter_map(Weak::upgrade).map(|batches| batches.unsent_items()).sum()
+    /// Makes items known to `quiesce` and to stall reports, for as long as they live.
+    pub fn add_buffer(&self, buffer: Weak<dyn Buffered>) {
+        let mut buffers = self.buffers.lock();
+        buffers.retain(|buffer| buffer.strong_count() > 0);
+        buffers.push(buffer);
+    }
+
+    pub fn buffers(&self) -> Vec<Arc<dyn Buffered>> {
+        self.buffers.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     pub fn open_ticket(&self) -> u32 {
@@ -98,7 +110,7 @@ impl Typed {
 
     pub(super) fn handle(&self, token: Token<'_>, message: Message<'_>) -> Result<()> {
         let &[MARK, number, ticket] = message.args() else {
-            token.engine.bounce(token.source(), Undelivered::NoHandler(TYPED.index()));
+            token.host.bounce(token.source(), Undelivered::NoHandler(TYPED.index()));
             return Ok(());
         };
         if !token.is_request() {
@@ -115,7 +127,7 @@ impl Typed {
     }
 
     fn run(&self, token: &Token<'_>, number: u32, payload: &[u8]) -> Result<Vec<u8>> {
-        self.running[usize::from(!token.routes.smp.reaches(token.source()))].store(number, Relaxed);
+        self.running[usize::from(!token.routes.is_neighbour(token.source()))].store(number, Relaxed);
         if number == ECHO {
             return Ok(Vec::new());
         }

@@ -194,12 +194,6 @@ impl SegmentTable {
         is_lone(segment).then(|| self.lone.read_recursive())
     }
 
-    /// What to tell a rank whose operation on this rank's `segment` cannot be applied.
-    #[cold]
-    pub fn refusal(&self, segment: u32) -> Refusal {
-        Refusal::new(segment, self.span(self.rank, segment).is_some())
-    }
-
     /// Whether the address that the owner has for this byte is a multiple of `size`, a power of two up to 256.
     #[inline]
     pub fn is_aligned(&self, Address { rank, segment, offset }: Address, size: usize) -> bool {

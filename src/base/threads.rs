@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 static ENDED: AtomicUsize = AtomicUsize::new(0);
+/// Threads of a test harness, which make no calls.
+static IDLE: AtomicUsize = AtomicUsize::new(0);
 
 /// A thread counts as the library's while it holds one of these.
 pub(super) struct OurThread(());
@@ -44,12 +46,27 @@ pub(crate) fn only_ours_are_left() -> bool {
     if std::fs::read_link("/proc/self/exe").is_ok() {
         return false;
     }
+    // The main thread stays in the count, as a zombie.
+    program_threads() == Some((1, true))
+}
+
+/// Whether the program has one thread that can make calls. Without `/proc` it cannot tell, and says no.
+pub(crate) fn program_has_one_thread() -> bool {
+    program_threads() == Some((1 + IDLE.load(SeqCst), false))
+}
+
+/// For a test that runs alone in its process: the other threads there only wait for it.
+pub(crate) fn ignore_other_threads() {
+    IDLE.store(program_threads().map_or(0, |(count, _)| count - 1), SeqCst);
+}
+
+/// At least the number of the program's threads, and whether the main one has ended.
+fn program_threads() -> Option<(usize, bool)> {
     // Each thread that is counted here was alive for the whole of the kernel's count.
     let started = STARTED.load(SeqCst);
-    let Ok(status) = std::fs::read("/proc/self/status") else { return false };
+    let status = std::fs::read("/proc/self/status").ok()?;
     let ours = started.saturating_sub(ENDED.load(SeqCst));
     let status = String::from_utf8_lossy(&status);
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map_or("", str::trim);
-    // The main thread stays in that count, as a zombie.
-    field("State:").starts_with('Z') && field("Threads:").parse() == Ok(ours + 1)
+    Some((field("Threads:").parse::<usize>().ok()?.checked_sub(ours)?, field("State:").starts_with('Z')))
 }

@@ -5,11 +5,11 @@ use std::slice;
 use bytemuck::Pod;
 
 use super::ops::Operator;
-use super::protocol::{self, Call, Form, Nothing};
+use super::protocol::{self, Call, Nothing, bad_argument};
 use super::reduction::Typed;
 use super::team::Team;
 use crate::base::error::Result;
-use crate::core::exchange::{Port, Sink, Source};
+use crate::core::sync::{Collective, Port, Sink, Source};
 
 /// Blocking collectives. Each first waits for this rank's earlier non-blocking ones on the team. Roots are ranks of the
 /// team, and a buffer that only the root uses may be empty elsewhere.
@@ -36,14 +36,14 @@ impl Team<'_> {
     /// and does not complete puts that are under way.
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        self.perform(Call::without_data(Form::Barrier), &Nothing)
+        self.perform(Call::without_data(Collective::Barrier), &Nothing)
     }
 
     /// Collective: copies the root's `data` to every other member's.
     #[inline]
     #[track_caller]
     pub fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
-        self.perform(in_place(Form::Broadcast, Some(root), data), &Nothing)
+        self.perform(in_place(Collective::Broadcast, Some(root), data), &Nothing)
     }
 
     /// Collective: gives the root's `value`.
@@ -55,13 +55,13 @@ impl Team<'_> {
     /// Collective: combines the members' inputs, element by element, into the root's `output`.
     #[track_caller]
     pub fn reduce<T: Pod>(&self, root: usize, input: &[T], output: &mut [T], op: impl Operator<T>) -> Result<()> {
-        self.perform(apart(Form::Reduce, Some(root), input, output), &Typed::new(op))
+        self.perform(apart(Collective::Reduce, Some(root), input, output), &Typed::new(op))
     }
 
     /// Collective: [`reduce`](Team::reduce) with one buffer, which changes only at the root.
     #[track_caller]
     pub fn reduce_in_place<T: Pod>(&self, root: usize, data: &mut [T], op: impl Operator<T>) -> Result<()> {
-        self.perform(in_place(Form::Reduce, Some(root), data), &Typed::new(op))
+        self.perform(in_place(Collective::Reduce, Some(root), data), &Typed::new(op))
     }
 
     /// Collective: combines the members' inputs, element by element, into every member's `output`. Floating-point
@@ -69,32 +69,33 @@ impl Team<'_> {
     #[inline]
     #[track_caller]
     pub fn all_reduce<T: Pod>(&self, input: &[T], output: &mut [T], op: impl Operator<T>) -> Result<()> {
-        self.perform(apart(Form::AllReduce, None, input, output), &Typed::new(op))
+        self.perform(apart(Collective::AllReduce, None, input, output), &Typed::new(op))
     }
 
     /// Collective: [`all_reduce`](Team::all_reduce) with one buffer.
     #[inline]
     #[track_caller]
     pub fn all_reduce_in_place<T: Pod>(&self, data: &mut [T], op: impl Operator<T>) -> Result<()> {
-        self.perform(in_place(Form::AllReduce, None, data), &Typed::new(op))
+        self.perform(in_place(Collective::AllReduce, None, data), &Typed::new(op))
     }
 
     /// Collective: [`all_reduce`](Team::all_reduce) of one value.
     #[track_caller]
     pub fn all_reduce_one<T: Pod>(&self, mut value: T, op: impl Operator<T>) -> Result<T> {
-        self.perform(in_place(Form::AllReduce, None, slice::from_mut(&mut value)), &Typed::new(op)).map(|()| value)
+        self.perform(in_place(Collective::AllReduce, None, slice::from_mut(&mut value)), &Typed::new(op))
+            .map(|()| value)
     }
 
     /// Collective: gives rank r the reduction of the inputs of ranks 0 to r.
     #[track_caller]
     pub fn scan<T: Pod>(&self, input: &[T], output: &mut [T], op: impl Operator<T>) -> Result<()> {
-        self.perform(apart(Form::Scan, None, input, output), &Typed::new(op))
+        self.perform(apart(Collective::Scan, None, input, output), &Typed::new(op))
     }
 
     /// Collective: [`scan`](Team::scan) with one buffer.
     #[track_caller]
     pub fn scan_in_place<T: Pod>(&self, data: &mut [T], op: impl Operator<T>) -> Result<()> {
-        self.perform(in_place(Form::Scan, None, data), &Typed::new(op))
+        self.perform(in_place(Collective::Scan, None, data), &Typed::new(op))
     }
 
     /// Collective: gives each rank the reduction of its `initial` and the inputs of the ranks below it.
@@ -107,18 +108,18 @@ impl Team<'_> {
         op: impl Operator<T>,
     ) -> Result<()> {
         let op = Typed::new(op);
-        self.run(apart(Form::ExclusiveScan, None, input, output), &op)?;
+        self.run(apart(Collective::ExclusiveScan, None, input, output), &op)?;
         op.start_from(initial, self.rank(), output);
-        self.job.end_collective(Ok(()))
+        self.channel.conclude(Ok(()))
     }
 
     /// Collective: [`exclusive_scan`](Team::exclusive_scan) with one buffer.
     #[track_caller]
     pub fn exclusive_scan_in_place<T: Pod>(&self, data: &mut [T], initial: T, op: impl Operator<T>) -> Result<()> {
         let op = Typed::new(op);
-        self.run(in_place(Form::ExclusiveScan, None, data), &op)?;
+        self.run(in_place(Collective::ExclusiveScan, None, data), &op)?;
         op.start_from(initial, self.rank(), data);
-        self.job.end_collective(Ok(()))
+        self.channel.conclude(Ok(()))
     }
 
     /// Collective: [`exclusive_scan`](Team::exclusive_scan) of one value.
@@ -130,13 +131,13 @@ impl Team<'_> {
     /// Collective: lays the members' inputs one after another in the root's `output`.
     #[track_caller]
     pub fn gather<T: Pod>(&self, root: usize, input: &[T], output: &mut [T]) -> Result<()> {
-        self.perform(apart(Form::Gather, Some(root), input, output), &Nothing)
+        self.perform(apart(Collective::Gather, Some(root), input, output), &Nothing)
     }
 
     /// Collective: lays the members' inputs one after another in every member's `output`.
     #[track_caller]
     pub fn all_gather<T: Pod>(&self, input: &[T], output: &mut [T]) -> Result<()> {
-        self.perform(apart(Form::AllGather, None, input, output), &Nothing)
+        self.perform(apart(Collective::AllGather, None, input, output), &Nothing)
     }
 
     /// Collective: [`all_gather`](Team::all_gather) in which each member's input is already in its place.
@@ -144,7 +145,7 @@ impl Team<'_> {
     pub fn all_gather_in_place<T: Pod>(&self, data: &mut [T]) -> Result<()> {
         let (block, data) = (self.block_of(data), Sink::new(data));
         let own = data.slice(self.rank() * block..(self.rank() + 1) * block);
-        self.perform(Call::new(Form::AllGather, None, block, *own, data), &Nothing)
+        self.perform(Call::new(Collective::AllGather, None, block, *own, data), &Nothing)
     }
 
     /// Collective: gives every member's `value`, by rank.
@@ -157,14 +158,14 @@ impl Team<'_> {
     /// Collective: cuts the root's `input` into equal blocks, and gives rank r block r.
     #[track_caller]
     pub fn scatter<T: Pod>(&self, root: usize, input: &[T], output: &mut [T]) -> Result<()> {
-        let call = apart(Form::Scatter, Some(root), input, output);
+        let call = apart(Collective::Scatter, Some(root), input, output);
         self.perform(Call { block: call.output.len(), ..call }, &Nothing)
     }
 
     /// Collective: both buffers have one equal block for each member. Block j of rank i goes to block i of rank j.
     #[track_caller]
     pub fn all_to_all<T: Pod>(&self, input: &[T], output: &mut [T]) -> Result<()> {
-        self.perform(Call { block: self.block_of(input), ..apart(Form::AllToAll, None, input, output) }, &Nothing)
+        self.perform(Call { block: self.block_of(input), ..apart(Collective::AllToAll, None, input, output) }, &Nothing)
     }
 
     /// Collective: sends the first `counts[0]` elements of `input` to rank 0, the next `counts[1]` to rank 1, and so
@@ -183,13 +184,14 @@ impl Team<'_> {
     #[track_caller]
     pub fn all_to_all_varying<T: Pod>(&self, input: &[T], counts: &[usize]) -> Result<(Vec<T>, Vec<usize>)> {
         if let Err(error) = self.check_counts(input.len(), counts) {
-            return Err(self.refuse(Form::Varying, error));
+            return Err(self.refuse(Collective::Varying, error));
         }
-        let call = Call::new(Form::Varying, None, 0, Source::new(input), Sink::EMPTY);
-        let turn = self.job.take_channel(&self.channel, call.purpose())?;
-        let verdict = turn.drive(varying(&turn.end, Source::new(input), counts))?;
-        turn.finish();
-        self.job.end_collective(verdict)
+        let call = Call::new(Collective::Varying, None, 0, Source::new(input), Sink::EMPTY);
+        let mut turn = self.begin(&call)?;
+        let verdict = turn.drive(varying(turn.channel, Source::new(input), counts))?;
+        turn.end();
+        drop(turn);
+        self.channel.conclude(verdict)
     }
 
     pub(super) fn check_counts(&self, length: usize, counts: &[usize]) -> Result<()> {
@@ -201,7 +203,7 @@ impl Team<'_> {
             }
             _ => return Ok(()),
         };
-        Err(Form::Varying.refuse(why))
+        Err(bad_argument(Collective::Varying, why))
     }
 
     /// The bytes of each member's equal share.
@@ -217,7 +219,7 @@ pub(super) async fn varying<T: Pod>(
     sent: &[usize],
 ) -> Result<(Vec<T>, Vec<usize>)> {
     let mut received = vec![0; sent.len()];
-    let mut counts = apart(Form::Varying, None, sent, &mut received);
+    let mut counts = apart(Collective::Varying, None, sent, &mut received);
     (counts.block, counts.unit) = (size_of::<usize>(), size_of::<T>());
     protocol::run(port, &counts, &Nothing).await?;
     let mut output = bytemuck::zeroed_vec(received.iter().fold(0, |total: usize, &count| total.saturating_add(count)));
@@ -226,12 +228,12 @@ pub(super) async fn varying<T: Pod>(
 }
 
 #[inline(always)]
-fn apart<'a, T: Pod>(form: Form, root: Option<usize>, input: &'a [T], output: &'a mut [T]) -> Call<'a> {
-    Call::new(form, root, size_of_val(input), Source::new(input), Sink::new(output))
+fn apart<'a, T: Pod>(collective: Collective, root: Option<usize>, input: &'a [T], output: &'a mut [T]) -> Call<'a> {
+    Call::new(collective, root, size_of_val(input), Source::new(input), Sink::new(output))
 }
 
 #[inline(always)]
-fn in_place<T: Pod>(form: Form, root: Option<usize>, data: &mut [T]) -> Call<'_> {
+fn in_place<T: Pod>(collective: Collective, root: Option<usize>, data: &mut [T]) -> Call<'_> {
     let data = Sink::new(data);
-    Call::new(form, root, data.len(), *data, data)
+    Call::new(collective, root, data.len(), *data, data)
 }

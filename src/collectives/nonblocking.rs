@@ -5,11 +5,11 @@ use bytemuck::Pod;
 use super::blocking::varying;
 use super::ops::Operator;
 use super::pending::Pending;
-use super::protocol::{self, Call, Combine, Form, Nothing, agreement};
+use super::protocol::{self, Call, Combine, Nothing, agreement, bad_argument};
 use super::reduction::{Reduction, Typed};
 use super::team::Team;
 use crate::base::error::Result;
-use crate::core::exchange::{Sink, Source};
+use crate::core::sync::{Collective, Port, Sink, Source};
 
 /// Non-blocking collectives. Each matches the blocking call of the same name on other members. Any number may be in
 /// flight; those of one team run in the order of their calls, and those of different teams independently.
@@ -30,13 +30,13 @@ impl<'job> Team<'job> {
     /// Collective: starts a [`barrier`](Team::barrier).
     #[track_caller]
     pub fn start_barrier(&self) -> Result<Pending<'job, ()>> {
-        self.start_call(Call::without_data(Form::Barrier), Box::new(Nothing), |_| ())
+        self.start_call(Call::without_data(Collective::Barrier), Box::new(Nothing), |_| ())
     }
 
     /// Collective: starts a [`broadcast`](Team::broadcast). `data` has the same length on every member.
     #[track_caller]
     pub fn start_broadcast<T: Pod + Send>(&self, root: usize, data: Vec<T>) -> Result<Pending<'job, Vec<T>>> {
-        self.start_in_place(Form::Broadcast, Some(root), data, Box::new(Nothing), |_, _| ())
+        self.start_in_place(Collective::Broadcast, Some(root), data, Box::new(Nothing), |_, _| ())
     }
 
     /// Collective: starts a [`reduce_in_place`](Team::reduce_in_place).
@@ -47,7 +47,7 @@ impl<'job> Team<'job> {
         data: Vec<T>,
         op: impl Operator<T> + Send + 'static,
     ) -> Result<Pending<'job, Vec<T>>> {
-        self.start_in_place(Form::Reduce, Some(root), data, Box::new(Typed::new(op)), |_, _| ())
+        self.start_in_place(Collective::Reduce, Some(root), data, Box::new(Typed::new(op)), |_, _| ())
     }
 
     /// Collective: starts an [`all_reduce_in_place`](Team::all_reduce_in_place).
@@ -57,7 +57,7 @@ impl<'job> Team<'job> {
         data: Vec<T>,
         op: impl Operator<T> + Send + 'static,
     ) -> Result<Pending<'job, Vec<T>>> {
-        self.start_in_place(Form::AllReduce, None, data, Box::new(Typed::new(op)), |_, _| ())
+        self.start_in_place(Collective::AllReduce, None, data, Box::new(Typed::new(op)), |_, _| ())
     }
 
     /// Collective: starts a [`scan_in_place`](Team::scan_in_place).
@@ -67,7 +67,7 @@ impl<'job> Team<'job> {
         data: Vec<T>,
         op: impl Operator<T> + Send + 'static,
     ) -> Result<Pending<'job, Vec<T>>> {
-        self.start_in_place(Form::Scan, None, data, Box::new(Typed::new(op)), |_, _| ())
+        self.start_in_place(Collective::Scan, None, data, Box::new(Typed::new(op)), |_, _| ())
     }
 
     /// Collective: starts an [`exclusive_scan_in_place`](Team::exclusive_scan_in_place).
@@ -79,7 +79,7 @@ impl<'job> Team<'job> {
         op: impl Operator<T> + Send + 'static,
     ) -> Result<Pending<'job, Vec<T>>> {
         let rank = self.rank();
-        self.start_in_place(Form::ExclusiveScan, None, data, Box::new(Typed::new(op)), move |op, data| {
+        self.start_in_place(Collective::ExclusiveScan, None, data, Box::new(Typed::new(op)), move |op, data| {
             op.start_from(initial, rank, data)
         })
     }
@@ -88,14 +88,14 @@ impl<'job> Team<'job> {
     #[track_caller]
     pub fn start_gather<T: Pod + Send>(&self, root: usize, input: Vec<T>) -> Result<Pending<'job, Vec<T>>> {
         let length = if root == self.rank() { input.len().saturating_mul(self.size()) } else { 0 };
-        self.start_apart(Form::Gather, Some(root), size_of_val(&*input), input, length)
+        self.start_apart(Collective::Gather, Some(root), size_of_val(&*input), input, length)
     }
 
     /// Collective: starts an [`all_gather`](Team::all_gather).
     #[track_caller]
     pub fn start_all_gather<T: Pod + Send>(&self, input: Vec<T>) -> Result<Pending<'job, Vec<T>>> {
         let length = input.len().saturating_mul(self.size());
-        self.start_apart(Form::AllGather, None, size_of_val(&*input), input, length)
+        self.start_apart(Collective::AllGather, None, size_of_val(&*input), input, length)
     }
 
     /// Collective: starts a [`scatter`](Team::scatter) of `count` elements to each member.
@@ -106,14 +106,14 @@ impl<'job> Team<'job> {
         input: Vec<T>,
         count: usize,
     ) -> Result<Pending<'job, Vec<T>>> {
-        self.start_apart(Form::Scatter, Some(root), count.saturating_mul(size_of::<T>()), input, count)
+        self.start_apart(Collective::Scatter, Some(root), count.saturating_mul(size_of::<T>()), input, count)
     }
 
     /// Collective: starts an [`all_to_all`](Team::all_to_all).
     #[track_caller]
     pub fn start_all_to_all<T: Pod + Send>(&self, input: Vec<T>) -> Result<Pending<'job, Vec<T>>> {
         let (block, length) = (self.block_of(&input), input.len());
-        self.start_apart(Form::AllToAll, None, block, input, length)
+        self.start_apart(Collective::AllToAll, None, block, input, length)
     }
 
     /// Collective: starts an [`all_to_all_varying`](Team::all_to_all_varying).
@@ -124,16 +124,13 @@ impl<'job> Team<'job> {
         counts: Vec<usize>,
     ) -> Result<Pending<'job, (Vec<T>, Vec<usize>)>> {
         if let Err(error) = self.check_counts(input.len(), &counts) {
-            return Err(self.start_refusal(Form::Varying, error));
+            return Err(self.start_refusal(Collective::Varying, error));
         }
-        let purpose = Call::new(Form::Varying, None, 0, Source::new(&input), Sink::EMPTY).purpose();
-        // SAFETY: the machine only lends its end to the protocol.
-        unsafe {
-            self.start(purpose, None, |end| async move {
-                let mut input = input;
-                varying(&end, *Sink::new(&mut input), &counts).await
-            })
-        }
+        let purpose = Call::new(Collective::Varying, None, 0, Source::new(&input), Sink::EMPTY).purpose();
+        self.start(purpose, None, |port| async move {
+            let mut input = input;
+            varying(&*port, *Sink::new(&mut input), &counts).await
+        })
     }
 
     /// Collective: starts to copy `bytes` from the root's `input` to every member's `output`, the root's included.
@@ -151,7 +148,7 @@ impl<'job> Team<'job> {
         bytes: usize,
     ) -> Result<Pending<'job, ()>> {
         // SAFETY: the caller's promise.
-        let call = unsafe { raw(Form::Broadcast, Some(root), input, output, bytes) };
+        let call = unsafe { raw(Collective::Broadcast, Some(root), input, output, bytes) };
         self.start_call(call, Box::new(Nothing), |_| ())
     }
 
@@ -184,16 +181,16 @@ impl<'job> Team<'job> {
         count: usize,
         reduction: Reduction,
     ) -> Result<Pending<'job, ()>> {
-        let form = if root.is_some() { Form::Reduce } else { Form::AllReduce };
+        let collective = if root.is_some() { Collective::Reduce } else { Collective::AllReduce };
         // SAFETY: the caller's promise.
-        let call = unsafe { raw(form, root, input, output, count.saturating_mul(reduction.0.unit())) };
+        let call = unsafe { raw(collective, root, input, output, count.saturating_mul(reduction.0.unit())) };
         self.start_call(call, reduction.0, |_| ())
     }
 
     #[track_caller]
     fn start_in_place<T: Pod + Send, C: Combine + Send + 'static>(
         &self,
-        form: Form,
+        collective: Collective,
         root: Option<usize>,
         mut data: Vec<T>,
         combine: Box<C>,
@@ -201,7 +198,7 @@ impl<'job> Team<'job> {
     ) -> Result<Pending<'job, Vec<T>>> {
         let (start, bytes) = (data.as_mut_ptr().cast::<u8>(), size_of_val(&*data));
         // SAFETY: the last step owns the vector, and does not look at it before it runs.
-        self.start_call(unsafe { raw(form, root, start, start, bytes) }, combine, move |combine| {
+        self.start_call(unsafe { raw(collective, root, start, start, bytes) }, combine, move |combine| {
             finish(combine, &mut data);
             data
         })
@@ -210,21 +207,24 @@ impl<'job> Team<'job> {
     #[track_caller]
     fn start_apart<T: Pod + Send>(
         &self,
-        form: Form,
+        collective: Collective,
         root: Option<usize>,
         block: usize,
         input: Vec<T>,
         length: usize,
     ) -> Result<Pending<'job, Vec<T>>> {
         let Ok(mut output) = bytemuck::try_zeroed_vec::<T>(length) else {
-            return Err(self.start_refusal(form, form.refuse(format!("there is no memory for {length} elements"))));
+            return Err(self.start_refusal(
+                collective,
+                bad_argument(collective, format!("there is no memory for {length} elements")),
+            ));
         };
         let (given, wanted) = (size_of_val(&*input), size_of_val(&*output));
         // SAFETY: the last step owns the vectors, and does not look at them before it runs.
         let (source, sink) = unsafe {
             (Source::from_raw(input.as_ptr().cast(), given), Sink::from_raw(output.as_mut_ptr().cast(), wanted))
         };
-        self.start_call(Call::new(form, root, block, source, sink), Box::new(Nothing), move |_| {
+        self.start_call(Call::new(collective, root, block, source, sink), Box::new(Nothing), move |_| {
             drop(input);
             output
         })
@@ -240,17 +240,18 @@ impl<'job> Team<'job> {
     ) -> Result<Pending<'job, R>> {
         let call = call.with(&combine);
         if let Err(error) = call.check(self.roster()) {
-            return Err(self.start_refusal(call.form, error));
+            return Err(self.start_refusal(call.collective, error));
         }
         // Members that keep step finish a small collective sooner than it could be queued.
-        let is_quick = agreement::is_flat(self.roster()) && call.is_small(self.roster(), self.job.note_room());
-        let turn = if is_quick { self.job.try_take_channel(&self.channel, call.purpose())? } else { None };
+        let is_quick = self.roster().is_flat && call.is_small(self.roster(), self.channel.note_room());
+        let turn = if is_quick { self.channel.try_take_turn(call.purpose())? } else { None };
         let turn = match turn {
-            Some(turn) => {
-                agreement::post(&turn.end, &call);
-                if turn.linger(|| agreement::have_all_posted(&turn.end)) {
-                    let value = agreement::conclude(&turn.end, &call, &combine).map(|()| finish(&combine));
-                    turn.finish();
+            Some(mut turn) => {
+                turn.begin();
+                agreement::post(turn.channel, &call);
+                if turn.linger(|| agreement::have_all_posted(turn.channel)) {
+                    let value = agreement::conclude(turn.channel, &call, &combine).map(|()| finish(&combine));
+                    turn.end();
                     return Ok(Pending::finished(self.job, value));
                 }
                 Some(turn)
@@ -258,16 +259,13 @@ impl<'job> Team<'job> {
             None => None,
         };
         let has_posted = turn.is_some();
-        // SAFETY: the machine only lends its end to the protocol.
-        unsafe {
-            self.start(call.purpose(), turn, move |end| async move {
-                match has_posted {
-                    true => agreement::await_notes(&end, &call, &combine).await?,
-                    false => protocol::run(&end, &call, &combine).await?,
-                }
-                Ok(finish(&combine))
-            })
-        }
+        self.start(call.purpose(), turn, move |port| async move {
+            match has_posted {
+                true => agreement::await_notes(&*port, &call, &combine).await?,
+                false => protocol::run(&*port, &call, &combine).await?,
+            }
+            Ok(finish(&combine))
+        })
     }
 }
 
@@ -293,10 +291,16 @@ impl<C: Combine + ?Sized> Combine for Box<C> {
 /// # Safety
 /// The buffers that the collective uses on this member hold `bytes` until it ends.
 #[inline]
-unsafe fn raw(form: Form, root: Option<usize>, input: *const u8, output: *mut u8, bytes: usize) -> Call<'static> {
+unsafe fn raw(
+    collective: Collective,
+    root: Option<usize>,
+    input: *const u8,
+    output: *mut u8,
+    bytes: usize,
+) -> Call<'static> {
     let length = |is_null: bool| if is_null || bytes > isize::MAX as usize { 0 } else { bytes };
     // SAFETY: the caller's promise.
     let (input, output) =
         unsafe { (Source::from_raw(input, length(input.is_null())), Sink::from_raw(output, length(output.is_null()))) };
-    Call::new(form, root, bytes, input, output)
+    Call::new(collective, root, bytes, input, output)
 }

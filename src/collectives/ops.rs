@@ -15,6 +15,7 @@
 
 use self::sealed::Apply;
 use crate::base::float::Exact;
+use crate::core::sync::{OPERATORS, TYPES};
 
 /// Combines two values. It must be associative, but need not be commutative: the first comes from lower ranks.
 ///
@@ -46,8 +47,6 @@ impl<T, F: Fn(T, T) -> T + Sync> Apply<T> for F {
 macro_rules! operators {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         $($(#[$doc])* #[derive(Clone, Copy, Debug)] pub struct $name;)*
-        enum Code { User, $($name,)* }
-        const OPERATORS: &[&str] = &["the program's operator", $(stringify!($name),)*];
     };
 }
 
@@ -73,7 +72,7 @@ macro_rules! implement {
         impl Operator<$type> for $operator {}
 
         impl Apply<$type> for $operator {
-            const CODE: [u8; 2] = [Code::$operator as u8, Type::$type as u8];
+            const CODE: [u8; 2] = [position(&OPERATORS, stringify!($operator)), position(&TYPES, stringify!($type))];
 
             #[inline(always)]
             fn apply(&self, $left: $type, $right: $type) -> $type {
@@ -85,10 +84,6 @@ macro_rules! implement {
 
 macro_rules! types {
     (integers: $($integer:ident)*; floats: $($float:ident)*;) => {
-        #[allow(non_camel_case_types)]
-        enum Type { $($integer,)* $($float,)* }
-        const TYPES: &[&str] = &[$(stringify!($integer),)* $(stringify!($float),)*];
-
         $(implement! { $integer, |left, right|
             Sum => left.wrapping_add(right),
             Product => left.wrapping_mul(right),
@@ -112,8 +107,17 @@ types! {
     floats: f32 f64;
 }
 
-/// The operator and type that a code names, unless the operator is the program's.
-pub(super) fn describe([operator, number]: [u8; 2]) -> Option<(&'static str, &'static str)> {
-    let names = (*OPERATORS.get(usize::from(operator))?, *TYPES.get(usize::from(number))?);
-    (operator != Code::User as u8).then_some(names)
+/// The index of `name` among `names`. Without one, the build fails.
+const fn position(names: &[&str], name: &str) -> u8 {
+    const fn are_equal(left: &[u8], right: &[u8]) -> bool {
+        match (left, right) {
+            ([a, left @ ..], [b, right @ ..]) => *a == *b && are_equal(left, right),
+            _ => left.len() == right.len(),
+        }
+    }
+    let mut index = 0;
+    while !are_equal(names[index].as_bytes(), name.as_bytes()) {
+        index += 1;
+    }
+    index as u8
 }

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::Mutex;
 
-use super::protocol::{self, Call, Form, Nothing};
+use super::protocol::{self, Call, Nothing};
 use super::team::Team;
 use crate::base::error::{Error, Result};
 use crate::core::Job;
-use crate::core::exchange::{End, Purpose, Turn};
+use crate::core::sync::{Channel, Collective, Purpose, Turn};
 
 /// A collective that is under way. Any thread may test it or wait for it, in any order with others.
 ///
@@ -39,13 +39,13 @@ impl<'job, R> Pending<'job, R> {
     #[inline]
     pub fn test(&mut self) -> Result<bool> {
         if let State::Queued { team, outcome, .. } = &self.0
-            && team.job.test_task(|| outcome.is_ready())?
+            && team.channel.test_task(|| outcome.is_ready())?
         {
             self.0 = State::Finished(team.job, outcome.take());
         }
         match &self.0 {
             State::Finished(_, Ok(_)) => Ok(true),
-            State::Finished(job, Err(error)) => job.end_collective(Err(error.clone())),
+            State::Finished(job, Err(error)) => job.channels().world.conclude(Err(error.clone())),
             State::Queued { .. } => Ok(false),
         }
     }
@@ -57,10 +57,10 @@ impl<'job, R> Pending<'job, R> {
     #[track_caller]
     pub fn wait(self) -> Result<R> {
         match self.0 {
-            State::Finished(job, value) => job.end_collective(value),
+            State::Finished(job, value) => job.channels().world.conclude(value),
             State::Queued { team, purpose, sequence, outcome } => {
-                team.job.wait_for_task((&team.channel, sequence), purpose, || outcome.is_ready())?;
-                team.job.end_collective(outcome.take())
+                team.channel.wait_for_task(sequence, purpose, || outcome.is_ready())?;
+                team.channel.conclude(outcome.take())
             }
         }
     }
@@ -80,45 +80,42 @@ impl<R> std::fmt::Debug for Pending<'_, R> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.0 {
             State::Finished(..) => f.write_str("Pending { finished }"),
-            State::Queued { purpose, sequence, .. } => write!(f, "Pending {{ {} number {sequence} }}", purpose.call),
+            State::Queued { purpose, sequence, .. } => {
+                write!(f, "Pending {{ {} number {sequence} }}", purpose.collective.name())
+            }
         }
     }
 }
 
 impl<'job> Team<'job> {
     /// Queues a collective, or the rest of the one that `turn` began.
-    ///
-    /// # Safety
-    /// As for `Job::start_task`.
     #[inline(never)]
     #[track_caller]
-    pub(super) unsafe fn start<R: Send + 'static, M: Future<Output = Result<R>> + Send + 'static>(
+    pub(super) fn start<R: Send + 'static, M: Future<Output = Result<R>> + Send + 'static>(
         &self,
         purpose: Purpose,
         turn: Option<Turn<'_>>,
-        machine: impl FnOnce(End<'static>) -> M + Send + 'static,
+        machine: impl FnOnce(Arc<Channel>) -> M + Send + 'static,
     ) -> Result<Pending<'job, R>> {
         let outcome = Arc::new(Outcome { is_ready: AtomicBool::new(false), value: Mutex::new(None) });
         let shared = outcome.clone();
-        let task = |end| async move {
-            let value = machine(end).await;
+        let channel = Arc::clone(&self.channel);
+        let task = async move {
+            let value = machine(channel).await;
             *shared.value.lock() = Some(value);
             shared.is_ready.store(true, Release);
         };
-        // SAFETY: the caller's promise.
-        let sequence = unsafe { self.job.start_task(&self.channel, purpose, turn, task) }?;
+        let sequence = self.channel.start_task(purpose, turn, task)?;
         Ok(Pending(State::Queued { team: self.clone(), purpose, sequence, outcome }))
     }
 
     /// Queues the news that this member's arguments are bad, and gives the error for them.
     #[cold]
     #[track_caller]
-    pub(super) fn start_refusal(&self, form: Form, error: Error) -> Error {
-        let call = Call::refusal(form);
-        // SAFETY: the machine only lends its end to the protocol.
-        let started = unsafe {
-            self.start(call.purpose(), None, move |end| async move { protocol::run(&end, &call, &Nothing).await })
-        };
+    pub(super) fn start_refusal(&self, collective: Collective, error: Error) -> Error {
+        let call = Call::refusal(collective);
+        let started =
+            self.start(call.purpose(), None, move |port| async move { protocol::run(&*port, &call, &Nothing).await });
         started.err().unwrap_or(error)
     }
 }

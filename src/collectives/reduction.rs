@@ -6,7 +6,8 @@ use bytemuck::Pod;
 
 use super::ops::Operator;
 use super::protocol::Combine;
-use crate::core::exchange::{Scratch, Sink, Source, in_operator};
+use crate::am::in_operator;
+use crate::core::sync::{Scratch, Sink, Source};
 
 /// An operator with the size of its elements, for [`Team::start_reduce_raw`](crate::Team::start_reduce_raw).
 pub struct Reduction(pub(super) Box<dyn Combine + Send>);

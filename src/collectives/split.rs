@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::protocol::{Call, Form, Nothing, no_such_member};
+use super::protocol::{Call, Nothing, bad_argument, no_such_member};
 use super::team::Team;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::core::exchange::{Card, Sink, Source};
+use crate::core::sync::{Collective, Introduction, Sink, Source};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -21,7 +21,7 @@ struct Wish {
     joins: u32,
     /// The size that the team must have, or 0 for any.
     size: u32,
-    card: Card,
+    introduction: Introduction,
 }
 
 /// Making teams. A new team does not depend on its parent.
@@ -62,10 +62,10 @@ impl<'job> Team<'job> {
         for &rank in ranks {
             let error = match is_listed.get_mut(rank).map(|is_listed| std::mem::replace(is_listed, true)) {
                 Some(false) => continue,
-                Some(true) => Form::Split.refuse(format!("rank {rank} is listed twice")),
+                Some(true) => bad_argument(Collective::Split, format!("rank {rank} is listed twice")),
                 None => no_such_member(rank, self.size()),
             };
-            return Err(self.refuse(Form::Split, error));
+            return Err(self.refuse(Collective::Split, error));
         }
         let mut hasher = DefaultHasher::new();
         ranks.hash(&mut hasher);
@@ -90,27 +90,28 @@ impl<'job> Team<'job> {
     /// ```
     #[track_caller]
     pub fn split_by_host(&self) -> Result<Team<'job>> {
-        self.split(self.job.host_number() as u64, 0)
+        self.split(self.job.channels().host as u64, 0)
     }
 
     #[track_caller]
     fn divide(&self, colour: Option<u64>, key: i64, size: u32) -> Result<Option<Team<'job>>> {
-        let card = self.job.make_card();
-        let own = [Wish { colour: colour.unwrap_or(0), key, joins: colour.is_some().into(), size, card }];
+        let introduction = self.job.channels().introduce();
+        let own = [Wish { colour: colour.unwrap_or(0), key, joins: colour.is_some().into(), size, introduction }];
         let mut wishes = vec![Wish::zeroed(); self.size()];
-        let call = Call::new(Form::Split, None, size_of::<Wish>(), Source::new(&own), Sink::new(&mut wishes));
+        let call = Call::new(Collective::Split, None, size_of::<Wish>(), Source::new(&own), Sink::new(&mut wishes));
         let gathered = self.run(call, &Nothing);
         wishes.retain(|wish| wish.joins == 1);
         let outcome = gathered.and_then(|()| check_sizes(&wishes));
         wishes.retain(|wish| Some(wish.colour) == colour);
         wishes.sort_by_key(|wish| wish.key);
-        let cards: Vec<Card> = wishes.iter().map(|wish| wish.card).collect();
-        match cards.iter().position(|other| other.job_rank == card.job_rank).filter(|_| outcome.is_ok()) {
-            Some(rank) => {
-                Ok(Some(Team { job: self.job, channel: Cow::Owned(Arc::new(self.job.open_channel(&cards, rank))) }))
-            }
+        let members: Vec<Introduction> = wishes.iter().map(|wish| wish.introduction).collect();
+        match members.iter().position(|other| other.job_rank == introduction.job_rank).filter(|_| outcome.is_ok()) {
+            Some(rank) => Ok(Some(Team {
+                job: self.job,
+                channel: Cow::Owned(Arc::new(self.job.channels().open(&members, rank))),
+            })),
             None => {
-                self.job.discard_card(card);
+                self.job.channels().discard(introduction);
                 outcome.map(|()| None)
             }
         }
@@ -124,7 +125,7 @@ fn check_sizes(wishes: &[Wish]) -> Result<()> {
     let Some(wish) = wishes.iter().find(|wish| wish.size != 0 && counts[&wish.colour] != wish.size) else {
         return Ok(());
     };
-    let (rank, size, count) = (wish.card.job_rank, wish.size, counts[&wish.colour]);
+    let (rank, size, count) = (wish.introduction.job_rank, wish.size, counts[&wish.colour]);
     let summary = format!("rank {rank} gave `select` a list of {size} ranks, and only {count} of them gave that list");
     Err(Error::new(ErrorCode::CollectiveMismatch, summary).fix("give the same list, in one order, on every rank in it"))
 }

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::protocol::{self, Call, Combine, Form, Nothing, agreement, no_such_member};
+use super::protocol::{self, Call, Combine, Nothing, agreement, bad_argument, no_such_member};
 use crate::base::error::{Error, Result};
 use crate::core::Job;
-use crate::core::exchange::{Channel, Roster, Turn, destroyed};
+use crate::core::sync::{Channel, Collective, Port, Roster, Turn, destroyed};
 
 /// Some of a job's ranks, numbered from 0, that make collective calls together.
 ///
@@ -34,7 +34,7 @@ impl Job {
     /// One-sided: the team of all ranks, in their order. It can be used before any segment is attached.
     #[inline]
     pub fn world(&self) -> Team<'_> {
-        Team { job: self, channel: Cow::Borrowed(self.world_channel()) }
+        Team { job: self, channel: Cow::Borrowed(&self.channels().world) }
     }
 }
 
@@ -70,17 +70,17 @@ impl Team<'_> {
     #[track_caller]
     pub fn destroy(&self) -> Result<()> {
         if self.channel.id == 0 {
-            return Err(Form::Destroy.refuse("the world lasts as long as the job".into()));
+            return Err(bad_argument(Collective::Destroy, "the world lasts as long as the job".into()));
         }
-        let call = Call::without_data(Form::Destroy);
-        let turn = self.job.take_channel(&self.channel, call.purpose())?;
+        let call = Call::without_data(Collective::Destroy);
+        let mut turn = self.begin(&call)?;
         let verdict = drive(&turn, &call, &Nothing)?;
         if verdict.is_ok() {
             turn.destroy()
         } else {
-            turn.finish()
+            turn.end()
         }
-        verdict.or_else(|error| self.job.end_collective(Err(error)))
+        verdict.or_else(|error| self.channel.conclude(Err(error)))
     }
 
     #[inline(always)]
@@ -92,7 +92,7 @@ impl Team<'_> {
     #[track_caller]
     pub(super) fn perform(&self, call: Call<'_>, combine: &impl Combine) -> Result<()> {
         self.run(call, combine)?;
-        self.job.end_collective(Ok(()))
+        self.channel.conclude(Ok(()))
     }
 
     /// Like `perform`, for a caller that has more to do before it may report another call's error.
@@ -101,28 +101,37 @@ impl Team<'_> {
     pub(super) fn run(&self, call: Call<'_>, combine: &impl Combine) -> Result<()> {
         let call = call.with(combine);
         if let Err(error) = call.check(self.roster()) {
-            return Err(self.refuse(call.form, error));
+            return Err(self.refuse(call.collective, error));
         }
-        let turn = self.job.take_channel(&self.channel, call.purpose())?;
-        let verdict = if agreement::is_flat(self.roster()) && call.is_small(self.roster(), self.job.note_room()) {
-            agreement::post(&turn.end, &call);
-            turn.wait(|| agreement::have_all_posted(&turn.end))?;
-            agreement::conclude(&turn.end, &call, combine)
+        let mut turn = self.begin(&call)?;
+        let verdict = if self.roster().is_flat && call.is_small(self.roster(), self.channel.note_room()) {
+            agreement::post(turn.channel, &call);
+            turn.wait(|| agreement::have_all_posted(turn.channel))?;
+            agreement::conclude(turn.channel, &call, combine)
         } else {
             // A copy, so that the call itself can stay in registers.
             drive(&turn, &{ call }, combine)?
         };
-        turn.finish();
-        verdict.or_else(|error| self.job.end_collective(Err(error)))
+        turn.end();
+        drop(turn);
+        verdict.or_else(|error| self.channel.conclude(Err(error)))
+    }
+
+    /// Takes the channel and enters `call`.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn begin(&self, call: &Call<'_>) -> Result<Turn<'_>> {
+        let mut turn = self.channel.take_turn(call.purpose())?;
+        turn.begin();
+        Ok(turn)
     }
 
     /// Tells the other members that this one's arguments are bad.
     #[cold]
     #[track_caller]
-    pub(super) fn refuse(&self, form: Form, error: Error) -> Error {
-        let call = Call::refusal(form);
-        let turn = self.job.take_channel(&self.channel, call.purpose());
-        match turn.and_then(|turn| drive(&turn, &call, &Nothing).map(|_| turn.finish())) {
+    pub(super) fn refuse(&self, collective: Collective, error: Error) -> Error {
+        let call = Call::refusal(collective);
+        match self.begin(&call).and_then(|mut turn| drive(&turn, &call, &Nothing).map(|_| turn.end())) {
             Ok(()) => error,
             Err(graver) => graver,
         }
@@ -133,7 +142,7 @@ impl Team<'_> {
 #[inline(never)]
 #[track_caller]
 fn drive(turn: &Turn<'_>, call: &Call<'_>, combine: &dyn Combine) -> Result<Result<()>> {
-    turn.drive(protocol::run(&turn.end, call, combine))
+    turn.drive(protocol::run(turn.channel, call, combine))
 }
 
 impl std::fmt::Debug for Team<'_> {

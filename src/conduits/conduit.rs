@@ -113,6 +113,22 @@ pub(crate) trait Conduit: Send + Sync {
     /// Arranges for the next arrival to wake the service thread. Core polls once more before it sleeps.
     fn arm(&self) -> Result<Sleep<'_>>;
 
+    /// Follows a sleep that one of `arm`'s descriptors has ended.
+    fn handle_wake_up(&self) {}
+
+    /// Arranges for this rank's doorbell to ring when `peer` has room, unless a `poll` will report that. It comes between
+    /// a sleeper's announcement and its fence.
+    fn ask_for_room(&self, _peer: usize) {}
+
+    /// Notes which messages are queued for this rank now, for `has_delivered_marked`. Only a conduit whose `try_send`
+    /// puts a message in its target's queue needs to: `quiesce` sends echoes through any other.
+    fn mark_queued(&self, _class: Class) {}
+
+    /// Whether the messages that `mark_queued` last noted have all been delivered.
+    fn has_delivered_marked(&self, _class: Class) -> bool {
+        true
+    }
+
     /// Whether every message sent so far is in its target's queues, where a `poll` and `receive` there will find it.
     fn is_drained(&self) -> bool;
 

@@ -2,11 +2,13 @@
 
 pub(crate) mod activity;
 pub(crate) mod conduit;
+pub(crate) mod doorbells;
 pub(crate) mod ibv;
 pub(crate) mod refusals;
 pub(crate) mod routes;
 pub(crate) mod setup;
-pub(crate) mod smp;
+mod smp;
+pub(crate) mod software;
 pub(crate) mod udp;
 
 pub(crate) use setup::Setup;

@@ -1,11 +1,19 @@
 //! The route to each peer: shared memory to a neighbour, and the network conduit to anybody else.
 
 use std::fmt;
+use std::sync::Arc;
 
+use super::Setup;
 use super::activity::Activity;
 use super::conduit::{Class, Conduit, Incoming, MAX_TRAILER, Outgoing, Polled, Rdma};
+use super::doorbells::Doorbells;
 use super::smp::Smp;
-use crate::base::error::Result;
+pub(crate) use super::smp::{Reservation, has_only_received};
+use crate::base::error::{Error, Result};
+use crate::base::memory::Mapping;
+use crate::base::segments::SegmentTable;
+use crate::base::wait::Fencing;
+use crate::bootstrap::Neighbourhood;
 
 /// The way that data travels to a rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,25 +38,49 @@ impl fmt::Display for Path {
 }
 
 pub(crate) struct Routes {
-    pub smp: Smp,
-    pub network: Option<Box<dyn Rdma>>,
+    smp: Smp,
+    network: Option<Box<dyn Rdma>>,
     /// The network conduit's name, or smp if there is none.
     pub path: Path,
     /// The most bytes that every route takes in a message.
     pub max_message: usize,
+    pub doorbells: Doorbells,
     pub activity: Activity,
     /// Statistics or a trace are being kept, so nothing may take a short cut past the counting.
     pub counting: bool,
-    /// A poll has more to do than look at shared memory.
-    pub has_detours: bool,
+    /// It comes after the network conduit, so that memory is unmapped only once that no longer has it registered.
+    pub segments: Arc<SegmentTable>,
 }
 
 impl Routes {
-    pub fn new(smp: Smp, network: Option<(Path, Box<dyn Rdma>)>, activity: Activity, counting: bool) -> Routes {
-        let (path, network) = network.map_or((Path::Smp, None), |(path, conduit)| (path, Some(conduit)));
+    /// The shared bytes that `neighbours` ranks need: whole pages.
+    pub fn footprint(neighbours: usize) -> usize {
+        Doorbells::footprint(neighbours) + Smp::footprint(neighbours)
+    }
+
+    /// Collective. `memory` is the neighbourhood's, and starts with [`footprint`](Routes::footprint) zeroes.
+    pub fn open(
+        setup: &Setup<'_>,
+        (memory, neighbourhood): (&Arc<Mapping>, &Neighbourhood),
+        fencing: Fencing,
+        counting: bool,
+    ) -> Result<Routes> {
+        let local = Doorbells::new(memory.clone(), neighbourhood, setup.size, fencing).and_then(|doorbells| {
+            let offset = Doorbells::footprint(neighbourhood.ranks.len());
+            Ok((Smp::open(memory.clone(), offset, neighbourhood, doorbells.clone())?, doorbells, Activity::new()?))
+        });
+        setup.control.agree(local.as_ref().map(drop).map_err(Error::clone))?;
+        let (smp, doorbells, activity) = local?;
+        let (path, network) = setup.open_network()?.map_or((Path::Smp, None), |(path, conduit)| (path, Some(conduit)));
         let limit = network.as_ref().map_or(usize::MAX, |network| network.limits().max_message);
-        let (max_message, has_detours) = (limit.min(smp.limits().max_message), network.is_some() || counting);
-        Routes { smp, network, path, max_message, activity, counting, has_detours }
+        let (max_message, segments) = (limit.min(smp.limits().max_message), setup.segments.clone());
+        Ok(Routes { smp, network, path, max_message, doorbells, activity, counting, segments })
+    }
+
+    /// Whether `peer` shares memory with this rank, or is this rank.
+    #[inline(always)]
+    pub fn is_neighbour(&self, peer: usize) -> bool {
+        self.doorbells.is_neighbour(peer)
     }
 
     /// The most bytes in an active message's payload.
@@ -64,7 +96,7 @@ impl Routes {
     /// The network conduit, if it is the one that carries traffic to `peer`.
     #[inline]
     pub fn network_to(&self, peer: usize) -> Option<&dyn Rdma> {
-        self.network.as_deref().filter(|_| !self.smp.reaches(peer))
+        self.network.as_deref().filter(|_| !self.is_neighbour(peer))
     }
 
     #[inline]
@@ -81,7 +113,11 @@ impl Routes {
     pub fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
         match self.network_to(peer) {
             None => self.smp.try_send(peer, message),
-            Some(network) => network.try_send(peer, message),
+            Some(network) => {
+                let sent = network.try_send(peer, message);
+                self.activity.note_traffic();
+                sent
+            }
         }
     }
 
@@ -96,5 +132,40 @@ impl Routes {
     #[inline]
     pub fn push(&self) -> Result<()> {
         self.network.as_ref().map_or(Ok(()), |network| network.push())
+    }
+}
+
+/// The short cuts of messages between neighbours. They make no virtual call, so that they can be inlined.
+impl Routes {
+    /// The most bytes that [`send_small_nearby`](Routes::send_small_nearby) takes.
+    pub const SMALL: usize = Smp::SMALL;
+
+    /// Sends, if `peer` is a neighbour and has room.
+    #[inline(always)]
+    pub fn send_nearby(&self, peer: usize, message: Outgoing<'_>) -> bool {
+        self.smp.send(peer, message)
+    }
+
+    /// One try at [`send_nearby`](Routes::send_nearby), which is short enough to inline anywhere.
+    #[inline(always)]
+    pub fn send_small_nearby(&self, peer: usize, message: Outgoing<'_>) -> bool {
+        self.smp.send_small(peer, message)
+    }
+
+    /// Claims room for a message of `length` bytes that is built in place, if `peer` is a neighbour and has any.
+    pub fn reserve_nearby(&self, peer: usize, class: Class, length: usize) -> Option<Reservation<'_>> {
+        self.smp.reserve(peer, class, length)
+    }
+
+    /// Whether a neighbour's message of this class is waiting.
+    #[inline(always)]
+    pub fn has_nearby_mail(&self, class: Class) -> bool {
+        if class == Class::Internal { self.smp.has_mail(class) } else { self.smp.expect_mail(class) }
+    }
+
+    /// [`Conduit::receive`] for neighbours' messages, once `has_nearby_mail` has found one.
+    #[inline(always)]
+    pub fn receive_nearby(&self, class: Class, deliver: impl FnMut(Incoming<'_>)) -> Polled {
+        self.smp.drain(class, deliver)
     }
 }

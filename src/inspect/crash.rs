@@ -11,15 +11,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::stacks::{Trail, catch, name_frames, thread_id};
+use super::watch::Watch;
 use crate::base::diagnostics::Level;
 use crate::base::error::Result;
 use crate::base::machine::host_name;
 use crate::base::process::listed_id;
 use crate::base::settings::watch::{BACKTRACE, FREEZE};
 use crate::base::status::Stage;
-use crate::base::wait::{Bell, NAP};
-use crate::core::runtime::Runtime;
-use crate::core::service::Worker;
+use crate::base::wait::{Bell, NAP, Worker};
 
 pub(crate) const FATAL: [(c_int, &str); 5] = [
     (libc::SIGSEGV, "SIGSEGV"),
@@ -31,7 +30,7 @@ pub(crate) const FATAL: [(c_int, &str); 5] = [
 /// How many naps a crashed thread waits for its stack to be printed. It may hold a lock that printing needs.
 const PATIENCE: u32 = 20_000;
 
-static JOB: Mutex<Weak<Runtime>> = Mutex::new(Weak::new());
+static JOB: Mutex<Weak<Watch>> = Mutex::new(Weak::new());
 /// The process whose job asked, or 0. A forked child has no thread to print for it.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 static PREVIOUS: OnceLock<[libc::sigaction; FATAL.len()]> = OnceLock::new();
@@ -43,20 +42,20 @@ static MAY_DIE: AtomicBool = AtomicBool::new(false);
 static IS_FROZEN: AtomicBool = AtomicBool::new(false);
 
 /// The thread that prints for one that has crashed.
-pub(crate) struct Coroner(Worker);
+pub(crate) struct CrashThread(Worker);
 
-impl Coroner {
+impl CrashThread {
     /// `None` unless the settings ask for it.
-    pub(in crate::core) fn start(runtime: &Arc<Runtime>) -> Result<Option<Coroner>> {
-        if !runtime.settings.get(&BACKTRACE) && !runtime.settings.get(&FREEZE) {
+    pub fn start(watch: &Arc<Watch>) -> Result<Option<CrashThread>> {
+        if !watch.settings.get(&BACKTRACE) && !watch.settings.get(&FREEZE) {
             return Ok(None);
         }
-        *JOB.lock() = Arc::downgrade(runtime);
-        let runtime = runtime.clone();
+        *JOB.lock() = Arc::downgrade(watch);
+        let watch = watch.clone();
         let worker = Worker::spawn("farside-crash", move |stop| {
             BELL.sleep_until(|| stop.load(SeqCst) || TRAIL.is_full.load(Acquire));
             if let Some((_, name)) = FATAL.iter().find(|(signal, _)| *signal == SIGNAL.load(SeqCst)) {
-                let is_frozen = runtime.examine(&format!("got {name}"), TRAIL.thread.load(SeqCst), &TRAIL);
+                let is_frozen = examine(&watch, &format!("got {name}"), TRAIL.thread.load(SeqCst), &TRAIL);
                 if is_frozen { &IS_FROZEN } else { &MAY_DIE }.store(true, Release);
             }
         })?;
@@ -70,11 +69,11 @@ impl Coroner {
                 (PROCESS.load(SeqCst) == std::process::id())
                     .then(job)
                     .flatten()
-                    .inspect(|job| job.examine_self("panicked"));
+                    .inspect(|job| examine_self(job, "panicked"));
             }));
             FATAL.map(|(signal, _)| catch(signal, on_signal, libc::SA_ONSTACK))
         });
-        Ok(Some(Coroner(worker)))
+        Ok(Some(CrashThread(worker)))
     }
 
     pub fn stop(self) {
@@ -83,41 +82,38 @@ impl Coroner {
     }
 }
 
-impl Runtime {
-    /// Does what the settings ask for a thread that has aborted or panicked.
-    pub fn examine_self(&self, event: &str) {
-        if self.settings.get(&BACKTRACE) || self.settings.get(&FREEZE) {
-            let trail = Trail::new();
-            // SAFETY: the context is null.
-            unsafe { trail.fill(std::ptr::null()) };
-            if self.examine(event, thread_id(), &trail) {
-                freeze();
-            }
+/// Does what the settings ask for a thread that has aborted or panicked.
+pub(crate) fn examine_self(watch: &Watch, event: &str) {
+    if watch.settings.get(&BACKTRACE) || watch.settings.get(&FREEZE) {
+        let trail = Trail::new();
+        // SAFETY: the context is null.
+        unsafe { trail.fill(std::ptr::null()) };
+        if examine(watch, event, thread_id(), &trail) {
+            freeze();
         }
     }
+}
 
-    /// Says whether the thread is to freeze.
-    fn examine(&self, event: &str, thread: i32, trail: &Trail) -> bool {
-        let (rank, host, pid) = (self.rank, host_name(), listed_id());
-        let heading = format!("farside: rank {rank} ({host} pid {pid} thread {thread}) {event}");
-        if self.settings.get(&BACKTRACE) {
-            let mut frames = name_frames(&trail.addresses());
-            let is_ours =
-                |frame: &String| frame.contains("examine_self") || frame.contains("__rust_end_short_backtrace");
-            frames.drain(..frames.iter().rposition(is_ours).map_or(0, |last| last + 1));
-            let lines = frames.iter().enumerate().map(|(depth, frame)| format!("\n[rank {rank}] #{depth:<2} {frame}"));
-            self.diagnostics.insist(Level::Error, format_args!("{heading}{}", lines.collect::<String>()));
-        }
-        let is_frozen = self.settings.get(&FREEZE);
-        if is_frozen {
-            // Yama lets only a process's ancestors trace it, unless it says otherwise.
-            let _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
-            self.set_stage(Stage::Frozen(format!("it {event}")));
-            let advice = format!("on {host}, run: gdb -p {pid} -ex 'thread find {thread}' -ex 'thread apply all bt'");
-            self.diagnostics.insist(Level::Error, format_args!("{heading}, and is frozen\n  {advice}"));
-        }
-        is_frozen
+/// Says whether the thread is to freeze.
+fn examine(watch: &Watch, event: &str, thread: i32, trail: &Trail) -> bool {
+    let (rank, host, pid) = (watch.rank, host_name(), listed_id());
+    let heading = format!("farside: rank {rank} ({host} pid {pid} thread {thread}) {event}");
+    if watch.settings.get(&BACKTRACE) {
+        let mut frames = name_frames(&trail.addresses());
+        let is_ours = |frame: &String| frame.contains("examine_self") || frame.contains("__rust_end_short_backtrace");
+        frames.drain(..frames.iter().rposition(is_ours).map_or(0, |last| last + 1));
+        let lines = frames.iter().enumerate().map(|(depth, frame)| format!("\n[rank {rank}] #{depth:<2} {frame}"));
+        watch.diagnostics.insist(Level::Error, format_args!("{heading}{}", lines.collect::<String>()));
     }
+    let is_frozen = watch.settings.get(&FREEZE);
+    if is_frozen {
+        // Yama lets only a process's ancestors trace it, unless it says otherwise.
+        let _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
+        watch.set_stage(Stage::Frozen(format!("it {event}")));
+        let advice = format!("on {host}, run: gdb -p {pid} -ex 'thread find {thread}' -ex 'thread apply all bt'");
+        watch.diagnostics.insist(Level::Error, format_args!("{heading}, and is frozen\n  {advice}"));
+    }
+    is_frozen
 }
 
 fn freeze() -> ! {

@@ -9,11 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::kind::Kind;
 use super::site::Site;
 use super::timeline::SHORTEST_EVENT;
-use super::waits::Callee;
+use super::waits::{Callee, Reason};
 use crate::base::settings::Settings;
 use crate::base::settings::table::STATS;
 use crate::base::settings::watch::{TRACE, TRACE_SIZE};
-use crate::core::wait::Reason;
 
 /// How many pairs the summary names.
 pub(super) const BUSIEST: usize = 5;
@@ -106,8 +105,7 @@ impl Ledger {
 
     pub fn add_wait(&self, reason: Reason<'_>, site: Site, since: Instant) {
         let (name, peer) = match reason {
-            Reason::Collective(name, _) => (name, None),
-            Reason::Team(_, call) => (call.kind.name(), None),
+            Reason::Collective(_, call) => (call.kind.name(), None),
             Reason::Lock(lock) => ("lock", Some(lock.home)),
             Reason::Room(peer, _) => ("room to send", Some(peer)),
             Reason::Transfer(peer) => ("put, get or atomic", Some(peer)),

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use parking_lot::Mutex;
 
 use super::site::{SharedSite, Site};
-use crate::core::runtime::Runtime;
+use super::watch::Watch;
 
 const FREE: u64 = 0;
 const OFFSET_BITS: u32 = 40;
@@ -43,12 +43,12 @@ impl Held {
     }
 }
 
-impl Runtime {
+impl Watch {
     /// Notes that this rank has taken `lock`, at its caller's location.
     #[inline]
     #[track_caller]
     pub fn holding(&self, lock: LockId) {
-        let (held, site) = (&self.watch.held, Site::of_caller());
+        let (held, site) = (&self.held, Site::of_caller());
         let claim = |word| {
             let is_claimed = |slot: &AtomicU64| slot.compare_exchange(FREE, word, Acquire, Relaxed).is_ok();
             held.slots.iter().find(|(slot, _)| slot.load(Relaxed) == FREE && is_claimed(slot))
@@ -59,10 +59,10 @@ impl Runtime {
         }
     }
 
-    /// Undoes [`holding`](Runtime::holding). It comes before the lock is really let go.
+    /// Undoes [`holding`](Watch::holding). It comes before the lock is really let go.
     #[inline]
     pub fn released(&self, lock: LockId) {
-        let held = &self.watch.held;
+        let held = &self.held;
         match lock.word().and_then(|word| held.slots.iter().find(|(slot, _)| slot.load(Relaxed) == word)) {
             Some((slot, _)) => slot.store(FREE, Release),
             None => {

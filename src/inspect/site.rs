@@ -63,9 +63,11 @@ impl Site {
             return Some(unsafe { CStr::from_ptr(self.foreign) }.to_string_lossy().into_owned());
         }
         let location = self.rust?;
-        let root = file!().strip_suffix("src/core/../inspect/site.rs").unwrap_or_default();
+        let root = file!().strip_suffix("src/inspect/site.rs").unwrap_or_default();
         let is_ours = |path: &str| {
-            ["src/core/", "src/am/", "src/collectives/", "src/testing.rs"].iter().any(|ours| path.starts_with(ours))
+            ["src/core/", "src/am/", "src/collectives/", "src/structures/", "src/testing.rs"]
+                .iter()
+                .any(|ours| path.starts_with(ours))
         };
         let file = location.file();
         let inside = file.strip_prefix(root).is_some_and(is_ours) || file.contains("capi/src/");

@@ -108,7 +108,7 @@ pub(super) fn catch(signal: c_int, handler: Handler, flags: c_int) -> libc::siga
 }
 
 /// Interrupts each of the program's threads for a moment.
-pub(super) fn of_all_threads() -> Vec<Stack> {
+pub(crate) fn of_all_threads() -> Vec<Stack> {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
     let threads = program_threads();
@@ -264,4 +264,17 @@ fn without_insides(frames: Vec<String>) -> Vec<String> {
         kept.extend(run[entry.map_or(0, |entry| entry + 1)..].iter().filter(|frame| !is_standard(frame)).cloned());
     }
     kept
+}
+
+/// Lets a thread of the library's that runs the program's handlers take the signals that show its stack.
+pub(crate) fn admit_stack_signals() {
+    // SAFETY: a zeroed `sigset_t` is valid, and the calls only read and write it.
+    unsafe {
+        let mut signals = std::mem::zeroed();
+        libc::sigemptyset(&mut signals);
+        for signal in super::crash::FATAL.map(|(signal, _)| signal).into_iter().chain([SIGNAL]) {
+            libc::sigaddset(&mut signals, signal);
+        }
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &signals, std::ptr::null_mut());
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use super::kind::Kind;
 use super::site::{SharedSite, Site};
-use crate::core::runtime::Runtime;
+use super::watch::Watch;
 
 /// How many calls a team remembers. A rank can be this far ahead of one that waits, and still be found to disagree.
 const KEPT: usize = 4;
@@ -14,7 +14,7 @@ const NO_ROOT: u32 = u32::MAX;
 
 /// One collective call on a team.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Collective {
+pub(crate) struct NumberedCall {
     pub kind: Kind,
     /// Counts the team's calls, and may wrap.
     pub sequence: u32,
@@ -27,7 +27,7 @@ pub(crate) struct Collective {
 /// One team, as reports see it. They forget the team when the last reference goes.
 pub(crate) struct TeamWatch {
     /// With the first member, it tells teams apart. The job's own sequence of barriers has none.
-    pub(super) id: Option<u64>,
+    pub id: Option<u64>,
     pub(super) size: usize,
     pub(super) member: Box<dyn Fn(usize) -> usize + Send + Sync>,
     /// The call that made it.
@@ -49,20 +49,21 @@ struct Slot {
 }
 
 impl TeamWatch {
-    pub(super) fn new(id: Option<u64>, size: usize, member: Box<dyn Fn(usize) -> usize + Send + Sync>) -> TeamWatch {
-        TeamWatch { id, size, member, made: SharedSite::default(), calls: Default::default() }
-    }
-
     #[track_caller]
     pub fn note_making(&self) {
         self.made.store(Site::of_caller());
     }
 
+    /// The number of the first call that this rank has not entered.
+    pub fn next_sequence(&self) -> u32 {
+        self.calls().last().map_or(0, |(_, call, _)| call.sequence.wrapping_add(1))
+    }
+
     /// The calls that it remembers, oldest first, each with its stamp.
-    pub(super) fn calls(&self) -> Vec<(u64, Collective, Site)> {
+    pub(super) fn calls(&self) -> Vec<(u64, NumberedCall, Site)> {
         let read = |slot: &Slot| {
             let stamp = Some(slot.stamp.load(Acquire)).filter(|&stamp| stamp != 0)?;
-            let call = Collective {
+            let call = NumberedCall {
                 kind: Kind::ALL[usize::from(slot.kind.load(Relaxed))],
                 sequence: slot.sequence.load(Relaxed),
                 root: Some(slot.root.load(Relaxed)).filter(|&root| root != NO_ROOT),
@@ -76,17 +77,23 @@ impl TeamWatch {
     }
 }
 
-impl Runtime {
+impl Watch {
     /// Makes a team known to reports. `id` is the same on every member, and `member` turns a place in the team into a
     /// rank of the job. The service thread calls it, so it must not wait.
     pub fn watch_team(
         &self,
-        id: u64,
+        id: Option<u64>,
         size: usize,
         member: impl Fn(usize) -> usize + Send + Sync + 'static,
     ) -> Arc<TeamWatch> {
-        let team = Arc::new(TeamWatch::new(Some(id), size, Box::new(member)));
-        let mut teams = self.watch.teams.lock();
+        let team = Arc::new(TeamWatch {
+            id,
+            size,
+            member: Box::new(member),
+            made: SharedSite::default(),
+            calls: Default::default(),
+        });
+        let mut teams = self.teams.lock();
         // Sweeping only when the list would grow keeps making many teams linear.
         if teams.len() == teams.capacity() {
             teams.retain(|team: &Weak<TeamWatch>| team.strong_count() > 0);
@@ -98,10 +105,10 @@ impl Runtime {
     /// Notes that this rank has entered a collective call, and counts it.
     #[inline(always)]
     #[track_caller]
-    pub fn begin_collective(&self, team: &TeamWatch, call: Collective, counted: usize) {
+    pub fn begin_collective(&self, team: &TeamWatch, call: NumberedCall, counted: usize) {
         // Two threads may take the same stamp, and then either call passes for the later.
-        let stamp = self.watch.stamp.load(Relaxed) + 1;
-        self.watch.stamp.store(stamp, Relaxed);
+        let stamp = self.stamp.load(Relaxed) + 1;
+        self.stamp.store(stamp, Relaxed);
         let slot = &team.calls[call.sequence as usize % KEPT];
         slot.bytes.store(call.bytes, Relaxed);
         slot.sequence.store(call.sequence, Relaxed);
@@ -110,12 +117,5 @@ impl Runtime {
         slot.site.store(Site::of_caller());
         slot.stamp.store(stamp, Release);
         self.count(call.kind, None, counted);
-    }
-
-    /// Notes that this rank has arrived at the job's barrier number `epoch`, on behalf of a call of this kind.
-    #[inline(always)]
-    #[track_caller]
-    pub fn note_arrival(&self, kind: Kind, epoch: u32) {
-        self.begin_collective(&self.watch.job, Collective { kind, sequence: epoch, root: None, bytes: 0 }, 0);
     }
 }

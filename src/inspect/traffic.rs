@@ -3,9 +3,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::job::Job;
-use super::runtime::Runtime;
-use super::watch::Kind;
+use super::kind::Kind;
+use super::watch::Watch;
 
 /// A count of operations and of their bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,7 +56,7 @@ impl Counter {
 }
 
 #[derive(Default)]
-pub(super) struct Counters {
+pub(crate) struct Counters {
     mapped: Counter,
     native: Counter,
     relayed: Counter,
@@ -79,13 +78,7 @@ impl Counters {
     }
 }
 
-impl Runtime {
-    /// Whether statistics or a trace are being kept, so that no operation may take a short cut past the counting.
-    #[inline(always)]
-    pub fn is_counting(&self) -> bool {
-        self.routes.counting
-    }
-
+impl Watch {
     /// Counts one of the program's operations. A collective has no peer.
     #[inline(always)]
     pub fn count(&self, kind: Kind, peer: Option<usize>, bytes: usize) {
@@ -105,21 +98,21 @@ impl Runtime {
 
     /// Counts a request or reply.
     #[inline(always)]
-    pub fn count_sent(&self, peer: usize, bytes: usize) {
+    pub fn count_sent(&self, (peer, is_near): (usize, bool), bytes: usize) {
         if self.is_counting() {
             let Counters { near_messages, far_messages, .. } = &self.counters;
-            let path = if self.routes.smp.reaches(peer) { near_messages } else { far_messages };
+            let path = if is_near { near_messages } else { far_messages };
             self.tally(Some(path), Kind::Message, Some(peer), bytes);
         }
     }
 
     /// Counts a piece of a collective's data. The caller has seen that statistics are being kept.
     #[cold]
-    pub fn count_collective_piece(&self, peer: usize, bytes: usize) {
+    pub fn count_collective_piece(&self, (peer, is_near): (usize, bool), bytes: usize) {
         if bytes > 0 && peer != self.rank {
             let Counters { near_collectives, far_collectives, .. } = &self.counters;
-            if self.routes.smp.reaches(peer) { near_collectives } else { far_collectives }.add(bytes);
-            self.watch.add_to_pair(peer, bytes);
+            if is_near { near_collectives } else { far_collectives }.add(bytes);
+            self.ledger.iter().for_each(|ledger| ledger.add_to_pair(peer, bytes));
         }
     }
 
@@ -127,16 +120,17 @@ impl Runtime {
     #[inline(never)]
     fn tally(&self, path: Option<&Counter>, kind: Kind, peer: Option<usize>, bytes: usize) {
         path.into_iter().for_each(|path| path.add(bytes));
-        self.watch.add_operation(kind, peer, bytes);
+        self.ledger.iter().for_each(|ledger| ledger.add_operation(kind, peer, bytes));
     }
 
-    pub fn traffic(&self) -> Traffic {
+    /// `more` has the conduits' counters.
+    pub fn traffic(&self, more: impl Iterator<Item = (&'static str, u64)>) -> Traffic {
         let counters = &self.counters;
         let mut events = vec![
             ("malformed messages", counters.discards.load(Relaxed)),
             ("errors not kept", counters.lost_errors.load(Relaxed)),
         ];
-        events.extend(self.routes.conduits().flat_map(|conduit| conduit.counters()));
+        events.extend(more);
         Traffic {
             mapped: counters.mapped.read(),
             native: counters.native.read(),
@@ -156,19 +150,4 @@ pub(crate) enum Way {
     Mapped,
     Native,
     Relayed,
-}
-
-impl Job {
-    /// One-sided: this rank's traffic so far.
-    ///
-    /// ```
-    /// let job = farside::Builder::new().set("FARSIDE_STATS", "on").init()?;
-    /// job.store(job.alloc::<u64>(1)?.on(0).at(0), 1)?;
-    /// assert_eq!(job.traffic().mapped.bytes, 8);
-    /// # job.finalize()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    pub fn traffic(&self) -> Traffic {
-        self.runtime.traffic()
-    }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::job::Job;
-use crate::am::typed::{self, NO_REPLY, TYPED};
-use crate::am::{self, Batches, Token};
+use super::batches::Batches;
+use crate::am::{self, Token};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::no_such_rank;
+use crate::core::Job;
 
 /// Collects items for each rank, and sends them in batches. Any number of threads may share it.
 ///
@@ -59,25 +59,8 @@ impl Job {
             .map(|()| Vec::new())
         }))?;
         let batches = Arc::new(Batches::new(function, size_of::<T>(), self.max_medium(), self.size()));
-        let mut live = self.runtime.handlers.typed.batches.lock();
-        live.retain(|batches| batches.strong_count() > 0);
-        live.push(Arc::downgrade(&batches));
+        self.messenger().add_buffer(&batches);
         Ok(Aggregator { job: self, batches, item: PhantomData })
-    }
-
-    /// Sends what every aggregator holds.
-    pub(super) fn flush_aggregators(&self) -> Result<()> {
-        let live = self.runtime.handlers.typed.batches.lock().clone();
-        live.iter().filter_map(|batches| batches.upgrade()).try_for_each(|batches| self.flush_batches(&batches))
-    }
-
-    fn flush_batches(&self, batches: &Batches) -> Result<()> {
-        batches.flush(|rank, batch| self.send_batch(batches, rank, batch))
-    }
-
-    /// It may wait for room, also under a guard, since the batch would otherwise be lost.
-    fn send_batch(&self, batches: &Batches, rank: usize, batch: &[u8]) -> Result<()> {
-        self.send_patiently(rank, TYPED, &typed::args(batches.function, NO_REPLY), batch)
     }
 }
 
@@ -89,22 +72,24 @@ impl<T: Pod> Aggregator<'_, T> {
         if rank >= self.job.size() {
             return Err(no_such_rank(rank, self.job.size()));
         }
-        self.batches.push(rank, bytemuck::bytes_of(&item), |batch| self.job.send_batch(&self.batches, rank, batch))
+        self.batches.push(rank, bytemuck::bytes_of(&item), |batch| {
+            self.job.messenger().send_to_function(rank, self.batches.function, batch)
+        })
     }
 
     /// One-sided: sends the items that every thread has pushed so far, without waiting for them to be received.
     pub fn flush(&self) -> Result<()> {
         am::require_polling("Aggregator::flush")?;
-        self.job.flush_batches(&self.batches)
+        self.job.messenger().flush_buffer(&*self.batches)
     }
 }
 
 impl<T> Drop for Aggregator<'_, T> {
     fn drop(&mut self) {
         if !self.job.is_forked()
-            && let Err(error) = self.job.flush_batches(&self.batches)
+            && let Err(error) = self.job.messenger().flush_buffer(&*self.batches)
         {
-            self.job.runtime.defer_error(error);
+            self.job.defer_error(error);
         }
     }
 }

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::ReentrantMutex;
 use thread_local::ThreadLocal;
 
-use super::context::without_yielding;
+use crate::am::typed::{Buffered, SendPayload};
+use crate::am::without_yielding;
 use crate::base::error::Result;
 
 /// What one thread may hold for all destinations together, unless that makes batches smaller than the least.
@@ -65,20 +66,22 @@ impl Batches {
         thread.count(0, batch.len());
         without_yielding(|| send(&batch))
     }
+}
 
-    pub fn unsent_items(&self) -> u64 {
+impl Buffered for Batches {
+    fn unsent_items(&self) -> u64 {
         (self.threads.iter().map(|thread| thread.bytes.load(Relaxed)).sum::<usize>() / self.item) as u64
     }
 
     /// Sends what every thread holds.
-    pub fn flush(&self, mut send: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+    fn flush(&self, send: SendPayload<'_>) -> Result<()> {
         for thread in &self.threads {
             let held = thread.batches.lock();
             for rank in 0..self.ranks {
                 let batch = std::mem::take(&mut held.borrow_mut()[rank]);
                 if !batch.is_empty() {
                     thread.count(0, batch.len());
-                    without_yielding(|| send(rank, &batch))?;
+                    without_yielding(|| send(rank, self.function, &batch))?;
                 }
             }
         }

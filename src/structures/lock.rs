@@ -8,14 +8,11 @@ use std::mem::ManuallyDrop;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::job::Job;
-use super::progress::Serve;
-use super::signals::Signal;
-use super::wait::Reason;
-use super::watch::{Kind, LockId};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalPtr, Symmetric};
+use crate::core::{Job, Serve, Signal};
+use crate::inspect::{Kind, LockId, Reason};
 
 /// A lock's words on each rank. A rank is stored as its number plus one, so that 0 is nobody.
 #[derive(Clone, Copy)]
@@ -120,7 +117,7 @@ impl Drop for LockGuard<'_> {
         if !self.queue.job.is_forked()
             && let Err(error) = self.queue.release()
         {
-            self.queue.job.runtime.defer_error(error);
+            self.queue.job.defer_error(error);
         }
     }
 }
@@ -159,8 +156,7 @@ impl<'job> Queue<'job> {
     /// Whoever changes one of this rank's words does so with a signal.
     #[track_caller]
     fn wait(self, word: Word, serve: Serve, condition: impl Fn(u64) -> bool) -> Result<u64> {
-        let load = self.job.runtime.own_words(self.own(word).into())?;
-        self.job.runtime.wait(Reason::Lock(self.id), serve, || Ok(Some(load(0)).filter(|&value| condition(value))))
+        self.job.await_signal(self.own(word), (Reason::Lock(self.id), serve), condition)
     }
 
     fn reset(self) -> Result<()> {
@@ -170,21 +166,21 @@ impl<'job> Queue<'job> {
     #[track_caller]
     fn hold(self) -> Result<LockGuard<'job>> {
         self.job.atomics().store(self.own(Word::Holder), this_thread())?;
-        self.job.runtime.holding(self.id);
-        self.job.runtime.count(Kind::Lock, Some(self.id.home), 0);
+        self.job.watch().holding(self.id);
+        self.job.watch().count(Kind::Lock, Some(self.id.home), 0);
         Ok(LockGuard { queue: self, thread: PhantomData })
     }
 
     #[track_caller]
     fn release(self) -> Result<()> {
         let (job, atomics) = (self.job, self.job.atomics());
-        job.runtime.flush()?;
-        job.runtime.released(self.id);
+        job.complete_transfers()?;
+        job.watch().released(self.id);
         atomics.store(self.own(Word::Holder), 0)?;
         if atomics.load(self.own(Word::Next))? != 0 || atomics.compare_swap(self.tail(), self.me(), 0)? != self.me() {
             let next = self.wait(Word::Next, Serve::Internal, |next| next != 0)? - 1;
             job.start_signal(self.on(next as usize, Word::Granted), Signal::Set(1))?;
-            job.runtime.fatal(job.runtime.routes.push())?;
+            job.send_held_back()?;
         }
         self.call_next_thread()
     }

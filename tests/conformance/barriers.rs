@@ -95,3 +95,49 @@ fn anonymous_ranks_learn_the_name_and_one_rank_can_make_the_barrier_fail() {
         job.barrier()
     });
 }
+
+#[test]
+fn ranks_that_wait_for_each_other_in_the_jobs_call_and_the_worlds_fail_with_both_named() {
+    for conduit in ["smp", "udp"] {
+        let test = Test::new(3)
+            .set("FARSIDE_CONDUIT", conduit)
+            .set("FARSIDE_NEIGHBOURHOOD_SIZE", if conduit == "smp" { 3 } else { 2 });
+        test.run_unjoined(|rank| {
+            let job = farside::init()?;
+            let error = if rank == 1 { job.alloc::<u8>(1).map(drop) } else { job.world().barrier() }.unwrap_err();
+            let text = error.to_string();
+            assert_eq!(error.code(), ErrorCode::CollectiveMismatch);
+            assert!(
+                text.contains("rank 1 is in `alloc` of the job at") && text.contains("`barrier` of the world team at"),
+                "{text}"
+            );
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn the_jobs_calls_and_the_worlds_may_cross_in_a_split_barrier_or_on_two_threads() {
+    let linger = || std::thread::sleep(Duration::from_millis(1500));
+    Test::new(3).run(|job| {
+        if job.rank() == 0 {
+            let pending = job.start_barrier(None)?;
+            job.world().barrier()?;
+            pending.wait()?;
+        } else {
+            if job.rank() == 2 {
+                linger();
+            }
+            job.barrier()?;
+            job.world().barrier()?;
+        }
+        let calls: [&(dyn Fn() -> farside::Result<()> + Sync); 2] = [&|| job.barrier(), &|| job.world().barrier()];
+        std::thread::scope(|scope| {
+            let late = scope.spawn(|| {
+                linger();
+                calls[1 - job.rank() % 2]()
+            });
+            calls[job.rank() % 2]().and(late.join().unwrap())
+        })
+    });
+}

@@ -144,10 +144,6 @@ impl Members {
         Members(runs)
     }
 
-    pub fn all(size: usize) -> Members {
-        Members(vec![(0, 1, size)])
-    }
-
     fn iter(&self) -> impl Iterator<Item = usize> {
         self.0.iter().flat_map(|&(first, stride, count)| (0..count).map(move |step| first + step * stride))
     }

@@ -30,7 +30,8 @@ fn lines(findings: &[Finding]) -> Vec<String> {
 
 #[test]
 fn the_late_rank_is_named_first_and_the_others_share_a_row() {
-    let mut findings = vec![waiting(Subject::Collective(call("barrier", 17, "src/solver.rs:88"), Members::all(8))); 8];
+    let mut findings =
+        vec![waiting(Subject::Collective(call("barrier", 17, "src/solver.rs:88"), Members::new((0..8).collect()))); 8];
     findings[5] = computing(call("barrier", 16, "src/halo.rs:31"));
     let expected = [
         "barrier 17 has waited 63 s for rank 5",
@@ -55,7 +56,7 @@ fn a_rank_that_disagrees_is_named_and_other_teams_are_not() {
 
 #[test]
 fn a_cause_comes_before_its_effects() {
-    let barrier = waiting(Subject::Collective(call("barrier", 4, "a.rs:1"), Members::all(3)));
+    let barrier = waiting(Subject::Collective(call("barrier", 4, "a.rs:1"), Members::new((0..3).collect())));
     let holder = running(Status { locks: vec![Holding { home: 0, offset: 64, site: None }], ..Status::default() });
     let lines = lines(&[barrier, waiting(Subject::Lock(0, 64)), holder]);
     assert_eq!(lines[0], "rank 1 has waited 63 s for the lock at offset 64 of rank 0, held by rank 2");

@@ -3,6 +3,7 @@
 mod backoff;
 mod bell;
 mod doorbell;
+mod worker;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use super::threads::OurThread;
 pub(crate) use backoff::{Backoff, Crowding, YieldHook};
 pub(crate) use bell::Bell;
 pub(crate) use doorbell::{Doorbell, Fencing};
+pub(crate) use worker::Worker;
 
 /// The longest sleep of a wait that nothing is sure to wake, and the service thread's tick.
 pub(crate) const NAP: Duration = Duration::from_millis(1);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::stream::{chunks, join, receive, send};
-use crate::core::exchange::{Port, Route, Scratch, Sink, Source};
+use crate::core::sync::{Port, Route, Scratch, Sink, Source};
 
 /// The largest block for which a message of its own costs more than forwarding it several times.
 const MOST_PACKED: usize = 256;

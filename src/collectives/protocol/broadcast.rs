@@ -1,8 +1,8 @@
-//! Bulk broadcast: chunks flow down a binary tree of nodes, and each node's speaker posts them once for all its mates.
+//! Bulk broadcast: chunks flow down a binary tree of nodes, and each node's speaker posts them once for all its node.
 
 use super::stream::{CHUNK, chunks, receive, send};
 use super::tree::{Root, Tree};
-use crate::core::exchange::{Nodes, Port, Route, Sink, Source};
+use crate::core::sync::{Nodes, Port, Route, Sink, Source};
 
 pub(super) async fn broadcast(port: &impl Port, nodes: &Nodes, root: Root, input: Source<'_>, output: Sink<'_>) {
     let speaker = root.speaker(nodes, nodes.index);
@@ -22,18 +22,18 @@ pub(super) async fn broadcast(port: &impl Port, nodes: &Nodes, root: Root, input
         for child in tree.children().into_iter().flatten() {
             send(port, route(child), bytes).await;
         }
-        if nodes.mates.len() > 1 {
+        if nodes.local_ranks.len() > 1 {
             send(port, Route::Shared(speaker), bytes).await;
         }
         output.write(chunk.start, bytes);
     }
 }
 
-/// Gives the bytes of a node's leader to its mates.
+/// Gives the bytes of a node's leader to its node.
 pub(super) async fn share(port: &impl Port, nodes: &Nodes, bytes: Sink<'_>) {
     match nodes.seat {
-        _ if nodes.mates.len() == 1 => {}
-        0 => send(port, Route::Shared(nodes.mates[0]), *bytes).await,
-        _ => receive(port, Route::Shared(nodes.mates[0]), bytes).await,
+        _ if nodes.local_ranks.len() == 1 => {}
+        0 => send(port, Route::Shared(nodes.local_ranks[0]), *bytes).await,
+        _ => receive(port, Route::Shared(nodes.local_ranks[0]), bytes).await,
     }
 }

@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use super::broadcast::share;
-use super::stream::{CHUNK, chunks, join, receive, receive_one, send};
+use super::stream::{CHUNK, chunks, join, receive, send};
 use super::tree::Tree;
-use crate::core::exchange::{Nodes, Port, Roster, Route, Scratch, Sink, Source};
+use crate::core::sync::{Nodes, Port, Roster, Route, Scratch, Sink, Source, receive_one};
 
 pub(super) async fn gather(port: &impl Port, root: usize, input: Source<'_>, output: Sink<'_>) {
     let (roster, block) = (port.roster(), input.len());
@@ -85,12 +85,12 @@ pub(super) async fn all_gather(port: &impl Port, nodes: &Nodes, input: Source<'_
     let (rank, block) = (port.roster().rank, input.len());
     let (block_of, others) = (
         |rank: usize| output.slice(rank * block..(rank + 1) * block),
-        || nodes.mates[nodes.seat + 1..].iter().chain(&nodes.mates[..nodes.seat]).copied(),
+        || nodes.local_ranks[nodes.seat + 1..].iter().chain(&nodes.local_ranks[..nodes.seat]).copied(),
     );
     block_of(rank).write(0, input);
     if nodes.count() == 1 {
         // One message at a time: a second could wait for a reader that waits for somebody else's second.
-        for piece in chunks(0..block, port.piece(Route::Shared(rank))).filter(|_| nodes.mates.len() > 1) {
+        for piece in chunks(0..block, port.piece(Route::Shared(rank))).filter(|_| nodes.local_ranks.len() > 1) {
             send(port, Route::Shared(rank), input.slice(piece.clone())).await;
             for mate in others() {
                 receive(port, Route::Shared(mate), block_of(mate).slice(piece.clone())).await;
@@ -104,7 +104,7 @@ pub(super) async fn all_gather(port: &impl Port, nodes: &Nodes, input: Source<'_
         }
         all_gather_among_leaders(port, nodes, block, output).await;
     } else {
-        send(port, Route::Direct(nodes.mates[0]), input).await;
+        send(port, Route::Direct(nodes.local_ranks[0]), input).await;
     }
     share(port, nodes, output).await;
 }

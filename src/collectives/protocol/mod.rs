@@ -17,21 +17,10 @@ mod stream;
 mod tree;
 
 pub(super) use self::all_to_all::exchange_varying;
-pub(super) use self::call::{Call, Form, no_such_member};
+pub(super) use self::call::{Call, bad_argument, no_such_member};
 use crate::base::error::Result;
-use crate::core::exchange::{Port, Sink, Source};
-
-/// An operator on runs of elements.
-pub(super) trait Combine: Sync {
-    /// The size of an element.
-    fn unit(&self) -> usize;
-
-    /// Names a built-in operator and its type. It is zero for any other.
-    fn code(&self) -> [u8; 2];
-
-    /// All three have one length. `out` may be the same memory as either of the others.
-    fn combine(&self, out: Sink<'_>, left: Source<'_>, right: Source<'_>);
-}
+pub(super) use crate::core::sync::Combine;
+use crate::core::sync::{Collective, Port, Sink, Source};
 
 /// The operator of a collective that only moves data.
 pub(super) struct Nothing;
@@ -60,22 +49,22 @@ pub(super) async fn run(port: &impl Port, call: &Call<'_>, combine: &dyn Combine
 }
 
 async fn run_in_bulk(port: &impl Port, call: &Call<'_>, combine: &dyn Combine) -> Result<()> {
-    let (roster, Call { form, input, output, root, .. }) = (port.roster(), *call);
+    let (roster, Call { collective, input, output, root, .. }) = (port.roster(), *call);
     let nodes = if call.follows_ranks() { roster.nodes_in_order() } else { &roster.nodes };
     // Nobody keeps a table of who is where, so the root says which node it is on.
     let root_node = agreement::announce(port, call, (root == Some(roster.rank)).then_some(nodes.index)).await?;
     let root = tree::Root { rank: root.unwrap_or(0), node: root_node };
-    match form {
-        Form::Barrier | Form::Destroy => {}
-        Form::Broadcast => broadcast::broadcast(port, nodes, root, input, output).await,
-        Form::Reduce => reduce::reduce(port, nodes, root, input, output, combine).await,
-        Form::AllReduce => reduce::all_reduce(port, nodes, input, output, combine).await,
-        Form::Scan => reduce::scan(port, input, output, true, combine).await,
-        Form::ExclusiveScan => reduce::scan(port, input, output, false, combine).await,
-        Form::Gather => gather::gather(port, root.rank, input, output).await,
-        Form::Scatter => gather::scatter(port, root.rank, input, output).await,
-        Form::AllGather | Form::Split => gather::all_gather(port, nodes, input, output).await,
-        Form::AllToAll | Form::Varying => all_to_all::all_to_all(port, input, output).await,
+    match collective {
+        Collective::Broadcast => broadcast::broadcast(port, nodes, root, input, output).await,
+        Collective::Reduce => reduce::reduce(port, nodes, root, input, output, combine).await,
+        Collective::AllReduce => reduce::all_reduce(port, nodes, input, output, combine).await,
+        Collective::Scan => reduce::scan(port, input, output, true, combine).await,
+        Collective::ExclusiveScan => reduce::scan(port, input, output, false, combine).await,
+        Collective::Gather => gather::gather(port, root.rank, input, output).await,
+        Collective::Scatter => gather::scatter(port, root.rank, input, output).await,
+        Collective::AllGather | Collective::Split => gather::all_gather(port, nodes, input, output).await,
+        Collective::AllToAll | Collective::Varying => all_to_all::all_to_all(port, input, output).await,
+        _ => unreachable!("no other collective of a team has data"),
     }
     Ok(())
 }

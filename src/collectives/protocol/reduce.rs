@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::Combine;
 use super::broadcast::share;
 use super::stream::{CHUNK, chunks, join, receive, receive_elements, send, send_elements, whole};
-use super::tree::{Doubling, Root, Tree};
-use crate::core::exchange::{Nodes, Port, Route, Scratch, Sink, Source};
+use super::tree::{Root, Tree};
+use crate::core::sync::{Doubling, Nodes, Port, Route, Scratch, Sink, Source};
 
 /// The least that is worth giving to another member of a node to combine.
 const LEAST_SLICE: usize = 2048;
@@ -107,20 +107,20 @@ async fn reduce_on_node<'a>(
     work: Sink<'a>,
     combine: &dyn Combine,
 ) -> Source<'a> {
-    let (Nodes { mates, seat, .. }, unit) = (nodes, combine.unit());
-    if mates.len() == 1 {
+    let (Nodes { local_ranks, seat, .. }, unit) = (nodes, combine.unit());
+    if local_ranks.len() == 1 {
         return input;
     }
-    let width = input.len().div_ceil(mates.len()).max(LEAST_SLICE).next_multiple_of(unit).min(whole(CHUNK, unit));
+    let width = input.len().div_ceil(local_ranks.len()).max(LEAST_SLICE).next_multiple_of(unit).min(whole(CHUNK, unit));
     // The lower seats' total cannot gather in `work`, which may be this member's input.
     let aside = (*seat > 1).then(|| Scratch::new(width));
-    for round in chunks(0..input.len(), width * mates.len()) {
+    for round in chunks(0..input.len(), width * local_ranks.len()) {
         let others = || chunks(round.clone(), width).enumerate().filter(|(owner, _)| owner != seat);
         let own = chunks(round.clone(), width).nth(*seat).unwrap_or(0..0);
         let result = work.slice(own.clone());
         let scatter = async {
             for (owner, slice) in others() {
-                send_elements(port, Route::Direct(mates[owner]), input.slice(slice), unit).await;
+                send_elements(port, Route::Direct(local_ranks[owner]), input.slice(slice), unit).await;
             }
         };
         let aside = aside.as_ref().map_or(result, |aside| aside.sink().slice(0..own.len()));
@@ -128,15 +128,15 @@ async fn reduce_on_node<'a>(
 
         let give = async {
             match collector {
-                None => send(port, Route::Shared(mates[*seat]), *result).await,
+                None => send(port, Route::Shared(local_ranks[*seat]), *result).await,
                 Some(collector) if collector == *seat => {}
-                Some(collector) => send(port, Route::Direct(mates[collector]), *result).await,
+                Some(collector) => send(port, Route::Direct(local_ranks[collector]), *result).await,
             }
         };
         let collect = async {
             let route = if collector.is_none() { Route::Shared } else { Route::Direct };
             for (owner, slice) in others().filter(|_| collector.is_none_or(|collector| collector == *seat)) {
-                receive(port, route(mates[owner]), work.slice(slice)).await;
+                receive(port, route(local_ranks[owner]), work.slice(slice)).await;
             }
         };
         join(give, collect).await;
@@ -144,7 +144,7 @@ async fn reduce_on_node<'a>(
     *work
 }
 
-/// Combines all mates' copies of this member's slice, in the order of their seats.
+/// Combines all local_ranks' copies of this member's slice, in the order of their seats.
 async fn fold_slice(
     port: &impl Port,
     nodes: &Nodes,
@@ -153,7 +153,7 @@ async fn fold_slice(
     result: Sink<'_>,
     combine: &dyn Combine,
 ) {
-    let (lower, higher) = (&nodes.mates[..nodes.seat], &nodes.mates[nodes.seat + 1..]);
+    let (lower, higher) = (&nodes.local_ranks[..nodes.seat], &nodes.local_ranks[nodes.seat + 1..]);
     match *lower {
         [] => {}
         [only] => absorb(port, Route::Direct(only), true, own, result, combine).await,
@@ -181,8 +181,8 @@ async fn all_reduce_among_leaders(port: &impl Port, nodes: &Nodes, data: Sink<'_
         send_elements(port, route(proxy), *data, unit).await;
         return receive(port, route(proxy), data).await;
     }
-    if let Some(ward) = plan.ward() {
-        absorb(port, route(ward), false, *data, data, combine).await;
+    if let Some(client) = plan.client() {
+        absorb(port, route(client), false, *data, data, combine).await;
     }
     let (mut part, mut rounds): (Range<usize>, Vec<_>) = (0..data.len(), Vec::new());
     for partner in plan.partners() {
@@ -197,8 +197,8 @@ async fn all_reduce_among_leaders(port: &impl Port, nodes: &Nodes, data: Sink<'_
     for (route, kept, given) in rounds.into_iter().rev() {
         join(send(port, route, *kept), receive(port, route, given)).await;
     }
-    if let Some(ward) = plan.ward() {
-        send(port, route(ward), *data).await;
+    if let Some(client) = plan.client() {
+        send(port, route(client), *data).await;
     }
 }
 

@@ -8,14 +8,10 @@ use std::ops::Range;
 use std::pin::pin;
 use std::task::Poll;
 
-use crate::core::exchange::{Port, Route, Scratch, Sink, Source};
+use crate::core::sync::{Port, Route, Scratch, Sink, Source, receive_one, until};
 
 /// The bytes that one stage of a pipeline handles before it passes them on.
 pub(super) const CHUNK: usize = 32 << 10;
-
-pub(super) fn until<T>(mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
-    poll_fn(move |_| ready().map_or(Poll::Pending, Poll::Ready))
-}
 
 pub(super) async fn join(first: impl Future<Output = ()>, second: impl Future<Output = ()>) {
     let (mut first, mut second, mut done) = (pin!(first), pin!(second), [false; 2]);
@@ -46,14 +42,6 @@ pub(super) async fn send_elements(port: &impl Port, route: Route, bytes: Source<
     for piece in chunks(0..bytes.len(), whole(most, unit).min(most)) {
         until(|| port.try_send(route, bytes.slice(piece.clone())).then_some(())).await;
     }
-}
-
-pub(super) fn receive_one(
-    port: &impl Port,
-    route: Route,
-    mut take: impl FnMut(Source<'_>),
-) -> impl Future<Output = ()> {
-    until(move || port.try_receive(route, &mut take).then_some(()))
 }
 
 pub(super) fn receive(port: &impl Port, route: Route, into: Sink<'_>) -> impl Future<Output = ()> {

@@ -1,8 +1,8 @@
-//! The shapes in which nodes or ranks talk to each other. Both keep neighbours in order, for operators that need it.
+//! The tree through which nodes or ranks pass bulk data. It keeps neighbours in order, for operators that need it.
 
 use std::ops::Range;
 
-use crate::core::exchange::Nodes;
+use crate::core::sync::Nodes;
 
 /// The root of a collective.
 #[derive(Clone, Copy)]
@@ -42,36 +42,5 @@ impl Tree {
 
     pub fn children(&self) -> [Option<usize>; 2] {
         [Tree::top_of(&self.lower), Tree::top_of(&self.higher)]
-    }
-}
-
-/// One place in recursive doubling. To leave a power of two, some of the first places act for the next one too.
-pub(super) struct Doubling {
-    place: usize,
-    rounds: u32,
-    /// How many act for another.
-    proxies: usize,
-}
-
-impl Doubling {
-    pub fn new(count: usize, place: usize) -> Doubling {
-        Doubling { place, rounds: count.ilog2(), proxies: count - (1 << count.ilog2()) }
-    }
-
-    /// The place that acts for this one.
-    pub fn proxy(&self) -> Option<usize> {
-        (self.place < 2 * self.proxies && self.place % 2 == 1).then(|| self.place - 1)
-    }
-
-    /// The place that this one acts for.
-    pub fn ward(&self) -> Option<usize> {
-        (self.place < 2 * self.proxies && self.place.is_multiple_of(2)).then_some(self.place + 1)
-    }
-
-    /// One for each round, for a place without a proxy.
-    pub fn partners(&self) -> impl Iterator<Item = usize> + use<> {
-        let Doubling { place, rounds, proxies } = *self;
-        let own = if place < 2 * proxies { place / 2 } else { place - proxies };
-        (0..rounds).map(move |round| own ^ (1 << round)).map(move |other| other + other.min(proxies))
     }
 }

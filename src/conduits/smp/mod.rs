@@ -9,26 +9,23 @@ use std::os::unix::net::UnixDatagram;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, fence};
 
 use rustix::net::{RecvFlags, SendFlags, SocketAddrUnix};
 
 pub(crate) use self::ring::has_only_received;
 use self::ring::{Claim, INLINE, Label, MAX_MESSAGE, Ring};
 use super::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
+use super::doorbells::Doorbells;
 use crate::base::descriptors::Guarded;
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, Result};
 use crate::base::memory::{Mapping, whole_pages};
-use crate::base::wait::{Doorbell, Fencing};
+use crate::base::wait::Doorbell;
 use crate::bootstrap::Neighbourhood;
 
-/// In `indices`, a rank outside the neighbourhood.
-const FAR: u16 = u16::MAX;
-
-/// What others read to learn whether a rank needs waking. It is written only when a thread goes to sleep.
+/// What a rank's neighbours read to learn whom else to wake. It is written only when a thread goes to sleep.
 #[repr(C, align(128))]
-struct Porch {
-    doorbell: Doorbell,
+struct Sleepers {
     /// The service thread is asleep, and wants a datagram for the next internal message.
     service_asleep: AtomicBool,
     /// A neighbour is asleep until one of this rank's rings has room.
@@ -38,17 +35,17 @@ struct Porch {
 }
 
 pub(crate) struct Smp {
-    /// All the porches, then all the rings.
-    porches: NonNull<Porch>,
+    /// All the neighbours' sleepers, then all their rings.
+    sleepers: NonNull<Sleepers>,
     rings: NonNull<[Ring; 3]>,
     /// This rank's own, which every poll reads.
-    own: (*const Porch, *const [Ring; 3]),
+    own: (*const Sleepers, *const [Ring; 3]),
     _memory: Arc<Mapping>,
     index: usize,
     ranks: Box<[usize]>,
-    /// By rank, its place in `ranks`.
-    indices: Box<[u16]>,
-    fencing: Fencing,
+    doorbells: Doorbells,
+    /// By class, the count of claims that `mark_queued` found.
+    marks: [AtomicU32; 3],
     /// Wakes the service thread. A datagram says nothing, so a stranger's does no harm.
     service_bell: Guarded<UnixDatagram>,
     name: String,
@@ -63,7 +60,7 @@ unsafe impl Sync for Smp {}
 pub(crate) struct Reservation<'a> {
     smp: &'a Smp,
     claim: Claim<'a>,
-    porch: &'a Porch,
+    doorbell: &'a Doorbell,
     target: usize,
     class: Class,
 }
@@ -74,41 +71,36 @@ impl Smp {
 
     /// The shared bytes that `neighbours` ranks need: whole pages.
     pub fn footprint(neighbours: usize) -> usize {
-        whole_pages(neighbours * size_of::<Porch>()) + whole_pages(neighbours * size_of::<[Ring; 3]>())
+        whole_pages(neighbours * size_of::<Sleepers>()) + whole_pages(neighbours * size_of::<[Ring; 3]>())
     }
 
-    /// `memory` is the neighbourhood's, and starts with [`footprint`](Smp::footprint) zeroes for this conduit alone.
-    pub fn open(memory: Arc<Mapping>, neighbourhood: &Neighbourhood, size: usize, fencing: Fencing) -> Result<Smp> {
+    /// `memory` is the neighbourhood's, and has [`footprint`](Smp::footprint) zeroes at `offset`, which starts a page.
+    pub fn open(
+        memory: Arc<Mapping>,
+        offset: usize,
+        neighbourhood: &Neighbourhood,
+        doorbells: Doorbells,
+    ) -> Result<Smp> {
         let Neighbourhood { ranks, index, name, .. } = neighbourhood;
-        if ranks.len() > usize::from(FAR) {
-            return Err(Error::new(ErrorCode::ConduitUnusable, format!("a host can have at most {FAR} ranks")));
-        }
-        let mut indices = vec![FAR; size];
-        (0..).zip(ranks).for_each(|(index, &rank)| indices[rank] = index);
         let service_bell = bell_socket()
             .and_then(|socket| Ok(rustix::net::bind(&socket, &bell_address(name, *index)?).map(|()| socket)?))
             .map(Guarded::new)
             .map_err(|cause| Error::system("open a Unix socket", cause))?;
-        let porches = memory.base().cast::<Porch>();
-        // SAFETY: the footprint has the rings after the porches.
-        let rings = unsafe { porches.byte_add(whole_pages(ranks.len() * size_of::<Porch>())) }.cast::<[Ring; 3]>();
+        let sleepers = NonNull::new(memory.at(offset)).expect("it is mapped").cast::<Sleepers>();
+        // SAFETY: the footprint has the rings after the sleepers.
+        let rings = unsafe { sleepers.byte_add(whole_pages(ranks.len() * size_of::<Sleepers>())) }.cast::<[Ring; 3]>();
         Ok(Smp {
-            porches,
+            sleepers,
             rings,
-            own: (porches.as_ptr().wrapping_add(*index), rings.as_ptr().wrapping_add(*index)),
+            own: (sleepers.as_ptr().wrapping_add(*index), rings.as_ptr().wrapping_add(*index)),
             _memory: memory,
             index: *index,
             ranks: ranks.as_slice().into(),
-            indices: indices.into(),
-            fencing,
+            doorbells,
+            marks: Default::default(),
             service_bell,
             name: name.clone(),
         })
-    }
-
-    #[inline(always)]
-    pub fn reaches(&self, peer: usize) -> bool {
-        self.indices[peer] != FAR
     }
 
     /// Claims room for `length` bytes, if `peer` is a neighbour and has any.
@@ -124,9 +116,11 @@ impl Smp {
         class: Class,
         claim: impl FnOnce(&'a Ring) -> Option<Claim<'a>>,
     ) -> Option<Reservation<'a>> {
-        let target = usize::from(*self.indices.get(peer)?);
-        let (rings, porch) = (self.rings().get(target)?, self.porch(target));
-        Some(Reservation { smp: self, claim: claim(&rings[class as usize])?, porch, target, class })
+        let target = self.doorbells.index_of(peer)?;
+        let doorbell = self.doorbells.all().get(target)?;
+        // SAFETY: there are as many sets of rings as doorbells.
+        let rings = unsafe { self.rings().get_unchecked(target) };
+        Some(Reservation { smp: self, claim: claim(&rings[class as usize])?, doorbell, target, class })
     }
 
     /// Sends, if `peer` is a neighbour and has room.
@@ -182,78 +176,34 @@ impl Smp {
         if !drained {
             return Polled::Contended;
         }
-        self.fencing.light();
-        if self.own_porch().room_wanted.load(Relaxed) {
+        self.doorbells.fencing.light();
+        if self.own_sleepers().room_wanted.load(Relaxed) {
             self.offer_room();
         }
         if class != Class::Internal {
-            self.doorbell().ring();
+            self.doorbells.own().ring();
         }
         Polled::Progress
     }
 
-    /// Asks a neighbour to ring when its rings have room. This comes between a sleeper's announcement and its fence.
-    pub fn ask_for_room(&self, peer: usize) {
-        self.own_porch().wants_room.store(true, Release);
-        self.porch(self.indices[peer].into()).room_wanted.swap(true, Release);
-    }
-
     #[cold]
     fn offer_room(&self) {
-        self.own_porch().room_wanted.swap(false, Acquire);
+        self.own_sleepers().room_wanted.swap(false, Acquire);
         // Several threads may clear `room_wanted`, but a ring wakes all of a rank's threads, and each asks again.
-        for porch in self.porches().iter().filter(|porch| porch.wants_room.load(Relaxed)) {
-            porch.wants_room.swap(false, Acquire);
-            porch.doorbell.ring();
+        for (sleepers, doorbell) in self.sleepers().iter().zip(self.doorbells.all()) {
+            if sleepers.wants_room.load(Relaxed) {
+                sleepers.wants_room.swap(false, Acquire);
+                doorbell.ring();
+            }
         }
     }
 
-    pub fn fencing(&self) -> Fencing {
-        self.fencing
-    }
-
-    /// What this rank's threads sleep on, whichever conduit they wait for.
-    #[inline]
-    pub fn doorbell(&self) -> &Doorbell {
-        &self.own_porch().doorbell
-    }
-
-    /// Wakes this rank's threads, to see what the caller has done.
-    #[inline]
-    pub fn wake_threads(&self) {
-        self.fencing.light();
-        self.doorbell().ring();
-    }
-
-    /// Wakes the threads of `peer`, a neighbour.
-    #[inline]
-    pub fn wake(&self, peer: usize) {
-        self.wake_each([peer]);
-    }
-
-    /// Wakes the threads of several neighbours, for one fence.
-    #[inline(always)]
-    pub fn wake_each(&self, peers: impl IntoIterator<Item = usize>) {
-        self.fencing.light();
-        peers.into_iter().for_each(|peer| self.porch(self.indices[peer].into()).doorbell.ring());
-    }
-
-    /// Wakes the threads of every rank in the neighbourhood.
-    #[inline]
-    pub fn wake_neighbours(&self) {
-        self.fencing.light();
-        self.porches().iter().for_each(|porch| porch.doorbell.ring());
-    }
-
-    /// Empties the service thread's socket after it has woken that thread, and before the next `arm`.
-    pub fn silence_bell(&self) {
-        (0..64)
-            .take_while(|_| rustix::net::recv(self.service_bell.unchecked(), &mut [0; 0], RecvFlags::empty()).is_ok())
-            .count();
+    fn index_of(&self, neighbour: usize) -> usize {
+        self.doorbells.index_of(neighbour).expect("core has checked the rank")
     }
 
     fn wake_service(&self, target: usize) {
-        let asleep = &self.porch(target).service_asleep;
+        let asleep = &self.sleepers()[target].service_asleep;
         fence(SeqCst);
         if !asleep.load(Relaxed) || !asleep.swap(false, Relaxed) {
             return;
@@ -267,14 +217,9 @@ impl Smp {
     }
 
     #[inline(always)]
-    fn porches(&self) -> &[Porch] {
-        // SAFETY: the mapping holds a porch for each neighbour, all atomics and valid when zero.
-        unsafe { std::slice::from_raw_parts(self.porches.as_ptr(), self.ranks.len()) }
-    }
-
-    #[inline(always)]
-    fn porch(&self, index: usize) -> &Porch {
-        &self.porches()[index]
+    fn sleepers(&self) -> &[Sleepers] {
+        // SAFETY: the mapping holds one for each neighbour, all atomics and valid when zero.
+        unsafe { std::slice::from_raw_parts(self.sleepers.as_ptr(), self.ranks.len()) }
     }
 
     #[inline(always)]
@@ -284,8 +229,8 @@ impl Smp {
     }
 
     #[inline(always)]
-    fn own_porch(&self) -> &Porch {
-        // SAFETY: it is one of `porches`.
+    fn own_sleepers(&self) -> &Sleepers {
+        // SAFETY: it is one of `sleepers`.
         unsafe { &*self.own.0 }
     }
 
@@ -313,13 +258,13 @@ impl Reservation<'_> {
     /// Sends the first `length` bytes.
     #[inline(always)]
     pub fn publish(self, tag: u16, length: usize) {
-        let Reservation { smp, claim, porch, target, class } = self;
+        let Reservation { smp, claim, doorbell, target, class } = self;
         claim.publish(Label { length: length as u16, source: smp.index as u16, tag });
         if class == Class::Internal {
             smp.wake_service(target);
         }
-        smp.fencing.light();
-        porch.doorbell.ring();
+        smp.doorbells.fencing.light();
+        doorbell.ring();
     }
 }
 
@@ -334,7 +279,7 @@ impl Conduit for Smp {
     }
 
     fn has_room(&self, peer: usize, class: Class, length: usize) -> Result<bool> {
-        Ok(self.rings()[usize::from(self.indices[peer])][class as usize].has_room(length))
+        Ok(self.rings()[self.index_of(peer)][class as usize].has_room(length))
     }
 
     fn poll(&self) -> Result<Polled> {
@@ -350,9 +295,27 @@ impl Conduit for Smp {
     }
 
     fn arm(&self) -> Result<Sleep<'_>> {
-        self.own_porch().service_asleep.store(true, Relaxed);
+        self.own_sleepers().service_asleep.store(true, Relaxed);
         fence(SeqCst);
         Ok(Sleep { descriptors: vec![self.service_bell.unchecked()], deadline: None })
+    }
+
+    fn handle_wake_up(&self) {
+        let take_one = || rustix::net::recv(self.service_bell.unchecked(), &mut [0; 0], RecvFlags::empty());
+        (0..64).take_while(|_| take_one().is_ok()).count();
+    }
+
+    fn ask_for_room(&self, peer: usize) {
+        self.own_sleepers().wants_room.store(true, Release);
+        self.sleepers()[self.index_of(peer)].room_wanted.swap(true, Release);
+    }
+
+    fn mark_queued(&self, class: Class) {
+        self.marks[class as usize].store(self.own_ring(class).claimed(), Relaxed);
+    }
+
+    fn has_delivered_marked(&self, class: Class) -> bool {
+        self.own_ring(class).has_delivered(self.marks[class as usize].load(Relaxed))
     }
 
     fn is_drained(&self) -> bool {

@@ -208,6 +208,16 @@ impl Ring {
         (header as u8 == head.stamp()).then_some((header >> 32) as u16)
     }
 
+    /// How many messages have been claimed, wrapping around.
+    pub fn claimed(&self) -> u32 {
+        Cursor::unpack(self.senders.tail.load(Acquire)).slot
+    }
+
+    /// Whether that many have been delivered. The count is a recent one.
+    pub fn has_delivered(&self, count: u32) -> bool {
+        count.wrapping_sub(Cursor::unpack(self.head.load(Acquire)).slot).wrapping_sub(1) >= SLOTS
+    }
+
     /// Delivers a batch of messages in order, or returns `false` if another thread is doing so.
     #[inline(always)]
     pub fn drain(&self, mut deliver: impl FnMut(Label, &[u8])) -> bool {

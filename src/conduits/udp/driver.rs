@@ -9,9 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::interfaces::Candidate;
-use super::protocol::{
-    Config, Counters, Endpoint, MAX_MESSAGE, MICROSECOND, Memory, NEVER, Network, Time, Train, Unreachable,
-};
+use super::protocol::{Config, Counters, Endpoint, MAX_MESSAGE, MICROSECOND, NEVER, Network, Time, Train, Unreachable};
 use super::socket::{Arrivals, SLOTS, Socket};
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -56,15 +54,6 @@ impl Directory {
 
     fn address(&self, rank: usize) -> SocketAddr {
         SocketAddr::new(self.host(rank).1.ip, self.ranks[rank].1)
-    }
-}
-
-// SAFETY: `own` checks the bounds. The table keeps attached segments mapped, and `unregister_lone_segment` waits for
-// the endpoint's current call.
-unsafe impl Memory for Arc<SegmentTable> {
-    #[inline]
-    fn locate(&self, segment: u32, offset: u64, length: usize) -> Option<*mut u8> {
-        self.own(segment, offset, length)
     }
 }
 
@@ -364,6 +353,7 @@ impl Rdma for Udp {
         Ok(())
     }
 
+    /// The endpoint uses an address in a segment only while its lock is held.
     fn unregister_lone_segment(&self, _segment: u32) {
         drop(self.protocol.lock());
     }

@@ -1,154 +1,97 @@
-//! A rank's state, which the program's threads share with the service thread, and how that state fails.
+//! The engine makes progress for a rank: it polls, waits, runs the service thread, sends and serves internal messages,
+//! and fails the job. It knows nothing of the parts above it, which [register](Engine::register) what they need done.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+mod chores;
+mod faults;
+mod handlers;
+mod internal;
+mod outbox;
+mod progress;
+mod report;
+mod service;
+mod wait;
 
-use parking_lot::Mutex;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock, Weak};
 
-use super::barrier::Barrier;
-use super::exchange::Exchange;
-use super::fallback::Fallback;
-use super::heap::Heap;
-use super::internal::Outbox;
-use super::quiesce::Correspondents;
-use super::sizing::{Budget, InitialLimits};
-use super::traffic::Counters;
-use super::watch::{Usher, Watch};
+pub(crate) use self::chores::Chore;
+use self::chores::Chores;
+use self::faults::Faults;
+pub(crate) use self::handlers::RemoteMemory;
+use self::handlers::{Bounces, Correspondents};
+pub(crate) use self::internal::Service;
+pub(crate) use self::outbox::{Letter, Outbox, Recipient};
+pub(crate) use self::progress::Serve;
+pub use self::wait::Waiter;
 use crate::am::Handlers;
 use crate::base::diagnostics::Diagnostics;
-use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::segments::SegmentTable;
-use crate::base::settings::Settings;
-
 use crate::base::wait::{Crowding, YieldHook};
-use crate::bootstrap::{Control, Neighbourhood};
+use crate::bootstrap::Control;
 use crate::conduits::routes::Routes;
+use crate::inspect::Watch;
 
-/// Errors beyond this many, waiting for the program to poll, are counted and not kept.
-const MOST_DEFERRED: usize = 16;
+const MOST_SERVICES: usize = 8;
 
-pub(super) struct Runtime {
+/// A service and its tags.
+type Registered = (Range<u16>, Arc<dyn Service>);
+
+pub(crate) struct Engine {
     pub rank: usize,
     pub size: usize,
-    /// Dropped before `segments`, which a conduit may have registered.
-    pub routes: Routes,
-    pub fallback: Fallback,
-    pub segments: Arc<SegmentTable>,
-    pub barrier: Barrier,
-    pub exchange: Exchange,
+    pub routes: Arc<Routes>,
+    pub outbox: Arc<Outbox>,
+    pub chores: Arc<Chores>,
     pub handlers: Handlers,
-    pub outbox: Outbox,
     pub correspondents: Correspondents,
-    pub faults: Faults,
-    pub heap: Mutex<Heap>,
-    pub counters: Counters,
-    pub budgets: Vec<Budget>,
-    pub initial_limits: InitialLimits,
     pub crowding: Crowding,
     pub yield_hook: Option<YieldHook>,
-    pub watch: Watch,
-    pub neighbourhood: Neighbourhood,
+    pub watch: Arc<Watch>,
     pub control: Arc<Control>,
-    pub settings: Settings,
     pub diagnostics: Diagnostics,
+    /// They are filled from the front.
+    services: [OnceLock<Registered>; MOST_SERVICES],
+    remote_memory: OnceLock<Weak<dyn RemoteMemory>>,
+    faults: Faults,
+    /// It is called once, after the job's first failure has been reported.
+    on_failure: fn(),
+    process: u32,
 }
 
-#[derive(Default)]
-pub(super) struct Faults {
-    /// The job's first failure. Once it is set, no transfer touches a local buffer.
-    failure: OnceLock<Error>,
-    /// Errors of single messages, which arise where nobody can be handed them.
-    deferred: Mutex<VecDeque<Error>>,
-    has_deferred: AtomicBool,
-    /// The last error that a collective call gave all its ranks, and this rank's count of collective calls then.
-    shared: Mutex<Option<(u64, Error)>>,
-}
-
-impl Runtime {
-    /// Fails the job for good, here and on every other rank, and returns its first failure.
-    #[cold]
-    pub fn fail(&self, error: Error) -> Error {
-        let mut first = false;
-        let failure = self.faults.failure.get_or_init(|| {
-            first = true;
-            let failure = self.control.fail(error);
-            self.halt();
-            failure
-        });
-        if first {
-            self.routes.smp.doorbell().force();
-            self.control.report(failure);
-            Usher::ring();
-        }
-        failure.clone()
+impl Engine {
+    pub fn new(
+        routes: Routes,
+        (control, watch): (Arc<Control>, Watch),
+        (crowding, yield_hook): (Crowding, Option<YieldHook>),
+        diagnostics: Diagnostics,
+        on_failure: fn(),
+    ) -> Arc<Engine> {
+        let (routes, chores) = (Arc::new(routes), Arc::new(Chores::default()));
+        chores.set(Chore::Always, routes.rdma().is_some() || routes.counting);
+        let engine = Engine {
+            rank: control.rank(),
+            size: control.size(),
+            outbox: Arc::new(Outbox::new(routes.clone(), chores.clone())),
+            routes,
+            chores,
+            handlers: Handlers::new(),
+            correspondents: Correspondents::new(control.size()),
+            crowding,
+            yield_hook,
+            watch: Arc::new(watch),
+            control,
+            diagnostics,
+            services: Default::default(),
+            remote_memory: OnceLock::new(),
+            faults: Faults::default(),
+            on_failure,
+            process: std::process::id(),
+        };
+        engine.register(handlers::TAGS, Arc::new(Bounces));
+        Arc::new(engine)
     }
 
-    /// Ends every transfer and every wait, on this rank alone.
-    pub fn shut_down(&self) {
-        self.faults.failure.get_or_init(|| {
-            self.halt();
-            Error::new(ErrorCode::PeerLost, "the job has ended")
-        });
-        self.routes.smp.doorbell().force();
-    }
-
-    /// Stops every transfer. Afterwards, nothing touches a buffer that the program lent.
-    fn halt(&self) {
-        self.give_up_closed_descriptors();
-        self.routes.conduits().for_each(|conduit| conduit.halt());
-        self.fallback.halt();
-    }
-
-    /// Fails the job if a conduit has.
-    #[inline(always)]
-    pub fn fatal<T>(&self, outcome: Result<T>) -> Result<T> {
-        outcome.map_err(|error| self.fail(error))
-    }
-
-    #[inline(always)]
-    pub fn require_alive(&self) -> Result<()> {
-        match self.faults.failure.get() {
-            None => Ok(()),
-            Some(failure) => Err(failure.clone()),
-        }
-    }
-
-    /// Notes that the other ranks of the collective call that is ending get `error` too.
-    #[cold]
-    pub fn shared(&self, error: Error) -> Error {
-        *self.faults.shared.lock() = Some((self.watch.collective_calls(), error.clone()));
-        error
-    }
-
-    /// For a rank that is giving up. If its last collective call failed everywhere, that is why, and so the job prints
-    /// that error once instead of every rank's losing every other.
-    pub fn fail_if_shared(&self) {
-        let shared = self.faults.shared.lock().take().filter(|&(calls, _)| calls == self.watch.collective_calls());
-        shared.map(|(_, error)| self.fail(error));
-    }
-
-    pub fn defer_error(&self, error: Error) {
-        let mut deferred = self.faults.deferred.lock();
-        if deferred.len() < MOST_DEFERRED {
-            deferred.push_back(error);
-        } else {
-            self.counters.count_lost_error();
-        }
-        self.faults.has_deferred.store(true, Ordering::Relaxed);
-    }
-
-    /// Hands over the oldest deferred error.
-    #[inline(always)]
-    pub fn take_deferred(&self) -> Result<()> {
-        if self.faults.has_deferred.load(Ordering::Relaxed) { self.pop_deferred() } else { Ok(()) }
-    }
-
-    #[cold]
-    fn pop_deferred(&self) -> Result<()> {
-        let mut deferred = self.faults.deferred.lock();
-        let oldest = deferred.pop_front();
-        self.faults.has_deferred.store(!deferred.is_empty(), Ordering::Relaxed);
-        oldest.map_or(Ok(()), Err)
+    /// Whether this is a forked child, in which the threads and the connections are the parent's.
+    pub fn is_forked(&self) -> bool {
+        std::process::id() != self.process
     }
 }

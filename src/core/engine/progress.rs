@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use super::runtime::Runtime;
+use super::{Chore, Engine};
 use crate::am;
 use crate::base::error::Result;
 use crate::conduits::conduit::{Class, Incoming, Polled};
+use crate::inspect::{Delivery, Queue};
 
 /// Which handlers a poll runs. Internal operations are always served.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,20 +24,28 @@ impl Serve {
     }
 }
 
-impl Runtime {
+impl Engine {
+    /// [`Job::poll`](crate::Job::poll).
+    #[inline(always)]
+    pub fn poll_for_program(&self) -> Result<()> {
+        am::require_outside_handlers("poll")?;
+        self.poll(Serve::permitted())?;
+        self.require_alive()?;
+        self.take_deferred()
+    }
+
     /// One look for work, by one of the program's threads.
     #[inline(always)]
     pub fn poll(&self, serve: Serve) -> Result<Polled> {
         self.routes.activity.note_poll();
-        let smp = &self.routes.smp;
-        if self.routes.has_detours || smp.has_mail(Class::Internal) || self.owes_messages() || self.has_tasks() {
+        if self.chores.any() || self.routes.has_nearby_mail(Class::Internal) {
             return self.poll_everything(serve);
         }
         let mut polled = Polled::Idle;
-        if serve >= Serve::Replies && smp.expect_mail(Class::Reply) {
+        if serve >= Serve::Replies && self.routes.has_nearby_mail(Class::Reply) {
             polled = self.run_near_replies();
         }
-        if serve == Serve::Everything && smp.expect_mail(Class::Request) {
+        if serve == Serve::Everything && self.routes.has_nearby_mail(Class::Request) {
             polled = polled.max(self.run_near_requests());
         }
         Ok(polled)
@@ -46,22 +55,22 @@ impl Runtime {
     fn poll_everything(&self, serve: Serve) -> Result<Polled> {
         let mut polled = self.serve_internal()?;
         let mut has_traffic = polled == Polled::Progress;
-        if self.has_tasks() {
-            polled = polled.max(self.advance_tasks());
+        if self.chores.is_pending(Chore::Service) {
+            polled = self.services().fold(polled, |polled, service| polled.max(service.advance(self)));
         }
         for (class, least) in [(Class::Reply, Serve::Replies), (Class::Request, Serve::Everything)] {
-            if serve >= least && self.routes.smp.expect_mail(class) {
+            if serve >= least && self.routes.has_nearby_mail(class) {
                 polled = polled.max(match class {
-                    _ if self.is_counting() => self.time_near_handlers(class),
+                    _ if self.routes.counting => self.time_near_handlers(class),
                     Class::Reply => self.run_near_replies(),
                     _ => self.run_near_requests(),
                 });
             }
-            let Some(network) = self.routes.network.as_ref().filter(|_| serve >= least) else { continue };
+            let Some(network) = self.routes.rdma().filter(|_| serve >= least) else { continue };
             let far = network.receive(class, &mut |message| self.dispatch_slowly(class, true, message));
             if far == Polled::Progress {
                 self.fatal(network.push())?;
-                self.routes.smp.wake_threads();
+                self.routes.doorbells.wake_threads();
                 has_traffic = true;
             }
             polled = polled.max(far);
@@ -85,7 +94,7 @@ impl Runtime {
     #[inline(always)]
     fn run_near_handlers(&self, class: Class) -> Polled {
         let delivery = self.delivery(class, false);
-        self.routes.smp.drain(
+        self.routes.receive_nearby(
             class,
             #[inline(always)]
             |message| {
@@ -98,17 +107,28 @@ impl Runtime {
 
     #[cold]
     fn time_near_handlers(&self, class: Class) -> Polled {
-        self.routes.smp.drain(class, |message| self.dispatch_slowly(class, false, message))
+        self.routes.receive_nearby(class, |message| self.dispatch_slowly(class, false, message))
     }
 
     #[inline]
     fn dispatch_slowly(&self, class: Class, is_far: bool, message: Incoming<'_>) {
-        let (delivery, began) = (self.delivery(class, is_far), self.is_counting().then(Instant::now));
+        let (delivery, began) = (self.delivery(class, is_far), self.routes.counting.then(Instant::now));
         delivery.begin(message.tag, message.source);
         am::dispatch(self, &self.handlers, class, message);
         delivery.end();
-        began
-            .into_iter()
-            .for_each(|began| self.watch.add_handler(self.callee(class, is_far, message.tag), message, began));
+        if let Some(began) = began {
+            let Incoming { source, tag, bytes } = message;
+            self.watch.trace_handler(self, (queue_of(class), is_far), tag, (source, bytes.len()), began);
+        }
     }
+
+    #[inline(always)]
+    fn delivery(&self, class: Class, is_far: bool) -> &Delivery {
+        self.watch.delivery(queue_of(class), is_far)
+    }
+}
+
+#[inline(always)]
+fn queue_of(user_class: Class) -> Queue {
+    if user_class == Class::Request { Queue::Requests } else { Queue::Replies }
 }

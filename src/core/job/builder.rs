@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::job::Job;
-use super::start;
+use super::{Job, start};
 use crate::base::descriptors;
 use crate::base::diagnostics::{Diagnostics, Level, Sink};
 use crate::base::error::Result;
@@ -80,7 +79,7 @@ impl Builder {
 
     /// Collective: [`connect`](Builder::connect), then [`Job::attach`] with the configured size. No handler runs.
     pub fn init(self) -> Result<Job> {
-        self.connect()?.attach_at_init().inspect(log_rounds)
+        self.connect()?.attach_at_init()
     }
 
     /// Collective: joins the job without a segment. Messages and barriers work at once.
@@ -109,7 +108,7 @@ impl Builder {
         size: usize,
         all_gather: impl FnOnce(&[u8], &mut [u8]) -> Result<(), E>,
     ) -> Result<Job> {
-        self.connect_with(rank, size, all_gather)?.attach_at_init().inspect(log_rounds)
+        self.connect_with(rank, size, all_gather)?.attach_at_init()
     }
 
     /// Collective: [`init_with`](Builder::init_with), without a segment.
@@ -135,11 +134,4 @@ impl Builder {
         let diagnostics = Diagnostics { filter: settings.get(&table::LOG), sink: self.sink };
         Job::new(start::connect(settings, diagnostics, self.yield_hook, embedder)?)
     }
-}
-
-fn log_rounds(job: &Job) {
-    let (rank, (depth, gathers)) = (job.rank(), job.runtime.control.rounds());
-    job.runtime
-        .diagnostics
-        .debug(format_args!("rank {rank} is at depth {depth} of the tree, after {gathers} all-gathers"));
 }

@@ -1,17 +1,16 @@
-//! Allocating and freeing memory in segment 0, collectively or alone.
+//! The job's calls for segments, allocation, and registered and exposed memory.
+
+use std::ptr::NonNull;
 
 use bytemuck::Pod;
-use bytesize::ByteSize;
 
-use super::barrier::{Ballot, Call};
-use super::heap::{Block, Side};
-use super::job::Job;
-use super::progress::Serve;
-use super::runtime::Runtime;
+use super::{Job, RawJob};
 use crate::base::address::Address;
-use crate::base::copy;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalSlice, Symmetric};
+use crate::core::engine::Serve;
+use crate::core::memory::{Buffer, Exposed, Segment, SegmentSize, Side, Source};
+use crate::core::sync::Collective;
 
 /// Allocation. New memory is zero, unless the program has written outside its allocations, and starts on a cache line.
 ///
@@ -30,42 +29,40 @@ impl Job {
     /// ```
     #[track_caller]
     pub fn alloc<T: Pod>(&self, count: usize) -> Result<Symmetric<T>> {
-        let (runtime, size, align) = (&*self.runtime, bytes::<T>(count), align_of::<T>() as u64);
-        let mut turn = runtime.take_turn(Call::Alloc)?;
-        let offset = runtime.allocate(Side::Collective, size, align);
-        let ballot = Ballot { refuses: offset.is_none(), ..Ballot::new(Call::Alloc, [size, align]) };
-        let error = match (turn.vote(ballot, Serve::permitted()), offset) {
+        let (size, align) = (bytes::<T>(count), align_of::<T>() as u64);
+        let mut voter = self.voter(Collective::Alloc)?;
+        let offset = self.memory.allocate(Side::Collective, size, align);
+        let error = match (voter.vote_or_decline([size, align], offset.is_none(), Serve::permitted()), offset) {
             (Ok(None), Some(offset)) => {
                 return Ok(Symmetric(GlobalSlice::new(Address { rank: 0, segment: 0, offset }, count)));
             }
-            (Ok(refuser), _) => runtime.shared(runtime.no_room(refuser.unwrap_or(runtime.rank), size)),
+            (Ok(decliner), _) => self.engine.shared(self.memory.no_room(decliner.unwrap_or(self.rank()), size)),
             (Err(error), _) => error,
         };
-        offset.map(|offset| runtime.heap.lock().free(Side::Collective, offset));
+        offset.map(|offset| self.memory.free(Side::Collective, offset));
         Err(error)
     }
 
     /// Collective: frees an allocation, once every rank's puts and gets are complete.
     #[track_caller]
     pub fn free<T>(&self, allocation: Symmetric<T>) -> Result<()> {
-        let (runtime, address) = (&*self.runtime, allocation.0.start.address());
-        let mut turn = runtime.take_turn(Call::Free)?;
-        runtime.flush()?;
-        let refuses = address.segment != 0 || !runtime.heap.lock().is_live(Side::Collective, address.offset);
-        if turn.vote(Ballot { refuses, ..Ballot::new(Call::Free, [address.offset, 0]) }, Serve::permitted())?.is_some()
-        {
-            return Err(runtime.shared(not_live("collective", address)));
+        let address = allocation.0.start.address();
+        let mut voter = self.voter(Collective::Free)?;
+        self.rma.flush()?;
+        let declines = address.segment != 0 || !self.memory.is_live(Side::Collective, address.offset);
+        if voter.vote_or_decline([address.offset, 0], declines, Serve::permitted())?.is_some() {
+            return Err(self.engine.shared(not_live("collective", address)));
         }
-        runtime.heap.lock().free(Side::Collective, address.offset);
+        self.memory.free(Side::Collective, address.offset);
         Ok(())
     }
 
     /// One-sided: allocates `count` elements in this rank's segment. Other ranks learn of them as of any other data.
     pub fn alloc_local<T: Pod>(&self, count: usize) -> Result<GlobalSlice<T>> {
         let (rank, size) = (self.rank(), bytes::<T>(count));
-        let offset = self.runtime.allocate(Side::Local, size, align_of::<T>() as u64);
+        let offset = self.memory.allocate(Side::Local, size, align_of::<T>() as u64);
         Ok(GlobalSlice::new(
-            Address { rank, segment: 0, offset: offset.ok_or_else(|| self.runtime.no_room(rank, size))? },
+            Address { rank, segment: 0, offset: offset.ok_or_else(|| self.memory.no_room(rank, size))? },
             count,
         ))
     }
@@ -74,38 +71,115 @@ impl Job {
     pub fn free_local<T>(&self, allocation: GlobalSlice<T>) -> Result<()> {
         let address = allocation.start.address();
         let is_ours = address.rank == self.rank() && address.segment == 0;
-        if is_ours && self.runtime.heap.lock().free(Side::Local, address.offset) {
-            Ok(())
-        } else {
-            Err(not_live("local", address))
-        }
+        if is_ours && self.memory.free(Side::Local, address.offset) { Ok(()) } else { Err(not_live("local", address)) }
     }
 }
 
-impl Runtime {
-    fn allocate(&self, side: Side, size: u64, align: u64) -> Option<u64> {
-        let Block { offset, used_before } = self.heap.lock().allocate(side, size, align)?;
-        for part in used_before {
-            let length = (part.end - part.start) as usize;
-            if let Some(start) = self.segments.own(0, part.start, length) {
-                // SAFETY: `own` has checked the range.
-                unsafe { copy::zero(start, length) };
-            }
-        }
-        Some(offset)
+/// Segments.
+impl Job {
+    /// Collective: gives every rank one more segment, of zeroes. The first is [`Segment::FIRST`].
+    ///
+    /// ```
+    /// use farside::SegmentSize;
+    ///
+    /// let job = farside::Builder::new().connect()?;
+    /// let segment = job.attach(SegmentSize::Bytes(4096))?;
+    /// assert_eq!(job.segment::<u64>(segment, 0)?.len(), 512);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn attach(&self, size: SegmentSize) -> Result<Segment> {
+        self.attach_from(Source::Shared(size), Serve::permitted())
     }
 
-    fn no_room(&self, rank: usize, size: u64) -> Error {
-        let Some(span) = self.segments.span(rank, 0) else {
-            return Error::new(ErrorCode::NotAttached, "there is no segment to allocate from")
-                .fix("call `Job::attach` first");
-        };
-        let summary = format!(
-            "no room for {} in rank {rank}'s segment of {}; FARSIDE_SEGMENT_SIZE or `Job::attach` sets its size",
-            ByteSize(size),
-            ByteSize(span.length)
-        );
-        Error::new(ErrorCode::SegmentFull, summary).fix("make the segment larger, or free what is no longer used")
+    /// Collective: makes a further segment of memory that the program already has, for the rest of the job. Other ranks
+    /// on this host cannot map it, so their puts and gets travel as messages.
+    #[track_caller]
+    pub fn attach_memory(&self, memory: &'static mut [u8]) -> Result<Segment> {
+        self.attach_from(Source::Own(NonNull::from(&mut *memory).cast(), memory.len()), Serve::permitted())
+    }
+
+    /// One-sided: the bytes that this rank would get if every rank now attached [`SegmentSize::Largest`].
+    ///
+    /// ```
+    /// let job = farside::Builder::new().connect()?;
+    /// job.attach(farside::SegmentSize::Bytes(job.largest_segment().min(1 << 20)))?;
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn largest_segment(&self) -> usize {
+        self.memory.largest_segment()
+    }
+
+    /// One-sided: the ranks on this host, in order. They draw on the same memory, whether or not they share it.
+    pub fn host_ranks(&self) -> &[usize] {
+        self.memory.host_ranks()
+    }
+
+    /// One-sided: all of `rank`'s part of a segment.
+    pub fn segment<T: Pod>(&self, segment: Segment, rank: usize) -> Result<GlobalSlice<T>> {
+        self.memory.segment(segment, rank)
+    }
+
+    /// One-sided: makes a [`Buffer`] of `count` elements.
+    pub fn buffer<T: Pod>(&self, count: usize) -> Result<Buffer<'_, T>> {
+        self.memory.buffer(count)
+    }
+
+    #[track_caller]
+    pub(super) fn attach_from(&self, source: Source, serve: Serve) -> Result<Segment> {
+        let (mut voter, key) = (self.voter(Collective::Attach)?, [matches!(source, Source::Own(..)).into(), 0]);
+        voter.vote(key, serve)?;
+        // The steps over the control tree run no handler, so no rank may still be in one that waits to reply.
+        voter.vote(key, serve.min(Serve::Replies))?;
+        let segment = self.memory.attach(source)?;
+        // Nobody may name the segment before every rank has it in its table.
+        voter.vote(key, serve).map(|()| segment)
+    }
+}
+
+/// Segments that come and go without a collective call. All of these are one-sided.
+impl RawJob<'_> {
+    /// Opens memory that the program already has to any rank that is given the ticket. Other ranks on this host cannot
+    /// map it, so their puts and gets travel as messages.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let mut bytes = [0u8; 4];
+    /// // SAFETY: nothing else uses `bytes` until they are withdrawn.
+    /// let exposed = unsafe { job.raw().expose(&raw mut bytes) }?;
+    /// job.put(job.raw().adopt(exposed.ticket())?, &[1, 2, 3, 4])?;
+    /// job.raw().withdraw(exposed);
+    /// assert_eq!(bytes, [1, 2, 3, 4]);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// The memory is writable, and counts as a segment, until the job ends or it is withdrawn. It is not withdrawn
+    /// while this rank has an operation on it under way.
+    pub unsafe fn expose(self, memory: *mut [u8]) -> Result<Exposed> {
+        // SAFETY: the caller's promise.
+        unsafe { self.job.memory.expose(memory) }
+    }
+
+    /// Gives the memory that a ticket of this job names. A ticket may be adopted any number of times. This rank
+    /// keeps about a hundred bytes for it, until each of those has been undone by [`forget`](RawJob::forget).
+    pub fn adopt(self, ticket: &[u8]) -> Result<GlobalSlice<u8>> {
+        self.job.memory.adopt(ticket)
+    }
+
+    /// Undoes one [`adopt`](RawJob::adopt), given any part of the memory. After the last, operations that have begun
+    /// go on, and new ones fail with `NOT_ATTACHED`.
+    pub fn forget<T>(self, memory: GlobalSlice<T>) -> Result<()> {
+        self.job.memory.forget(memory)
+    }
+
+    /// Gives exposed memory back to the program. Once it returns, no other rank's operation touches the memory: each is
+    /// refused, and fails on that rank with `NOT_ATTACHED`.
+    pub fn withdraw(self, exposed: Exposed) {
+        self.job.memory.withdraw(exposed);
     }
 }
 

@@ -1,24 +1,23 @@
-//! The job's calls for active messages, and what the `am` layer needs from core.
+//! The job's calls for active messages and remote functions.
 
+use std::any::type_name;
 use std::ops::RangeInclusive;
-use std::sync::atomic::Ordering;
+use std::panic::Location;
+use std::sync::Arc;
 
 use bytemuck::Pod;
+use sha2::{Digest, Sha256};
 
-use super::internal::tag;
-use super::job::Job;
-use super::progress::Serve;
-use super::raw::RawJob;
-use super::rma::FOLLOWED;
-use super::runtime::Runtime;
-use super::service::Worker;
-use super::wait::Reason;
-use crate::am::{self, Draft, Engine, Handler, HandlerGuard, Message, Patience, Sender, Token, Undelivered};
-use crate::base::error::{Error, Result};
+use super::{Job, RawJob};
+use crate::am::typed::Function;
+use crate::am::{self, Draft, Handler, HandlerGuard, Message, Patience, Sender, Token};
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
-use crate::base::segments::SegmentTable;
-use crate::conduits::conduit::{Class, Outgoing};
-use crate::conduits::routes::Routes;
+use crate::conduits::conduit::Class;
+use crate::core::engine::Serve;
+use crate::core::messages::{Messenger, RemoteFunction, erase};
+use crate::core::sync::Collective;
+use crate::inspect::Reason;
 
 /// Active messages.
 ///
@@ -59,12 +58,12 @@ impl Job {
         handler: Handler,
         function: impl Fn(Token<'_>, Message<'_>) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Handler> {
-        self.runtime.handlers.register(handler, Box::new(function))
+        self.engine.handlers.register(handler, Box::new(function))
     }
 
     /// The most bytes in a medium payload: at least 512, and the same on every rank.
     pub fn max_medium(&self) -> usize {
-        self.runtime.routes.max_medium()
+        self.engine.routes.max_medium()
     }
 
     /// One-sided: sends a short message, or a medium one if there is a payload. Both slices are free again on return.
@@ -73,19 +72,14 @@ impl Job {
     #[inline(always)]
     pub fn request(&self, rank: usize, handler: Handler, args: &[u32], payload: &[u8]) -> Result<()> {
         am::require_polling("request")?;
-        self.send_patiently(rank, handler, args, payload)
-    }
-
-    #[inline(always)]
-    pub(super) fn send_patiently(&self, rank: usize, handler: Handler, args: &[u32], payload: &[u8]) -> Result<()> {
-        self.sender(rank, Patience::Wait).send(&self.runtime.routes, handler, args, payload).map(drop)
+        self.messenger.send_patiently(rank, handler, args, payload)
     }
 
     /// One-sided: like [`request`](Job::request), but returns `false` and sends nothing if it would have to wait.
     #[inline]
     pub fn try_request(&self, rank: usize, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
         am::require_outside_handlers("try_request")?;
-        self.sender(rank, Patience::Refuse).send(&self.runtime.routes, handler, args, payload)
+        self.messenger.sender(rank, Patience::Refuse).send(&self.messenger.routes, handler, args, payload)
     }
 
     /// One-sided: sends a long message to the owner of `to`. The payload, of any length, is there before the handler
@@ -98,7 +92,8 @@ impl Job {
         payload: &[T],
     ) -> Result<()> {
         am::require_polling("request_long")?;
-        self.sender(to.rank(), Patience::Wait)
+        self.messenger
+            .sender(to.rank(), Patience::Wait)
             .send_long(handler, args, bytemuck::cast_slice(payload), to.cast())
             .map(drop)
     }
@@ -113,16 +108,18 @@ impl Job {
         payload: &[T],
     ) -> Result<bool> {
         am::require_outside_handlers("try_request_long")?;
-        self.sender(to.rank(), Patience::Refuse).send_long(handler, args, bytemuck::cast_slice(payload), to.cast())
+        self.messenger.sender(to.rank(), Patience::Refuse).send_long(
+            handler,
+            args,
+            bytemuck::cast_slice(payload),
+            to.cast(),
+        )
     }
 
     /// One-sided: runs the handlers of a batch of the messages that have arrived.
     #[inline]
     pub fn poll(&self) -> Result<()> {
-        am::require_outside_handlers("poll")?;
-        self.runtime.poll(Serve::permitted())?;
-        self.runtime.require_alive()?;
-        self.runtime.take_deferred()
+        self.engine.poll_for_program()
     }
 
     /// One-sided: runs handlers until `condition` holds. Anything may change the condition, such as a peer's put or
@@ -152,30 +149,72 @@ impl Job {
 
     /// One-sided: starts a thread that runs handlers while the program computes, until the job ends.
     pub fn start_handler_thread(&self) -> Result<()> {
-        am::require_outside_handlers("start_handler_thread")?;
-        let (mut thread, runtime) = (self.handler_thread.lock(), self.runtime.clone());
-        if thread.is_none() {
-            *thread = Some(Worker::spawn("farside-handlers", move |stop| {
-                // A failure of the job reaches the program through its own calls.
-                let _ = runtime.wait(Reason::Work, Serve::Everything, || Ok(stop.load(Ordering::SeqCst).then_some(())));
-            })?);
+        self.messenger.start_handler_thread()
+    }
+
+    /// Collective: registers a function. Every rank must do so on the same line of source, with the same types, or all
+    /// get `COLLECTIVE_MISMATCH`. Once it returns, the function may be called anywhere.
+    ///
+    /// The function runs as a handler does, and may put and get through its token. Its error or panic goes to a caller
+    /// who waits for the reply.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let scale = job.register_function(|token, factor: usize| Ok(factor * token.rank()))?;
+    /// let last = job.size() - 1;
+    /// assert_eq!(scale.call(last, 10)?, 10 * last);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn register_function<A: Pod, R: Pod>(
+        &self,
+        function: impl Fn(&Token<'_>, A) -> Result<R> + Send + Sync + 'static,
+    ) -> Result<RemoteFunction<'_, A, R>> {
+        Ok(RemoteFunction::new(&self.messenger, self.register_typed::<A, R>(erase(function))?))
+    }
+
+    /// Collective: gives a function the same number on every rank, or fails on all.
+    #[track_caller]
+    pub(crate) fn register_typed<A, R>(&self, function: Arc<Function>) -> Result<u32> {
+        let (caller, typed) = (Location::caller(), &self.engine.handlers.typed);
+        let signature = (caller.file(), type_name::<A>(), size_of::<A>(), type_name::<R>(), size_of::<R>());
+        let digest = bytemuck::pod_read_unaligned(&Sha256::digest(format!("{signature:?}"))[..8]);
+        let mut voter = self.voter(Collective::Register)?;
+        // A rank that passes the vote first may call it while this one still waits.
+        let number = typed.push(function);
+        voter
+            .vote([caller.line().into(), digest], Serve::permitted())
+            .and_then(|()| {
+                self.require_fit::<A>().and(self.require_fit::<R>()).map_err(|error| self.engine.shared(error))
+            })
+            .inspect_err(|_| typed.pop())?;
+        Ok(number)
+    }
+
+    fn require_fit<T>(&self) -> Result<()> {
+        let (size, most) = (size_of::<T>(), self.max_medium());
+        if size <= most {
+            return Ok(());
         }
-        Ok(())
+        let summary = format!("`{}` has {size} bytes, and a message takes {most}", type_name::<T>());
+        Err(Error::new(ErrorCode::MessageTooLarge, summary).fix("put the data, and send a `GlobalSlice` that names it"))
+    }
+
+    /// What sends typed messages.
+    #[inline(always)]
+    pub(crate) fn messenger(&self) -> &Messenger {
+        &self.messenger
     }
 
     #[inline(always)]
     #[track_caller]
     fn wait_for(&self, reason: Reason, mut condition: impl FnMut() -> bool) -> Result<()> {
-        let runtime = &*self.runtime;
-        runtime.wait(reason, Serve::permitted(), || {
-            runtime.take_deferred()?;
+        let engine = &*self.engine;
+        engine.wait(reason, Serve::permitted(), || {
+            engine.take_deferred()?;
             Ok(condition().then_some(()))
         })
-    }
-
-    #[inline(always)]
-    fn sender(&self, peer: usize, patience: Patience) -> Sender<'_, Runtime> {
-        Sender { engine: &self.runtime, peer, class: Class::Request, patience }
     }
 }
 
@@ -194,101 +233,6 @@ impl<'job> RawJob<'job> {
     }
 
     fn prepare(self, peer: usize, sizes: RangeInclusive<usize>, patience: Patience) -> Result<Option<Draft<'job>>> {
-        Draft::prepare(Sender { engine: &*self.job.runtime, peer, class: Class::Request, patience }, sizes)
-    }
-}
-
-impl Engine for Runtime {
-    fn rank(&self) -> usize {
-        self.rank
-    }
-
-    #[inline(always)]
-    fn size(&self) -> usize {
-        self.size
-    }
-
-    #[inline(always)]
-    fn routes(&self) -> &Routes {
-        &self.routes
-    }
-
-    fn segments(&self) -> &SegmentTable {
-        &self.segments
-    }
-
-    #[inline(always)]
-    fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
-        let sent = match self.routes.network_to(peer) {
-            None => self.routes.smp.send(peer, message),
-            Some(network) => {
-                self.require_alive()?;
-                let sent = self.fatal(network.try_send(peer, message))?;
-                self.routes.activity.note_traffic();
-                if sent {
-                    self.correspondents.note(peer, message);
-                }
-                sent
-            }
-        };
-        if sent && message.class != Class::Internal {
-            self.count_message(peer, message.len());
-        }
-        Ok(sent)
-    }
-
-    #[inline(always)]
-    fn count_message(&self, peer: usize, length: usize) {
-        self.count_sent(peer, length);
-    }
-
-    fn await_room(&self, peer: usize, class: Class, length: usize) -> Result<()> {
-        let serve = match class {
-            Class::Request => Serve::permitted(),
-            Class::Reply => Serve::Replies,
-            Class::Internal => Serve::Internal,
-        };
-        let conduit = self.routes.conduit_to(peer);
-        self.wait(Reason::Room(peer, class), serve, || {
-            Ok(self.fatal(conduit.has_room(peer, class, length))?.then_some(()))
-        })
-    }
-
-    fn refresh(&self) -> Result<()> {
-        self.require_alive()?;
-        self.poll(Serve::Internal).map(drop)
-    }
-
-    fn put_ahead(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()> {
-        let event = self.start_put(to, bytes, FOLLOWED)?;
-        if event.is_native() { Ok(()) } else { self.await_event(event) }
-    }
-
-    fn put_bytes(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()> {
-        self.put(to, bytes)
-    }
-
-    fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()> {
-        self.get(from, bytes)
-    }
-
-    fn bounce(&self, source: usize, why: Undelivered) {
-        let (tag, body) = match &why {
-            Undelivered::NoHandler(index) => (tag::BOUNCE, std::slice::from_ref(index)),
-            Undelivered::Refused(refusal) => (tag::STRANDED, bytemuck::bytes_of(refusal)),
-        };
-        let message = Outgoing { class: Class::Internal, tag, body, trailer: &[] };
-        // An error here is the job's failure, which every wait reports.
-        while Engine::try_send(self, source, message).is_ok_and(|sent| !sent)
-            && self.await_room(source, Class::Internal, message.len()).is_ok()
-        {}
-    }
-
-    fn defer(&self, error: Error) {
-        self.defer_error(error);
-    }
-
-    fn discard(&self) {
-        self.counters.count_discard();
+        Draft::prepare(Sender { host: &*self.job.engine, peer, class: Class::Request, patience }, sizes)
     }
 }

@@ -1,82 +1,109 @@
-//! The handle to a job, and the ways that it ends.
+//! The job: it starts the parts of core, gives their calls to the program, and ends them. No other part knows it.
+
+mod builder;
+mod events;
+mod exit;
+mod memory;
+mod messages;
+mod raw;
+mod start;
+mod sync;
+mod transfers;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
-
-use super::barrier::{Ballot, Call};
-use super::progress::Serve;
-use super::runtime::Runtime;
-use super::service::Worker;
-use super::wait::Reason;
-use super::watch::{Coroner, Usher};
+pub use self::builder::{Builder, init, is_launched};
+use self::exit::ExitThread;
+pub use self::exit::{ExitPolicy, exit};
+pub use self::raw::RawJob;
+use self::start::Parts;
+use super::engine::{Engine, Serve};
+use super::memory::{Memory, SegmentSize, Source};
+use super::messages::Messenger;
+use super::sync::{Channels, Collective};
+use super::transfer::Rma;
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result, merge};
-use crate::base::segments::{Windows, no_such_rank};
+use crate::base::segments::no_such_rank;
 use crate::base::status::Stage;
+use crate::base::wait::Worker;
 use crate::bootstrap::{end_process, flush_output};
 use crate::conduits::conduit::Polled;
 use crate::conduits::routes::Path;
+use crate::inspect::{CrashThread, Reason, Traffic, Watch, examine_self};
 
 /// This rank's part in a job. Share it between threads by reference: any thread may make any one-sided call at any
 /// time. Every rank makes the same collective calls in the same order, from one thread at a time.
 ///
 /// End it with [`finalize`](Job::finalize). If it is only dropped, the other ranks get `PEER_LOST`.
 pub struct Job {
-    pub(super) windows: Windows,
-    pub(super) runtime: Arc<Runtime>,
-    /// Boxed, so that nothing in a `&Job` can change and a loop may keep `windows` in registers.
-    pub(super) handler_thread: Box<Mutex<Option<Worker>>>,
+    // What can change is behind a pointer, so that a loop over a `&Job` may keep these fields in registers.
+    rma: Rma,
+    engine: Arc<Engine>,
+    memory: Box<Memory>,
+    messenger: Messenger,
+    channels: Box<Channels>,
     service_thread: Option<Worker>,
-    usher: Option<Usher>,
-    coroner: Option<Coroner>,
-    process: u32,
-    /// Differs between the jobs of one process.
-    pub(super) serial: u64,
+    exit_thread: Option<ExitThread>,
+    crash_thread: Option<CrashThread>,
 }
 
 impl Job {
-    pub(super) fn new(runtime: Runtime) -> Result<Job> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let runtime = Arc::new(runtime);
+    fn new(Parts { engine, memory, channels, settings }: Parts) -> Result<Job> {
+        let rma = Rma::new(engine.clone());
         let mut job = Job {
-            windows: runtime.segments.windows(),
-            runtime: runtime.clone(),
-            handler_thread: Box::default(),
+            messenger: Messenger::new(rma.clone()),
+            rma,
+            engine: engine.clone(),
+            memory: Box::new(memory),
+            channels: Box::new(channels),
             service_thread: None,
-            usher: None,
-            coroner: None,
-            process: std::process::id(),
-            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            exit_thread: None,
+            crash_thread: None,
         };
-        let on_this_rank =
-            |error: Error| merge([(runtime.rank, runtime.control.host_of(runtime.rank), error)]).expect("there is one");
-        job.coroner = runtime.fatal(Coroner::start(&runtime).map_err(on_this_rank))?;
+        let on_this_rank = |error: Error| {
+            engine.fail(merge([(engine.rank, engine.control.host_of(engine.rank), error)]).expect("there is one"))
+        };
+        job.crash_thread = CrashThread::start(&engine.watch).map_err(on_this_rank)?;
         // It comes before the service thread, which may hear of an exit at once.
-        job.usher = runtime.fatal(Usher::start(&runtime).map_err(on_this_rank))?;
-        runtime.control.hand_over(Arc::<Runtime>::downgrade(&runtime));
-        let served = runtime.clone();
-        let spawned = Worker::spawn("farside-service", move |stop| served.serve(stop)).map_err(on_this_rank);
-        job.service_thread = Some(job.runtime.fatal(spawned)?);
+        job.exit_thread = ExitThread::start(&engine, settings).map_err(on_this_rank)?;
+        engine.control.hand_over(Arc::<Engine>::downgrade(&engine));
+        let served = engine.clone();
+        let serve = move |stop: &_| served.serve(stop, |code| exit::hear_of_exit(&served, code));
+        job.service_thread = Some(Worker::spawn("farside-service", serve).map_err(on_this_rank)?);
         Ok(job)
+    }
+
+    /// The second half of init, which either gives every rank a job or ends them all in good order.
+    fn attach_at_init(self) -> Result<Job> {
+        let (engine, source) = (&*self.engine, Source::Shared(SegmentSize::Configured));
+        if let Err(error) = self.attach_from(source, Serve::Internal) {
+            engine.control.report(&error);
+            let _ = self.leave();
+            return Err(error);
+        }
+        let (rank, (depth, gathers)) = (engine.rank, engine.control.rounds());
+        engine
+            .diagnostics
+            .debug(format_args!("rank {rank} is at depth {depth} of the tree, after {gathers} all-gathers"));
+        Ok(self)
     }
 
     /// This rank's number, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.runtime.rank
+        self.engine.rank
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.runtime.size
+        self.engine.size
     }
 
     /// The job's conduit. Ranks on one host share memory under any of them.
     pub fn conduit(&self) -> Path {
-        self.runtime.routes.path
+        self.engine.routes.path
     }
 
     /// The way that data really travels to `rank`.
@@ -84,7 +111,7 @@ impl Job {
         if rank >= self.size() {
             return Err(no_such_rank(rank, self.size()));
         }
-        Ok(if self.runtime.routes.smp.reaches(rank) { Path::Smp } else { self.conduit() })
+        Ok(if self.engine.routes.is_neighbour(rank) { Path::Smp } else { self.conduit() })
     }
 
     /// Collective: completes every put and get, runs the handlers of all messages still on their way, and frees
@@ -98,30 +125,30 @@ impl Job {
         }
         am::forget_guards();
         am::require_polling("finalize")?;
-        self.stop_handler_thread();
-        let runtime = &*self.runtime;
-        let mut turn = runtime.take_turn(Call::Finalize)?;
-        runtime.set_stage(Stage::Finalizing);
+        self.messenger.stop_handler_thread();
+        let engine = &*self.engine;
+        let mut voter = self.voter(Collective::Finalize)?;
+        engine.watch.set_stage(Stage::Finalizing);
         // The first round brings in all requests, the second their replies, and the third news of dropped replies.
         for _ in 0..3 {
-            runtime.flush()?;
-            runtime.drain()?;
-            turn.vote(Ballot::new(Call::Finalize, [0; 2]), Serve::Everything)?;
-            runtime.wait(Reason::Drain, Serve::Everything, || {
-                Ok((runtime.poll(Serve::Everything)? == Polled::Idle).then_some(()))
+            self.rma.flush()?;
+            engine.drain()?;
+            voter.vote([0; 2], Serve::Everything)?;
+            engine.wait(Reason::Drain, Serve::Everything, || {
+                Ok((engine.poll(Serve::Everything)? == Polled::Idle).then_some(()))
             })?;
         }
-        runtime.send_record();
+        engine.control.send_record(engine.watch.record(engine.traffic()));
         self.leave()?;
-        runtime.publish_records();
-        runtime.take_deferred().and_then(|()| runtime.take_refusal())
+        engine.watch.publish_records(engine.control.take_records());
+        engine.take_deferred().and_then(|()| self.rma.take_refusal())
     }
 
     /// Collective: the last step, after which a rank that goes is not missed.
-    pub(super) fn leave(&self) -> Result<()> {
-        self.runtime.flush()?;
-        self.runtime.drain()?;
-        self.runtime.routes.activity.while_asleep(|| self.runtime.control.leave())
+    fn leave(&self) -> Result<()> {
+        self.rma.flush()?;
+        self.engine.drain()?;
+        self.engine.routes.activity.while_asleep(|| self.engine.control.leave())
     }
 
     /// One-sided: ends every rank with exit status `code`, after flushing its output. In a forked child, it ends only
@@ -129,8 +156,8 @@ impl Job {
     pub fn abort(&self, code: i32) -> ! {
         if !self.is_forked() {
             flush_output(None);
-            self.runtime.examine_self(&format!("aborted with code {code}"));
-            self.runtime.control.abort(code);
+            examine_self(self.watch(), &format!("aborted with code {code}"));
+            self.engine.control.abort(code);
         }
         end_process(code)
     }
@@ -144,52 +171,69 @@ impl Job {
     /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn failure(&self) -> Option<Error> {
-        self.runtime.require_alive().err()
+        self.engine.require_alive().err()
     }
 
-    pub(super) fn is_forked(&self) -> bool {
-        std::process::id() != self.process
+    /// One-sided: this rank's traffic so far.
+    ///
+    /// ```
+    /// let job = farside::Builder::new().set("FARSIDE_STATS", "on").init()?;
+    /// job.store(job.alloc::<u64>(1)?.on(0).at(0), 1)?;
+    /// assert_eq!(job.traffic().mapped.bytes, 8);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn traffic(&self) -> Traffic {
+        self.engine.traffic()
     }
 
-    fn stop_handler_thread(&self) {
-        if let Some(thread) = self.handler_thread.lock().take() {
-            thread.stop(|| self.runtime.routes.smp.wake_threads());
-        }
+    /// One-sided: the calls that only language runtimes need. [`raw`](crate::raw) has an example.
+    #[inline(always)]
+    pub fn raw(&self) -> RawJob<'_> {
+        RawJob { job: self }
     }
 }
 
-impl Runtime {
-    /// Waits until every message sent has reached its target's queues.
-    #[track_caller]
-    pub fn drain(&self) -> Result<()> {
-        self.wait(Reason::Drain, Serve::permitted(), || {
-            Ok((!self.owes_messages() && self.routes.conduits().all(|conduit| conduit.is_drained())).then_some(()))
-        })
+/// For teams and data structures.
+impl Job {
+    pub(crate) fn is_forked(&self) -> bool {
+        self.engine.is_forked()
+    }
+
+    #[inline(always)]
+    pub(crate) fn watch(&self) -> &Watch {
+        &self.engine.watch
+    }
+
+    /// Keeps an error that has no caller, for a later call to return.
+    pub(crate) fn defer_error(&self, error: Error) {
+        self.engine.defer_error(error);
+    }
+
+    /// Notes that the other ranks of the collective call that is ending get `error` too.
+    pub(crate) fn shared_error(&self, error: Error) -> Error {
+        self.engine.shared(error)
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        if self.is_forked() {
+        let threads = (self.service_thread.take(), self.exit_thread.take(), self.crash_thread.take());
+        let engine = &self.engine;
+        if engine.is_forked() {
             // The threads and the connections are the parent's.
-            return std::mem::forget((
-                self.runtime.clone(),
-                self.service_thread.take(),
-                self.usher.take(),
-                self.coroner.take(),
-                self.handler_thread.get_mut().take(),
-            ));
+            return std::mem::forget((engine.clone(), threads, self.messenger.handler_thread.get_mut().take()));
         }
-        self.runtime.fail_if_shared();
-        self.usher.take().into_iter().for_each(|usher| usher.stop(self.failure().is_some()));
-        self.coroner.take().into_iter().for_each(Coroner::stop);
-        if let Some(thread) = self.service_thread.take() {
-            thread.stop(|| self.runtime.routes.activity.wake_service());
-        }
-        self.runtime.control.close();
+        let (service_thread, exit_thread, crash_thread) = threads;
+        engine.fail_if_shared();
+        exit_thread.into_iter().for_each(|thread| thread.stop(engine.require_alive().is_err()));
+        crash_thread.into_iter().for_each(CrashThread::stop);
+        service_thread.into_iter().for_each(|thread| thread.stop(|| engine.routes.activity.wake_service()));
+        engine.control.close();
         // The handler thread may be waiting for a peer, and must give up.
-        self.runtime.shut_down();
-        self.stop_handler_thread();
+        engine.shut_down();
+        self.messenger.stop_handler_thread();
+        self.channels.close();
     }
 }
 

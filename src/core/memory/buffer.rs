@@ -5,9 +5,10 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
-use super::job::Job;
+use super::Memory;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::Mapping;
+use crate::core::engine::Engine;
 
 /// Zeroed private memory that RDMA reads and writes without a copy. It is an ordinary slice on every conduit.
 ///
@@ -21,7 +22,7 @@ use crate::base::memory::Mapping;
 /// # Ok::<(), farside::Error>(())
 /// ```
 pub struct Buffer<'job, T> {
-    job: &'job Job,
+    engine: &'job Engine,
     memory: Mapping,
     values: NonNull<[T]>,
 }
@@ -31,20 +32,19 @@ unsafe impl<T: Send> Send for Buffer<'_, T> {}
 // SAFETY: as above.
 unsafe impl<T: Sync> Sync for Buffer<'_, T> {}
 
-impl Job {
-    /// One-sided: makes a [`Buffer`] of `count` elements.
+impl Memory {
     pub fn buffer<T: Pod>(&self, count: usize) -> Result<Buffer<'_, T>> {
         let layout = std::alloc::Layout::array::<T>(count).ok().filter(|layout| layout.align() <= 4096);
         let layout = layout
             .ok_or_else(|| Error::new(ErrorCode::BadArgument, format!("no buffer can hold {count} such elements")))?;
         let length = layout.size().max(1);
         let memory = Mapping::private(length)?;
-        if let Some(rdma) = self.runtime.routes.rdma() {
+        if let Some(rdma) = self.engine.routes.rdma() {
             // SAFETY: the buffer unregisters the memory before it unmaps it, or leaks both.
             unsafe { rdma.register_buffer(memory.at(0), length) }?;
         }
         let values = NonNull::slice_from_raw_parts(memory.base().cast(), count);
-        Ok(Buffer { job: self, memory, values })
+        Ok(Buffer { engine: &self.engine, memory, values })
     }
 }
 
@@ -66,7 +66,7 @@ impl<T> DerefMut for Buffer<'_, T> {
 
 impl<T> Drop for Buffer<'_, T> {
     fn drop(&mut self) {
-        if let Some(rdma) = self.job.runtime.routes.rdma().filter(|_| !self.job.is_forked()) {
+        if let Some(rdma) = self.engine.routes.rdma().filter(|_| !self.engine.is_forked()) {
             rdma.unregister(self.memory.at(0));
         }
     }

@@ -10,7 +10,7 @@ use std::ops::Range;
 const GRAIN: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Side {
+pub(in crate::core) enum Side {
     Collective,
     Local,
 }

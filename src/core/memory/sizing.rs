@@ -45,7 +45,7 @@ impl Wish {
     }
 }
 
-/// What some ranks' segments must fit together. There may be two for each rank, so it is small.
+/// Memory that some ranks share: a host's, or a cgroup's. There may be two for each rank, so it is small.
 pub(super) struct Budget {
     bytes: u64,
     ranks: Box<[usize]>,

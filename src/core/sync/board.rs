@@ -1,21 +1,23 @@
 //! A board: the shared memory that one member of one team writes, and the team's other members on its host read.
 //!
-//! It has two parts. A **note** is the member's say in one agreement, and a short one is a single cache line. Nobody
-//! acknowledges it: once a member has finished the next agreement, all have finished this one. A **parcel** is a piece
-//! of bulk data for one reader or for all, in a ring of slots. Readers use it where it lies, and count themselves out.
+//! It has two parts. A **note** is the member's claim and small data in one agreement, and a short one is a single cache
+//! line. Nobody acknowledges it: once a member has finished the next agreement, all have finished this one. A **parcel**
+//! is a piece of bulk data for one reader or for all, in a ring of slots. Readers use it where it lies, and count
+//! themselves out.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use super::Heading;
+use super::Claim;
 use super::bytes::{Sink, Source};
+use super::gate::Gate;
 use crate::base::copy::prefetch_for_writing;
 use crate::base::sync::{AtomicU32, AtomicU64, Plain};
 
-/// The most bytes in a note, beside its heading.
-pub(super) const NOTE: usize = if cfg!(loom) { 8 } else { 4096 };
+/// The most bytes in a note, beside its claim.
+pub(super) const NOTE: usize = if cfg!(loom) { 32 } else { 4096 };
 /// Two would do, but with more a writer can fetch its next note while nobody is reading it.
 const NOTES: usize = if cfg!(loom) { 2 } else { 4 };
 /// The most bytes in a parcel.
@@ -33,21 +35,76 @@ pub(super) struct Board {
     readers: [CachePadded<AtomicU32>; SLOTS],
     /// The members that may still look at this board.
     tenants: CachePadded<AtomicU32>,
-    notes: [Note; NOTES],
+    pub notes: Notes,
     slot_accesses: [Plain; SLOTS],
 }
 
 // SAFETY: stamps, headers and counts of readers order every access to the cells.
 unsafe impl Sync for Board {}
 
+/// What one seat needs for agreements. Zeroed memory has no note.
+#[repr(C)]
+pub(super) struct Notes {
+    pub gate: Gate,
+    ring: [Note; NOTES],
+}
+
+// SAFETY: stamps and the gate order every access to the cells.
+unsafe impl Sync for Notes {}
+
 #[repr(C, align(128))]
 struct Note {
-    /// One more than the number of its agreement.
-    stamp: AtomicU32,
-    length: AtomicU32,
-    heading: UnsafeCell<Heading>,
+    /// One more than the number of its agreement, above 16 bits for its length.
+    stamp: AtomicU64,
+    claim: UnsafeCell<Claim>,
     bytes: UnsafeCell<[u8; NOTE]>,
     accesses: Plain,
+}
+
+impl Notes {
+    /// For a member that is alone on its node, and so has no board.
+    pub fn private() -> Box<Notes> {
+        let layout = std::alloc::Layout::new::<Notes>();
+        // SAFETY: the layout is that of `Notes`, which is valid when zero.
+        unsafe {
+            let notes = std::alloc::alloc_zeroed(layout).cast::<Notes>();
+            if notes.is_null() { std::alloc::handle_alloc_error(layout) } else { Box::from_raw(notes) }
+        }
+    }
+
+    /// # Safety
+    /// The caller has finished the agreement before, and nobody else is using this one's note: it is the caller's own,
+    /// or the gate has made the caller the one to merge it. `bytes` do not lie in it.
+    #[inline(always)]
+    pub unsafe fn post(&self, sequence: u64, claim: Claim, bytes: Source<'_>) {
+        let note = self.of(sequence);
+        note.accesses.write();
+        // SAFETY: the caller's promise, and every reader has finished the agreement that last used this note.
+        unsafe {
+            Sink::from_raw(note.bytes.get().cast(), NOTE).write(0, bytes);
+            note.claim.get().write(claim);
+        }
+        note.stamp.store((sequence + 1) << 16 | bytes.len() as u64, Release);
+        prefetch_for_writing(self.of(sequence + 1));
+    }
+
+    /// # Safety
+    /// The caller is in that agreement, and nobody posts this note again while it uses the bytes.
+    #[inline(always)]
+    pub unsafe fn read(&self, sequence: u64) -> Option<(Claim, Source<'_>)> {
+        let note = self.of(sequence);
+        let length = note.stamp.load(Acquire).wrapping_sub((sequence + 1) << 16) as usize;
+        (length <= NOTE).then(|| {
+            note.accesses.read();
+            // SAFETY: the stamp published the note, and its writer cannot be two agreements ahead of the caller.
+            unsafe { (note.claim.get().read(), Source::from_raw(note.bytes.get().cast(), length)) }
+        })
+    }
+
+    #[inline(always)]
+    fn of(&self, sequence: u64) -> &Note {
+        &self.ring[sequence as usize % NOTES]
+    }
 }
 
 /// Whom a parcel is for, and its number among the writer's parcels for them.
@@ -67,40 +124,6 @@ impl Label {
 }
 
 impl Board {
-    /// # Safety
-    /// The caller is the board's writer, posts once in each agreement, and has finished the one before.
-    #[inline(always)]
-    pub unsafe fn post_note(&self, sequence: u64, heading: Heading, bytes: Source<'_>) {
-        let note = self.note_of(sequence);
-        note.accesses.write();
-        // SAFETY: every reader has finished the agreement that last used this note.
-        unsafe {
-            Sink::from_raw(note.bytes.get().cast(), NOTE).write(0, bytes);
-            note.heading.get().write(heading);
-        }
-        note.length.store(bytes.len() as u32, Relaxed);
-        note.stamp.store((sequence as u32).wrapping_add(1), Release);
-        prefetch_for_writing(self.note_of(sequence + 1));
-    }
-
-    /// # Safety
-    /// The caller is in that agreement, and uses the bytes only until it enters the next.
-    #[inline(always)]
-    pub unsafe fn note(&self, sequence: u64) -> Option<(Heading, Source<'_>)> {
-        let note = self.note_of(sequence);
-        // SAFETY: the stamp published the note, and its writer cannot be two agreements ahead of the caller.
-        (note.stamp.load(Acquire) == (sequence as u32).wrapping_add(1)).then(|| unsafe {
-            note.accesses.read();
-            let length = NOTE.min(note.length.load(Relaxed) as usize);
-            (note.heading.get().read(), Source::from_raw(note.bytes.get().cast(), length))
-        })
-    }
-
-    #[inline(always)]
-    fn note_of(&self, sequence: u64) -> &Note {
-        &self.notes[sequence as usize % NOTES]
-    }
-
     /// Posts the board's parcel number `count`, which is not empty, unless its slot is still being read.
     ///
     /// # Safety
@@ -136,7 +159,8 @@ impl Board {
         let is_free = self.tenants.compare_exchange(0, 1, Acquire, Relaxed).is_ok();
         if is_free {
             self.headers.iter().for_each(|header| header.store(0, Relaxed));
-            self.notes.iter().for_each(|note| note.stamp.store(0, Relaxed));
+            self.notes.ring.iter().for_each(|note| note.stamp.store(0, Relaxed));
+            self.notes.gate.reset();
         }
         is_free
     }

@@ -13,24 +13,29 @@ use crate::base::sync::model::{check, spin_until};
 #[derive(Clone)]
 struct Shared(Arc<Mapping>);
 
+impl Notes {
+    pub fn for_model() -> Notes {
+        let note = |_| Note {
+            stamp: Default::default(),
+            claim: Claim::zeroed().into(),
+            bytes: [0; NOTE].into(),
+            accesses: Plain::default(),
+        };
+        Notes { gate: Gate::default(), ring: std::array::from_fn(note) }
+    }
+}
+
 impl Shared {
     /// Loom's atomics are not valid when zero, so they are built in place.
     fn new() -> Shared {
         let memory = Mapping::private(size_of::<Board>()).unwrap();
         let board = memory.at(0).cast::<Board>();
-        let note = |_| Note {
-            stamp: Default::default(),
-            length: Default::default(),
-            heading: Heading::zeroed().into(),
-            bytes: [0; NOTE].into(),
-            accesses: Plain::default(),
-        };
         // SAFETY: the mapping has room for a board, and is aligned to a page.
         unsafe {
             (&raw mut (*board).headers).write(Default::default());
             (&raw mut (*board).readers).write(Default::default());
             (&raw mut (*board).tenants).write(Default::default());
-            (&raw mut (*board).notes).write(std::array::from_fn(note));
+            (&raw mut (*board).notes).write(Notes::for_model());
             (&raw mut (*board).slot_accesses).write(Default::default());
         }
         Shared(Arc::new(memory))
@@ -43,12 +48,12 @@ impl Shared {
 
     fn post_note(&self, sequence: u64, bytes: &[u8]) {
         // SAFETY: the models keep to the order of agreements.
-        unsafe { self.board().post_note(sequence, Heading::zeroed(), Source::new(bytes)) };
+        unsafe { self.board().notes.post(sequence, Claim::zeroed(), Source::new(bytes)) };
     }
 
     fn expect_note(&self, sequence: u64, expected: &[u8]) {
         // SAFETY: as above.
-        assert_eq!(unsafe { spin_until(|| self.board().note(sequence)).1.as_slice() }, expected);
+        assert_eq!(unsafe { spin_until(|| self.board().notes.read(sequence)).1.as_slice() }, expected);
     }
 
     fn post(&self, count: u32, label: Label, readers: u32, bytes: &[u8]) {
@@ -81,10 +86,10 @@ fn a_note_is_written_again_only_after_it_has_been_read() {
         };
         let boards = [Shared::new(), Shared::new()];
         let [first, second] = boards.clone();
-        let mate = thread::spawn(move || agree(second, first));
+        let other_member = thread::spawn(move || agree(second, first));
         let [first, second] = boards;
         agree(first, second);
-        mate.join().unwrap();
+        other_member.join().unwrap();
     });
 }
 
@@ -116,13 +121,13 @@ fn a_slot_is_free_once_all_its_readers_have_left() {
 fn a_board_goes_to_a_new_team_empty_and_only_after_the_old_one_has_left() {
     check(3, || {
         let writer = Shared::new();
-        let (board, mate) = (writer.board(), writer.clone());
+        let (board, other_member) = (writer.board(), writer.clone());
         assert!(board.try_reserve());
-        let mate = thread::spawn(move || {
-            mate.expect_note(0, TEXTS[0]);
-            mate.expect(for_all(0), TEXTS[0]);
-            mate.expect_note(0, TEXTS[0]);
-            mate.board().leave();
+        let other_member = thread::spawn(move || {
+            other_member.expect_note(0, TEXTS[0]);
+            other_member.expect(for_all(0), TEXTS[0]);
+            other_member.expect_note(0, TEXTS[0]);
+            other_member.board().leave();
         });
         board.admit(2);
         writer.post_note(0, TEXTS[0]);
@@ -130,8 +135,8 @@ fn a_board_goes_to_a_new_team_empty_and_only_after_the_old_one_has_left() {
         board.leave();
         spin_until(|| board.try_reserve().then_some(()));
         // SAFETY: nothing is posted, so nothing is read.
-        assert!(unsafe { board.note(0).is_none() && board.try_take(for_all(0), |_| ()).is_none() });
+        assert!(unsafe { board.notes.read(0).is_none() && board.try_take(for_all(0), |_| ()).is_none() });
         writer.post_note(0, TEXTS[1]);
-        mate.join().unwrap();
+        other_member.join().unwrap();
     });
 }

@@ -1,11 +1,22 @@
-//! What the collectives need from core: a channel for each team, over boards in shared memory and links on the network,
-//! and the means to advance a state machine on it.
+//! How ranks meet: barriers, the agreement that opens every collective call, signals and quiescence.
+//!
+//! The job's own calls and each team have a **channel**, which numbers their calls and carries their bytes: over boards
+//! in shared memory within a node, and over internal messages between nodes.
 
+mod agreement;
+mod barrier;
 mod board;
 mod bytes;
 mod channel;
-mod links;
+mod claim;
+mod deadlock;
+mod doubling;
+mod gate;
+mod port;
+mod quiesce;
+mod remote;
 mod roster;
+pub(super) mod signals;
 mod tasks;
 mod turn;
 
@@ -15,80 +26,77 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::{Pod, Zeroable};
 
+pub(crate) use self::agreement::{Combine, Merging, agree};
+use self::barrier::Leader;
+pub use self::barrier::PendingBarrier;
+pub(crate) use self::barrier::Voter;
 use self::board::Board;
 pub(crate) use self::bytes::{Scratch, Sink, Source};
-use self::channel::Mate;
-pub(crate) use self::channel::{Channel, End};
-use self::links::Links;
+pub(crate) use self::channel::Channel;
+pub(crate) use self::claim::{Claim, Collective, OPERATORS, TYPES};
+use self::deadlock::Detector;
+pub(crate) use self::doubling::Doubling;
+#[cfg(test)]
+pub(crate) use self::gate::{Group, Stage};
+pub(crate) use self::port::{Port, Route, receive_one, until};
+pub(super) use self::quiesce::quiesce;
+use self::remote::RemoteStreams;
 pub(crate) use self::roster::{List, Nodes, Roster};
+pub use self::signals::Signal;
 use self::tasks::Tasks;
-pub(crate) use self::turn::{Purpose, Turn, destroyed, in_operator};
-pub(super) use self::turn::{is_in_operator, require_outside_callbacks};
-use super::job::Job;
-pub(crate) use super::watch::Kind;
-use crate::base::error::Result;
+pub(crate) use self::turn::{Purpose, Turn, destroyed};
+use super::engine::{Engine, Service};
 use crate::base::memory::{Mapping, whole_pages};
 use crate::bootstrap::{Hosts, Neighbourhood};
+use crate::conduits::conduit::{Incoming, Polled};
 
-/// The boards of each rank, touched only as they are used. The first is the world's.
-const BOARDS: usize = 32;
+/// The boards of each rank, touched only as they are used. The first is the job's, and the second the world's.
+const BOARDS: usize = 33;
 const NO_BOARD: u32 = u32::MAX;
+/// The id of the job's own channel. The world's is 0.
+const JOB: u64 = u64::MAX;
 
-/// What a note says beside its bytes.
-pub(crate) type Heading = [u64; 3];
-
-/// An ordered stream of messages within a team.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Route {
-    /// Between this member and the one with this rank.
-    Direct(usize),
-    /// From the member with this rank to all others on its node.
-    Shared(usize),
+/// The tags of this part's internal messages.
+mod tag {
+    pub const ALL: std::ops::Range<u16> = 32..48;
+    /// A collective's message to a member on another node.
+    pub const DATA: u16 = 32;
+    /// How many of those their receiver has taken.
+    pub const CREDIT: u16 = 33;
+    /// To a leader: all of its node has arrived at the job's agreement.
+    pub const GATHERED: u16 = 34;
+    /// The sender's only thread has been waiting in one collective call for long.
+    pub const BLOCKED: u16 = 35;
 }
 
-/// All that one collective sees of the world. No method waits.
-pub(crate) trait Port {
-    fn roster(&self) -> &Roster;
-
-    /// The most bytes in a note, or in a message beside a heading. It is the same on every member.
-    fn note_room(&self) -> usize;
-
-    /// Shows this member's one note of this collective to its node.
-    fn post_note(&self, heading: Heading, bytes: Source<'_>);
-
-    /// The note of a member of this node, once it has been posted.
-    fn note(&self, seat: usize) -> Option<(Heading, Source<'_>)>;
-
-    /// For statistics: `used` gives the bytes of this member's note that the member with a rank will use.
-    fn count_note(&self, _used: impl Fn(usize) -> usize) {}
-
-    /// The most bytes in one message. It is the same at both ends.
-    fn piece(&self, route: Route) -> usize;
-
-    /// Sends a message that is not empty, if there is room. Messages to different members may compete for room.
-    fn try_send(&self, route: Route, bytes: Source<'_>) -> bool;
-
-    /// Hands `take` the next message, if it has come.
-    fn try_receive(&self, route: Route, take: impl FnOnce(Source<'_>)) -> bool;
-}
-
-pub(crate) struct Exchange {
-    world: Arc<Channel>,
-    links: Links,
-    tasks: Tasks,
+pub(crate) struct Channels {
+    pub job: Arc<Channel>,
+    pub world: Arc<Channel>,
+    /// The same on the ranks of one host, even if they do not share memory.
+    pub host: usize,
     memory: Arc<Mapping>,
     offset: usize,
-    host: usize,
-    /// The cards that this rank has made.
-    cards: AtomicU32,
+    /// The lowest rank of this neighbourhood, its number of ranks, and this rank's place among them.
+    neighbourhood: (usize, usize, usize),
+    /// The introductions that this rank has made.
+    introductions: AtomicU32,
+}
+
+/// What all of a rank's channels use, and the engine serves.
+#[derive(Default)]
+struct Common {
+    streams: RemoteStreams,
+    tasks: Tasks,
+    leader: Leader,
+    detector: Detector,
 }
 
 /// What a rank tells the others in order to form a team with them.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Card {
+pub(crate) struct Introduction {
     pub job_rank: u32,
-    /// Differs between the cards of one rank, and is not 0.
+    /// Differs between the introductions of one rank, and is not 0.
     serial: u32,
     /// The leader of its neighbourhood.
     neighbourhood: u32,
@@ -96,32 +104,86 @@ pub(crate) struct Card {
     board: u32,
 }
 
-impl Exchange {
+impl Channels {
     /// The shared bytes that `neighbours` ranks need: whole pages.
-    pub(super) fn footprint(neighbours: usize) -> usize {
+    pub fn footprint(neighbours: usize) -> usize {
         if neighbours > 1 { whole_pages(neighbours * BOARDS * size_of::<Board>()) } else { 0 }
     }
 
-    /// `memory` has [`footprint`](Exchange::footprint) zeroes at `offset`, a multiple of the page size. `leaders` has
+    /// `memory` has [`footprint`](Channels::footprint) zeroes at `offset`, a multiple of the page size. `leaders` has
     /// the lowest rank of each neighbourhood, in order.
-    pub(super) fn new(
-        memory: Arc<Mapping>,
-        offset: usize,
-        neighbourhood: &Neighbourhood,
+    pub fn new(
+        engine: &Arc<Engine>,
+        (memory, offset): (Arc<Mapping>, usize),
+        Neighbourhood { ranks, index, .. }: &Neighbourhood,
         leaders: &[usize],
         hosts: &Hosts,
-        is_crowded: bool,
-    ) -> Exchange {
-        let (ranks, rank) = (&neighbourhood.ranks, neighbourhood.ranks[neighbourhood.index]);
-        let by_host = || (0..hosts.count()).flat_map(|host| hosts.ranks_on(host));
-        let size = by_host().count();
-        let is_in_order = leaders.len() == size || by_host().is_sorted();
-        let roster = Roster::new(rank, List::counting(size), List::new(leaders), ranks.as_slice().into(), is_in_order);
-        let mate = |(index, &rank)| Mate::new(board_in(&memory, offset, index * BOARDS), rank);
-        let mates = ranks.iter().enumerate().filter(|_| ranks.len() > 1).map(mate).collect();
-        let (links, tasks, cards) = Default::default();
-        let world = Arc::new(Channel::new(0, roster.crowded(is_crowded), mates));
-        Exchange { world, links, tasks, memory, offset, host: hosts.index_of(rank), cards }
+    ) -> Channels {
+        let common = Arc::new(Common::default());
+        engine.register(tag::ALL, common.clone());
+        let (rank, size) = (engine.rank, engine.size);
+        let is_in_order = leaders.len() == size || (0..hosts.count()).flat_map(|host| hosts.ranks_on(host)).is_sorted();
+        let open = |id: u64, board: usize| {
+            let roster =
+                Roster::new(rank, List::counting(size), List::new(leaders), ranks.as_slice().into(), is_in_order);
+            // The job's calls always meet at the gate, which is quickest for a barrier.
+            let roster = Roster { is_flat: roster.is_flat && id != JOB, ..roster };
+            let board = |seat: usize| board_in(&memory, offset, seat * BOARDS + board);
+            Arc::new(Channel::new((engine.clone(), common.clone()), id, roster, &memory, board))
+        };
+        let (job, world) = (open(JOB, 0), open(0, 1));
+        common.detector.watch(&job, &world);
+        let (host, neighbourhood) = (hosts.index_of(rank), (ranks[0], ranks.len(), *index));
+        Channels { job, world, host, memory, offset, neighbourhood, introductions: AtomicU32::new(0) }
+    }
+
+    /// Drops the collectives that never finished, which keep their channels and so the engine.
+    pub fn close(&self) {
+        self.job.common.tasks.clear();
+        self.job.common.leader.clear();
+    }
+
+    /// An introduction must go to `open` or to `discard`.
+    pub fn introduce(&self) -> Introduction {
+        let (leader, neighbours, index) = self.neighbourhood;
+        let mut own = index * BOARDS + 2..(index + 1) * BOARDS;
+        let board = own.find(|&board| neighbours > 1 && self.board(board).try_reserve());
+        Introduction {
+            job_rank: self.world.roster.rank as u32,
+            serial: self.introductions.fetch_add(1, Ordering::Relaxed) % u32::MAX + 1,
+            neighbourhood: leader as u32,
+            board: board.map_or(NO_BOARD, |board| board as u32),
+        }
+    }
+
+    pub fn discard(&self, introduction: Introduction) {
+        if introduction.board != NO_BOARD {
+            self.board(introduction.board as usize).leave();
+        }
+    }
+
+    /// The channel of the member with `rank`, in the team of these members.
+    #[track_caller]
+    pub fn open(&self, members: &[Introduction], rank: usize) -> Channel {
+        let node = |rank: usize| match members[rank] {
+            Introduction { board: NO_BOARD, job_rank, .. } => (job_rank, false),
+            Introduction { neighbourhood, .. } => (neighbourhood, true),
+        };
+        let mut seen = HashSet::new();
+        let leaders: Vec<usize> = (0..members.len()).filter(|&rank| seen.insert(node(rank))).collect();
+        let is_in_order = (1..members.len()).filter(|&rank| node(rank) != node(rank - 1)).count() + 1 == leaders.len();
+        let ranks: Box<[usize]> = (0..members.len()).filter(|&other| node(other) == node(rank)).collect();
+        match ranks.len() {
+            1 => self.discard(members[rank]),
+            seats => self.board(members[rank].board as usize).admit(seats),
+        }
+        let job_ranks: Vec<usize> = members.iter().map(|member| member.job_rank as usize).collect();
+        let roster = Roster::new(rank, List::new(&job_ranks), List::new(&leaders), ranks.clone(), is_in_order);
+        let id = u64::from(members[0].job_rank) << 32 | u64::from(members[0].serial);
+        let board = |seat: usize| self.board(members[ranks[seat]].board as usize);
+        let channel = Channel::new((self.job.engine.clone(), self.job.common.clone()), id, roster, &self.memory, board);
+        channel.watch.note_making();
+        channel
     }
 
     fn board(&self, index: usize) -> &Board {
@@ -135,74 +197,24 @@ fn board_in(memory: &Mapping, offset: usize, index: usize) -> &Board {
     unsafe { &*end.cast::<Board>().sub(1) }
 }
 
-impl Job {
-    #[inline(always)]
-    pub(crate) fn world_channel(&self) -> &Arc<Channel> {
-        &self.runtime.exchange.world
-    }
-
-    /// What a collective that has run to its end returns: the members' disagreement, or else a handler's error.
-    #[inline(always)]
-    pub(crate) fn end_collective<T>(&self, verdict: Result<T>) -> Result<T> {
-        let value = verdict.map_err(|error| self.runtime.shared(error))?;
-        self.runtime.take_deferred().map(|()| value)
-    }
-
-    /// See [`Port::note_room`].
-    #[inline(always)]
-    pub(crate) fn note_room(&self) -> usize {
-        self.runtime.note_room()
-    }
-
-    /// The same on the ranks of one host, even if they do not share memory.
-    pub(crate) fn host_number(&self) -> usize {
-        self.runtime.exchange.host
-    }
-
-    /// A card must go to `open_channel` or to `discard_card`.
-    pub(crate) fn make_card(&self) -> Card {
-        let (exchange, Neighbourhood { ranks, index, .. }) = (&self.runtime.exchange, &self.runtime.neighbourhood);
-        let mut own = index * BOARDS + 1..(index + 1) * BOARDS;
-        let board = own.find(|&board| ranks.len() > 1 && exchange.board(board).try_reserve());
-        Card {
-            job_rank: self.rank() as u32,
-            serial: exchange.cards.fetch_add(1, Ordering::Relaxed) % u32::MAX + 1,
-            neighbourhood: ranks[0] as u32,
-            board: board.map_or(NO_BOARD, |board| board as u32),
-        }
-    }
-
-    pub(crate) fn discard_card(&self, card: Card) {
-        if card.board != NO_BOARD {
-            self.runtime.exchange.board(card.board as usize).leave();
-        }
-    }
-
-    /// The end of the member with `rank`, in the team whose members gave these cards.
-    #[track_caller]
-    pub(crate) fn open_channel(&self, cards: &[Card], rank: usize) -> Channel {
-        let exchange = &self.runtime.exchange;
-        let node = |rank: usize| match cards[rank] {
-            Card { board: NO_BOARD, job_rank, .. } => (job_rank, false),
-            Card { neighbourhood, .. } => (neighbourhood, true),
+impl Service for Common {
+    fn handle(&self, _: &Engine, message: Incoming<'_>) -> Option<()> {
+        let channel = match message.tag {
+            tag::BLOCKED => return self.detector.handle_notice(message),
+            tag::GATHERED => JOB,
+            _ => self.streams.handle(message)?,
         };
-        let mut seen = HashSet::new();
-        let leaders: Vec<usize> = (0..cards.len()).filter(|&rank| seen.insert(node(rank))).collect();
-        let is_in_order = (1..cards.len()).filter(|&rank| node(rank) != node(rank - 1)).count() + 1 == leaders.len();
-        let ranks: Box<[usize]> = (0..cards.len()).filter(|&other| node(other) == node(rank)).collect();
-        let board = |rank: usize| exchange.board(cards[rank].board as usize);
-        let mates = if ranks.len() > 1 {
-            board(rank).admit(ranks.len());
-            ranks.iter().map(|&rank| Mate::new(board(rank), cards[rank].job_rank as usize)).collect()
-        } else {
-            self.discard_card(cards[rank]);
-            Box::default()
-        };
-        let job_ranks: Vec<usize> = cards.iter().map(|card| card.job_rank as usize).collect();
-        let roster = Roster::new(rank, List::new(&job_ranks), List::new(&leaders), ranks, is_in_order)
-            .crowded(exchange.world.roster.is_crowded);
-        let channel = Channel::new(u64::from(cards[0].job_rank) << 32 | u64::from(cards[0].serial), roster, mates);
-        channel.watch(&self.runtime).note_making();
-        channel
+        if channel == JOB {
+            self.leader.advance();
+        }
+        Some(())
+    }
+
+    fn advance(&self, engine: &Engine) -> Polled {
+        self.tasks.advance(engine)
+    }
+
+    fn look(&self, engine: &Engine) {
+        self.detector.look(engine);
     }
 }

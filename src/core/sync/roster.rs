@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::gate::{Group, RADIX};
+
 /// One member's view of its team. Except in `job_ranks`, ranks are the team's.
 pub(crate) struct Roster {
     pub rank: usize,
@@ -11,10 +13,10 @@ pub(crate) struct Roster {
     pub nodes: Nodes,
     /// Whether each node's ranks are consecutive.
     pub is_in_order: bool,
-    /// Whether the ranks of this member's node take turns on their CPUs. All of them see the same.
-    pub is_crowded: bool,
+    /// Whether the members are so few, and so close, that each reads all the others' notes instead of using the gate.
+    pub is_flat: bool,
     /// Each member as a node of its own.
-    singles: Nodes,
+    pub(super) singles: Nodes,
 }
 
 /// A grouping of a team's members, numbered in the order of their lowest ranks.
@@ -24,23 +26,24 @@ pub(crate) struct Nodes {
     /// This member's node.
     pub index: usize,
     /// The ranks of this member's node, in order.
-    pub mates: Box<[usize]>,
-    /// This member's place in `mates`.
+    pub local_ranks: Box<[usize]>,
+    /// This member's place in `local_ranks`.
     pub seat: usize,
+    /// The groups of the gate that it is in, from the smallest.
+    pub(super) path: Box<[Group]>,
 }
 
 impl Roster {
-    /// `mates` has `rank` in it, and `leaders` has the first of `mates`.
-    pub fn new(rank: usize, job_ranks: List, leaders: List, mates: Box<[usize]>, is_in_order: bool) -> Roster {
+    /// `local_ranks` has `rank` in it, and `leaders` has the first of `local_ranks`.
+    pub fn new(rank: usize, job_ranks: List, leaders: List, local_ranks: Box<[usize]>, is_in_order: bool) -> Roster {
         let size = job_ranks.len();
-        let index = leaders.position(mates[0]).expect("a node has a leader");
-        let nodes = Nodes { leaders, index, seat: mates.partition_point(|&mate| mate < rank), mates };
-        let singles = Nodes { leaders: List::counting(size), index: rank, mates: [rank].into(), seat: 0 };
-        Roster { rank, size, job_ranks, nodes, is_in_order, is_crowded: false, singles }
-    }
-
-    pub fn crowded(self, is_crowded: bool) -> Roster {
-        Roster { is_crowded, ..self }
+        let index = leaders.position(local_ranks[0]).expect("a node has a leader");
+        let (seat, is_flat) =
+            (local_ranks.partition_point(|&other| other < rank), size <= RADIX && local_ranks.len() == size);
+        let nodes = Nodes { leaders, index, seat, path: Group::path(seat, local_ranks.len()), local_ranks };
+        let singles =
+            Nodes { leaders: List::counting(size), index: rank, local_ranks: [rank].into(), seat: 0, path: [].into() };
+        Roster { rank, size, job_ranks, nodes, is_in_order, is_flat, singles }
     }
 
     /// Nodes whose ranks are consecutive, for work that must follow the order of ranks.
@@ -55,9 +58,15 @@ impl Nodes {
         self.leaders.len()
     }
 
+    /// Whether this member is the first of its node, and there are other nodes.
+    #[inline(always)]
+    pub fn leads_among_others(&self) -> bool {
+        self.seat == 0 && self.count() > 1
+    }
+
     #[inline]
     pub fn seat_of(&self, rank: usize) -> Option<usize> {
-        self.mates.binary_search(&rank).ok()
+        self.local_ranks.binary_search(&rank).ok()
     }
 }
 

@@ -4,188 +4,163 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
 
 use parking_lot::Mutex;
 
-use super::channel::{Channel, End, state};
-use super::turn::{Purpose, Turn, operator_panicked, require_outside_callbacks, unavailable};
+use super::channel::{Channel, state};
+use super::{Purpose, Turn};
+use crate::am::require_outside_callbacks;
 use crate::base::error::Result;
 use crate::conduits::conduit::Polled;
-use crate::core::job::Job;
-use crate::core::progress::Serve;
-use crate::core::runtime::Runtime;
-use crate::core::wait::Reason;
-use crate::core::watch::Collective;
+use crate::core::engine::{Chore, Engine, Serve};
+use crate::inspect::{NumberedCall, Reason};
 
 type Machine = Pin<Box<dyn Future<Output = ()> + Send>>;
 
+/// [`Chore::Service`] is pending exactly while there are any, and changes under this lock.
 #[derive(Default)]
-pub(super) struct Tasks {
-    lanes: Mutex<Lanes>,
-    occupied: AtomicBool,
-}
+pub(super) struct Tasks(Mutex<Queues>);
 
 #[derive(Default)]
-struct Lanes {
-    busy: Vec<Lane>,
-    /// The queue of the last lane to end, for the next to begin.
+struct Queues {
+    busy: Vec<Queue>,
+    /// The memory of the last queue to end, for the next to begin.
     spare: VecDeque<Machine>,
 }
 
 /// A channel in the state `QUEUED`, and its collectives.
-struct Lane {
-    /// Dropped first, since its machines borrow the channel.
-    queue: VecDeque<Machine>,
+struct Queue {
+    machines: VecDeque<Machine>,
     channel: Arc<Channel>,
-    last_call: Collective,
+    last_call: NumberedCall,
 }
 
-impl Tasks {
-    /// The latest of the channel's collectives, if any is unfinished.
-    pub fn last_call(&self, channel: &Channel) -> Option<Collective> {
-        self.lanes.lock().busy.iter().find(|lane| lane.channel.id == channel.id).map(|lane| lane.last_call)
-    }
-}
-
-impl Job {
-    /// Queues the machine that `build` makes and takes its first step if it is next. It returns its number.
-    /// With a `turn`, the machine goes on with the collective that the turn began.
-    ///
-    /// # Safety
-    /// The end's lifetime is a pretence: the machine keeps it to itself, and does not use it when it is dropped.
+impl Channel {
+    /// Queues a collective and takes its first step if it is next. It returns its number. With a `turn`, the machine
+    /// goes on with the collective that the turn has begun.
     #[track_caller]
-    pub(crate) unsafe fn start_task<M: Future<Output = ()> + Send + 'static>(
-        &self,
-        channel: &Arc<Channel>,
+    pub fn start_task(
+        self: &Arc<Channel>,
         purpose: Purpose,
         turn: Option<Turn<'_>>,
-        build: impl FnOnce(End<'static>) -> M,
+        machine: impl Future<Output = ()> + Send + 'static,
     ) -> Result<u64> {
-        let (runtime, tasks) = (&*self.runtime, &self.runtime.exchange.tasks);
-        require_outside_callbacks(purpose.call)?;
-        runtime.require_alive()?;
-        // SAFETY: the runtime owns the lane, the lane keeps the channel, and only they advance the machine.
-        let end = unsafe { End { runtime: &*Arc::as_ptr(&self.runtime), channel: &*Arc::as_ptr(channel) } };
-        let machine = Box::pin(build(end));
-        let mut guard = tasks.lanes.lock();
-        let lanes = &mut *guard;
+        require_outside_callbacks(purpose.collective.name())?;
+        self.engine.require_alive()?;
+        let machine = Box::pin(machine);
+        let queues = &mut *self.common.tasks.0.lock();
         let has_begun = turn.map(std::mem::forget).is_some();
-        if has_begun {
-            channel.release(state::QUEUED);
-        }
-        let index = match if has_begun { Ok(state::HELD) } else { channel.try_take(state::QUEUED) } {
+        let index = match self.try_change(if has_begun { state::HELD } else { state::FREE }, state::QUEUED) {
             Ok(_) => {
-                let queue = std::mem::take(&mut lanes.spare);
-                lanes.busy.push(Lane { queue, channel: channel.clone(), last_call: purpose.numbered(0) });
-                lanes.busy.len() - 1
+                let machines = std::mem::take(&mut queues.spare);
+                queues.busy.push(Queue { machines, channel: self.clone(), last_call: purpose.numbered(0) });
+                queues.busy.len() - 1
             }
-            Err(state) => match lanes.busy.iter().position(|lane| lane.channel.id == channel.id) {
+            Err(state) => match queues.busy.iter().position(|queue| queue.channel.id == self.id) {
                 Some(index) => index,
-                None => return runtime.require_alive().and(Err(unavailable(state, purpose.call))),
+                None => return self.engine.require_alive().and(Err(self.unavailable(state, purpose))),
             },
         };
-        let lane = &mut lanes.busy[index];
-        let sequence = channel.sequence() + lane.queue.len() as u64;
-        lane.last_call = purpose.numbered(sequence);
+        let queue = &mut queues.busy[index];
+        let sequence = self.sequence() + queue.machines.len() as u64;
+        queue.last_call = purpose.numbered(sequence);
         if !has_begun {
-            runtime.begin_collective(channel.watch(runtime), lane.last_call, purpose.counted);
+            self.engine.watch.begin_collective(&self.watch, queue.last_call, purpose.counted);
         }
-        lane.queue.push_back(machine);
+        queue.machines.push_back(machine);
         // A thread that is rung for what comes after the first step must know that there is a task to advance.
-        tasks.occupied.store(true, Relaxed);
-        runtime.routes.smp.fencing().light();
-        runtime.advance_lane(lanes, index);
-        tasks.occupied.store(!lanes.busy.is_empty(), Relaxed);
+        self.engine.chores.set(Chore::Service, true);
+        self.engine.routes.doorbells.fencing.light();
+        queues.advance(index);
+        self.engine.chores.set(Chore::Service, !queues.busy.is_empty());
         Ok(sequence)
     }
 
     /// Polls once unless `is_done`, and says whether it is.
-    pub(crate) fn test_task(&self, is_done: impl Fn() -> bool) -> Result<bool> {
+    pub fn test_task(&self, is_done: impl Fn() -> bool) -> Result<bool> {
         if is_done() {
             return Ok(true);
         }
         require_outside_callbacks("Pending::test")?;
-        let polled = self.runtime.poll(Serve::permitted()).and_then(|_| self.runtime.require_alive());
+        let polled = self.engine.poll(Serve::permitted()).and_then(|_| self.engine.require_alive());
         if is_done() { Ok(true) } else { polled.map(|()| false).inspect_err(|_| self.await_last_step()) }
     }
 
     #[inline]
     #[track_caller]
-    pub(crate) fn wait_for_task(
-        &self,
-        (channel, sequence): (&Channel, u64),
-        purpose: Purpose,
-        is_done: impl Fn() -> bool,
-    ) -> Result<()> {
+    pub fn wait_for_task(&self, sequence: u64, purpose: Purpose, is_done: impl Fn() -> bool) -> Result<()> {
         if is_done() {
             return Ok(());
         }
         require_outside_callbacks("Pending::wait")?;
-        let reason = Reason::Team(channel.watch(&self.runtime), purpose.numbered(sequence));
-        let outcome = self.runtime.wait(reason, Serve::permitted(), || Ok(is_done().then_some(())));
+        let reason = Reason::Collective(&self.watch, purpose.numbered(sequence));
+        let outcome = self.engine.wait(reason, Serve::permitted(), || Ok(is_done().then_some(())));
         outcome.inspect_err(|_| self.await_last_step())
     }
 
     /// No step begins once the job has failed, so after this nothing touches a collective's buffers.
     fn await_last_step(&self) {
-        drop(self.runtime.exchange.tasks.lanes.lock());
+        drop(self.common.tasks.0.lock());
     }
 }
 
-impl Runtime {
-    #[inline(always)]
-    pub(in crate::core) fn has_tasks(&self) -> bool {
-        self.exchange.tasks.occupied.load(Relaxed)
+impl Tasks {
+    /// The latest of the channel's collectives, if any is unfinished.
+    pub fn last_call(&self, channel: &Channel) -> Option<NumberedCall> {
+        self.0.lock().busy.iter().find(|queue| queue.channel.id == channel.id).map(|queue| queue.last_call)
     }
 
     /// For the program's threads alone, since it runs the program's operators.
-    #[inline(never)]
-    pub(in crate::core) fn advance_tasks(&self) -> Polled {
-        let tasks = &self.exchange.tasks;
+    pub fn advance(&self, engine: &Engine) -> Polled {
         if require_outside_callbacks("poll").is_err() {
             return Polled::Idle;
         }
-        let Some(mut lanes) = tasks.lanes.try_lock() else { return Polled::Contended };
-        let has_moved =
-            (0..lanes.busy.len()).rev().fold(false, |any, index| self.advance_lane(&mut lanes, index) | any);
-        if !has_moved {
+        let Some(mut queues) = self.0.try_lock() else { return Polled::Contended };
+        if !(0..queues.busy.len()).rev().fold(false, |has_moved, index| queues.advance(index) | has_moved) {
             return Polled::Idle;
         }
-        tasks.occupied.store(!lanes.busy.is_empty(), Relaxed);
+        engine.chores.set(Chore::Service, !queues.busy.is_empty());
         Polled::Progress
     }
 
-    /// Says whether anything happened. The last lane takes the place of one that ends.
-    fn advance_lane(&self, lanes: &mut Lanes, index: usize) -> bool {
-        let Lane { queue, channel, .. } = &mut lanes.busy[index];
-        let (end, queued) = (End { runtime: self, channel }, queue.len());
-        let (outcome, has_moved) = end.step(|| {
+    pub fn clear(&self) {
+        // An operator may be what drops the job, and then this lock is held.
+        drop(self.0.try_lock().map(|mut queues| std::mem::take(&mut *queues)));
+    }
+}
+
+impl Queues {
+    /// Says whether anything happened. The last queue takes the place of one that ends.
+    fn advance(&mut self, index: usize) -> bool {
+        let Queue { machines, channel, .. } = &mut self.busy[index];
+        let queued = machines.len();
+        let (outcome, has_moved) = channel.step(|| {
             catch_unwind(AssertUnwindSafe(|| {
-                while let Some(machine) = queue.front_mut()
-                    && self.require_alive().is_ok()
+                while let Some(machine) = machines.front_mut()
+                    && channel.engine.require_alive().is_ok()
                     && machine.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready()
                 {
-                    end.finish();
-                    queue.pop_front();
+                    channel.end_call();
+                    machines.pop_front();
                 }
             }))
         });
         if let Err(panic) = outcome {
             // Dropping the payload could panic again.
             std::mem::forget(panic);
-            self.fail(operator_panicked(self.rank));
+            channel.fail_for_operator();
         }
-        if queue.len() == queued {
+        if machines.len() == queued {
             return has_moved;
         }
-        if queue.is_empty() {
+        if machines.is_empty() {
             channel.release(state::FREE);
-            lanes.spare = lanes.busy.swap_remove(index).queue;
         }
-        self.routes.smp.wake_threads();
+        channel.engine.routes.doorbells.wake_threads();
+        if machines.is_empty() {
+            self.spare = self.busy.swap_remove(index).machines;
+        }
         true
     }
 }

@@ -3,9 +3,8 @@
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
+use super::Rma;
 use super::event::Event;
-use super::raw::RawJob;
-use crate::base::error::Result;
 
 /// Any number of events, in memory that grows only with the number of peers.
 ///
@@ -122,37 +121,14 @@ fn forget_idle(jobs: &mut Groups) {
     jobs.retain(|(_, groups)| groups.iter().any(|group| !group.events.is_empty()));
 }
 
-/// Implicit groups. All of these are one-sided, and concern the calling thread alone.
-impl RawJob<'_> {
-    /// Adds an event to one of this thread's groups.
-    #[inline]
-    pub fn track(self, kind: Implicit, event: Event) {
-        if event != Event::COMPLETE {
-            self.with_implicit(kind, |group| group.add(event));
-        }
-    }
-
-    /// Whether everything in one of this thread's groups has happened, without waiting.
-    pub fn test_implicit(self, kind: Implicit) -> Result<bool> {
-        let events = self.with_implicit(kind, |group| group.events.clone());
-        let happened = self.job.test_all(&events);
-        if happened != Ok(false) {
-            self.with_implicit(kind, Group::clear);
-        }
-        happened
-    }
-
-    /// Empties one of this thread's groups, and gives what it held.
-    pub fn take_implicit(self, kind: Implicit) -> Group {
-        self.with_implicit(kind, std::mem::take)
-    }
-
-    fn with_implicit<T>(self, kind: Implicit, act: impl FnOnce(&mut Group) -> T) -> T {
+impl Rma {
+    /// Runs `act` on one of this thread's groups.
+    pub fn with_implicit<T>(&self, kind: Implicit, act: impl FnOnce(&mut Group) -> T) -> T {
         IMPLICIT.with_borrow_mut(|jobs| {
-            let index = jobs.iter().position(|&(serial, _)| serial == self.job.serial).unwrap_or_else(|| {
+            let index = jobs.iter().position(|&(serial, _)| serial == self.serial).unwrap_or_else(|| {
                 let _ = SWEEPER.try_with(|_| ());
                 forget_idle(jobs);
-                jobs.push((self.job.serial, Default::default()));
+                jobs.push((self.serial, Default::default()));
                 jobs.len() - 1
             });
             act(&mut jobs[index].1[kind as usize])

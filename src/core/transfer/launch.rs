@@ -2,90 +2,66 @@
 
 use bytemuck::Pod;
 
+use super::Rma;
 use super::event::Event;
-use super::job::Job;
-use super::progress::Serve;
-use super::runtime::Runtime;
-use super::traffic::Way;
-use super::wait::Reason;
-use super::watch::Kind;
+use super::relay::Answered;
 use crate::base::address::Address;
 use crate::base::copy;
 use crate::base::error::{ErrorCode, Result};
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
-use crate::conduits::conduit::{Class, Mode, Rdma, Started};
+use crate::conduits::conduit::{Mode, Rdma, Started, Transfers};
+use crate::core::engine::{Letter, Serve};
+use crate::inspect::{Kind, Queue, Reason, Way};
 
 /// The caller waits at once, and so leaves its buffer alone.
 const BLOCKING: Mode = Mode { awaited: true, lends_source: true, followed: false };
 pub(super) const LENT: Mode = Mode { awaited: false, lends_source: true, followed: false };
 pub(super) const COPIED: Mode = Mode { awaited: false, lends_source: false, followed: false };
-pub(super) const FOLLOWED: Mode = Mode { followed: true, ..COPIED };
+pub(crate) const FOLLOWED: Mode = Mode { followed: true, ..COPIED };
 
 /// The local end of a transfer.
 #[derive(Clone, Copy)]
-pub(super) enum Local {
+pub(crate) enum Local {
     Source(*const u8),
     Target(*mut u8),
 }
 
 impl Local {
     #[inline(always)]
-    fn kind(self) -> Kind {
+    pub(super) fn kind(self) -> Kind {
         if matches!(self, Local::Source(_)) { Kind::Put } else { Kind::Get }
     }
 }
 
 /// A transfer under way.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Launched {
+pub(crate) struct Launched {
     /// The local buffer is free.
     pub released: Event,
     /// The data has arrived.
     pub done: Event,
 }
 
-/// Blocking put and get. All are one-sided, and complete while the target computes. Lengths may be 0, nothing need be
-/// aligned, and local memory may be anywhere.
-///
-/// A transfer that races with another on the same bytes may see a mixture of both, and nothing worse. An aligned
-/// value of 4 or 8 bytes is never torn on one host. A rank that sees a put also sees that thread's earlier blocking
-/// puts. A get may overtake an earlier put to other bytes, unless a [`flush`](Job::flush) stands between them.
-impl Job {
-    /// Writes `values` at the start of `to`, and returns once they are there.
-    ///
-    /// ```
-    /// let job = farside::init()?;
-    /// let numbers = job.alloc::<f64>(3)?.on(0);
-    /// job.put(numbers, &[1.0, 2.0, 3.0])?;
-    /// let mut last_two = [0.0; 2];
-    /// job.get(numbers.slice(1..), &mut last_two)?;
-    /// assert_eq!(last_two, [2.0, 3.0]);
-    /// # job.finalize()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
+/// The inlined copy to or from a mapped peer.
+impl Rma {
     #[inline(always)]
     #[track_caller]
-    pub fn put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<()> {
-        let to = to.into();
+    pub fn put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> Result<()> {
         if self.put_mapped(to, values) { Ok(()) } else { self.put_slowly(to.start, to.len(), values) }
     }
 
-    /// Fills `values` from the start of `from`.
     #[inline(always)]
     #[track_caller]
-    pub fn get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, values: &mut [T]) -> Result<()> {
-        let from = from.into();
+    pub fn get<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> Result<()> {
         if self.get_mapped(from, values) { Ok(()) } else { self.get_slowly(from.start, from.len(), values) }
     }
 
-    /// Puts one value.
     #[inline(always)]
     #[track_caller]
     pub fn store<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
         if self.put_mapped(to.into(), &[value]) { Ok(()) } else { self.store_slowly(to, value) }
     }
 
-    /// Gets one value.
     #[inline(always)]
     #[track_caller]
     pub fn load<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
@@ -98,27 +74,14 @@ impl Job {
         self.get_slowly(from, 1, &mut value).map(|()| value[0])
     }
 
-    /// Starts a put. `values` has been copied by the time it returns; the event says when they have arrived.
-    ///
-    /// Transfers that are under way together may take effect in any order.
     #[inline(always)]
     #[track_caller]
-    pub fn start_put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<Event> {
-        let to = to.into();
+    pub fn start_put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> Result<Event> {
         if self.put_mapped(to, values) {
             Ok(Event::COMPLETE)
         } else {
             self.start_put_slowly(to.start, to.len(), values)
         }
-    }
-
-    /// The address here of memory that this process has mapped: its own, or that of a rank on its host.
-    ///
-    /// It is valid until the job ends. Making a reference from it is sound only if it is aligned, and while no rank
-    /// puts into that memory or, for `&mut`, gets from it; barriers are the usual way to know.
-    pub fn local_address<T: Pod>(&self, slice: GlobalSlice<T>) -> Result<Option<*mut [T]>> {
-        let address = self.runtime.segments.resolve(slice, slice.len())?;
-        Ok(address.map(|address| std::ptr::slice_from_raw_parts_mut(address.cast(), slice.len())))
     }
 
     /// A word has a copy of the path to itself, so that its checks are few even if the length is not a constant.
@@ -158,26 +121,30 @@ impl Job {
 }
 
 /// The ways out of the fast path. Their arguments fit in registers, so that it need not keep anything in memory.
-impl Job {
+impl Rma {
     #[inline(never)]
     #[cold]
     #[track_caller]
     fn put_slowly<T: Pod>(&self, to: GlobalPtr<T>, room: usize, values: &[T]) -> Result<()> {
-        self.runtime.put(to.with_length(room), values)
+        let source = Local::Source(values.as_ptr().cast());
+        // SAFETY: `values` outlives the wait, which ends only on completion or once the conduits have halted.
+        self.await_event(unsafe { self.launch(to.with_length(room), source, values.len(), BLOCKING) }?.done)
     }
 
     #[inline(never)]
     #[cold]
     #[track_caller]
     fn get_slowly<T: Pod>(&self, from: GlobalPtr<T>, room: usize, values: &mut [T]) -> Result<()> {
-        self.runtime.get(from.with_length(room), values)
+        let target = Local::Target(values.as_mut_ptr().cast());
+        // SAFETY: as in `put_slowly`.
+        self.await_event(unsafe { self.launch(from.with_length(room), target, values.len(), BLOCKING) }?.done)
     }
 
     #[inline(never)]
     #[cold]
     #[track_caller]
     fn start_put_slowly<T: Pod>(&self, to: GlobalPtr<T>, room: usize, values: &[T]) -> Result<Event> {
-        self.runtime.start_put(to.with_length(room), values, COPIED)
+        self.start_put_with(to.with_length(room), values, COPIED)
     }
 
     #[inline(never)]
@@ -188,27 +155,10 @@ impl Job {
     }
 }
 
-impl Runtime {
+impl Rma {
     #[inline]
     #[track_caller]
-    pub fn put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> Result<()> {
-        // SAFETY: `values` outlives the wait, which ends only on completion or once the conduits have halted.
-        self.await_event(
-            unsafe { self.launch(to, Local::Source(values.as_ptr().cast()), values.len(), BLOCKING) }?.done,
-        )
-    }
-
-    #[inline]
-    #[track_caller]
-    pub fn get<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> Result<()> {
-        let target = Local::Target(values.as_mut_ptr().cast());
-        // SAFETY: as in `put`.
-        self.await_event(unsafe { self.launch(from, target, values.len(), BLOCKING) }?.done)
-    }
-
-    #[inline]
-    #[track_caller]
-    pub fn start_put<T: Pod>(&self, to: GlobalSlice<T>, values: &[T], mode: Mode) -> Result<Event> {
+    pub fn start_put_with<T: Pod>(&self, to: GlobalSlice<T>, values: &[T], mode: Mode) -> Result<Event> {
         // SAFETY: `values` outlives the wait for its release.
         let launched = unsafe { self.launch(to, Local::Source(values.as_ptr().cast()), values.len(), mode) }?;
         self.settle(launched.released).map(|()| launched.done)
@@ -226,9 +176,14 @@ impl Runtime {
         let length = count.saturating_mul(size_of::<T>());
         if count <= remote.len()
             && length > 0
-            && self.segments.span(rank, 0).is_some_and(|span| span.base.is_none() && span.holds(offset, length))
-            && let Some(rdma) = self.routes.network_to(rank)
-            && !self.is_counting()
+            && self
+                .engine
+                .routes
+                .segments
+                .span(rank, 0)
+                .is_some_and(|span| span.base.is_none() && span.holds(offset, length))
+            && let Some(rdma) = self.engine.routes.network_to(rank)
+            && !self.engine.routes.counting
         {
             // SAFETY: the range has been checked, and the caller vouches for the local memory.
             return unsafe {
@@ -251,9 +206,9 @@ impl Runtime {
         mode: Mode,
     ) -> Result<Launched> {
         let (remote, length) = (start.with_length(room), count.saturating_mul(size_of::<T>()));
-        let Some(mapped) = self.segments.resolve(remote, count)? else {
-            let rdma = self.routes.network_to(remote.rank());
-            self.count_transfer(
+        let Some(mapped) = self.engine.routes.segments.resolve(remote, count)? else {
+            let rdma = self.engine.routes.network_to(remote.rank());
+            self.engine.watch.count_transfer(
                 local.kind(),
                 remote.rank(),
                 length,
@@ -262,7 +217,7 @@ impl Runtime {
             // SAFETY: `resolve` has checked one end, and the caller vouches for the other.
             return unsafe { self.launch_unmapped(rdma, || start.address(), local, length, mode) };
         };
-        self.count_transfer(local.kind(), remote.rank(), length, Way::Mapped);
+        self.engine.watch.count_transfer(local.kind(), remote.rank(), length, Way::Mapped);
         // SAFETY: `resolve` has checked one end, and the caller vouches for the other.
         unsafe {
             match local {
@@ -284,7 +239,7 @@ impl Runtime {
         length: usize,
         mode: Mode,
     ) -> Result<Launched> {
-        self.require_alive()?;
+        self.engine.require_alive()?;
         // SAFETY: the caller's promise.
         let first = if length > 0 { unsafe { self.try_start(rdma, remote(), local, length, mode) }? } else { None };
         match first {
@@ -308,21 +263,44 @@ impl Runtime {
     ) -> Result<Option<Started>> {
         // SAFETY: the caller's promise.
         let started = unsafe {
-            match (local, rdma) {
-                (Local::Source(source), Some(rdma)) => rdma.try_put(at, source, length, mode),
-                (Local::Target(target), Some(rdma)) => rdma.try_get(at, target, length, mode),
-                (Local::Source(source), None) => self.fallback.try_put(&self.routes, at, source, length),
-                (Local::Target(target), None) => self.fallback.try_get(&self.routes, at, target, length),
+            match local {
+                Local::Source(source) => self.transfers(rdma).try_put(at, source, length, mode),
+                Local::Target(target) => self.transfers(rdma).try_get(at, target, length, mode),
             }
         };
-        self.routes.activity.note_traffic();
+        self.engine.routes.activity.note_traffic();
         self.fatal_unless_forgotten(started)
+    }
+
+    /// The network conduit's put and get if there is one, and otherwise the relay's.
+    #[inline(always)]
+    pub(super) fn transfers<'a>(&'a self, rdma: Option<&'a dyn Rdma>) -> &'a dyn Transfers {
+        rdma.map_or(&*self.relay, |rdma| rdma as &dyn Transfers)
+    }
+
+    /// Sends one operation of the relay's stream to `peer`, on one of its segments, once there is room.
+    ///
+    /// # Safety
+    /// The memory of `answered` is writable until the event has happened or a wait for it has failed.
+    #[inline]
+    #[track_caller]
+    pub(super) unsafe fn issue(
+        &self,
+        (peer, segment): (usize, u32),
+        letter: Letter<'_>,
+        answered: Option<Answered>,
+    ) -> Result<Event> {
+        // SAFETY: the caller's promise.
+        let issue =
+            || self.engine.require_alive().map(|()| unsafe { self.relay.issue(peer, letter, answered.as_ref()) });
+        let sequence = self.engine.wait(Reason::Room(peer, Queue::Internal), Serve::Internal, issue)?;
+        Ok(Event::new(peer, false, sequence).in_segment(segment))
     }
 
     /// Fails the job if a conduit has. One that lacks the keys to forgotten memory only fails that transfer.
     #[inline(always)]
     pub(super) fn fatal_unless_forgotten<T>(&self, started: Result<T>) -> Result<T> {
-        started.map_err(|error| if error.code() == ErrorCode::NotAttached { error } else { self.fail(error) })
+        started.map_err(|error| if error.code() == ErrorCode::NotAttached { error } else { self.engine.fail(error) })
     }
 
     /// Goes on with a transfer whose `first` try found no room, or covered only a part.
@@ -336,7 +314,7 @@ impl Runtime {
         length: usize,
         mode: Mode,
     ) -> Result<Launched> {
-        let rdma = self.routes.network_to(remote.rank);
+        let rdma = self.engine.routes.network_to(remote.rank);
         let try_from = |skip: usize| {
             let local = match local {
                 Local::Source(source) => Local::Source(source.wrapping_add(skip)),
@@ -366,6 +344,8 @@ impl Runtime {
     #[inline(never)]
     #[track_caller]
     fn start_when_room(&self, peer: usize, start: &mut dyn FnMut() -> Result<Option<Started>>) -> Result<Started> {
-        self.wait(Reason::Room(peer, Class::Internal), Serve::Internal, || self.require_alive().and_then(|()| start()))
+        self.engine.wait(Reason::Room(peer, Queue::Internal), Serve::Internal, || {
+            self.engine.require_alive().and_then(|()| start())
+        })
     }
 }

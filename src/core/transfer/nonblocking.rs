@@ -6,21 +6,22 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::Rma;
 use super::event::Event;
 use super::group::Group;
-use super::job::Job;
+use super::launch::{LENT, Launched, Local};
 use super::patterns::Pattern;
-use super::rma::{LENT, Launched, Local};
 use crate::base::copy;
 use crate::base::error::Result;
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
+use crate::core::engine::Serve;
 
 /// The most that a copy between two unmapped ranks holds here at a time.
-const RELAY_BYTES: usize = 1 << 20;
+const STAGING_BYTES: usize = 1 << 20;
 
-/// Starts transfers that borrow local memory until the scope ends. See [`Job::scope`].
+/// Starts transfers that borrow local memory until the scope ends. See [`Job::scope`](crate::Job::scope).
 pub struct Scope<'job, 'data> {
-    job: &'job Job,
+    rma: &'job Rma,
     started: RefCell<Group>,
     /// Invariant, so that nothing shorter-lived than the scope can be lent.
     data: PhantomData<&'data mut &'data ()>,
@@ -29,84 +30,38 @@ pub struct Scope<'job, 'data> {
 /// A transfer that owns its buffer and hands it back. Dropping it waits until the buffer is free.
 #[must_use = "the buffer comes back from `wait`"]
 pub struct Transfer<'job, T> {
-    job: &'job Job,
+    rma: &'job Rma,
     buffer: Vec<T>,
     launched: Launched,
 }
 
-/// Non-blocking transfers. All are one-sided.
-impl Job {
-    /// Runs `work`, and then waits for every transfer that it started in the scope, even if it fails or panics.
-    ///
-    /// ```
-    /// let job = farside::init()?;
-    /// let numbers = job.alloc::<u8>(8)?.on(0);
-    /// let (ones, mut rest) = ([1; 4], [9; 4]);
-    /// job.scope(|scope| {
-    ///     scope.put(numbers.slice(..4), &ones)?;
-    ///     scope.get(numbers.slice(4..), &mut rest)
-    /// })?;
-    /// assert_eq!(rest, [0; 4]);
-    /// # job.finalize()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    ///
-    /// A buffer that would not outlive the scope does not compile:
-    ///
-    /// ```compile_fail,E0597
-    /// # let job = farside::init()?;
-    /// # let numbers = job.alloc::<u8>(8)?.on(0);
-    /// job.scope(|scope| {
-    ///     let mut short_lived = [0; 8];
-    ///     scope.get(numbers, &mut short_lived)
-    /// })?;
-    /// # job.finalize()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
+impl Rma {
     #[inline]
     #[track_caller]
     pub fn scope<'data, R>(&self, work: impl FnOnce(&Scope<'_, 'data>) -> Result<R>) -> Result<R> {
-        let scope = Scope { job: self, started: RefCell::default(), data: PhantomData };
+        let scope = Scope { rma: self, started: RefCell::default(), data: PhantomData };
         let outcome = work(&scope);
-        let drained = self.wait_all(scope.started.take().events());
+        let drained = self.await_events(scope.started.take().events(), Serve::Internal);
         outcome.and_then(|value| drained.map(|()| value))
     }
 
-    /// Starts to put all of `values`, without copying them where the conduit can.
-    ///
-    /// ```
-    /// let job = farside::init()?;
-    /// let numbers = job.alloc::<u8>(3)?.on(0);
-    /// let (mut buffer, arrival) = job.start_put_owned(numbers, vec![1, 2, 3])?.release()?;
-    /// buffer.fill(0);
-    /// job.wait(arrival)?;
-    /// assert_eq!(job.start_get(numbers, buffer)?.wait()?, [1, 2, 3]);
-    /// # job.finalize()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
     #[track_caller]
-    pub fn start_put_owned<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: Vec<T>) -> Result<Transfer<'_, T>> {
+    pub fn start_put_owned<T: Pod>(&self, to: GlobalSlice<T>, values: Vec<T>) -> Result<Transfer<'_, T>> {
         // SAFETY: the transfer keeps the vector until its release, or leaks it.
-        let launched =
-            unsafe { self.runtime.launch(to.into(), Local::Source(values.as_ptr().cast()), values.len(), LENT) }?;
-        Ok(Transfer { job: self, buffer: values, launched })
+        let launched = unsafe { self.launch(to, Local::Source(values.as_ptr().cast()), values.len(), LENT) }?;
+        Ok(Transfer { rma: self, buffer: values, launched })
     }
 
-    /// Starts to fill all of `buffer` from the start of `from`.
     #[track_caller]
-    pub fn start_get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, mut buffer: Vec<T>) -> Result<Transfer<'_, T>> {
+    pub fn start_get<T: Pod>(&self, from: GlobalSlice<T>, mut buffer: Vec<T>) -> Result<Transfer<'_, T>> {
         // SAFETY: as in `start_put_owned`.
-        let launched =
-            unsafe { self.runtime.launch(from.into(), Local::Target(buffer.as_mut_ptr().cast()), buffer.len(), LENT) }?;
-        Ok(Transfer { job: self, buffer, launched })
+        let launched = unsafe { self.launch(from, Local::Target(buffer.as_mut_ptr().cast()), buffer.len(), LENT) }?;
+        Ok(Transfer { rma: self, buffer, launched })
     }
 
-    /// Starts to copy all of `from` to the start of `to`. They may be on any ranks; if neither is mapped here, the
-    /// data passes through this rank and most of it has done so by the time the call returns.
     #[inline(always)]
     #[track_caller]
-    pub fn start_copy<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, from: impl Into<GlobalSlice<T>>) -> Result<Event> {
-        let (to, from): (GlobalSlice<T>, GlobalSlice<T>) = (to.into(), from.into());
+    pub fn start_copy<T: Pod>(&self, to: GlobalSlice<T>, from: GlobalSlice<T>) -> Result<Event> {
         if let Some(target) = self.windows.locate(to, from.len())
             && let Some(source) = self.windows.locate(from, from.len())
         {
@@ -120,29 +75,28 @@ impl Job {
     #[inline(never)]
     #[track_caller]
     fn start_copy_slowly<T>(&self, to: GlobalSlice<T>, from: GlobalSlice<T>) -> Result<Event> {
-        let runtime = &*self.runtime;
-        let (remote, local) =
-            match (runtime.segments.resolve(to, from.len())?, runtime.segments.resolve(from, from.len())?) {
-                (Some(target), _) if to.rank() == runtime.rank => (from, Local::Target(target)),
-                (_, Some(source)) => (to, Local::Source(source)),
-                (Some(target), None) => (from, Local::Target(target)),
-                (None, None) => return self.relay(to.cast(), from.cast()),
-            };
+        let segments = &self.engine.routes.segments;
+        let (remote, local) = match (segments.resolve(to, from.len())?, segments.resolve(from, from.len())?) {
+            (Some(target), _) if to.rank() == self.engine.rank => (from, Local::Target(target)),
+            (_, Some(source)) => (to, Local::Source(source)),
+            (Some(target), None) => (from, Local::Target(target)),
+            (None, None) => return self.copy_through_here(to.cast(), from.cast()),
+        };
         // SAFETY: the local end is a checked range of a segment, which stays mapped until the conduits have halted.
-        Ok(unsafe { runtime.launch(remote, local, from.len(), LENT) }?.done)
+        Ok(unsafe { self.launch(remote, local, from.len(), LENT) }?.done)
     }
 
     #[track_caller]
-    fn relay(&self, to: GlobalSlice<u8>, from: GlobalSlice<u8>) -> Result<Event> {
-        let (mut buffer, mut done) = (vec![0; from.len().min(RELAY_BYTES)], Event::COMPLETE);
-        let pieces = from.len().div_ceil(RELAY_BYTES);
+    fn copy_through_here(&self, to: GlobalSlice<u8>, from: GlobalSlice<u8>) -> Result<Event> {
+        let (mut buffer, mut done) = (vec![0; from.len().min(STAGING_BYTES)], Event::COMPLETE);
+        let pieces = from.len().div_ceil(STAGING_BYTES);
         for piece in 0..pieces {
             // The two ranges may overlap, so a copy upwards starts at the top.
-            let skip = RELAY_BYTES * if to.offset() > from.offset() { pieces - 1 - piece } else { piece };
-            let buffer = &mut buffer[..RELAY_BYTES.min(from.len() - skip)];
+            let skip = STAGING_BYTES * if to.offset() > from.offset() { pieces - 1 - piece } else { piece };
+            let buffer = &mut buffer[..STAGING_BYTES.min(from.len() - skip)];
             self.get(from.slice(skip..), buffer)?;
             // Only the last event is returned, so a refusal of an earlier piece has to show here.
-            self.wait(done)?;
+            self.await_event(done)?;
             done = self.start_put(to.slice(skip..), buffer)?;
         }
         Ok(done)
@@ -155,7 +109,7 @@ impl<'data> Scope<'_, 'data> {
     #[track_caller]
     pub fn put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &'data [T]) -> Result<()> {
         let to = to.into();
-        if self.job.put_mapped(to, values) {
+        if self.rma.put_mapped(to, values) {
             Ok(())
         } else {
             self.start(to.start, to.len(), Local::Source(values.as_ptr().cast()), values.len())
@@ -167,14 +121,14 @@ impl<'data> Scope<'_, 'data> {
     #[track_caller]
     pub fn get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, values: &'data mut [T]) -> Result<()> {
         let from = from.into();
-        if self.job.get_mapped(from, values) {
+        if self.rma.get_mapped(from, values) {
             Ok(())
         } else {
             self.start(from.start, from.len(), Local::Target(values.as_mut_ptr().cast()), values.len())
         }
     }
 
-    /// One-sided: starts a [`Job::get_pattern`].
+    /// One-sided: starts a [`Job::get_pattern`](crate::Job::get_pattern).
     #[track_caller]
     pub fn get_pattern<T: Pod>(
         &self,
@@ -189,7 +143,7 @@ impl<'data> Scope<'_, 'data> {
     /// # Safety
     /// The local memory holds `length` elements, and those that the pattern names are lent until the scope ends.
     #[track_caller]
-    pub(super) unsafe fn launch_pattern<T>(
+    pub(crate) unsafe fn launch_pattern<T>(
         &self,
         remote: GlobalSlice<T>,
         local: Local,
@@ -197,7 +151,7 @@ impl<'data> Scope<'_, 'data> {
         pattern: Pattern<'_>,
     ) -> Result<()> {
         // SAFETY: the caller's promise, and the scope's end waits.
-        let event = unsafe { self.job.runtime.launch_pattern(remote, local, length, pattern) }?;
+        let event = unsafe { self.rma.launch_pattern(remote, local, length, pattern) }?;
         self.started.borrow_mut().add_latest(event);
         Ok(())
     }
@@ -207,7 +161,7 @@ impl<'data> Scope<'_, 'data> {
     fn start<T>(&self, remote: GlobalPtr<T>, room: usize, local: Local, count: usize) -> Result<()> {
         // SAFETY: the memory is borrowed for longer than the scope, whose end waits. The program never owns the scope,
         // so it cannot leak it.
-        let launched = unsafe { self.job.runtime.launch(remote.with_length(room), local, count, LENT) }?;
+        let launched = unsafe { self.rma.launch(remote.with_length(room), local, count, LENT) }?;
         self.started.borrow_mut().add_latest(launched.done);
         Ok(())
     }
@@ -218,8 +172,8 @@ impl Drop for Scope<'_, '_> {
     fn drop(&mut self) {
         let events = self.started.get_mut().events();
         // In a forked child the transfers are the parent's, and never complete.
-        if !events.is_empty() && !self.job.is_forked() {
-            let _ = events.iter().try_for_each(|&event| self.job.runtime.settle(event));
+        if !events.is_empty() && !self.rma.engine.is_forked() {
+            let _ = events.iter().try_for_each(|&event| self.rma.settle(event));
         }
     }
 }
@@ -233,7 +187,7 @@ impl<T> Transfer<'_, T> {
     /// One-sided: waits until the data has arrived, and hands the buffer back.
     #[track_caller]
     pub fn wait(self) -> Result<Vec<T>> {
-        self.job.wait(self.launched.done)?;
+        self.rma.await_event(self.launched.done)?;
         Ok(self.release()?.0)
     }
 
@@ -241,7 +195,7 @@ impl<T> Transfer<'_, T> {
     /// back the buffer, and the event of that arrival.
     #[track_caller]
     pub fn release(mut self) -> Result<(Vec<T>, Event)> {
-        self.job.wait(self.launched.released)?;
+        self.rma.await_event(self.launched.released)?;
         self.launched.released = Event::COMPLETE;
         Ok((std::mem::take(&mut self.buffer), self.launched.done))
     }
@@ -250,8 +204,8 @@ impl<T> Transfer<'_, T> {
 impl<T> Drop for Transfer<'_, T> {
     fn drop(&mut self) {
         // If the wait fails, the conduits have halted, which frees the buffer as well.
-        if self.launched.released != Event::COMPLETE && !self.job.is_forked() {
-            let _ = self.job.runtime.settle(self.launched.released);
+        if self.launched.released != Event::COMPLETE && !self.rma.engine.is_forked() {
+            let _ = self.rma.settle(self.launched.released);
         }
     }
 }

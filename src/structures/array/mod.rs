@@ -8,17 +8,10 @@ use bytemuck::Pod;
 pub use self::layout::Layout;
 use self::layout::{Map, Stretch};
 pub use self::local::LocalPart;
-use super::atomics::batch::Update;
-use super::atomics::{Atomic, AtomicOp, Atomics};
-use super::barrier::{Ballot, Call};
-use super::group::Group;
-use super::job::Job;
-use super::nonblocking::Scope;
-use super::patterns::{Dimension, Pattern, Piece};
-use super::progress::Serve;
-use super::rma::Local;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
+use crate::core::sync::Collective;
+use crate::core::{Atomic, AtomicOp, Atomics, Dimension, Group, Job, Local, Pattern, Piece, Scope, Serve, Update};
 
 /// An array whose elements are spread over all ranks, as a shared array of UPC is. It is a handle: copy it freely.
 ///
@@ -49,8 +42,8 @@ impl Job {
     pub fn alloc_array<T: Pod>(&self, length: usize, layout: Layout) -> Result<GlobalArray<'_, T>> {
         let map = Map::new(length, layout, self.size());
         let key = [length as u64, map.as_ref().map_or(0, |map| map.block as u64)];
-        self.runtime.take_turn(Call::Array)?.vote(Ballot::new(Call::Array, key), Serve::permitted())?;
-        let map = map.map_err(|error| self.runtime.shared(error))?;
+        self.voter(Collective::Array)?.vote(key, Serve::permitted())?;
+        let map = map.map_err(|error| self.shared_error(error))?;
         Ok(GlobalArray { job: self, parts: self.alloc(map.share(0))?, map })
     }
 }

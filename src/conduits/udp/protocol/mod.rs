@@ -38,6 +38,7 @@ use crate::base::address::Address;
 use crate::base::segments::is_lone;
 use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing, Started, Stream};
 use crate::conduits::refusals::Refusals;
+pub(super) use crate::conduits::software::Memory;
 
 /// Nanoseconds since some start.
 pub type Time = u64;
@@ -66,15 +67,6 @@ const OUTGOING_BUDGET: usize = 32 << 20;
 const SERVING_BUDGET: usize = OUTGOING_BUDGET / 2;
 /// The bytes of datagrams kept because they came early, beyond which they are dropped.
 const HELD_BUDGET: usize = 16 << 20;
-
-/// This rank's segments.
-///
-/// # Safety
-/// An address from `locate` can be read and written through `base::copy`, for `length` bytes, until the call of the
-/// endpoint that asked for it returns.
-pub unsafe trait Memory {
-    fn locate(&self, segment: u32, offset: u64, length: usize) -> Option<*mut u8>;
-}
 
 #[derive(Clone, Copy)]
 pub struct Config {

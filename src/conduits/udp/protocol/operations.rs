@@ -9,6 +9,7 @@ use super::{MAX_MESSAGE, Memory, SERVING_BUDGET, Shared, inbox};
 use crate::base::copy::copy;
 use crate::base::segments::{Refusal, is_lone};
 use crate::conduits::conduit::{Class, Outgoing, Stream};
+use crate::conduits::software::{Unfilled, Unsent, part};
 
 /// The most gets outstanding to one peer, which bounds the queue that the peer keeps.
 const MAX_GETS: usize = 8192;
@@ -51,22 +52,13 @@ impl Ledger {
 
 /// A get of ours that waits for data or, with nothing remaining, a put that waits for its outcome.
 struct Get {
-    target: *mut u8,
-    remaining: usize,
+    rest: Unfilled,
     operation: u64,
 }
 
-// SAFETY: the caller of `get` lends the target to whichever thread completes the operation.
-unsafe impl Send for Get {}
-
 /// An answer that the peer waits for.
 enum Wanted {
-    /// What remains to be sent of a get.
-    Data {
-        segment: u32,
-        offset: u64,
-        remaining: u32,
-    },
+    Data(Unsent),
     Outcome(Option<Refusal>),
 }
 
@@ -157,7 +149,10 @@ impl Operations {
     /// Keeps the put that was just queued from completing until its target has said whether it was applied.
     #[cold]
     pub fn confirm(&mut self, outbound: &mut Outbound, pool: &mut Pool) {
-        self.gets.push_back(Get { target: std::ptr::null_mut(), remaining: 0, operation: self.ledger.issued });
+        self.gets.push_back(Get {
+            rest: Unfilled { target: std::ptr::null_mut(), remaining: 0 },
+            operation: self.ledger.issued,
+        });
         outbound.append(&wire::CONFIRM_FRAME, pool);
     }
 
@@ -179,7 +174,7 @@ impl Operations {
     ) -> usize {
         let length = length.min(MAX_GET_LENGTH);
         self.ledger.issued += 1;
-        self.gets.push_back(Get { target, remaining: length, operation: self.ledger.issued });
+        self.gets.push_back(Get { rest: Unfilled { target, remaining: length }, operation: self.ledger.issued });
         self.awaited += length;
         outbound.append(&wire::get_frame(segment, offset, length as u32), pool);
         outbound.end_operation(self.ledger.issued, false);
@@ -197,9 +192,13 @@ impl Operations {
         let Some(datagrams) = shared.allowance(outbound, SERVING_BUDGET) else { return false };
         let end = outbound.queued_end().plus(datagrams);
         while let Some(wanted) = self.wanted.front_mut() {
-            let (segment, offset, remaining) = match *wanted {
-                Wanted::Data { segment, offset, remaining } => (segment, offset, remaining as usize),
-                Wanted::Outcome(refusal) => {
+            let found = match wanted {
+                Wanted::Data(unsent) => unsent.locate(memory).map(|source| (source, unsent)).map_err(Some),
+                Wanted::Outcome(refusal) => Err(*refusal),
+            };
+            let (source, unsent) = match found {
+                Ok(found) => found,
+                Err(refusal) => {
                     match refusal {
                         Some(refusal) => outbound.append(&wire::refused_frame(refusal), &mut shared.outgoing),
                         None => outbound.append(&wire::CONFIRMED_FRAME, &mut shared.outgoing),
@@ -208,18 +207,13 @@ impl Operations {
                     continue;
                 }
             };
-            // A lone segment may be withdrawn at any time, so its range is looked up for each part.
-            let Some(source) = memory.locate(segment, offset, remaining) else {
-                *wanted = Wanted::Outcome(Some(refusal(memory, segment)));
-                continue;
-            };
-            let (datagram, room) = outbound.open(wire::DATA_HEAD + remaining.min(UNDIVIDED), &mut shared.outgoing);
-            let part = part(offset, remaining, room - wire::DATA_HEAD);
+            let (datagram, room) =
+                outbound.open(wire::DATA_HEAD + unsent.remaining.min(UNDIVIDED), &mut shared.outgoing);
+            let part = part(unsent.offset, unsent.remaining, room - wire::DATA_HEAD);
             datagram.extend_from_slice(&wire::data_head(part));
             // SAFETY: `Memory` vouches for the range.
             unsafe { append(datagram, source, part) };
-            *wanted = Wanted::Data { segment, offset: offset + part as u64, remaining: (remaining - part) as u32 };
-            if part == remaining {
+            if unsent.advance(part) {
                 self.wanted.pop_front();
             }
             if room - part < 2 * UNDIVIDED && outbound.queued_end().since(end) >= 0 {
@@ -286,17 +280,17 @@ impl Operations {
                         self.partial.clear();
                     }
                 }
-                Frame::Put { segment, offset, bytes } => match memory.locate(segment, offset, bytes.len()) {
-                    // SAFETY: `Memory` vouches for the range.
-                    Some(target) => unsafe { copy(target, bytes.as_ptr(), bytes.len()) },
-                    None => self.refusal = Some(refusal(memory, segment)),
-                },
+                Frame::Put { segment, offset, bytes } => {
+                    if let Err(refusal) = memory.write(segment, offset, bytes) {
+                        self.refusal = Some(refusal);
+                    }
+                }
                 Frame::Get { segment, offset, length } => {
-                    self.wanted.push_back(Wanted::Data { segment, offset, remaining: length });
+                    self.wanted.push_back(Wanted::Data(Unsent { segment, offset, remaining: length as usize }));
                 }
                 Frame::Confirm => self.wanted.push_back(Wanted::Outcome(self.refusal.take())),
                 Frame::Outcome(refusal) => {
-                    if let Some(Get { remaining, operation, .. }) = self.gets.pop_front() {
+                    if let Some(Get { rest: Unfilled { remaining, .. }, operation }) = self.gets.pop_front() {
                         self.awaited -= remaining;
                         // A get that ends without its data has failed, whatever the peer says.
                         let refusal = refusal.or((remaining > 0).then(|| Refusal::new(0, true)));
@@ -311,13 +305,11 @@ impl Operations {
 
     #[inline]
     fn fill_gets(&mut self, mut bytes: &[u8]) {
-        while let Some(get) = self.gets.front_mut().filter(|get| !bytes.is_empty() && get.remaining > 0) {
-            let length = get.remaining.min(bytes.len());
-            // SAFETY: the target is lent for `remaining` more bytes, since the get is not complete.
-            unsafe { copy(get.target, bytes.as_ptr(), length) };
-            (get.target, get.remaining) = (get.target.wrapping_add(length), get.remaining - length);
+        while let Some(get) = self.gets.front_mut().filter(|get| !bytes.is_empty() && get.rest.remaining > 0) {
+            // SAFETY: the get is not complete.
+            let length = unsafe { get.rest.fill(bytes) };
             (self.awaited, bytes) = (self.awaited - length, &bytes[length..]);
-            if get.remaining == 0 {
+            if get.rest.remaining == 0 {
                 self.gets.pop_front();
             }
         }
@@ -343,17 +335,6 @@ pub fn check_early(frames: &[u8], memory: &impl Memory) -> Result<(), Reject> {
 fn check_range(memory: &impl Memory, segment: u32, offset: u64, length: usize) -> Result<(), Reject> {
     let is_plausible = is_lone(segment) || memory.locate(segment, offset, length).is_some();
     if is_plausible { Ok(()) } else { Err(Reject::OutOfBounds) }
-}
-
-#[cold]
-fn refusal(memory: &impl Memory, segment: u32) -> Refusal {
-    Refusal::new(segment, memory.locate(segment, 0, 0).is_some())
-}
-
-/// How much of the `remaining` bytes at `offset` goes into `room`: all, or up to a word boundary so that none is torn.
-#[inline]
-fn part(offset: u64, remaining: usize, room: usize) -> usize {
-    if remaining <= room { remaining } else { room - (offset as usize + room) % 8 }
 }
 
 /// Adds `length` bytes that may lie in a segment to `bytes`.

@@ -7,10 +7,11 @@ use std::time::Duration;
 use super::{BELL, ExitPolicy, IS_OVER, PROCESS, RETURNING, VERDICT, WISH, handlers, nap_until, show_life};
 use crate::base::clock::Moment;
 use crate::base::error::name_ranks;
+use crate::base::settings::Settings;
 use crate::base::status::Stage;
 use crate::base::wait::{NAP, run_within};
 use crate::bootstrap::{HOW_TO_WAIT_LONGER, can_write_output, end_process, farewell, flush_output};
-use crate::core::runtime::Runtime;
+use crate::core::engine::Engine;
 
 /// How long a flush may wait for a stream that another thread holds.
 const FLUSHING: Duration = Duration::from_secs(2);
@@ -19,125 +20,129 @@ const LAST_HANDLERS: Duration = Duration::from_secs(10);
 /// The least time for which exit handlers may wait in the library with nothing happening.
 const IN_VAIN: Duration = Duration::from_secs(5);
 
-impl Runtime {
-    /// For the service thread: the job exits with `code`.
-    pub fn hear_of_exit(&self, code: i32) {
-        if PROCESS.load(SeqCst) != std::process::id() {
-            self.depart(code, Duration::ZERO, true);
-            end_process(code);
-        }
-        VERDICT.offer(code);
-        BELL.ring();
+/// For the service thread: the job exits with `code`.
+pub(in crate::core::job) fn hear_of_exit(engine: &Engine, code: i32) {
+    if PROCESS.load(SeqCst) != std::process::id() {
+        depart(engine, code, Duration::ZERO, true);
+        end_process(code);
     }
+    VERDICT.offer(code);
+    BELL.ring();
+}
 
-    pub(super) fn follow(&self, policy: &ExitPolicy) -> ! {
-        let agreed = VERDICT.get().or_else(|| self.control.agree_on_exit(WISH.get()?));
-        agreed.inspect(|&code| VERDICT.offer(code));
-        // A failure reaches all ranks at once, so their number adds nothing.
-        let grace = policy.grace_with(if agreed.is_some() { self.size } else { 0 }, &self.settings);
-        let await_wish = || {
-            let has_wish = || WISH.get().is_some();
-            wait(grace, has_wish) || (agreed == Some(0) && self.await_handlers(grace, handlers::are_running, has_wish))
-        };
-        let is_in_time = await_wish();
-        if let Some(own) = WISH.get().filter(|&own| own != 0 && agreed == Some(0)) {
-            let rank = self.rank;
-            self.diagnostics.warn(format_args!("rank {rank} exited with code {own}, but another's 0 came first"));
-        }
-        if !is_in_time && send_quit() {
-            await_wish();
-        }
-        let code = agreed.or(WISH.get().filter(|&code| code != 0)).unwrap_or(1);
-        VERDICT.offer(code);
-        match agreed {
-            Some(code) => self.depart(code, grace, !is_in_time),
-            None => drop(flush_output(Some(FLUSHING))),
-        }
-        farewell();
-        if RETURNING.get().is_some_and(|own| own == code || code == 0) {
-            self.allow_last_handlers(code, grace);
-        }
-        end_process(code)
+pub(super) fn follow(engine: &Engine, policy: &ExitPolicy, settings: &Settings) -> ! {
+    let agreed = VERDICT.get().or_else(|| engine.control.agree_on_exit(WISH.get()?));
+    agreed.inspect(|&code| VERDICT.offer(code));
+    // A failure reaches all ranks at once, so their number adds nothing.
+    let grace = policy.grace_with(if agreed.is_some() { engine.size } else { 0 }, settings);
+    let await_wish = || {
+        let has_wish = || WISH.get().is_some();
+        wait(grace, has_wish) || (agreed == Some(0) && await_handlers(engine, grace, handlers::are_running, has_wish))
+    };
+    let is_in_time = await_wish();
+    if let Some(own) = WISH.get().filter(|&own| own != 0 && agreed == Some(0)) {
+        let rank = engine.rank;
+        engine.diagnostics.warn(format_args!("rank {rank} exited with code {own}, but another's 0 came first"));
     }
+    if !is_in_time && send_quit() {
+        await_wish();
+    }
+    let code = agreed.or(WISH.get().filter(|&code| code != 0)).unwrap_or(1);
+    VERDICT.offer(code);
+    match agreed {
+        Some(code) => depart(engine, code, grace, !is_in_time),
+        None => drop(flush_output(Some(FLUSHING))),
+    }
+    farewell();
+    if RETURNING.get().is_some_and(|own| own == code || code == 0) {
+        allow_last_handlers(engine, code, grace);
+    }
+    end_process(code)
+}
 
-    /// Lets the handlers run that were registered before init. They end the process, so a return means that they
-    /// have had their time.
-    fn allow_last_handlers(&self, code: i32, grace: Duration) {
-        let began = Moment::now();
-        IS_OVER.store(true, SeqCst);
-        match code {
-            0 => self.await_handlers(grace, || true, || false),
-            _ => wait(grace.max(LAST_HANDLERS), || false),
-        };
-        self.diagnostics.warn(format_args!(
-            "rank {} was cut short in its exit handlers, {:.1?} after the job ended\n  fix: {HOW_TO_WAIT_LONGER}",
-            self.rank,
-            began.elapsed()
+/// Lets the handlers run that were registered before init. They end the process, so a return means that they
+/// have had their time.
+fn allow_last_handlers(engine: &Engine, code: i32, grace: Duration) {
+    let began = Moment::now();
+    IS_OVER.store(true, SeqCst);
+    match code {
+        0 => await_handlers(engine, grace, || true, || false),
+        _ => wait(grace.max(LAST_HANDLERS), || false),
+    };
+    engine.diagnostics.warn(format_args!(
+        "rank {} was cut short in its exit handlers, {:.1?} after the job ended\n  fix: {HOW_TO_WAIT_LONGER}",
+        engine.rank,
+        began.elapsed()
+    ));
+}
+
+/// Waits for `is_over` as long as exit handlers run, unless they wait in the library for ranks that have exited.
+fn await_handlers(
+    engine: &Engine,
+    grace: Duration,
+    are_running: impl Fn() -> bool,
+    is_over: impl Fn() -> bool,
+) -> bool {
+    let (mut busy_at, mut progress) = (Moment::now(), network_progress(engine));
+    while are_running() && busy_at.elapsed() < grace.max(IN_VAIN) {
+        engine.control.ask_for_time();
+        if wait(Duration::from_millis(250), &is_over) {
+            return true;
+        }
+        let (status, before) =
+            (engine.watch.sample(engine), std::mem::replace(&mut progress, network_progress(engine)));
+        if !status.is_polling || progress != before {
+            busy_at = Moment::now();
+        }
+    }
+    is_over()
+}
+
+/// Changes whenever the network carries something for this rank.
+fn network_progress(engine: &Engine) -> u64 {
+    let Some(network) = engine.routes.rdma() else { return 0 };
+    let states = (0..engine.size).filter_map(|peer| network.describe(Some(peer)));
+    states.fold(0, |sum, (_, state)| sum.wrapping_add(state.progress))
+}
+
+fn depart(engine: &Engine, code: i32, grace: Duration, is_cut_short: bool) {
+    // After success, output is not given up because its reader is slow.
+    while !flush_output(Some(FLUSHING)) && code == 0 && !can_write_output() {
+        engine.control.ask_for_time();
+        wait(Duration::MAX, can_write_output);
+    }
+    // A thread that a signal has brought to `exit` may hold a lock that the record needs.
+    if let Some(witness) = engine.control.desk.witness().filter(|_| engine.watch.is_counting()) {
+        engine.control.send_record(run_within(FLUSHING, move || witness.record()).unwrap_or_default());
+    }
+    engine.control.declare_ready(is_cut_short);
+    engine.routes.activity.while_asleep(|| await_others(engine, grace));
+    if let Some((first, cut)) = engine.control.dismiss() {
+        let (who, verb) = (name_ranks(cut.iter().copied()), if cut.len() == 1 { "was" } else { "were" });
+        engine.diagnostics.warn(format_args!(
+            "{who} {verb} cut short: still running {grace:.1?} after rank {first} exited with code {code}\n  \
+                 fix: {HOW_TO_WAIT_LONGER}"
         ));
     }
+    engine.watch.publish_records(engine.control.take_records());
+    engine.control.announce_exit(code, grace);
+}
 
-    /// Waits for `is_over` as long as exit handlers run, unless they wait in the library for ranks that have exited.
-    fn await_handlers(&self, grace: Duration, are_running: impl Fn() -> bool, is_over: impl Fn() -> bool) -> bool {
-        let (mut busy_at, mut progress) = (Moment::now(), self.network_progress());
-        while are_running() && busy_at.elapsed() < grace.max(IN_VAIN) {
-            self.control.ask_for_time();
-            if wait(Duration::from_millis(250), &is_over) {
-                return true;
-            }
-            let (status, before) = (self.sample(), std::mem::replace(&mut progress, self.network_progress()));
-            if !status.is_polling || progress != before {
-                busy_at = Moment::now();
-            }
+/// Waits until all ranks are ready, so that none misses this one. Unless one has asked for time, that is for no
+/// longer than they can take.
+fn await_others(engine: &Engine, grace: Duration) {
+    let deadline = Moment::now() + 2 * (grace + FLUSHING) + Duration::from_secs(1);
+    let is_dismissed = || {
+        show_life();
+        engine.control.await_dismissal(100 * NAP)
+    };
+    while !engine.control.is_asked_for_time() {
+        if is_dismissed() || deadline.has_passed() {
+            return;
         }
-        is_over()
     }
-
-    /// Changes whenever the network carries something for this rank.
-    fn network_progress(&self) -> u64 {
-        let Some(network) = &self.routes.network else { return 0 };
-        let states = (0..self.size).filter_map(|peer| network.describe(Some(peer)));
-        states.fold(0, |sum, (_, state)| sum.wrapping_add(state.progress))
-    }
-
-    fn depart(&self, code: i32, grace: Duration, is_cut_short: bool) {
-        // After success, output is not given up because its reader is slow.
-        while !flush_output(Some(FLUSHING)) && code == 0 && !can_write_output() {
-            self.control.ask_for_time();
-            wait(Duration::MAX, can_write_output);
-        }
-        // A thread that a signal has brought to `exit` may hold a lock that the record needs.
-        if let Some(witness) = self.control.desk.witness().filter(|_| self.watch.has_ledger()) {
-            self.control.send_record(run_within(FLUSHING, move || witness.record()).unwrap_or_default());
-        }
-        self.control.declare_ready(is_cut_short);
-        self.routes.activity.while_asleep(|| self.await_others(grace));
-        if let Some((first, cut)) = self.control.dismiss() {
-            let (who, verb) = (name_ranks(cut.iter().copied()), if cut.len() == 1 { "was" } else { "were" });
-            self.diagnostics.warn(format_args!(
-                "{who} {verb} cut short: still running {grace:.1?} after rank {first} exited with code {code}\n  \
-                 fix: {HOW_TO_WAIT_LONGER}"
-            ));
-        }
-        self.publish_records();
-        self.control.announce_exit(code, grace);
-    }
-
-    /// Waits until all ranks are ready, so that none misses this one. Unless one has asked for time, that is for no
-    /// longer than they can take.
-    fn await_others(&self, grace: Duration) {
-        let deadline = Moment::now() + 2 * (grace + FLUSHING) + Duration::from_secs(1);
-        let is_dismissed = || {
-            show_life();
-            self.control.await_dismissal(100 * NAP)
-        };
-        while !self.control.is_asked_for_time() {
-            if is_dismissed() || deadline.has_passed() {
-                return;
-            }
-        }
-        self.set_stage(Stage::Exiting);
-        self.control.while_waiting(|| while !is_dismissed() {});
-    }
+    engine.watch.set_stage(Stage::Exiting);
+    engine.control.while_waiting(|| while !is_dismissed() {});
 }
 
 fn wait(patience: Duration, is_over: impl Fn() -> bool) -> bool {

@@ -3,9 +3,18 @@
 use parking_lot::Mutex;
 
 use crate::base::threads::only_ours_are_left;
+use crate::core::engine::{Engine, Service};
+
+pub(super) struct LastThreadCheck;
+
+impl Service for LastThreadCheck {
+    fn look(&self, _: &Engine) {
+        exit_if_abandoned();
+    }
+}
 
 /// Calls `exit` for a program that has no thread left.
-pub(crate) fn exit_if_abandoned() {
+pub(super) fn exit_if_abandoned() {
     static TURN: Mutex<()> = Mutex::new(());
     let Some(_turn) = TURN.try_lock() else { return };
     if !only_ours_are_left() {

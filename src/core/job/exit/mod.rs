@@ -13,15 +13,15 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub(crate) use self::last_thread::exit_if_abandoned;
+pub(super) use self::ending::hear_of_exit;
+use self::last_thread::{LastThreadCheck, exit_if_abandoned};
 use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
 use crate::base::settings::launch::GRACE;
-use crate::base::wait::{Bell, NAP};
+use crate::base::wait::{Bell, NAP, Worker};
 use crate::bootstrap::{end_process, exit_status};
-use crate::core::runtime::Runtime;
-use crate::core::service::Worker;
+use crate::core::engine::Engine;
 
 /// How long the library's thread may give no sign of life before a thread that waits for it goes on alone.
 const STUCK: Duration = Duration::from_secs(15);
@@ -200,22 +200,23 @@ fn nap_until(patience: Duration, is_over: impl Fn() -> bool) -> bool {
 }
 
 /// The thread that carries out the policy for one job.
-pub(crate) struct Usher(Worker);
+pub(super) struct ExitThread(Worker);
 
-impl Usher {
+impl ExitThread {
     /// `None` unless the process has the policy.
-    pub(in crate::core) fn start(runtime: &Arc<Runtime>) -> Result<Option<Usher>> {
-        let (Some(policy), runtime) = (POLICY.get(), runtime.clone()) else { return Ok(None) };
+    pub fn start(engine: &Arc<Engine>, settings: Settings) -> Result<Option<ExitThread>> {
+        engine.register(0..0, Arc::new(LastThreadCheck));
+        let (Some(policy), engine) = (POLICY.get(), engine.clone()) else { return Ok(None) };
         let worker = Worker::spawn("farside-exit", move |stop| {
-            let is_due = || WISH.get().is_some() || VERDICT.get().is_some() || runtime.require_alive().is_err();
+            let is_due = || WISH.get().is_some() || VERDICT.get().is_some() || engine.require_alive().is_err();
             BELL.sleep_until(|| is_due() || stop.load(SeqCst));
             if !stop.load(SeqCst) || is_due() {
-                runtime.follow(policy);
+                ending::follow(&engine, policy, &settings);
             }
         })?;
         handlers::watch_this_thread();
         PROCESS.store(std::process::id(), SeqCst);
-        Ok(Some(Usher(worker)))
+        Ok(Some(ExitThread(worker)))
     }
 
     /// Tells the thread, if there is one, that the job has failed.
@@ -228,7 +229,7 @@ impl Usher {
         if has_failed {
             return;
         }
-        self.0.stop(Usher::ring);
+        self.0.stop(ExitThread::ring);
         PROCESS.store(0, SeqCst);
     }
 }

@@ -6,17 +6,15 @@ use super::{Atomic, AtomicOp, Atomics, Mechanism, require_one_operand};
 use crate::base::copy;
 use crate::base::error::Result;
 use crate::base::pointer::GlobalSlice;
-use crate::core::event::Event;
-use crate::core::group::Group;
-use crate::core::traffic::Way;
-use crate::core::watch::Kind;
+use crate::core::transfer::{Event, Group};
+use crate::inspect::{Kind, Way};
 
 /// A locked instruction waits for its own cache miss, so each is asked for this many updates ahead.
 const LOOK_AHEAD: usize = 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(in crate::core) struct Update {
+pub(crate) struct Update {
     /// The word's index in a slice.
     pub index: usize,
     /// Its bits, extended with zeroes.
@@ -25,7 +23,7 @@ pub(in crate::core) struct Update {
 
 impl<T: Atomic> Atomics<'_, T> {
     /// Whether a batch may have `op`.
-    pub(in crate::core) fn require_for_batch(self, op: AtomicOp) -> Result<()> {
+    pub(crate) fn require_for_batch(self, op: AtomicOp) -> Result<()> {
         require_one_operand(op).and_then(|()| self.require(op))
     }
 
@@ -34,7 +32,7 @@ impl<T: Atomic> Atomics<'_, T> {
     /// # Safety
     /// Every index is within `words`.
     #[track_caller]
-    pub(in crate::core) unsafe fn start_batch(
+    pub(crate) unsafe fn start_batch(
         self,
         op: AtomicOp,
         words: GlobalSlice<T>,
@@ -45,18 +43,18 @@ impl<T: Atomic> Atomics<'_, T> {
             let start = |update: &Update| self.start_update(op, words.at(update.index), T::from_word(update.operand));
             return updates.iter().try_for_each(|update| start(update).map(|event| group.add(event)));
         }
-        let runtime = &*self.job.runtime;
-        runtime.segments.resolve(words, words.len())?;
-        let mapped = runtime.resolve_word(words.at(0))?;
+        let rma = self.rma;
+        rma.engine.routes.segments.resolve(words, words.len())?;
+        let mapped = rma.resolve_word(words.at(0))?;
         let way = if mapped.is_some() { Way::Mapped } else { Way::Relayed };
-        runtime.count_transfer(Kind::Atomic, words.rank(), updates.len() * size_of::<T>(), way);
+        rma.engine.watch.count_transfer(Kind::Atomic, words.rank(), updates.len() * size_of::<T>(), way);
         group.add(match mapped {
             Some(first) => {
                 // SAFETY: the words are in bounds and aligned, and the caller vouches for the indices.
                 unsafe { apply_all::<T>(first, op, updates) };
                 Event::COMPLETE
             }
-            None => runtime.relay_updates::<T>(words.start.address(), op, updates)?,
+            None => rma.relay_updates::<T>(words.start.address(), op, updates)?,
         });
         Ok(())
     }

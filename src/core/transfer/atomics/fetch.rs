@@ -3,8 +3,7 @@
 use super::{Atomic, AtomicOp, Atomics, apply_here};
 use crate::base::error::Result;
 use crate::base::pointer::GlobalPtr;
-use crate::core::event::Event;
-use crate::core::job::Job;
+use crate::core::transfer::{Event, Rma};
 
 /// The old value that an atomic operation is fetching. Dropping it waits for the operation.
 ///
@@ -19,7 +18,7 @@ use crate::core::job::Job;
 /// ```
 #[must_use = "the old value comes from `wait`"]
 pub struct Fetch<'job, T> {
-    job: &'job Job,
+    rma: &'job Rma,
     event: Event,
     old: Old<T>,
 }
@@ -43,12 +42,12 @@ impl<'job, T: Atomic> Fetch<'job, T> {
             let mut old = T::zeroed();
             // SAFETY: `locate` has checked the word.
             let event = unsafe { apply_here(word, op, [operand, expected], &mut old) };
-            return Ok(Fetch { job: atomics.job, event, old: Old::Known(old) });
+            return Ok(Fetch { rma: atomics.rma, event, old: Old::Known(old) });
         }
         let mut result = vec![T::zeroed()];
         // SAFETY: the handle keeps the vector until it has waited.
         let event = unsafe { atomics.start_raw(op, word, operand, expected, result.as_mut_ptr()) }?;
-        Ok(Fetch { job: atomics.job, event, old: Old::Awaited(result) })
+        Ok(Fetch { rma: atomics.rma, event, old: Old::Awaited(result) })
     }
 
     /// The event of the value's arrival.
@@ -59,7 +58,7 @@ impl<'job, T: Atomic> Fetch<'job, T> {
     /// One-sided: waits for the old value.
     #[track_caller]
     pub fn wait(mut self) -> Result<T> {
-        self.job.wait(std::mem::take(&mut self.event))?;
+        self.rma.await_event(std::mem::take(&mut self.event))?;
         Ok(match &self.old {
             Old::Known(old) => *old,
             Old::Awaited(result) => result[0],
@@ -70,8 +69,8 @@ impl<'job, T: Atomic> Fetch<'job, T> {
 impl<T> Drop for Fetch<'_, T> {
     fn drop(&mut self) {
         // If the wait fails, the conduits have halted, which frees the result as well.
-        if self.event != Event::COMPLETE && !self.job.is_forked() {
-            let _ = self.job.runtime.settle(self.event);
+        if self.event != Event::COMPLETE && !self.rma.engine.is_forked() {
+            let _ = self.rma.settle(self.event);
         }
     }
 }

@@ -1,24 +1,23 @@
 //! Atomic domains: the calls, and the choice of who performs an operation.
 
-pub(super) mod batch;
+pub(crate) mod batch;
 mod fetch;
 mod nic;
-mod relayed;
+pub(super) mod relayed;
 mod word;
 
 use std::any::type_name;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
+pub(crate) use self::batch::Update;
 pub use self::fetch::Fetch;
 pub use self::word::{Atomic, AtomicOp};
+use super::Rma;
 use super::event::Event;
-use super::job::Job;
-use super::runtime::Runtime;
-use super::traffic::Way;
-use super::watch::Kind;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalPtr;
+use crate::inspect::{Kind, Way};
 
 /// Who performs the operations of an atomic domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,51 +46,32 @@ pub enum Mechanism {
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Atomics<'job, T> {
-    job: &'job Job,
+    rma: &'job Rma,
     /// The set of operations that the domain has, above the set of those that a CPU performs. As one number, they let
     /// the domain travel in two registers.
     sets: u32,
     word: PhantomData<T>,
 }
 
-/// Atomics.
-impl Job {
-    /// One-sided: the domain that has every operation on `T`, and uses [CPU atomics](Mechanism::Cpu). The owner of a
-    /// word and its neighbours pay only for the instruction.
+impl<'job, T: Atomic> Atomics<'job, T> {
+    /// The domain with every operation.
     #[inline(always)]
-    pub fn atomics<T: Atomic>(&self) -> Atomics<'_, T> {
-        Atomics::new(self, T::OPERATIONS, T::OPERATIONS)
+    pub(in crate::core) fn complete(rma: &'job Rma) -> Self {
+        Atomics::new(rma, T::OPERATIONS, T::OPERATIONS)
     }
 
-    /// One-sided: a domain with only these operations, which the [network cards](Mechanism::Nic) perform if they all
-    /// can. That suits words that mostly other hosts use. The same type and operations give the same mechanism on
-    /// every rank.
-    ///
-    /// The cards of an ibv job on several hosts have `Load`, `Add`, `Subtract` and `CompareSwap` on `u64` and `i64`.
-    /// Such a word gets its first value from a put.
-    ///
-    /// ```
-    /// use farside::AtomicOp::{Add, Load};
-    ///
-    /// let job = farside::init()?;
-    /// let (counters, counter) = (job.atomic_domain::<u64>(&[Add, Load])?, job.alloc::<u64>(1)?.on(0).at(0));
-    /// counters.fetch_add(counter, 1)?;
-    /// assert!(counters.swap(counter, 0).is_err());
-    /// # job.finalize()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    pub fn atomic_domain<T: Atomic>(&self, operations: &[AtomicOp]) -> Result<Atomics<'_, T>> {
-        operations.iter().try_for_each(|&op| self.atomics::<T>().require(op))?;
+    pub(in crate::core) fn limited(rma: &'job Rma, operations: &[AtomicOp]) -> Result<Self> {
+        operations.iter().try_for_each(|&op| Atomics::<T>::complete(rma).require(op))?;
         let operations = operations.iter().fold(0, |set, op| set | op.bit());
-        let by_cpu = if self.runtime.cards_can::<T>(operations) { 0 } else { operations };
-        Ok(Atomics::new(self, operations, by_cpu))
+        let by_cpu = if rma.cards_can::<T>(operations) { 0 } else { operations };
+        Ok(Atomics::new(rma, operations, by_cpu))
     }
 }
 
 impl<'job, T> Atomics<'job, T> {
     #[inline(always)]
-    fn new(job: &'job Job, operations: u16, by_cpu: u16) -> Self {
-        Atomics { job, sets: u32::from(operations) << 16 | u32::from(by_cpu), word: PhantomData }
+    fn new(rma: &'job Rma, operations: u16, by_cpu: u16) -> Self {
+        Atomics { rma, sets: u32::from(operations) << 16 | u32::from(by_cpu), word: PhantomData }
     }
 
     #[inline(always)]
@@ -156,7 +136,7 @@ impl<T: Atomic> Atomics<'_, T> {
     #[inline(always)]
     #[track_caller]
     pub fn update(self, op: AtomicOp, word: GlobalPtr<T>, operand: T) -> Result<()> {
-        self.job.wait(self.start_update(op, word, operand)?)
+        self.rma.await_event(self.start_update(op, word, operand)?)
     }
 
     #[inline(always)]
@@ -178,11 +158,11 @@ impl<T: Atomic> Atomics<'_, T> {
     #[track_caller]
     fn perform_slowly(self, op: AtomicOp, word: GlobalPtr<T>, expected: T, value: &mut T) -> Result<()> {
         // SAFETY: `value` outlives the wait, which ends only on completion or once the conduits have halted.
-        self.job.wait(unsafe { self.start_slowly(op, word, [*value, expected], value, true) }?)
+        self.rma.await_event(unsafe { self.start_slowly(op, word, [*value, expected], value, true) }?)
     }
 }
 
-/// Operations that do not wait. Those under way together may take effect in any order; [`Job::flush`] completes all.
+/// Operations that do not wait. Those under way together may take effect in any order; [`Job::flush`](crate::Job::flush) completes all.
 impl<'job, T: Atomic> Atomics<'job, T> {
     /// Starts any operation but `CompareSwap`, without fetching.
     ///
@@ -250,7 +230,7 @@ impl<'job, T: Atomic> Atomics<'job, T> {
     #[inline(always)]
     fn locate(self, op: AtomicOp, word: GlobalPtr<T>) -> Option<*mut u8> {
         let is_plain = self.by_cpu() & op.bit() != 0 && word.offset().is_multiple_of(size_of::<T>() as u64);
-        if is_plain { self.job.windows.locate(word.into(), 1) } else { None }
+        if is_plain { self.rma.windows.locate(word.into(), 1) } else { None }
     }
 
     #[inline(never)]
@@ -267,19 +247,19 @@ impl<'job, T: Atomic> Atomics<'job, T> {
         if op == AtomicOp::Store && !result.is_null() {
             return Err(Error::new(ErrorCode::BadArgument, "`Store` fetches nothing").fix("use `Swap`"));
         }
-        let runtime = &*self.job.runtime;
+        let rma = self.rma;
         if self.mechanism() == Mechanism::Nic
-            && let Some(cards) = runtime.cards()
+            && let Some(cards) = rma.cards()
         {
             // SAFETY: the caller's promise.
-            return unsafe { runtime.start_on_card(cards, word, op, operands, result, awaited) };
+            return unsafe { rma.start_on_card(cards, word, op, operands, result, awaited) };
         }
-        let mapped = runtime.claim_word(Kind::Atomic, word)?;
+        let mapped = rma.claim_word(Kind::Atomic, word)?;
         // SAFETY: the word has been checked, and the caller vouches for the result.
         unsafe {
             match mapped {
                 Some(mapped) => Ok(apply_here(mapped, op, operands, result)),
-                None => runtime.relay_atomic(word.address(), op, operands, result),
+                None => rma.relay_atomic(word.address(), op, operands, result),
             }
         }
     }
@@ -294,12 +274,12 @@ impl<'job, T: Atomic> Atomics<'job, T> {
     }
 }
 
-impl Runtime {
-    /// [`resolve_word`](Runtime::resolve_word) for an operation of a CPU's, which it counts.
+impl Rma {
+    /// [`resolve_word`](Rma::resolve_word) for an operation of a CPU's, which it counts.
     #[inline]
-    pub(super) fn claim_word<T>(&self, kind: Kind, word: GlobalPtr<T>) -> Result<Option<*mut u8>> {
+    pub(in crate::core) fn claim_word<T>(&self, kind: Kind, word: GlobalPtr<T>) -> Result<Option<*mut u8>> {
         let mapped = self.resolve_word(word)?;
-        self.count_transfer(
+        self.engine.watch.count_transfer(
             kind,
             word.rank(),
             size_of::<T>(),
@@ -309,9 +289,9 @@ impl Runtime {
     }
 
     /// Checks a word's bounds and alignment, and gives its local address if it has one.
-    pub(super) fn resolve_word<T>(&self, word: GlobalPtr<T>) -> Result<Option<*mut u8>> {
-        let (mapped, size) = (self.segments.resolve(word.into(), 1)?, size_of::<T>());
-        if self.segments.is_aligned(word.address(), size) {
+    pub(in crate::core) fn resolve_word<T>(&self, word: GlobalPtr<T>) -> Result<Option<*mut u8>> {
+        let (mapped, size) = (self.engine.routes.segments.resolve(word.into(), 1)?, size_of::<T>());
+        if self.engine.routes.segments.is_aligned(word.address(), size) {
             return Ok(mapped);
         }
         let summary =
@@ -323,7 +303,7 @@ impl Runtime {
 /// # Safety
 /// `word` is mapped and aligned, and `result` is null or writable.
 #[inline(always)]
-pub(super) unsafe fn apply_here<T: Atomic>(
+pub(in crate::core) unsafe fn apply_here<T: Atomic>(
     word: *mut u8,
     op: AtomicOp,
     [operand, expected]: [T; 2],

@@ -10,19 +10,16 @@ use super::word::{Atomic, AtomicOp, Word};
 use crate::base::error::Result;
 use crate::base::pointer::GlobalPtr;
 use crate::conduits::conduit::{CardAtomics, CardOp};
-use crate::core::event::Event;
-use crate::core::progress::Serve;
-use crate::core::runtime::Runtime;
-use crate::core::traffic::Way;
-use crate::core::wait::Reason;
-use crate::core::watch::Kind;
+use crate::core::engine::Serve;
+use crate::core::transfer::{Event, Rma};
+use crate::inspect::{Kind, Reason, Way};
 
 const OPERATIONS: u16 =
     AtomicOp::Load.bit() | AtomicOp::Add.bit() | AtomicOp::Subtract.bit() | AtomicOp::CompareSwap.bit();
 
-impl Runtime {
+impl Rma {
     pub(super) fn cards(&self) -> Option<&dyn CardAtomics> {
-        self.routes.rdma()?.atomics()
+        self.engine.routes.rdma()?.atomics()
     }
 
     /// Whether the job's cards can perform this set of operations on `T`.
@@ -45,7 +42,12 @@ impl Runtime {
         awaited: bool,
     ) -> Result<Event> {
         let (mapped, at) = (self.resolve_word(word)?.filter(|_| cards.agree_with_cpus()), word.address());
-        self.count_transfer(Kind::Atomic, at.rank, 8, if mapped.is_some() { Way::Mapped } else { Way::Native });
+        self.engine.watch.count_transfer(
+            Kind::Atomic,
+            at.rank,
+            8,
+            if mapped.is_some() { Way::Mapped } else { Way::Native },
+        );
         if let Some(mapped) = mapped {
             // SAFETY: the word has been checked, and the caller vouches for the result.
             return Ok(unsafe { apply_here(mapped, op, operands, result) });
@@ -62,11 +64,11 @@ impl Runtime {
         // The release: puts to mapped memory leave this CPU before the card hears of the operation. The acquire is the
         // load that finds the stream complete.
         fence(Ordering::SeqCst);
-        let sequence = self.wait(Reason::Transfer(at.rank), Serve::Internal, || {
-            self.require_alive()?;
+        let sequence = self.engine.wait(Reason::Transfer(at.rank), Serve::Internal, || {
+            self.engine.require_alive()?;
             // SAFETY: the word has been checked, and the caller vouches for the result.
             let started = unsafe { cards.try_atomic(at, op, result.cast(), awaited) };
-            self.routes.activity.note_traffic();
+            self.engine.routes.activity.note_traffic();
             self.fatal_unless_forgotten(started)
         })?;
         Ok(Event::new(at.rank, true, sequence).in_segment(at.segment))

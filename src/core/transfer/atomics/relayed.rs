@@ -1,7 +1,7 @@
 //! Atomics in internal messages, for words that are not mapped here. The owner's CPU performs them, so they are atomic
 //! with those of every rank that has the word mapped.
 //!
-//! A message is any number of [`Update`]s and then an [`Order`]. It is one operation of the fallback's stream.
+//! A message is any number of [`Update`]s and then an [`Order`]. It is one operation of the relay's stream.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -9,10 +9,11 @@ use super::batch::{Update, apply_all};
 use super::word::{Atomic, AtomicOp, Word};
 use crate::base::address::Address;
 use crate::base::error::Result;
-use crate::core::event::Event;
-use crate::core::fallback::{Answer, Sink};
-use crate::core::internal::tag;
-use crate::core::runtime::Runtime;
+use crate::base::segments::SegmentTable;
+use crate::conduits::software::Unfilled;
+use crate::core::engine::Letter;
+use crate::core::transfer::relay::{Answer, Answered, tag};
+use crate::core::transfer::{Event, Rma};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -20,14 +21,14 @@ struct Order {
     /// Where the word with index 0 lies.
     offset: u64,
     expected: u64,
-    segment: u32,
     kind: u8,
     op: u8,
     /// Not 0 if the origin wants the old value. There is then one update.
     fetches: u16,
+    segment: u32,
 }
 
-impl Runtime {
+impl Rma {
     /// Starts one operation on a word that has been checked. One that fetches nothing may share a message.
     ///
     /// # Safety
@@ -45,10 +46,8 @@ impl Runtime {
             let (index, offset) = (at.offset / size_of::<T>() as u64, at.offset % size_of::<T>() as u64);
             let order = Order { offset, expected: 0, segment: at.segment, kind: T::KIND, op: op as u8, fetches: 0 };
             let update = Update { index: index as usize, operand: operands[0].to_word() };
-            self.require_alive()?;
-            let held = self.fallback.try_hold(&self.routes, at.rank, bytemuck::cast(order), bytemuck::cast(update));
-            if let Some(sequence) = self.fatal(held)? {
-                self.routes.activity.note_traffic();
+            self.engine.require_alive()?;
+            if let Some(sequence) = self.relay.issue_shared(at.rank, letter(&[update], &order)) {
                 return Ok(Event::new(at.rank, false, sequence).in_segment(at.segment));
             }
         }
@@ -76,17 +75,10 @@ impl Runtime {
             op: op as u8,
             fetches,
         };
-        let sink = (!result.is_null()).then(|| Sink::Flat(result.cast(), size_of::<T>()));
+        let answered =
+            (!result.is_null()).then(|| Answered::Flat(Unfilled { target: result.cast(), remaining: size_of::<T>() }));
         // SAFETY: the caller's promise.
-        unsafe {
-            self.relay(
-                (at.rank, at.segment),
-                tag::ATOMIC,
-                bytemuck::bytes_of(&update),
-                bytemuck::bytes_of(&order),
-                sink,
-            )
-        }
+        unsafe { self.issue((at.rank, at.segment), letter(&[update], &order), answered) }
     }
 
     /// Starts the same operation on many checked words of one segment, in as few messages as they fit.
@@ -98,48 +90,49 @@ impl Runtime {
         updates: &[Update],
     ) -> Result<Event> {
         let order = Order { offset, expected: 0, segment, kind: T::KIND, op: op as u8, fetches: 0 };
-        let most = (self.routes.max_message - size_of::<Order>()) / size_of::<Update>();
+        let most = (self.engine.routes.max_message - size_of::<Order>()) / size_of::<Update>();
         updates.chunks(most).try_fold(Event::COMPLETE, |_, updates| {
             // SAFETY: nothing comes back.
-            unsafe {
-                self.relay(
-                    (rank, segment),
-                    tag::ATOMIC,
-                    bytemuck::cast_slice(updates),
-                    bytemuck::bytes_of(&order),
-                    None,
-                )
-            }
+            unsafe { self.issue((rank, segment), letter(updates, &order), None) }
         })
     }
+}
 
-    /// `None` if the message makes no sense.
-    pub(in crate::core) fn handle_atomic(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let (updates, order) = bytes.split_last_chunk::<{ size_of::<Order>() }>()?;
-        let (updates, order) = (bytemuck::try_cast_slice(updates).ok()?, bytemuck::pod_read_unaligned::<Order>(order));
-        self.fallback.apply(&self.segments, (source, order.segment), || match order.kind {
-            u32::KIND => self.perform::<u32>(order, updates),
-            i32::KIND => self.perform::<i32>(order, updates),
-            u64::KIND => self.perform::<u64>(order, updates),
-            i64::KIND => self.perform::<i64>(order, updates),
-            f32::KIND => self.perform::<f32>(order, updates),
-            f64::KIND => self.perform::<f64>(order, updates),
-            _ => None,
-        })
-    }
+#[inline]
+fn letter<'a>(updates: &'a [Update], order: &'a Order) -> Letter<'a> {
+    Letter { tag: tag::ATOMIC, body: bytemuck::cast_slice(updates), trailer: bytemuck::bytes_of(order) }
+}
 
-    fn perform<T: Atomic>(&self, order: Order, updates: &[Update]) -> Option<Answer> {
-        let op = *AtomicOp::ALL.get(usize::from(order.op))?;
-        let words = updates.iter().map(|update| update.index).max()?.checked_add(1)?;
-        let first = self.segments.own(order.segment, order.offset, words.checked_mul(size_of::<T>())?);
-        let first = first.filter(|first| first.addr().is_multiple_of(size_of::<T>()))?;
-        let &[Update { index: 0, operand }] = updates else {
-            // SAFETY: the words are in bounds and aligned.
-            unsafe { apply_all::<T>(first, op, updates) };
-            return Some(Answer::Done(1));
-        };
-        // SAFETY: as above.
-        let old = unsafe { T::apply(first, op, T::from_word(operand), T::from_word(order.expected)) };
-        Some(if order.fetches == 0 { Answer::Done(1) } else { Answer::word(bytemuck::bytes_of(&old)) })
+/// The owner's side. `bytes` is the message without its segment. `None` if a word is out of bounds or misaligned.
+pub(in crate::core::transfer) fn perform(segments: &SegmentTable, segment: u32, bytes: &[u8]) -> Option<Answer> {
+    const REST: usize = std::mem::offset_of!(Order, segment);
+    let (updates, rest) = bytes.split_last_chunk::<REST>()?;
+    let (updates, mut order) = (bytemuck::try_cast_slice(updates).ok()?, Order { segment, ..Order::zeroed() });
+    bytemuck::bytes_of_mut(&mut order)[..REST].copy_from_slice(rest);
+    match order.kind {
+        u32::KIND => perform_on::<u32>(segments, order, updates),
+        i32::KIND => perform_on::<i32>(segments, order, updates),
+        u64::KIND => perform_on::<u64>(segments, order, updates),
+        i64::KIND => perform_on::<i64>(segments, order, updates),
+        f32::KIND => perform_on::<f32>(segments, order, updates),
+        f64::KIND => perform_on::<f64>(segments, order, updates),
+        _ => None,
     }
+}
+
+fn perform_on<T: Atomic>(segments: &SegmentTable, order: Order, updates: &[Update]) -> Option<Answer> {
+    let op = *AtomicOp::ALL.get(usize::from(order.op))?;
+    let words = updates.iter().map(|update| update.index).max()?.checked_add(1)?;
+    let first = segments.own(order.segment, order.offset, words.checked_mul(size_of::<T>())?);
+    let first = first.filter(|first| first.addr().is_multiple_of(size_of::<T>()))?;
+    let &[Update { index: 0, operand }] = updates else {
+        // SAFETY: the words are in bounds and aligned.
+        unsafe { apply_all::<T>(first, op, updates) };
+        return Some(Answer::Done);
+    };
+    // SAFETY: as above.
+    let old = unsafe { T::apply(first, op, T::from_word(operand), T::from_word(order.expected)) };
+    let mut word = [0; 8];
+    word[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&old));
+    Some(if order.fetches == 0 { Answer::Done } else { Answer::Word(word, size_of::<T>()) })
 }

@@ -1,23 +1,18 @@
 //! Strided, indexed and vector puts and gets.
 
-mod packed;
+pub(super) mod packed;
 mod rows;
-
-use bytemuck::Pod;
 
 pub(super) use self::packed::Landing;
 use self::packed::Packer;
 use self::rows::Reach;
 pub(super) use self::rows::{Side, copy_chunks};
+use super::Rma;
 use super::event::Event;
-use super::job::Job;
-use super::raw::RawJob;
-use super::rma::{COPIED, LENT, Launched, Local};
-use super::runtime::Runtime;
-use super::traffic::Way;
-use super::watch::Kind;
+use super::launch::{COPIED, LENT, Launched, Local};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
+use crate::inspect::{Kind, Way};
 
 /// Pieces of this many bytes on average travel by themselves, and smaller ones are packed.
 const LARGE_PIECE: usize = 4096;
@@ -79,67 +74,7 @@ impl Dimension {
     }
 }
 
-/// Strided, indexed and vector transfers. All are one-sided. A pattern that leaves either slice is an `OUT_OF_BOUNDS`
-/// error that transfers nothing, and a pattern may be reused as soon as the call returns.
-impl Job {
-    /// Writes the elements of `values` that `pattern` names, and returns once they are there.
-    #[track_caller]
-    pub fn put_pattern<T: Pod>(&self, to: GlobalSlice<T>, values: &[T], pattern: Pattern<'_>) -> Result<()> {
-        self.wait(self.start_put_pattern(to, values, pattern)?)
-    }
-
-    /// Fills the elements of `values` that `pattern` names. [`Scope::get_pattern`](crate::Scope::get_pattern) does so
-    /// without waiting.
-    #[track_caller]
-    pub fn get_pattern<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T], pattern: Pattern<'_>) -> Result<()> {
-        self.scope(|scope| scope.get_pattern(from, values, pattern))
-    }
-
-    /// Starts a [`put_pattern`](Job::put_pattern). `values` has been copied by the time it returns.
-    #[track_caller]
-    pub fn start_put_pattern<T: Pod>(&self, to: GlobalSlice<T>, values: &[T], pattern: Pattern<'_>) -> Result<Event> {
-        // SAFETY: the slice is as long as is claimed, and outlives the call.
-        unsafe { self.runtime.launch_pattern(to, Local::Source(values.as_ptr().cast()), values.len(), pattern) }
-    }
-}
-
-/// Patterns over memory that is no single slice. Both are one-sided.
-impl RawJob<'_> {
-    /// [`Job::start_put_pattern`] from memory that is no single slice. If `local` is null, the
-    /// pattern's local indices count from address 0.
-    ///
-    /// # Safety
-    /// Every local element that the pattern names is readable during the call, and its provenance is that of `local`
-    /// or has been exposed.
-    #[track_caller]
-    pub unsafe fn start_put_pattern<T: Pod>(
-        self,
-        to: GlobalSlice<T>,
-        local: *const T,
-        pattern: Pattern<'_>,
-    ) -> Result<Event> {
-        // SAFETY: the caller's promise.
-        unsafe { self.job.runtime.launch_pattern(to, Local::Source(local.cast()), usize::MAX, pattern) }
-    }
-
-    /// Starts a [`get_pattern`](Job::get_pattern) into memory that the caller vouches for.
-    ///
-    /// # Safety
-    /// As for [`start_put_pattern`](RawJob::start_put_pattern), except that the elements stay writable and unused
-    /// until the event has happened or a wait for it has failed.
-    #[track_caller]
-    pub unsafe fn start_get_pattern<T: Pod>(
-        self,
-        from: GlobalSlice<T>,
-        local: *mut T,
-        pattern: Pattern<'_>,
-    ) -> Result<Event> {
-        // SAFETY: the caller's promise.
-        unsafe { self.job.runtime.launch_pattern(from, Local::Target(local.cast()), usize::MAX, pattern) }
-    }
-}
-
-impl Runtime {
+impl Rma {
     /// Checks and starts a transfer. All of it goes into one stream, so the last event stands for the whole: if the
     /// target refuses any piece, it refuses the one that comes last and reaches farthest. A put's source is free on
     /// return, and after an error nothing touches the local memory.
@@ -148,7 +83,7 @@ impl Runtime {
     /// The local memory holds those of its first `length` elements that the pattern names. For a get it stays valid and
     /// unused until the event or a failed wait.
     #[track_caller]
-    pub(super) unsafe fn launch_pattern<T>(
+    pub unsafe fn launch_pattern<T>(
         &self,
         remote: GlobalSlice<T>,
         local: Local,
@@ -160,7 +95,7 @@ impl Runtime {
             let summary = format!("a pattern spans {} elements of a local slice of {length}", reach.local);
             return Err(Error::new(ErrorCode::OutOfBounds, summary));
         }
-        let mapped = self.segments.resolve(remote, reach.remote)?;
+        let mapped = self.engine.routes.segments.resolve(remote, reach.remote)?;
         if reach.elements == 0 || size_of::<T>() == 0 {
             return Ok(Event::COMPLETE);
         }
@@ -183,7 +118,8 @@ impl Runtime {
             Local::Target(target) => (true, target.expose_provenance()),
         };
         let kind = if is_get { Kind::StridedGet } else { Kind::StridedPut };
-        let count = |way: Way| self.count_transfer(kind, remote.rank(), reach.elements.saturating_mul(size), way);
+        let count =
+            |way: Way| self.engine.watch.count_transfer(kind, remote.rank(), reach.elements.saturating_mul(size), way);
         if let Some(mapped) = mapped {
             count(Way::Mapped);
             pattern.for_each_row(size, [start, mapped.expose_provenance()], |row| {
@@ -206,7 +142,7 @@ impl Runtime {
             return unsafe { packer.finish() };
         }
         // Its pieces count towards the paths and pairs.
-        self.count(kind, None, reach.elements.saturating_mul(size));
+        self.engine.watch.count(kind, None, reach.elements.saturating_mul(size));
         let mut whole = Launched::default();
         let started = pattern.for_each_row_in(address.segment, size, [start, 0], |row| {
             (0..row.count).try_for_each(|index| {

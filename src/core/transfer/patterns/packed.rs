@@ -1,16 +1,16 @@
 //! Small pieces, packed many to an internal message.
 //!
 //! A put's message is a sequence of [`Run`]s, each followed by its bytes; a get's has only the runs, and is answered by
-//! all their bytes in one message. Both end with the segment's index, and are one operation of the fallback's stream.
+//! all their bytes in one message. Both end with the segment's index, and are one operation of the relay's stream.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::rows::{Row, Side, copy_chunks};
 use crate::base::error::Result;
-use crate::core::event::Event;
-use crate::core::fallback::{Answer, Sink};
-use crate::core::internal::tag;
-use crate::core::runtime::Runtime;
+use crate::base::segments::SegmentTable;
+use crate::core::engine::Letter;
+use crate::core::transfer::relay::{Answer, Answered, tag};
+use crate::core::transfer::{Event, Rma};
 
 /// Part of a row at its remote end. The stride is left out of a message if the count is 1.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -34,7 +34,7 @@ pub(in crate::core) struct Landing {
 
 /// Fills messages to one segment of one rank, and sends each when it is full.
 pub(super) struct Packer<'a> {
-    runtime: &'a Runtime,
+    rma: &'a Rma,
     rank: usize,
     segment: u32,
     is_get: bool,
@@ -46,9 +46,9 @@ pub(super) struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(runtime: &'a Runtime, rank: usize, segment: u32, is_get: bool) -> Packer<'a> {
-        let (message, landings, room) = (Vec::new(), Vec::new(), capacity(runtime));
-        Packer { runtime, rank, segment, is_get, message, landings, room, latest: Event::COMPLETE }
+    pub fn new(rma: &'a Rma, rank: usize, segment: u32, is_get: bool) -> Packer<'a> {
+        let (message, landings, room) = (Vec::new(), Vec::new(), capacity(rma));
+        Packer { rma, rank, segment, is_get, message, landings, room, latest: Event::COMPLETE }
     }
 
     /// # Safety
@@ -56,7 +56,7 @@ impl<'a> Packer<'a> {
     /// has failed.
     #[track_caller]
     pub unsafe fn add(&mut self, row: Row) -> Result<()> {
-        let most = capacity(self.runtime) - size_of::<Run>();
+        let most = capacity(self.rma) - size_of::<Run>();
         for skip in (0..row.chunk).step_by(most) {
             let shift = |side: Side| Side { start: side.start.wrapping_add(skip), ..side };
             let mut rest =
@@ -106,68 +106,64 @@ impl<'a> Packer<'a> {
 
     #[track_caller]
     unsafe fn send(&mut self) -> Result<()> {
-        let (tag, sink) = match self.is_get {
-            true => (tag::GATHER, Some(Sink::Scattered(std::mem::take(&mut self.landings).into()))),
+        let trailer = &self.segment.to_ne_bytes();
+        let (tag, answered) = match self.is_get {
+            true => (tag::GATHER, Some(Answered::Scattered(std::mem::take(&mut self.landings).into()))),
             false => (tag::SCATTER, None),
         };
         // SAFETY: the promise made to `add`.
         self.latest = unsafe {
-            self.runtime.relay((self.rank, self.segment), tag, &self.message, &self.segment.to_ne_bytes(), sink)
+            self.rma.issue((self.rank, self.segment), Letter { tag, body: &self.message, trailer }, answered)
         }?;
         self.message.clear();
-        self.room = capacity(self.runtime);
+        self.room = capacity(self.rma);
         Ok(())
     }
 }
 
-fn capacity(runtime: &Runtime) -> usize {
-    (runtime.routes.max_message - size_of::<u32>()).min(u16::MAX.into())
+fn capacity(rma: &Rma) -> usize {
+    (rma.engine.routes.max_message - size_of::<u32>()).min(u16::MAX.into())
 }
 
-fn split_segment(message: &[u8]) -> Option<(&[u8], u32)> {
-    message.split_last_chunk().map(|(runs, segment)| (runs, u32::from_ne_bytes(*segment)))
+/// The owner's side of a put. `None` if a run leaves the segment.
+pub(in crate::core::transfer) fn scatter(segments: &SegmentTable, segment: u32, mut runs: &[u8]) -> Option<Answer> {
+    while !runs.is_empty() {
+        let Landing { local, chunk, count } = take_run(segments, &mut runs, segment)?;
+        let data = runs.split_off(..chunk * count)?;
+        // SAFETY: `take_run` has checked the segment's side, and `data` is long enough.
+        unsafe { copy_chunks(local, Side::packed(data.as_ptr(), chunk), chunk, count) };
+    }
+    Some(Answer::Done)
 }
 
-/// The owner's side. Each gives `None` if the message makes no sense.
-impl Runtime {
-    pub(in crate::core) fn handle_scatter(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let (mut runs, segment) = split_segment(bytes)?;
-        self.fallback.apply(&self.segments, (source, segment), || {
-            while !runs.is_empty() {
-                let Landing { local, chunk, count } = self.take_run(&mut runs, segment)?;
-                let data = runs.split_off(..chunk * count)?;
-                // SAFETY: `take_run` has checked the segment's side, and `data` is long enough.
-                unsafe { copy_chunks(local, Side::packed(data.as_ptr(), chunk), chunk, count) };
-            }
-            Some(Answer::Done(1))
-        })
+/// The owner's side of a get, whose answer has at most `most` bytes.
+pub(in crate::core::transfer) fn gather(
+    segments: &SegmentTable,
+    segment: u32,
+    mut runs: &[u8],
+    most: usize,
+) -> Option<Answer> {
+    let mut answer = Vec::new();
+    while !runs.is_empty() {
+        let Landing { local, chunk, count } = take_run(segments, &mut runs, segment)?;
+        let start = answer.len();
+        answer.resize(Some(start + chunk * count).filter(|&length| length <= most)?, 0);
+        // SAFETY: `take_run` has checked the segment's side, and the answer has just grown by as much.
+        unsafe { copy_chunks(Side::packed(answer[start..].as_mut_ptr(), chunk), local, chunk, count) };
     }
+    Some(Answer::Bytes(answer))
+}
 
-    pub(in crate::core) fn handle_gather(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let ((mut runs, segment), mut answer) = (split_segment(bytes)?, Vec::new());
-        self.fallback.apply(&self.segments, (source, segment), || {
-            while !runs.is_empty() {
-                let Landing { local, chunk, count } = self.take_run(&mut runs, segment)?;
-                let start = answer.len();
-                answer.resize(Some(start + chunk * count).filter(|&length| length <= capacity(self))?, 0);
-                // SAFETY: `take_run` has checked the segment's side, and the answer has just grown by as much.
-                unsafe { copy_chunks(Side::packed(answer[start..].as_mut_ptr(), chunk), local, chunk, count) };
-            }
-            Some(Answer::Bytes(answer.into()))
-        })
+/// Reads a run from the front of `runs`, and finds it in this rank's segment.
+fn take_run(segments: &SegmentTable, runs: &mut &[u8], segment: u32) -> Option<Landing> {
+    let mut run = Run::zeroed();
+    bytemuck::bytes_of_mut(&mut run)[..SHORT_RUN].copy_from_slice(runs.split_off(..SHORT_RUN)?);
+    if run.count != 1 {
+        run.stride = bytemuck::pod_read_unaligned(runs.split_off(..size_of::<i64>())?);
     }
-
-    /// Reads a run from the front of `runs`, and finds it in this rank's segment.
-    fn take_run(&self, runs: &mut &[u8], segment: u32) -> Option<Landing> {
-        let mut run = Run::zeroed();
-        bytemuck::bytes_of_mut(&mut run)[..SHORT_RUN].copy_from_slice(runs.split_off(..SHORT_RUN)?);
-        if run.count != 1 {
-            run.stride = bytemuck::pod_read_unaligned(runs.split_off(..size_of::<i64>())?);
-        }
-        let (chunk, count) = (run.chunk.into(), run.count.into());
-        let side = Side { start: run.offset as usize, stride: run.stride as isize };
-        let span = side.span(chunk, count)?;
-        let lowest = self.segments.own(segment, span.start as u64, span.len())?.expose_provenance();
-        Some(Landing { local: Side { start: lowest + (side.start - span.start), ..side }, chunk, count })
-    }
+    let (chunk, count) = (run.chunk.into(), run.count.into());
+    let side = Side { start: run.offset as usize, stride: run.stride as isize };
+    let span = side.span(chunk, count)?;
+    let lowest = segments.own(segment, span.start as u64, span.len())?.expose_provenance();
+    Some(Landing { local: Side { start: lowest + (side.start - span.start), ..side }, chunk, count })
 }

@@ -1,32 +1,46 @@
-//! Operations over internal messages: put and get for memory that is neither mapped here nor in reach of a conduit's
-//! own, and the stream that atomics and packed pieces share with them.
+//! The relay: put and get over internal messages, for memory that is neither mapped here nor in reach of a conduit's
+//! own. Atomics and packed pieces join the same streams.
 //!
-//! Internal messages between two ranks keep their order, so nothing on the wire is numbered. The target applies each
-//! piece of a put and owes a `DONE` for it; for a get it owes the `DATA`; and for whatever it cannot apply it owes a
-//! `REFUSED`. So every operation has exactly one answer. The target pays in order, and counts `DONE`s together.
-//! An origin has at most [`WINDOW`] operations outstanding with a peer, which bounds what the peer can owe.
+//! Operations between two ranks keep their order, so nothing on the wire is numbered. The target gives each exactly one
+//! answer, in order: a `DONE`, its `DATA`, or a `REFUSED`. An origin has at most [`WINDOW`] operations outstanding with
+//! a peer, which bounds the answers that the peer has to queue.
 
-mod held;
 mod origin;
 mod streams;
 mod target;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 
-pub(super) use self::origin::Sink;
+pub(super) use self::origin::Answered;
 use self::streams::Streams;
 pub(super) use self::target::Answer;
-use super::event::Event;
-use super::progress::Serve;
-use super::runtime::Runtime;
-use super::wait::Reason;
-use crate::base::error::Result;
-use crate::conduits::conduit::{Class, Outgoing};
+use crate::conduits::conduit::Incoming;
 use crate::conduits::refusals::Refusals;
+use crate::core::engine::{Engine, Outbox, Service};
+
+/// The tags of the relay's messages.
+pub(super) mod tag {
+    pub const ALL: std::ops::Range<u16> = 8..32;
+    /// A piece of a put: its bytes and where they go.
+    pub const PUT: u16 = 8;
+    /// A range to send back.
+    pub const GET: u16 = 9;
+    /// Atomic operations.
+    pub const ATOMIC: u16 = 10;
+    /// Small pieces of a put, packed.
+    pub const SCATTER: u16 = 11;
+    /// Small pieces to pack and send back.
+    pub const GATHER: u16 = 12;
+    /// One byte for each operation that has been applied, and has no data to give.
+    pub const DONE: u16 = 13;
+    /// The next bytes of the oldest operation's data.
+    pub const DATA: u16 = 14;
+    /// Why the oldest operation was not applied.
+    pub const REFUSED: u16 = 15;
+}
 
 const WINDOW: u64 = 8192;
 /// The most packed gets outstanding with a peer, which keeps a whole message ready for each.
@@ -34,22 +48,18 @@ const GATHER_WINDOW: usize = 64;
 /// The most data in one message.
 const PIECE: usize = 8192;
 
-pub(super) struct Fallback {
+pub(super) struct Relay {
+    outbox: Arc<Outbox>,
     streams: Mutex<Streams>,
-    /// Whether a stream may hold a message back. It changes only under that lock.
-    holds: AtomicBool,
-    /// What this rank owes, to each rank that it owes anything.
-    debts: Mutex<BTreeMap<usize, VecDeque<Answer>>>,
-    in_debt: AtomicBool,
-    pub refusals: Refusals,
+    refusals: Refusals,
 }
 
 /// A place in the receiver's segments.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 struct Place {
-    segment: u32,
     offset: u64,
+    segment: u32,
 }
 
 /// A `GET` message.
@@ -60,48 +70,27 @@ struct Range {
     length: u64,
 }
 
-impl Fallback {
-    pub fn new(size: usize) -> Fallback {
-        let (holds, debts, in_debt, refusals) = Default::default();
-        Fallback { streams: Mutex::new(Streams::new(size)), holds, debts, in_debt, refusals }
-    }
-
-    #[inline(always)]
-    pub fn owes_answers(&self) -> bool {
-        self.in_debt.load(Ordering::Relaxed)
-    }
-
-    #[inline(always)]
-    pub fn holds_messages(&self) -> bool {
-        self.holds.load(Ordering::Relaxed)
+impl Relay {
+    pub fn start(engine: &Engine) -> Arc<Relay> {
+        let streams = Mutex::new(Streams::new(engine.size));
+        let relay = Arc::new(Relay { outbox: engine.outbox.clone(), streams, refusals: Refusals::default() });
+        engine.register(tag::ALL, relay.clone());
+        relay
     }
 }
 
-impl Runtime {
-    /// Sends one operation of the stream to `peer`, on one of its segments, once there is room.
-    /// The peer answers with data if there is a sink.
-    ///
-    /// # Safety
-    /// The memory of `sink` is writable until the event has happened or a wait has failed.
-    #[inline]
-    #[track_caller]
-    pub(super) unsafe fn relay(
-        &self,
-        (peer, segment): (usize, u32),
-        tag: u16,
-        body: &[u8],
-        trailer: &[u8],
-        sink: Option<Sink>,
-    ) -> Result<Event> {
-        let message = Outgoing { class: Class::Internal, tag, body, trailer };
-        let sequence = self.wait(Reason::Room(peer, Class::Internal), Serve::Internal, || {
-            self.require_alive()?;
-            // SAFETY: the caller's promise.
-            let issued = unsafe { self.fallback.issue(&self.routes, peer, message, sink.as_ref()) };
-            self.routes.activity.note_traffic();
-            self.fatal(issued)
-        })?;
-        Ok(Event::new(peer, false, sequence).in_segment(segment))
+impl Service for Relay {
+    fn handle(&self, engine: &Engine, message: Incoming<'_>) -> Option<()> {
+        match message.tag {
+            tag::DONE => self.handle_done(message.source, message.bytes.len()),
+            tag::DATA => self.handle_data(message.source, message.bytes),
+            tag::REFUSED => self.handle_refused(message.source, message.bytes),
+            _ => target::serve(engine, message),
+        }
+    }
+
+    fn halt(&self) {
+        self.streams.lock().halt();
     }
 }
 

@@ -1,46 +1,40 @@
-//! The side that starts a put or get, and learns of its completion.
+//! The side that starts an operation, and learns of its completion.
 
 use std::sync::Arc;
 
-use super::{Fallback, GATHER_WINDOW, PIECE, Place, Range, WINDOW, with_copy};
+use super::{GATHER_WINDOW, PIECE, Place, Range, Relay, WINDOW, tag, with_copy};
 use crate::base::address::Address;
-use crate::base::copy;
 use crate::base::error::Result;
-use crate::conduits::conduit::{Class, Outgoing, Started, Stream};
-use crate::conduits::routes::Routes;
-use crate::core::internal::tag;
-use crate::core::patterns::{Landing, Side, copy_chunks};
+use crate::conduits::conduit::{Mode, Started, Stream, Transfers};
+use crate::conduits::refusals::Refusals;
+use crate::conduits::software::{Unfilled, part};
+use crate::core::engine::{Letter, Recipient};
+use crate::core::transfer::patterns::{Landing, Side, copy_chunks};
 
 /// An outstanding operation that is answered with data.
 pub(super) struct Get {
     sequence: u64,
-    sink: Sink,
+    answered: Answered,
 }
 
-/// Where the answer to an operation goes.
+/// Where the data that answers an operation goes.
 #[derive(Clone)]
-pub(in crate::core) enum Sink {
-    /// The address of the next byte, and how many are still to come.
-    Flat(*mut u8, usize),
+pub(in crate::core::transfer) enum Answered {
+    Flat(Unfilled),
     /// The whole answer comes in one message.
     Scattered(Arc<[Landing]>),
 }
 
-impl Sink {
+impl Answered {
     /// Says whether that was the whole answer. `None` if `bytes` cannot be part of it.
     ///
     /// # Safety
     /// The memory is still lent.
     unsafe fn fill(&mut self, mut bytes: &[u8]) -> Option<bool> {
         match self {
-            Sink::Flat(target, remaining) => {
-                *remaining = remaining.checked_sub(bytes.len())?;
-                // SAFETY: the caller's promise, and there is room for these bytes.
-                unsafe { copy::write(*target, bytes) };
-                *target = target.wrapping_add(bytes.len());
-                Some(*remaining == 0)
-            }
-            Sink::Scattered(landings) => {
+            // SAFETY: the caller's promise.
+            Answered::Flat(rest) => (unsafe { rest.fill(bytes) } == bytes.len()).then_some(rest.remaining == 0),
+            Answered::Scattered(landings) => {
                 for &Landing { local, chunk, count } in landings.iter() {
                     let data = bytes.split_off(..chunk * count)?;
                     // SAFETY: the caller's promise, and `data` is long enough.
@@ -52,136 +46,117 @@ impl Sink {
     }
 }
 
-// SAFETY: whoever started the get has lent its target until it completes, to whichever thread polls.
-unsafe impl Send for Get {}
-
-impl Fallback {
-    /// Like [`Transfers::try_put`](crate::conduits::conduit::Transfers::try_put). It always copies the source.
-    ///
-    /// # Safety
-    /// `source` is readable for `length` bytes.
-    pub unsafe fn try_put(
-        &self,
-        routes: &Routes,
-        to: Address,
-        source: *const u8,
-        length: usize,
-    ) -> Result<Option<Started>> {
-        let length = length.min(PIECE).min(routes.max_message - size_of::<Place>());
+/// It always copies a put's source, and never fails.
+impl Transfers for Relay {
+    unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, _: Mode) -> Result<Option<Started>> {
+        let length = part(to.offset, length, PIECE.min(self.outbox.max_message() - size_of::<Place>()));
         let place = Place { segment: to.segment, offset: to.offset };
-        let send = |body: &[u8]| {
-            let message = Outgoing { class: Class::Internal, tag: tag::PUT, body, trailer: bytemuck::bytes_of(&place) };
-            // SAFETY: nothing comes back.
-            unsafe { self.issue(routes, to.rank, message, None) }
+        let trailer = bytemuck::bytes_of(&place);
+        // SAFETY: the caller's promise, and nothing comes back.
+        let sequence = unsafe {
+            with_copy(source, length, |body| self.issue(to.rank, Letter { tag: tag::PUT, body, trailer }, None))
         };
-        // SAFETY: the caller's promise.
-        Ok(unsafe { with_copy(source, length, send) }?.map(|sequence| Started {
-            length,
-            sequence,
-            holds_buffer: false,
-        }))
+        Ok(sequence.map(|sequence| Started { length, sequence, holds_buffer: false }))
     }
 
-    /// Like [`Transfers::try_get`](crate::conduits::conduit::Transfers::try_get).
-    ///
-    /// # Safety
-    /// `target` is writable for `length` bytes until the get completes or the fallback halts.
-    pub unsafe fn try_get(
-        &self,
-        routes: &Routes,
-        from: Address,
-        target: *mut u8,
-        length: usize,
-    ) -> Result<Option<Started>> {
+    unsafe fn try_get(&self, from: Address, target: *mut u8, length: usize, _: Mode) -> Result<Option<Started>> {
         let range = Range { place: Place { segment: from.segment, offset: from.offset }, length: length as u64 };
-        let message =
-            Outgoing { class: Class::Internal, tag: tag::GET, body: bytemuck::bytes_of(&range), trailer: &[] };
+        let answered = Answered::Flat(Unfilled { target, remaining: length });
         // SAFETY: the caller's promise.
-        let sequence = unsafe { self.issue(routes, from.rank, message, Some(&Sink::Flat(target, length))) }?;
+        let sequence =
+            unsafe { self.issue(from.rank, Letter::new(tag::GET, bytemuck::bytes_of(&range)), Some(&answered)) };
         Ok(sequence.map(|sequence| Started { length, sequence, holds_buffer: true }))
     }
 
-    /// Sends and numbers an operation under one lock, so that the numbers follow the order on the wire.
+    fn stream(&self, peer: usize) -> Stream {
+        self.streams.lock().stream(peer)
+    }
+
+    /// Any poll sends what the outbox holds.
+    fn hasten(&self, _peer: usize, _sequence: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn outstanding(&self) -> Vec<(usize, u64)> {
+        self.streams.lock().outstanding()
+    }
+
+    fn refusals(&self) -> &Refusals {
+        &self.refusals
+    }
+}
+
+impl Relay {
+    /// Sends and numbers an operation under one lock, so that the numbers follow the order on the wire. `None`, with no
+    /// effect, if there is no room.
     ///
     /// # Safety
-    /// The memory of `sink` is writable until the operation completes or the fallback halts.
+    /// The memory of `answered` is writable until the operation completes or the relay halts.
     #[inline]
-    pub(super) unsafe fn issue(
-        &self,
-        routes: &Routes,
-        peer: usize,
-        message: Outgoing<'_>,
-        sink: Option<&Sink>,
-    ) -> Result<Option<u64>> {
-        let streams = &mut *self.streams.lock();
-        if streams.halted {
-            return Ok(None);
-        }
-        let stream = streams.open(peer);
-        let has_room = stream.issued - stream.completed < WINDOW
-            && (stream.gets.len() < GATHER_WINDOW || !matches!(sink, Some(Sink::Scattered(_))));
-        if !has_room || !stream.held.try_send(routes, peer)? || !routes.try_send(peer, message)? {
-            streams.settle(peer);
-            return Ok(None);
-        }
-        stream.issued += 1;
-        stream.gets.extend(sink.map(|sink| Get { sequence: stream.issued, sink: sink.clone() }));
-        Ok(Some(stream.issued))
-    }
-
-    pub fn handle_done(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let streams = &mut *self.streams.lock();
-        if streams.halted {
+    pub unsafe fn issue(&self, peer: usize, letter: Letter<'_>, answered: Option<&Answered>) -> Option<u64> {
+        let (streams, to) = (&mut *self.streams.lock(), Recipient { peer, queue: tag::PUT });
+        if streams.halted || !self.outbox.is_clear(to) {
             return None;
         }
-        let stream = streams.busy(source)?;
-        let completed = stream.completed.checked_add(u64::from_ne_bytes(bytes.try_into().ok()?))?;
-        let last_sent = stream.issued - u64::from(!stream.held.is_empty());
-        let last_put = stream.gets.front().map_or(last_sent, |get| get.sequence - 1);
-        stream.completed = (completed <= last_put).then_some(completed)?;
-        streams.settle(source);
-        Some(())
+        // A stream without room has operations outstanding, so this leaves no idle one open.
+        let stream = streams.open(peer);
+        let is_gather = matches!(answered, Some(Answered::Scattered(_)));
+        if stream.issued - stream.completed >= WINDOW || (is_gather && stream.gets.len() >= GATHER_WINDOW) {
+            return None;
+        }
+        self.outbox.send(to, letter);
+        stream.issued += 1;
+        stream.gets.extend(answered.map(|answered| Get { sequence: stream.issued, answered: answered.clone() }));
+        Some(stream.issued)
     }
 
-    pub fn handle_data(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let streams = &mut *self.streams.lock();
-        let stream = streams.busy(source)?;
-        let get = stream.gets.front_mut().filter(|get| get.sequence == stream.completed + 1)?;
-        // SAFETY: the get is outstanding, so its target is still lent.
-        if unsafe { get.sink.fill(bytes) }? {
-            stream.completed += 1;
-            stream.gets.pop_front();
-            streams.settle(source);
+    /// Like `issue`, for a small operation without data that can share a message with those that follow it closely, and
+    /// with that its number. `None` if it should go by itself, since the stream is idle or full.
+    #[inline]
+    pub fn issue_shared(&self, peer: usize, letter: Letter<'_>) -> Option<u64> {
+        let (streams, to) = (&mut *self.streams.lock(), Recipient { peer, queue: tag::PUT });
+        let (halted, stream) = (streams.halted, streams.busy(peer)?);
+        if !self.outbox.join(to, letter) {
+            if halted || stream.issued - stream.completed >= WINDOW || !self.outbox.is_clear(to) {
+                return None;
+            }
+            self.outbox.hold(to, letter);
+            stream.issued += 1;
         }
-        Some(())
+        Some(stream.issued)
+    }
+
+    pub(super) fn handle_done(&self, source: usize, count: usize) -> Option<()> {
+        self.streams.lock().answer(source, |stream| {
+            let last_without_data = stream.gets.front().map_or(stream.issued, |get| get.sequence - 1);
+            stream.completed = Some(stream.completed + count as u64).filter(|&last| last <= last_without_data)?;
+            Some(())
+        })
+    }
+
+    pub(super) fn handle_data(&self, source: usize, bytes: &[u8]) -> Option<()> {
+        self.streams.lock().answer(source, |stream| {
+            let get = stream.gets.front_mut().filter(|get| get.sequence == stream.completed + 1)?;
+            // SAFETY: the get is outstanding, so its target is still lent.
+            if unsafe { get.answered.fill(bytes) }? {
+                stream.completed += 1;
+                stream.gets.pop_front();
+            }
+            Some(())
+        })
     }
 
     /// The oldest operation has been refused. Of a get, some data may have come.
     #[cold]
-    pub fn handle_refused(&self, source: usize, bytes: &[u8]) -> Option<()> {
-        let streams = &mut *self.streams.lock();
-        let refusal = bytemuck::try_pod_read_unaligned(bytes).ok().filter(|_| !streams.halted)?;
-        let stream = streams.busy(source)?;
-        stream.completed += 1;
-        self.refusals.record(source, stream.completed, refusal);
-        if stream.gets.front().is_some_and(|get| get.sequence == stream.completed) {
-            stream.gets.pop_front();
-        }
-        streams.settle(source);
-        Some(())
-    }
-
-    pub fn stream(&self, peer: usize) -> Stream {
-        self.streams.lock().stream(peer)
-    }
-
-    /// Every peer with operations outstanding, and the last number issued to it.
-    pub fn outstanding(&self) -> Vec<(usize, u64)> {
-        self.streams.lock().outstanding()
-    }
-
-    /// Forgets every get, and starts no more.
-    pub fn halt(&self) {
-        self.streams.lock().halt();
+    pub(super) fn handle_refused(&self, source: usize, bytes: &[u8]) -> Option<()> {
+        let refusal = bytemuck::try_pod_read_unaligned(bytes).ok()?;
+        self.streams.lock().answer(source, |stream| {
+            stream.completed += 1;
+            self.refusals.record(source, stream.completed, refusal);
+            if stream.gets.front().is_some_and(|get| get.sequence == stream.completed) {
+                stream.gets.pop_front();
+            }
+            Some(())
+        })
     }
 }

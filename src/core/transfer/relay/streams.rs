@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use super::held::Held;
 use super::origin::Get;
 use crate::conduits::conduit::Stream;
 
@@ -13,10 +12,8 @@ pub(super) struct Streams {
     /// By rank.
     peers: Box<[Peer]>,
     busy: Vec<Busy>,
-    /// The buffers of the last stream that fell idle, for the next.
-    spare: (VecDeque<Get>, Held),
-    /// The peers whose [`Held::is_listed`] has been set. They may have fallen idle since.
-    pub holding: Vec<usize>,
+    /// The queue of the last stream that fell idle, for the next.
+    spare: VecDeque<Get>,
     pub halted: bool,
 }
 
@@ -34,13 +31,12 @@ pub(super) struct Busy {
     pub issued: u64,
     pub completed: u64,
     pub gets: VecDeque<Get>,
-    pub held: Held,
 }
 
 impl Streams {
     pub fn new(size: usize) -> Streams {
-        let (busy, spare, holding, halted) = Default::default();
-        Streams { peers: vec![Peer::Idle(0); size].into(), busy, spare, holding, halted }
+        let (busy, spare, halted) = Default::default();
+        Streams { peers: vec![Peer::Idle(0); size].into(), busy, spare, halted }
     }
 
     #[inline]
@@ -55,22 +51,28 @@ impl Streams {
         let index = match self.peers[peer] {
             Peer::Busy(index) => index,
             Peer::Idle(issued) => {
-                let (gets, held) = std::mem::take(&mut self.spare);
+                let gets = std::mem::take(&mut self.spare);
                 self.peers[peer] = Peer::Busy(self.busy.len());
-                self.busy.push(Busy { peer, issued, completed: issued, gets, held });
+                self.busy.push(Busy { peer, issued, completed: issued, gets });
                 self.busy.len() - 1
             }
         };
         &mut self.busy[index]
     }
 
+    /// Lets `apply` take an answer from `peer`. `None` if that has no operation outstanding, or after a halt.
+    pub fn answer(&mut self, peer: usize, apply: impl FnOnce(&mut Busy) -> Option<()>) -> Option<()> {
+        let halted = self.halted;
+        apply(self.busy(peer).filter(|_| !halted)?).map(|()| self.settle(peer))
+    }
+
     /// Lets the stream to `peer` fall idle, if nothing is outstanding.
-    pub fn settle(&mut self, peer: usize) {
+    fn settle(&mut self, peer: usize) {
         let Peer::Busy(index) = self.peers[peer] else { return };
         if self.busy[index].completed < self.busy[index].issued {
             return;
         }
-        let Busy { issued, mut gets, mut held, .. } = self.busy.swap_remove(index);
+        let Busy { issued, mut gets, .. } = self.busy.swap_remove(index);
         self.peers[peer] = Peer::Idle(issued);
         match self.busy.get(index) {
             Some(moved) => self.peers[moved.peer] = Peer::Busy(index),
@@ -78,8 +80,7 @@ impl Streams {
             None => {}
         }
         gets.shrink_to(KEPT);
-        held.is_listed = false;
-        self.spare = (gets, held);
+        self.spare = gets;
     }
 
     pub fn stream(&self, peer: usize) -> Stream {
@@ -93,10 +94,10 @@ impl Streams {
         self.busy.iter().filter(|busy| busy.completed < busy.issued).map(|busy| (busy.peer, busy.issued)).collect()
     }
 
-    /// Forgets every get and held message. What is outstanding stays so.
+    /// Forgets every get. What is outstanding stays so.
     pub fn halt(&mut self) {
         self.halted = true;
-        self.busy.iter_mut().for_each(|busy| (busy.gets, busy.held) = Default::default());
+        self.busy.iter_mut().for_each(|busy| busy.gets.clear());
     }
 }
 

@@ -1,0 +1,188 @@
+//! What the `am` layer needs of its rank: sending, waiting for room, and telling a sender that its message was dropped.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use super::{Engine, Letter, Recipient, Serve, Service};
+use crate::am::typed::{self, ECHO, NO_REPLY, TYPED};
+use crate::am::{Host, Undelivered};
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::pointer::GlobalSlice;
+use crate::base::segments::Refusal;
+use crate::conduits::conduit::{Class, Incoming, Outgoing};
+use crate::conduits::routes::Routes;
+use crate::inspect::{Queue, Reason};
+
+/// The index of a handler that the sender of this message lacks.
+const NO_HANDLER: u16 = 0;
+/// Why a long message had nowhere to land.
+const REFUSED: u16 = 1;
+/// Nothing. It makes the peer's conduit answer.
+pub(super) const PING: u16 = 2;
+pub(super) const TAGS: Range<u16> = 0..8;
+
+/// Put and get, which a higher part supplies for handlers and long messages.
+pub(crate) trait RemoteMemory: Send + Sync {
+    /// Puts so that a message sent afterwards finds the data in place.
+    fn put_ahead(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
+    fn put_bytes(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
+    fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()>;
+}
+
+impl Engine {
+    /// The caller keeps `memory` alive for as long as it lets handlers run.
+    pub fn supply_remote_memory(&self, memory: Weak<dyn RemoteMemory>) {
+        let _ = self.remote_memory.set(memory);
+    }
+
+    fn remote_memory(&self) -> Arc<dyn RemoteMemory> {
+        self.remote_memory.get().and_then(Weak::upgrade).expect("it lives while handlers can run")
+    }
+}
+
+impl Host for Engine {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    #[inline(always)]
+    fn routes(&self) -> &Routes {
+        &self.routes
+    }
+
+    #[inline(always)]
+    fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
+        let is_far = !self.routes.is_neighbour(peer);
+        if is_far {
+            self.require_alive()?;
+        }
+        let sent = self.fatal(self.routes.try_send(peer, message))?;
+        if sent {
+            self.count_message(peer, message.len());
+            if is_far {
+                self.correspondents.note(peer, message);
+            }
+        }
+        Ok(sent)
+    }
+
+    #[inline(always)]
+    fn count_message(&self, peer: usize, length: usize) {
+        if self.routes.counting {
+            self.watch.count_sent((peer, self.routes.is_neighbour(peer)), length);
+        }
+    }
+
+    fn await_room(&self, peer: usize, class: Class, length: usize) -> Result<()> {
+        let (queue, serve) = if class == Class::Request {
+            (Queue::Requests, Serve::permitted())
+        } else {
+            (Queue::Replies, Serve::Replies)
+        };
+        let conduit = self.routes.conduit_to(peer);
+        self.wait(Reason::Room(peer, queue), serve, || {
+            Ok(self.fatal(conduit.has_room(peer, class, length))?.then_some(()))
+        })
+    }
+
+    fn refresh(&self) -> Result<()> {
+        self.require_alive()?;
+        self.poll(Serve::Internal).map(drop)
+    }
+
+    fn put_ahead(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()> {
+        self.remote_memory().put_ahead(to, bytes)
+    }
+
+    fn put_bytes(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()> {
+        self.remote_memory().put_bytes(to, bytes)
+    }
+
+    fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()> {
+        self.remote_memory().get_bytes(from, bytes)
+    }
+
+    fn bounce(&self, peer: usize, why: Undelivered) {
+        let letter = match &why {
+            Undelivered::NoHandler(index) => Letter::new(NO_HANDLER, std::slice::from_ref(index)),
+            Undelivered::Refused(refusal) => Letter::new(REFUSED, bytemuck::bytes_of(refusal)),
+        };
+        let to = Recipient { peer, queue: NO_HANDLER };
+        self.outbox.send(to, letter);
+        // The wait bounds the queue, and puts the news ahead of any later reply. An error here is the job's failure,
+        // which every wait reports.
+        let _ = self
+            .wait(Reason::Room(peer, Queue::Internal), Serve::Internal, || Ok(self.outbox.is_clear(to).then_some(())));
+    }
+
+    fn defer(&self, error: Error) {
+        self.defer_error(error);
+    }
+
+    fn discard(&self) {
+        self.watch.counters.count_discard();
+    }
+}
+
+/// Takes the news that a message of this rank's was dropped.
+pub(super) struct Bounces;
+
+impl Service for Bounces {
+    fn handle(&self, engine: &Engine, Incoming { source, tag, bytes }: Incoming<'_>) -> Option<()> {
+        engine.defer_error(match tag {
+            NO_HANDLER => {
+                let summary = format!("rank {source} has no handler {}, and dropped a message", bytes.first()?);
+                Error::new(ErrorCode::NoSuchHandler, summary)
+                    .fix("register handlers on every rank, then pass a barrier before sending")
+            }
+            REFUSED => {
+                let refusal: Refusal = bytemuck::try_pod_read_unaligned(bytes).ok()?;
+                refusal.into_error(source).evidence("the operation was a long message")
+            }
+            _ => return (tag == PING).then_some(()),
+        });
+        Some(())
+    }
+}
+
+/// The ranks that have been sent a request over the network since their last echo, at one bit each.
+///
+/// A sender looks at the bit after its send, and `quiesce` clears it before its own. So the conduit's order puts a
+/// request ahead of this echo, or else the bit is set for the next.
+pub(crate) struct Correspondents(Box<[AtomicU64]>);
+
+impl Correspondents {
+    pub(super) fn new(size: usize) -> Correspondents {
+        Correspondents((0..size.div_ceil(64)).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    /// `message` has just gone to `peer` over the network.
+    #[inline]
+    fn note(&self, peer: usize, message: Outgoing<'_>) {
+        let (word, bit) = (&self.0[peer / 64], 1 << (peer % 64));
+        if message.class == Class::Request && word.load(Relaxed) & bit == 0 && !is_echo(message) {
+            word.fetch_or(bit, Relaxed);
+        }
+    }
+
+    pub fn take(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().enumerate().flat_map(|(index, word)| {
+            let bits = word.swap(0, Relaxed);
+            (0..64).filter(move |bit| bits >> bit & 1 == 1).map(move |bit| 64 * index + bit)
+        })
+    }
+}
+
+#[cold]
+fn is_echo(message: Outgoing<'_>) -> bool {
+    // A tag starts with the handler, and the ticket is the last argument.
+    message.tag as u8 == TYPED.index()
+        && message.trailer.starts_with(bytemuck::cast_slice(&typed::args(ECHO, NO_REPLY)[..2]))
+}

@@ -1,0 +1,100 @@
+//! A rank's memory: its segments and their sizes, the allocator of the first, and private memory that the network may
+//! use. The steps that need all ranks to arrive together are the job's, which calls these in between.
+
+mod attach;
+mod buffer;
+mod exposed;
+mod heap;
+mod sizing;
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use parking_lot::Mutex;
+
+pub use self::attach::Segment;
+pub(super) use self::attach::Source;
+pub use self::buffer::Buffer;
+pub use self::exposed::Exposed;
+pub(super) use self::heap::Side;
+use self::heap::{Block, Heap};
+pub use self::sizing::SegmentSize;
+use self::sizing::{Budget, InitialLimits};
+use super::engine::Engine;
+use crate::base::copy;
+use crate::base::error::{Error, ErrorCode};
+use crate::base::machine::Machine;
+use crate::base::segments::SegmentTable;
+use crate::bootstrap::{Hosts, Neighbourhood};
+
+pub(super) struct Memory {
+    engine: Arc<Engine>,
+    segments: Arc<SegmentTable>,
+    heap: Mutex<Heap>,
+    budgets: Vec<Budget>,
+    initial_limits: InitialLimits,
+    neighbourhood: Neighbourhood,
+    /// `FARSIDE_SEGMENT_SIZE`.
+    configured: Option<u64>,
+    /// Keeps a conduit's keys and the segment table in step while threads adopt and forget the same ticket.
+    adopting: Mutex<()>,
+}
+
+impl Memory {
+    pub fn new<'a>(
+        engine: Arc<Engine>,
+        (hosts, neighbourhood): (&Hosts, Neighbourhood),
+        machine: impl Fn(usize) -> &'a Machine,
+        configured: Option<u64>,
+    ) -> Memory {
+        Memory {
+            segments: engine.routes.segments.clone(),
+            heap: Mutex::default(),
+            budgets: Budget::for_job(hosts, &machine),
+            initial_limits: InitialLimits::new(engine.rank, &neighbourhood.ranks, |rank| machine(rank).limits),
+            engine,
+            neighbourhood,
+            configured,
+            adopting: Mutex::new(()),
+        }
+    }
+
+    pub fn host_ranks(&self) -> &[usize] {
+        sizing::host_ranks(&self.budgets, self.engine.rank)
+    }
+
+    /// The offset of `size` new zeroes in the first segment, if they fit.
+    pub fn allocate(&self, side: Side, size: u64, align: u64) -> Option<u64> {
+        let Block { offset, used_before } = self.heap.lock().allocate(side, size, align)?;
+        for part in used_before {
+            let length = (part.end - part.start) as usize;
+            if let Some(start) = self.segments.own(0, part.start, length) {
+                // SAFETY: `own` has checked the range.
+                unsafe { copy::zero(start, length) };
+            }
+        }
+        Some(offset)
+    }
+
+    pub fn is_live(&self, side: Side, offset: u64) -> bool {
+        self.heap.lock().is_live(side, offset)
+    }
+
+    /// Says whether an allocation began there.
+    pub fn free(&self, side: Side, offset: u64) -> bool {
+        self.heap.lock().free(side, offset)
+    }
+
+    pub fn no_room(&self, rank: usize, size: u64) -> Error {
+        let Some(span) = self.segments.span(rank, 0) else {
+            return Error::new(ErrorCode::NotAttached, "there is no segment to allocate from")
+                .fix("call `Job::attach` first");
+        };
+        let summary = format!(
+            "no room for {} in rank {rank}'s segment of {}; FARSIDE_SEGMENT_SIZE or `Job::attach` sets its size",
+            ByteSize(size),
+            ByteSize(span.length)
+        );
+        Error::new(ErrorCode::SegmentFull, summary).fix("make the segment larger, or free what is no longer used")
+    }
+}

@@ -1,0 +1,138 @@
+//! Testing events, and waiting for them.
+
+use std::sync::atomic::{Ordering, fence};
+
+use super::Rma;
+use super::event::Event;
+use crate::base::error::{Error, Result};
+use crate::base::segments::Refusal;
+use crate::conduits::conduit::Transfers;
+use crate::conduits::refusals::Refusals;
+use crate::core::engine::Serve;
+use crate::inspect::Reason;
+
+impl Rma {
+    /// Whoever carries the event's stream. An event of another job may name a stream that this one lacks.
+    #[inline]
+    fn carrier(&self, event: Event) -> Option<&dyn Transfers> {
+        // A network card's atomics make native streams to neighbours too, and to this rank.
+        let rdma = if event.is_native() { Some(self.engine.routes.rdma()?) } else { None };
+        (event.peer() < self.engine.size).then(|| self.transfers(rdma))
+    }
+
+    /// The conduit's transfers, if there is one, and the relay's, each with whether it is the former.
+    fn carriers(&self) -> impl Iterator<Item = (bool, &dyn Transfers)> {
+        self.engine.routes.rdma().map(Some).into_iter().chain([None]).map(|rdma| (rdma.is_some(), self.transfers(rdma)))
+    }
+
+    /// Whether the operation is over, applied or refused. If not, polling will bring that about.
+    fn is_over(&self, event: Event) -> Result<bool> {
+        let Some(transfers) = self.carrier(event) else { return Ok(true) };
+        let Some(sequence) = event.outstanding_in(transfers.stream(event.peer())) else { return Ok(true) };
+        self.engine.fatal(transfers.hasten(event.peer(), sequence)).map(|()| false)
+    }
+
+    /// The error of an operation that is over, if its target refused it.
+    #[inline]
+    fn outcome(&self, event: Event) -> Result<()> {
+        match event.is_refusable().then(|| self.refusal_of(event)).flatten() {
+            None => Ok(()),
+            Some((refusals, refusal)) => Err(report(refusals, event.peer(), refusal)),
+        }
+    }
+
+    #[inline(never)]
+    fn refusal_of(&self, event: Event) -> Option<(&Refusals, Refusal)> {
+        let (transfers, peer) = (self.carrier(event)?, event.peer());
+        Some((transfers.refusals(), transfers.refusals().find(peer, event.covers(transfers.stream(peer))?)?))
+    }
+
+    /// The error of a refused operation that no wait has reported.
+    pub fn take_refusal(&self) -> Result<()> {
+        let mut all = self.carriers().map(|(_, transfers)| transfers.refusals());
+        all.try_for_each(|all| all.unreported().map_or(Ok(()), |(peer, refusal)| Err(report(all, peer, refusal))))
+    }
+
+    /// Whether all the operations are over. Only then is a refusal an error, so an error leaves none under way.
+    pub fn have_happened(&self, events: &[Event]) -> Result<bool> {
+        let are_over = events.iter().try_fold(true, |all, &event| Result::Ok(self.is_over(event)? && all))?;
+        if are_over {
+            events.iter().try_for_each(|&event| self.outcome(event))?;
+        }
+        Ok(are_over)
+    }
+
+    /// Waits until an operation is over, and leaves a refusal for another call to report.
+    #[inline]
+    #[track_caller]
+    pub fn settle(&self, event: Event) -> Result<()> {
+        if event == Event::COMPLETE { Ok(()) } else { self.settle_all(&[event], Serve::Internal) }
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn await_event(&self, event: Event) -> Result<()> {
+        if event == Event::COMPLETE { Ok(()) } else { self.await_events(&[event], Serve::Internal) }
+    }
+
+    #[track_caller]
+    pub fn await_events(&self, events: &[Event], serve: Serve) -> Result<()> {
+        self.settle_all(events, serve)?;
+        events.iter().try_for_each(|&event| self.outcome(event))
+    }
+
+    #[track_caller]
+    fn settle_all(&self, events: &[Event], serve: Serve) -> Result<()> {
+        // Hastening all of them first lets their round trips overlap.
+        if events.len() > 1 {
+            events.iter().try_for_each(|&event| self.is_over(event).map(drop))?;
+        }
+        for &event in events {
+            self.engine.wait(Reason::Transfer(event.peer()), serve, || Ok(self.is_over(event)?.then_some(())))?;
+        }
+        Ok(())
+    }
+
+    /// Polls once, and runs `look`, which says whether it found what it wanted. If not, a failed job is an error.
+    pub fn glance(&self, mut look: impl FnMut() -> Result<bool>) -> Result<bool> {
+        if look()? {
+            return Ok(true);
+        }
+        self.engine.fatal(self.engine.routes.push())?;
+        let polled = self.engine.poll(Serve::Internal).and_then(|_| self.engine.require_alive());
+        if look()? { Ok(true) } else { polled.map(|()| false) }
+    }
+
+    #[track_caller]
+    pub fn flush(&self) -> Result<()> {
+        let outstanding = |(is_native, transfers): (bool, &dyn Transfers)| {
+            transfers.outstanding().into_iter().map(move |(peer, sequence)| Event::new(peer, is_native, sequence))
+        };
+        self.settle_all(&self.carriers().flat_map(outstanding).collect::<Vec<_>>(), Serve::Internal)?;
+        // A put to a mapped peer may still be in this CPU's store buffer, where a later get could overtake it.
+        fence(Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// A refused operation never counts as having happened. It is an error once all the others are over too.
+    pub fn happened_among(&self, events: &[Event]) -> Result<Vec<usize>> {
+        let (mut happened, mut refused) = (Vec::new(), Vec::new());
+        for (index, &event) in events.iter().enumerate() {
+            match self.is_over(event)? {
+                true if event.is_refusable() && self.refusal_of(event).is_some() => refused.push(event),
+                true => happened.push(index),
+                false => {}
+            }
+        }
+        match refused.first() {
+            Some(&event) if happened.len() + refused.len() == events.len() => self.outcome(event).map(|()| happened),
+            _ => Ok(happened),
+        }
+    }
+}
+
+#[cold]
+fn report(refusals: &Refusals, peer: usize, refusal: Refusal) -> Error {
+    refusals.mark_reported(peer, refusal);
+    refusal.into_error(peer)
+}

@@ -1,0 +1,69 @@
+//! Remote memory access: put and get, patterns, atomics, and the events of their completion.
+//!
+//! A mapped peer's memory is copied at once. Anything else goes to the network conduit's own put and get, or else to the
+//! relay over internal messages.
+
+pub(crate) mod atomics;
+mod completion;
+mod event;
+mod group;
+mod launch;
+mod nonblocking;
+mod patterns;
+mod raw;
+mod relay;
+
+use std::sync::Arc;
+
+pub use self::atomics::{Atomic, AtomicOp, Atomics, Fetch, Mechanism};
+pub use self::event::Event;
+pub use self::group::{Group, Implicit};
+pub(crate) use self::launch::{FOLLOWED, Local};
+pub use self::nonblocking::{Scope, Transfer};
+pub use self::patterns::{Dimension, Pattern, Piece};
+pub use self::raw::{RawEvents, RawTransfer};
+use self::relay::Relay;
+use super::engine::{Engine, RemoteMemory};
+use crate::base::error::Result;
+use crate::base::pointer::GlobalSlice;
+use crate::base::segments::Windows;
+
+/// Clones share everything. The job holds one by value, so that a mapped put follows no pointer to reach `windows`.
+#[derive(Clone)]
+pub(crate) struct Rma {
+    windows: Windows,
+    pub(in crate::core) engine: Arc<Engine>,
+    relay: Arc<Relay>,
+    /// Differs between the jobs of one process.
+    serial: u64,
+}
+
+impl Rma {
+    pub fn new(engine: Arc<Engine>) -> Rma {
+        static SERIAL: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+        let serial = SERIAL.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        Rma { windows: engine.routes.segments.windows(), relay: Relay::start(&engine), engine, serial }
+    }
+}
+
+impl RemoteMemory for Rma {
+    fn put_ahead(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()> {
+        // The relay's messages are of another class than the one that follows, which could overtake them.
+        let event = self.start_put_with(to, bytes, FOLLOWED)?;
+        if event.is_native() { Ok(()) } else { self.await_event(event) }
+    }
+
+    fn put_bytes(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()> {
+        self.put(to, bytes)
+    }
+
+    fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()> {
+        self.get(from, bytes)
+    }
+}
+
+impl std::fmt::Debug for Rma {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "rank {} of {}", self.engine.rank, self.engine.size)
+    }
+}
