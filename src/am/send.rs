@@ -4,6 +4,7 @@ use super::frame::{Destination, Kind, MAX_ARGS, Tag, check_sizes};
 use super::handlers::Handler;
 use crate::base::copy::seldom;
 use crate::base::error::{Error, Result};
+use crate::base::lane::Lane;
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::{Refusal, no_such_rank};
 use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing};
@@ -160,7 +161,7 @@ impl<E: Host + ?Sized> Sender<'_, E> {
             Patience::Wait => self.host.await_room(self.peer, self.class, length).map(|()| true),
             Patience::Refuse => {
                 self.host.refresh()?;
-                self.host.routes().conduit_to(self.peer).has_room(self.peer, self.class, length)
+                self.host.routes().conduit_to(self.peer).has_room(Lane::current(), self.peer, self.class, length)
             }
         }
     }

@@ -10,6 +10,7 @@ pub(crate) mod float;
 #[cfg(any(feature = "cli", fuzzing))]
 pub(crate) mod hostlist;
 pub(crate) mod interfaces;
+pub(crate) mod lane;
 pub(crate) mod limits;
 pub(crate) mod machine;
 pub(crate) mod memory;

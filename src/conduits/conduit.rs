@@ -2,6 +2,9 @@
 //!
 //! No method waits for a peer. Any thread may call any method at any time, the service thread among them, so no lock
 //! that `poll`, `try_send` or the internal class needs may be held while a user class is being delivered.
+//!
+//! Order holds within one [lane](crate::base::lane) to one peer. A conduit should keep lanes from waiting for each
+//! other, but is correct if it carries several as one, as smp does.
 
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
@@ -9,6 +12,7 @@ use std::time::Instant;
 use super::refusals::Refusals;
 use crate::base::address::Address;
 use crate::base::error::{Error, Result};
+use crate::base::lane::{Lane, LaneSet};
 use crate::base::status::PeerState;
 
 /// The bytes that a message may need besides its payload: 16 arguments, and a long payload's address and length.
@@ -58,6 +62,8 @@ impl Outgoing<'_> {
 #[derive(Clone, Copy)]
 pub(crate) struct Incoming<'a> {
     pub source: usize,
+    /// Where core sends what answers it. It is the same for all messages that `source` sent on one lane.
+    pub lane: Lane,
     pub tag: u16,
     /// Starts on an 8-byte boundary.
     pub bytes: &'a [u8],
@@ -89,16 +95,24 @@ pub(crate) trait Conduit: Send + Sync {
 
     /// Copies and sends a message, or returns `false` with no effect if there is no room or no connection yet.
     ///
-    /// Messages of one class to one peer arrive exactly once and in order. One may be held back to travel with later
-    /// ones, until the next `push` or `poll`, which the service thread makes within 2 ms if the program does not.
-    /// After `false`, the `poll` that finds room again reports progress.
-    fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool>;
+    /// Messages of one class on one lane to one peer arrive exactly once and in order. One may be held back to travel
+    /// with later ones, until the lane's next `push` or `poll`, which the service thread makes within 2 ms if the
+    /// program does not. After `false`, the lane's `poll` that finds room again reports progress.
+    ///
+    /// Core sends the internal class under a lock, so for that class any system call is left to `send_due`.
+    fn try_send(&self, lane: Lane, peer: usize, message: Outgoing<'_>) -> Result<bool>;
+
+    /// Follows one or more `try_send`s of the internal class, and does what they left undone.
+    fn send_due(&self, _lane: Lane, _peer: usize) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether `try_send` would now take a message of `length` bytes. Like it, this starts a connection.
-    fn has_room(&self, peer: usize, class: Class, length: usize) -> Result<bool>;
+    fn has_room(&self, lane: Lane, peer: usize, class: Class, length: usize) -> Result<bool>;
 
-    /// Takes what has arrived from the network into queues, runs timers, and sends what is due.
-    fn poll(&self) -> Result<Polled>;
+    /// Takes what has arrived on any lane into queues. For `lanes`, it also notes completions, runs timers, and sends
+    /// what is due. It skips a lane that another thread holds, and then gives at least [`Polled::Contended`].
+    fn poll(&self, lanes: LaneSet) -> Result<Polled>;
 
     /// Hands `deliver` a bounded batch of one class's queued messages, and returns their credits.
     ///
@@ -107,8 +121,8 @@ pub(crate) trait Conduit: Send + Sync {
     /// every message queued before has been delivered.
     fn receive(&self, class: Class, deliver: &mut dyn FnMut(Incoming<'_>)) -> Polled;
 
-    /// Sends what was held back. Core calls it after delivering messages, and before it waits.
-    fn push(&self) -> Result<()>;
+    /// Sends what was held back on `lanes`. Core calls it after delivering messages, and before it waits.
+    fn push(&self, lanes: LaneSet) -> Result<()>;
 
     /// Arranges for the next arrival to wake the service thread. Core polls once more before it sleeps.
     fn arm(&self) -> Result<Sleep<'_>>;
@@ -155,8 +169,8 @@ pub(crate) trait Conduit: Send + Sync {
     }
 }
 
-/// Puts and gets. Those to one peer form a stream: they are numbered from 1 and complete in that order, so an event
-/// is only a peer and a number. Core has checked the remote bounds, and lengths are not 0.
+/// Puts and gets. Those on one lane to one peer form a stream: they are numbered from 1 and complete in that order, so
+/// an event is only a lane, a peer and a number. Core has checked the remote bounds, and lengths are not 0.
 ///
 /// An `Err` fails the job, except for `NOT_ATTACHED`: another thread has just forgotten the memory, and nothing started.
 pub(crate) trait Transfers: Send + Sync {
@@ -174,23 +188,28 @@ pub(crate) trait Transfers: Send + Sync {
     /// segment, so only `base::copy` may write it.
     unsafe fn try_get(&self, from: Address, target: *mut u8, length: usize, mode: Mode) -> Result<Option<Started>>;
 
-    /// How far the stream to `peer` has come. The data of completed gets is visible to the caller.
-    fn stream(&self, peer: usize) -> Stream;
+    /// How far a stream has come. The data of completed gets is visible to the caller. It takes no lock.
+    fn stream(&self, lane: Lane, peer: usize) -> Stream;
 
-    /// Makes sure that polling will see the stream complete up to `sequence`, though it was not [`Mode::awaited`].
-    /// Core calls it again after each poll until then.
-    fn hasten(&self, peer: usize, sequence: u64) -> Result<()>;
+    /// Makes sure that polling the lane will see the stream complete up to `sequence`, though it was not
+    /// [`Mode::awaited`]. Core calls it again after each poll until then.
+    fn hasten(&self, lane: Lane, peer: usize, sequence: u64) -> Result<()>;
 
-    /// Every peer whose stream has operations outstanding, with the last number issued.
-    fn outstanding(&self) -> Vec<(usize, u64)>;
+    /// The lanes that have ever started an operation, or more.
+    fn lanes(&self) -> LaneSet;
 
-    /// Those of the completed operations that their targets refused.
-    fn refusals(&self) -> &Refusals;
+    /// Every peer whose stream on `lane` has operations outstanding, with the last number issued. Its cost follows
+    /// their number, and not that of the peers ever used.
+    fn outstanding(&self, lane: Lane) -> Vec<(usize, u64)>;
+
+    /// Those of the lane's completed operations that their targets refused. `None` if it has had none.
+    fn refusals(&self, lane: Lane) -> Option<&Refusals>;
 }
 
 /// How the caller will treat a put or get.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mode {
+    pub lane: Lane,
     /// It waits for completion at once, so the operation should not be held back.
     pub awaited: bool,
     /// It leaves a put's source alone until completion. If not, the source should be copied.
@@ -217,8 +236,15 @@ pub(crate) struct Stream {
 }
 
 /// A network conduit: it has native put and get, and knows the memory that they work on. A message sent after a put
-/// to the same peer is delivered only once the put's data is in place.
+/// on the same lane to the same peer is delivered only once the put's data is in place.
 pub(crate) trait Rdma: Conduit + Transfers {
+    /// Whether anything has been sent or received on a lane other than the first.
+    fn has_several_lanes(&self) -> bool;
+
+    /// Whether each peer is sure to see the lane's puts and NIC atomics take effect before any that the lane starts
+    /// after this call. If not, core waits for their completion instead.
+    fn try_fence(&self, lane: Lane) -> bool;
+
     /// The largest segment that could still be registered, if there is a limit, and the error that explains it.
     fn segment_limit(&self) -> Option<(u64, Error)>;
 
@@ -273,9 +299,9 @@ pub(crate) trait CardAtomics: Send + Sync {
     fn agree_with_cpus(&self) -> bool;
 
     /// Starts an operation on a word that is in bounds and aligned, and gives its number in the stream, or `None` with
-    /// no effect if there is no room. `awaited` is as in [`Mode`].
+    /// no effect if there is no room.
     ///
     /// # Safety
     /// `result` is null, or writable for 8 bytes until the operation completes or the conduit halts.
-    unsafe fn try_atomic(&self, at: Address, op: CardOp, result: *mut u8, awaited: bool) -> Result<Option<u64>>;
+    unsafe fn try_atomic(&self, at: Address, op: CardOp, result: *mut u8, mode: Mode) -> Result<Option<u64>>;
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod activity;
 pub(crate) mod conduit;
+pub(crate) mod counts;
 pub(crate) mod doorbells;
 pub(crate) mod ibv;
 pub(crate) mod refusals;

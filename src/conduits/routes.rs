@@ -10,6 +10,7 @@ use super::doorbells::Doorbells;
 use super::smp::Smp;
 pub(crate) use super::smp::{Reservation, has_only_received};
 use crate::base::error::{Error, Result};
+use crate::base::lane::{Lane, LaneSet};
 use crate::base::memory::Mapping;
 use crate::base::segments::SegmentTable;
 use crate::base::wait::Fencing;
@@ -110,11 +111,11 @@ impl Routes {
     }
 
     #[inline(always)]
-    pub fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
+    pub fn try_send(&self, lane: Lane, peer: usize, message: Outgoing<'_>) -> Result<bool> {
         match self.network_to(peer) {
-            None => self.smp.try_send(peer, message),
+            None => self.smp.try_send(lane, peer, message),
             Some(network) => {
-                let sent = network.try_send(peer, message);
+                let sent = network.try_send(lane, peer, message);
                 self.activity.note_traffic();
                 sent
             }
@@ -128,10 +129,10 @@ impl Routes {
         self.network.as_ref().map_or(near, |network| near.max(network.receive(class, &mut deliver)))
     }
 
-    /// Sends what the network conduit has held back.
+    /// Sends what the network conduit has held back on the lanes that `lanes` gives, if there is such a conduit.
     #[inline]
-    pub fn push(&self) -> Result<()> {
-        self.network.as_ref().map_or(Ok(()), |network| network.push())
+    pub fn push(&self, lanes: impl FnOnce() -> LaneSet) -> Result<()> {
+        self.network.as_ref().map_or(Ok(()), |network| network.push(lanes()))
     }
 }
 

@@ -18,7 +18,7 @@ mod transfer;
 
 pub(crate) use self::engine::Serve;
 pub use self::engine::Waiter;
-pub use self::job::{Builder, ExitPolicy, Job, RawJob, exit, init, is_launched};
+pub use self::job::{Builder, ExitPolicy, Job, Lane, RawJob, exit, init, is_launched};
 pub use self::memory::{Buffer, Exposed, Segment, SegmentSize};
 pub use self::messages::{RemoteFunction, Reply};
 pub use self::sync::{PendingBarrier, Signal};

@@ -1,6 +1,7 @@
 //! The waits and handlers under way on this rank, and the [`Status`] that is made of them.
 
 use std::panic::Location;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU32};
 use std::time::{Duration, Instant};
@@ -168,6 +169,14 @@ impl Watch {
         &self.deliveries[2 * usize::from(is_far) + usize::from(queue == Queue::Replies)]
     }
 
+    /// Shows the requests that the caller runs outside a conduit's delivery, while the result lives.
+    pub fn add_handler_thread(&self) -> Arc<Delivery> {
+        let (delivery, mut pooled) = (Arc::default(), self.pooled.lock());
+        pooled.retain(|(delivery, _)| delivery.strong_count() > 0);
+        pooled.push((Arc::downgrade(&delivery), Moment::now()));
+        delivery
+    }
+
     /// Adds a handler that has just returned to the trace.
     #[cold]
     pub fn trace_handler(
@@ -233,6 +242,12 @@ impl Watch {
             })
         };
         let mut handlers: Vec<_> = queues.zip(&mut samples.deliveries).filter_map(handling).collect();
+        handlers.extend(self.pooled.lock().iter_mut().filter_map(|(delivery, since)| {
+            let (tag, source) = delivery.upgrade()?.sample(since, now)?;
+            // Which of several functions this thread runs is not kept.
+            let name = if tag as u8 == 0 { "a remote function".into() } else { Callee::Handler(tag as u8).name() };
+            Some(Handling { name, source: Some(source), lasted: now - *since })
+        }));
         if OPERATOR.sample(&mut samples.operator, now).is_some() {
             handlers.push(Handling {
                 name: "a reduction's operator".into(),

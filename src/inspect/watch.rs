@@ -16,6 +16,7 @@ use super::teams::TeamWatch;
 use super::traffic::{Counters, Traffic};
 use super::waits::{Delivery, Samples, Waits};
 use super::{summary, timeline};
+use crate::base::clock::Moment;
 use crate::base::descriptors::move_high;
 use crate::base::diagnostics::{Diagnostics, Level};
 use crate::base::error::{Error, ErrorCode, Result};
@@ -47,6 +48,8 @@ pub(crate) struct Watch {
     pub(super) held: Held,
     /// Requests and replies, through shared memory and then over the network.
     pub(super) deliveries: CachePadded<[Delivery; 4]>,
+    /// Those of the threads that run requests side by side, each with the time that its handler was first seen.
+    pub(super) pooled: Mutex<Vec<(Weak<Delivery>, Moment)>>,
     pub(super) waits: Mutex<Waits>,
     pub(super) samples: Mutex<Samples>,
     pub(super) stage: Mutex<Stage>,
@@ -78,6 +81,7 @@ impl Watch {
             teams: Mutex::default(),
             held: Held::default(),
             deliveries: Default::default(),
+            pooled: Mutex::default(),
             waits: Mutex::default(),
             samples: Mutex::default(),
             stage: Mutex::new(Stage::Running),

@@ -9,6 +9,7 @@ mod collectives;
 mod edges;
 mod errors;
 mod functions;
+mod lanes;
 mod memory;
 mod messages;
 mod model;

@@ -2,9 +2,9 @@
 
 use crate::*;
 
-const THREADS: usize = 16;
+pub const THREADS: usize = 16;
 
-fn on_threads(work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+pub fn on_threads(work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     let work = &work;
     std::thread::scope(|scope| {
         let threads: Vec<_> = (0..THREADS).map(|thread| scope.spawn(move || work(thread))).collect();

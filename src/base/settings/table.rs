@@ -4,11 +4,24 @@ use std::time::Duration;
 
 use super::{About, Entry, Setting, ibv, join, launch, parse, udp, watch};
 use crate::base::diagnostics::Level;
+use crate::base::lane::MAX_LANES;
 
 /// Every setting, in the order that people see them.
 pub(crate) fn all() -> impl Iterator<Item = &'static dyn Entry> {
-    const GENERAL: &[&dyn Entry] =
-        &[&CONDUIT, &SEGMENT_SIZE, &SHARED_MEMORY, &CONFIG, &LOG, &STATS, &RANK, &SIZE, &ROOT, &JOB_KEY, &JOIN_TIMEOUT];
+    const GENERAL: &[&dyn Entry] = &[
+        &CONDUIT,
+        &SEGMENT_SIZE,
+        &SHARED_MEMORY,
+        &LANES,
+        &CONFIG,
+        &LOG,
+        &STATS,
+        &RANK,
+        &SIZE,
+        &ROOT,
+        &JOB_KEY,
+        &JOIN_TIMEOUT,
+    ];
     GENERAL.iter().chain(join::ALL).chain(launch::ALL).chain(watch::ALL).chain(ibv::ALL).chain(udp::ALL).copied()
 }
 
@@ -57,6 +70,17 @@ pub(crate) const SHARED_MEMORY: Setting<bool> = Setting {
         meaning: "`off` sends same-host traffic through the network conduit, for tests and benchmarks.",
     },
     parse: parse::switch,
+};
+
+pub(crate) const LANES: Setting<Option<usize>> = Setting {
+    about: About {
+        name: "FARSIDE_LANES",
+        default: "auto",
+        accepts: "auto, or a whole number from 1 to 32",
+        meaning: "How many lanes a rank's threads are spread over. Each lane is an ordered stream of its own to every \
+                  peer on the network. `auto` is one for each of the rank's CPUs, and at least 4.",
+    },
+    parse: |text| parse::auto_or(text, |text| parse::number(text, 1..=MAX_LANES)),
 };
 
 pub(crate) const CONFIG: Setting<Option<String>> = Setting {

@@ -19,6 +19,7 @@ use super::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
 use super::doorbells::Doorbells;
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, Result};
+use crate::base::lane::{Lane, LaneSet};
 use crate::base::memory::{Mapping, whole_pages};
 use crate::base::wait::Doorbell;
 use crate::bootstrap::Neighbourhood;
@@ -61,7 +62,6 @@ pub(crate) struct Reservation<'a> {
     smp: &'a Smp,
     claim: Claim<'a>,
     doorbell: &'a Doorbell,
-    target: usize,
     class: Class,
 }
 
@@ -120,7 +120,7 @@ impl Smp {
         let doorbell = self.doorbells.all().get(target)?;
         // SAFETY: there are as many sets of rings as doorbells.
         let rings = unsafe { self.rings().get_unchecked(target) };
-        Some(Reservation { smp: self, claim: claim(&rings[class as usize])?, doorbell, target, class })
+        Some(Reservation { smp: self, claim: claim(&rings[class as usize])?, doorbell, class })
     }
 
     /// Sends, if `peer` is a neighbour and has room.
@@ -169,7 +169,7 @@ impl Smp {
             #[inline(always)]
             |Label { source, tag, .. }, bytes| {
                 if let Some(&source) = self.ranks.get(usize::from(source)) {
-                    deliver(Incoming { source, tag, bytes });
+                    deliver(Incoming { source, lane: Lane::FIRST, tag, bytes });
                 }
             },
         );
@@ -258,13 +258,12 @@ impl Reservation<'_> {
     /// Sends the first `length` bytes.
     #[inline(always)]
     pub fn publish(self, tag: u16, length: usize) {
-        let Reservation { smp, claim, doorbell, target, class } = self;
+        let Reservation { smp, claim, doorbell, class } = self;
         claim.publish(Label { length: length as u16, source: smp.index as u16, tag });
-        if class == Class::Internal {
-            smp.wake_service(target);
+        if class != Class::Internal {
+            smp.doorbells.fencing.light();
+            doorbell.ring();
         }
-        smp.doorbells.fencing.light();
-        doorbell.ring();
     }
 }
 
@@ -274,15 +273,21 @@ impl Conduit for Smp {
     }
 
     #[inline(always)]
-    fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
+    fn try_send(&self, _: Lane, peer: usize, message: Outgoing<'_>) -> Result<bool> {
         Ok(self.send(peer, message))
     }
 
-    fn has_room(&self, peer: usize, class: Class, length: usize) -> Result<bool> {
+    fn send_due(&self, _: Lane, peer: usize) -> Result<()> {
+        self.wake_service(self.index_of(peer));
+        self.doorbells.wake([peer]);
+        Ok(())
+    }
+
+    fn has_room(&self, _: Lane, peer: usize, class: Class, length: usize) -> Result<bool> {
         Ok(self.rings()[self.index_of(peer)][class as usize].has_room(length))
     }
 
-    fn poll(&self) -> Result<Polled> {
+    fn poll(&self, _: LaneSet) -> Result<Polled> {
         Ok(Polled::Idle)
     }
 
@@ -290,7 +295,7 @@ impl Conduit for Smp {
         if self.has_mail(class) { self.drain(class, deliver) } else { Polled::Idle }
     }
 
-    fn push(&self) -> Result<()> {
+    fn push(&self, _: LaneSet) -> Result<()> {
         Ok(())
     }
 

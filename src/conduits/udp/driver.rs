@@ -13,6 +13,7 @@ use super::protocol::{Config, Counters, Endpoint, MAX_MESSAGE, MICROSECOND, NEVE
 use super::socket::{Arrivals, SLOTS, Socket};
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::lane::{Lane, LaneSet};
 use crate::base::segments::SegmentTable;
 use crate::base::status::PeerState;
 use crate::bootstrap::desk::{self, Outage};
@@ -211,15 +212,15 @@ impl Conduit for Udp {
         Limits { max_message: MAX_MESSAGE }
     }
 
-    fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
+    fn try_send(&self, _: Lane, peer: usize, message: Outgoing<'_>) -> Result<bool> {
         Ok(self.start(peer, false, |endpoint| endpoint.try_send(peer, message).then_some(()))?.is_some())
     }
 
-    fn has_room(&self, peer: usize, class: Class, length: usize) -> Result<bool> {
+    fn has_room(&self, _: Lane, peer: usize, class: Class, length: usize) -> Result<bool> {
         self.step(|endpoint| endpoint.has_room(peer, class, length))
     }
 
-    fn poll(&self) -> Result<Polled> {
+    fn poll(&self, _: LaneSet) -> Result<Polled> {
         let Some(mut reader) = self.reader.try_lock() else { return Ok(Polled::Contended) };
         let started = self.now();
         // The socket comes first: a timer must not fire for an answer that is waiting there.
@@ -258,7 +259,7 @@ impl Conduit for Udp {
         Polled::Progress
     }
 
-    fn push(&self) -> Result<()> {
+    fn push(&self, _: LaneSet) -> Result<()> {
         if self.has_output.load(Ordering::Acquire) {
             self.step(|endpoint| endpoint.transmit(self.now(), &mut &*self))?;
         }
@@ -322,25 +323,37 @@ impl Transfers for Udp {
         self.start(from.rank, urgent, |endpoint| unsafe { endpoint.try_get(from, target, length) })
     }
 
-    fn stream(&self, peer: usize) -> Stream {
+    fn stream(&self, _: Lane, peer: usize) -> Stream {
         self.protocol.lock().endpoint.stream(peer)
     }
 
-    fn hasten(&self, _peer: usize, _sequence: u64) -> Result<()> {
-        self.push()
+    fn hasten(&self, _: Lane, _peer: usize, _sequence: u64) -> Result<()> {
+        self.push(LaneSet::ALL)
     }
 
-    fn outstanding(&self) -> Vec<(usize, u64)> {
+    fn lanes(&self) -> LaneSet {
+        LaneSet::ALL
+    }
+
+    fn outstanding(&self, _: Lane) -> Vec<(usize, u64)> {
         self.protocol.lock().endpoint.outstanding()
     }
 
-    fn refusals(&self) -> &Refusals {
-        &self.refusals
+    fn refusals(&self, _: Lane) -> Option<&Refusals> {
+        Some(&self.refusals)
     }
 }
 
 /// Segments are found in the segment table, and any local memory will do, so nothing needs registering.
 impl Rdma for Udp {
+    fn has_several_lanes(&self) -> bool {
+        false
+    }
+
+    fn try_fence(&self, _: Lane) -> bool {
+        true
+    }
+
     fn segment_limit(&self) -> Option<(u64, Error)> {
         None
     }

@@ -1,20 +1,36 @@
 //! The reasons why a poll has more to do than look for neighbours' messages, in one word so that it can test them at once.
 
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+
+use crate::base::lane::{Lane, LaneSet, MAX_LANES};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Chore {
     /// There is a network to poll, or handlers are being timed.
-    Always = 1,
-    /// Internal messages wait in the outbox.
-    Outbox = 2,
+    Always,
     /// A service has work for the program's threads.
-    Service = 4,
+    Service,
+    /// Requests go to the [pool](super::pool) of handler threads.
+    Pool,
+    /// Internal messages wait in this lane's outbox.
+    Outbox(Lane),
+}
+
+impl Chore {
+    #[inline(always)]
+    fn bit(self) -> u64 {
+        match self {
+            Chore::Outbox(lane) => LaneSet::from(lane).0.into(),
+            Chore::Always => 1 << MAX_LANES,
+            Chore::Service => 2 << MAX_LANES,
+            Chore::Pool => 4 << MAX_LANES,
+        }
+    }
 }
 
 #[derive(Default)]
-pub(crate) struct Chores(AtomicU8);
+pub(crate) struct Chores(AtomicU64);
 
 impl Chores {
     #[inline(always)]
@@ -24,14 +40,20 @@ impl Chores {
 
     #[inline(always)]
     pub fn is_pending(&self, chore: Chore) -> bool {
-        self.0.load(Acquire) & chore as u8 != 0
+        self.0.load(Acquire) & chore.bit() != 0
+    }
+
+    /// The lanes whose outboxes hold something.
+    #[inline(always)]
+    pub fn outboxes(&self) -> LaneSet {
+        LaneSet(self.0.load(Acquire) as u32)
     }
 
     /// Only one thread at a time sets each chore.
     #[inline]
     pub fn set(&self, chore: Chore, is_pending: bool) {
         if self.is_pending(chore) != is_pending {
-            self.0.fetch_xor(chore as u8, SeqCst);
+            self.0.fetch_xor(chore.bit(), SeqCst);
         }
     }
 }

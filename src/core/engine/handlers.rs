@@ -9,6 +9,7 @@ use super::{Engine, Letter, Recipient, Serve, Service};
 use crate::am::typed::{self, ECHO, NO_REPLY, TYPED};
 use crate::am::{Host, Undelivered};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::lane::{Lane, PerLane};
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::Refusal;
 use crate::conduits::conduit::{Class, Incoming, Outgoing};
@@ -59,15 +60,15 @@ impl Host for Engine {
 
     #[inline(always)]
     fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
-        let is_far = !self.routes.is_neighbour(peer);
+        let (lane, is_far) = (Lane::current(), !self.routes.is_neighbour(peer));
         if is_far {
             self.require_alive()?;
         }
-        let sent = self.fatal(self.routes.try_send(peer, message))?;
+        let sent = self.fatal(self.routes.try_send(lane, peer, message))?;
         if sent {
             self.count_message(peer, message.len());
             if is_far {
-                self.correspondents.note(peer, message);
+                self.correspondents.note(lane, peer, message);
             }
         }
         Ok(sent)
@@ -88,7 +89,7 @@ impl Host for Engine {
         };
         let conduit = self.routes.conduit_to(peer);
         self.wait(Reason::Room(peer, queue), serve, || {
-            Ok(self.fatal(conduit.has_room(peer, class, length))?.then_some(()))
+            Ok(self.fatal(conduit.has_room(Lane::current(), peer, class, length))?.then_some(()))
         })
     }
 
@@ -114,7 +115,7 @@ impl Host for Engine {
             Undelivered::NoHandler(index) => Letter::new(NO_HANDLER, std::slice::from_ref(index)),
             Undelivered::Refused(refusal) => Letter::new(REFUSED, bytemuck::bytes_of(refusal)),
         };
-        let to = Recipient { peer, queue: NO_HANDLER };
+        let to = Recipient { lane: Lane::current(), peer, queue: NO_HANDLER };
         self.outbox.send(to, letter);
         // The wait bounds the queue, and puts the news ahead of any later reply. An error here is the job's failure,
         // which every wait reports.
@@ -135,7 +136,7 @@ impl Host for Engine {
 pub(super) struct Bounces;
 
 impl Service for Bounces {
-    fn handle(&self, engine: &Engine, Incoming { source, tag, bytes }: Incoming<'_>) -> Option<()> {
+    fn handle(&self, engine: &Engine, Incoming { source, tag, bytes, .. }: Incoming<'_>) -> Option<()> {
         engine.defer_error(match tag {
             NO_HANDLER => {
                 let summary = format!("rank {source} has no handler {}, and dropped a message", bytes.first()?);
@@ -152,37 +153,43 @@ impl Service for Bounces {
     }
 }
 
-/// The ranks that have been sent a request over the network since their last echo, at one bit each.
+/// For each lane, the ranks that it has sent a request over the network since their last echo, at one bit each.
 ///
-/// A sender looks at the bit after its send, and `quiesce` clears it before its own. So the conduit's order puts a
+/// A sender looks at the bit after its send, and `quiesce` clears it before its own. So the lane's order puts a
 /// request ahead of this echo, or else the bit is set for the next.
-pub(crate) struct Correspondents(Box<[AtomicU64]>);
+pub(crate) struct Correspondents {
+    lanes: PerLane<Vec<AtomicU64>>,
+    size: usize,
+}
 
 impl Correspondents {
     pub(super) fn new(size: usize) -> Correspondents {
-        Correspondents((0..size.div_ceil(64)).map(|_| AtomicU64::new(0)).collect())
+        Correspondents { lanes: PerLane::default(), size }
     }
 
     /// `message` has just gone to `peer` over the network.
     #[inline]
-    fn note(&self, peer: usize, message: Outgoing<'_>) {
-        let (word, bit) = (&self.0[peer / 64], 1 << (peer % 64));
-        if message.class == Class::Request && word.load(Relaxed) & bit == 0 && !is_echo(message) {
+    fn note(&self, lane: Lane, peer: usize, message: Outgoing<'_>) {
+        let words = self.lanes.get_or_make(lane, || bytemuck::zeroed_vec(self.size.div_ceil(64)));
+        let (word, bit) = (&words[peer / 64], 1 << (peer % 64));
+        if message.class == Class::Request && word.load(Relaxed) & bit == 0 && !is_echo(message.tag, message.trailer) {
             word.fetch_or(bit, Relaxed);
         }
     }
 
-    pub fn take(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().enumerate().flat_map(|(index, word)| {
+    pub fn take(&self) -> impl Iterator<Item = (Lane, usize)> {
+        let words = self.lanes.all().flat_map(|(lane, words)| words.iter().enumerate().map(move |word| (lane, word)));
+        words.flat_map(|(lane, (index, word))| {
             let bits = word.swap(0, Relaxed);
-            (0..64).filter(move |bit| bits >> bit & 1 == 1).map(move |bit| 64 * index + bit)
+            (0..64).filter(move |bit| bits >> bit & 1 == 1).map(move |bit| (lane, 64 * index + bit))
         })
     }
 }
 
+/// `bytes` ends with the request's arguments.
 #[cold]
-fn is_echo(message: Outgoing<'_>) -> bool {
-    // A tag starts with the handler, and the ticket is the last argument.
-    message.tag as u8 == TYPED.index()
-        && message.trailer.starts_with(bytemuck::cast_slice(&typed::args(ECHO, NO_REPLY)[..2]))
+pub(super) fn is_echo(tag: u16, bytes: &[u8]) -> bool {
+    // A tag starts with the handler, and the ticket is the last of three arguments.
+    let is_for_echo = |args: &[u8; 12]| args.starts_with(bytemuck::cast_slice(&typed::args(ECHO, NO_REPLY)[..2]));
+    tag as u8 == TYPED.index() && bytes.last_chunk().is_some_and(is_for_echo)
 }

@@ -5,10 +5,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::chores::Chore;
-use super::{Engine, Serve};
+use super::{Engine, Serve, split_tag};
 use crate::base::error::Result;
-use crate::conduits::conduit::{Class, Incoming, Polled};
+use crate::base::lane::{Lane, LaneSet};
+use crate::conduits::conduit::{Class, Conduit, Incoming, Polled};
 use crate::inspect::Reason;
 
 /// What a higher part asks the engine to do for it. The engine keeps it, so it must not keep the engine.
@@ -18,7 +18,7 @@ pub(crate) trait Service: Send + Sync {
         None
     }
 
-    /// Does work that may run the program's code. The program's polls call it while [`Chore::Service`] is pending.
+    /// Does work that may run the program's code. The program's polls call it while [`Chore::Service`](super::Chore::Service) is pending.
     fn advance(&self, _engine: &Engine) -> Polled {
         Polled::Idle
     }
@@ -31,7 +31,7 @@ pub(crate) trait Service: Send + Sync {
 }
 
 impl Engine {
-    /// Gives `service` the internal messages with these tags, which no other may have. It comes before the first poll.
+    /// Gives `service` the internal messages with these tags, which are below 256 and no other's. It comes before the first poll.
     pub fn register(&self, tags: Range<u16>, service: Arc<dyn Service>) {
         let mut taken = self.services.iter().filter_map(|slot| slot.get());
         assert!(taken.all(|(other, _)| other.end <= tags.start || tags.end <= other.start), "services share a tag");
@@ -43,29 +43,52 @@ impl Engine {
         self.services.iter().map_while(|slot| Some(&*slot.get()?.1))
     }
 
-    /// Polls the network and serves the internal class. Any thread may, the service thread among them.
-    pub(super) fn serve_internal(&self) -> Result<Polled> {
+    /// Polls the network for `lanes`, and serves the internal class. Any thread may, the service thread among them.
+    pub(super) fn serve_internal(&self, lanes: LaneSet) -> Result<Polled> {
         self.require_alive()?;
-        let arrived = self.fatal(self.routes.rdma().map_or(Ok(Polled::Idle), |network| network.poll()))?;
-        let mut served = self.routes.receive(Class::Internal, |message| self.handle_internal(message));
-        if served == Polled::Progress || self.chores.is_pending(Chore::Outbox) {
-            served = served.max(self.send_queued()?);
+        // A lane whose outbox waits for room gets that from a poll.
+        let poll = |network: &dyn Conduit| network.poll(lanes | self.chores.outboxes());
+        let arrived = self.fatal(self.routes.rdma().map_or(Ok(Polled::Idle), |network| poll(network)))?;
+        let mut answered = LaneSet::NONE;
+        let mut served = self.routes.receive(Class::Internal, |message| self.handle_internal(message, &mut answered));
+        if served == Polled::Progress || self.chores.outboxes() != LaneSet::NONE {
+            served = served.max(self.send_queued_on(answered)?);
         }
         let polled = arrived.max(served);
         if polled == Polled::Progress {
             self.routes.doorbells.wake_threads();
         }
         // What is still queued is tried again each tick, since a neighbour's ring tells nobody of its new room.
-        if self.chores.is_pending(Chore::Outbox) {
+        if self.chores.outboxes() != LaneSet::NONE {
             self.routes.activity.note_traffic();
         }
         Ok(polled)
     }
 
-    /// Sends what the outbox has queued and what the network conduit has held back, as far as there is room.
+    /// Polls the network for lanes that the caller's own polls leave out, since it waits for something on them.
+    pub fn poll_other_lanes(&self, lanes: LaneSet) -> Result<()> {
+        let Some(network) = self.routes.rdma().filter(|_| lanes != Lane::current().into()) else { return Ok(()) };
+        if self.fatal(network.poll(lanes))? == Polled::Progress {
+            self.routes.doorbells.wake_threads();
+            self.routes.activity.note_traffic();
+        }
+        Ok(())
+    }
+
+    /// Sends what the network conduit has held back on this thread's lane.
+    #[inline]
+    pub fn push(&self) -> Result<()> {
+        self.fatal(self.routes.push(|| Lane::current().into()))
+    }
+
+    /// Like `push`, and first sends what the outbox has queued, as far as there is room.
     pub fn send_queued(&self) -> Result<Polled> {
-        let flushed = if self.chores.is_pending(Chore::Outbox) { self.outbox.flush() } else { Ok(Polled::Idle) };
-        self.fatal(flushed.and_then(|polled| self.routes.push().map(|()| polled)))
+        self.send_queued_on(Lane::current().into())
+    }
+
+    fn send_queued_on(&self, lanes: LaneSet) -> Result<Polled> {
+        let queued = self.chores.outboxes();
+        self.fatal(self.outbox.flush(queued).and_then(|polled| self.routes.push(|| lanes | queued).map(|()| polled)))
     }
 
     /// Waits until the internal messages that another thread may be in the middle of have been applied.
@@ -73,9 +96,11 @@ impl Engine {
     pub fn await_deliveries(&self) -> Result<()> {
         self.routes.conduits().try_for_each(|conduit| {
             self.wait(Reason::Drain, Serve::Internal, || {
-                let polled = conduit.receive(Class::Internal, &mut |message| self.handle_internal(message));
+                let mut answered = LaneSet::NONE;
+                let polled =
+                    conduit.receive(Class::Internal, &mut |message| self.handle_internal(message, &mut answered));
                 if polled == Polled::Progress {
-                    self.send_queued()?;
+                    self.send_queued_on(answered)?;
                     self.routes.doorbells.wake_threads();
                     self.routes.activity.note_traffic();
                 }
@@ -88,15 +113,21 @@ impl Engine {
     #[track_caller]
     pub fn drain(&self) -> Result<()> {
         self.wait(Reason::Drain, Serve::permitted(), || {
-            let is_queued = self.chores.is_pending(Chore::Outbox);
-            Ok((!is_queued && self.routes.conduits().all(|conduit| conduit.is_drained())).then_some(()))
+            let is_queued = self.chores.outboxes() != LaneSet::NONE;
+            if !is_queued && self.routes.conduits().all(|conduit| conduit.is_drained()) {
+                return Ok(Some(()));
+            }
+            self.poll_other_lanes(LaneSet::ALL).map(|()| None)
         })
     }
 
+    /// Adds the message's lane to `answered`, which the caller pushes.
     #[inline]
-    fn handle_internal(&self, message: Incoming<'_>) {
+    fn handle_internal(&self, message: Incoming<'_>, answered: &mut LaneSet) {
+        *answered = *answered | message.lane.into();
+        let _on_lane = message.lane.enter();
         let mut services = self.services.iter().map_while(|slot| slot.get());
-        let service = services.find(|(tags, _)| tags.contains(&message.tag));
+        let service = services.find(|(tags, _)| tags.contains(&split_tag(message.tag).0));
         if service.and_then(|(_, service)| service.handle(self, message)).is_none() {
             self.watch.counters.count_discard();
         }

@@ -6,6 +6,7 @@ mod faults;
 mod handlers;
 mod internal;
 mod outbox;
+mod pool;
 mod progress;
 mod report;
 mod service;
@@ -20,7 +21,8 @@ use self::faults::Faults;
 pub(crate) use self::handlers::RemoteMemory;
 use self::handlers::{Bounces, Correspondents};
 pub(crate) use self::internal::Service;
-pub(crate) use self::outbox::{Letter, Outbox, Recipient};
+pub(crate) use self::outbox::{Letter, Outbox, Recipient, split_tag};
+use self::pool::Pool;
 pub(crate) use self::progress::Serve;
 pub use self::wait::Waiter;
 use crate::am::Handlers;
@@ -52,6 +54,7 @@ pub(crate) struct Engine {
     services: [OnceLock<Registered>; MOST_SERVICES],
     remote_memory: OnceLock<Weak<dyn RemoteMemory>>,
     faults: Faults,
+    pool: Pool,
     /// It is called once, after the job's first failure has been reported.
     on_failure: fn(),
     process: u32,
@@ -83,6 +86,7 @@ impl Engine {
             services: Default::default(),
             remote_memory: OnceLock::new(),
             faults: Faults::default(),
+            pool: Pool::default(),
             on_failure,
             process: std::process::id(),
         };

@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::{Chore, Engine};
 use crate::am;
 use crate::base::error::Result;
+use crate::base::lane::{Lane, LaneSet};
 use crate::conduits::conduit::{Class, Incoming, Polled};
 use crate::inspect::{Delivery, Queue};
 
@@ -53,7 +54,7 @@ impl Engine {
 
     #[inline(never)]
     fn poll_everything(&self, serve: Serve) -> Result<Polled> {
-        let mut polled = self.serve_internal()?;
+        let mut polled = self.serve_internal(Lane::current().into())?;
         let mut has_traffic = polled == Polled::Progress;
         if self.chores.is_pending(Chore::Service) {
             polled = self.services().fold(polled, |polled, service| polled.max(service.advance(self)));
@@ -61,15 +62,21 @@ impl Engine {
         for (class, least) in [(Class::Reply, Serve::Replies), (Class::Request, Serve::Everything)] {
             if serve >= least && self.routes.has_nearby_mail(class) {
                 polled = polled.max(match class {
-                    _ if self.routes.counting => self.time_near_handlers(class),
+                    _ if self.routes.counting || self.chores.is_pending(Chore::Pool) => self.run_near_slowly(class),
                     Class::Reply => self.run_near_replies(),
                     _ => self.run_near_requests(),
                 });
             }
             let Some(network) = self.routes.rdma().filter(|_| serve >= least) else { continue };
-            let far = network.receive(class, &mut |message| self.dispatch_slowly(class, true, message));
+            let mut answered = LaneSet::NONE;
+            let far = network.receive(class, &mut |message| {
+                // Replies keep the order of their requests, whichever thread runs the handlers.
+                let _on_lane = message.lane.enter();
+                answered = answered | message.lane.into();
+                self.dispatch_slowly(class, true, message);
+            });
             if far == Polled::Progress {
-                self.fatal(network.push())?;
+                self.fatal(network.push(answered))?;
                 self.routes.doorbells.wake_threads();
                 has_traffic = true;
             }
@@ -106,18 +113,25 @@ impl Engine {
     }
 
     #[cold]
-    fn time_near_handlers(&self, class: Class) -> Polled {
+    fn run_near_slowly(&self, class: Class) -> Polled {
         self.routes.receive_nearby(class, |message| self.dispatch_slowly(class, false, message))
     }
 
     #[inline]
     fn dispatch_slowly(&self, class: Class, is_far: bool, message: Incoming<'_>) {
-        let (delivery, began) = (self.delivery(class, is_far), self.routes.counting.then(Instant::now));
+        if !(class == Class::Request && self.chores.is_pending(Chore::Pool) && self.offer_to_pool(message)) {
+            self.run_handler(self.delivery(class, is_far), (class, is_far), message);
+        }
+    }
+
+    #[inline]
+    pub(super) fn run_handler(&self, delivery: &Delivery, (class, is_far): (Class, bool), message: Incoming<'_>) {
+        let began = self.routes.counting.then(Instant::now);
         delivery.begin(message.tag, message.source);
         am::dispatch(self, &self.handlers, class, message);
         delivery.end();
         if let Some(began) = began {
-            let Incoming { source, tag, bytes } = message;
+            let Incoming { source, tag, bytes, .. } = message;
             self.watch.trace_handler(self, (queue_of(class), is_far), tag, (source, bytes.len()), began);
         }
     }

@@ -54,7 +54,7 @@ impl Witness for Engine {
         let network = self.routes.rdma().filter(|_| self.require_alive().is_ok())?;
         let progress = || network.describe(Some(rank)).map(|(_, state)| state.progress);
         let (before, deadline) = (progress()?, Moment::now() + patience);
-        self.outbox.send(Recipient { peer: rank, queue: PING }, Letter::new(PING, &[]));
+        self.outbox.send(Recipient::on_first_lane(rank, PING), Letter::new(PING, &[]));
         while !deadline.has_passed() {
             std::thread::sleep(10 * NAP);
             if progress().is_some_and(|now| now != before) {

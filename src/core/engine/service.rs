@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::Engine;
 use crate::base::error::Result;
+use crate::base::lane::{Lane, LaneSet};
 use crate::base::wait::{NAP, await_readable};
 use crate::bootstrap::{Notice, end_process};
 use crate::conduits::activity::Duty;
@@ -21,6 +22,7 @@ struct Rest<'a> {
 impl Engine {
     /// `on_exit` is told when the job is to exit with a code.
     pub fn serve(&self, stop: &AtomicBool, on_exit: impl Fn(i32)) {
+        Lane::share_first();
         let (activity, mut control_is_ready) = (&self.routes.activity, true);
         let (close_detector, mut next_look) = (&self.control.close_detector, Instant::now());
         while !stop.load(Ordering::SeqCst) {
@@ -78,10 +80,14 @@ impl Engine {
     fn attend(&self, duty: Duty) -> Result<Rest<'_>> {
         let tick = Instant::now() + NAP;
         if duty == Duty::Resting {
+            // A thread that polls serves only its own lane, and the threads of the others may be computing.
+            if self.routes.rdma().is_some_and(|network| network.has_several_lanes()) {
+                self.poll_other_lanes(LaneSet::ALL)?;
+            }
             return Ok(Rest { watched: Vec::new(), deadline: Some(tick) });
         }
         // Arming can cost system calls, so it waits until a burst is over.
-        while self.serve_internal()? == Polled::Progress {
+        while self.serve_internal(LaneSet::ALL)? == Polled::Progress {
             if Instant::now() >= tick {
                 return Ok(Rest { watched: Vec::new(), deadline: Some(tick) });
             }
@@ -92,7 +98,7 @@ impl Engine {
             sleep.watched.extend(armed.descriptors.into_iter().map(|descriptor| (descriptor, conduit)));
             sleep.deadline = sleep.deadline.into_iter().chain(armed.deadline).min();
         }
-        match self.serve_internal()? {
+        match self.serve_internal(LaneSet::ALL)? {
             Polled::Progress => sleep.deadline = Some(Instant::now()),
             // The thread that holds the work may need this CPU, and the descriptors would stay readable.
             Polled::Contended => sleep = Rest { watched: Vec::new(), deadline: Some(tick) },

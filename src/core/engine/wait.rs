@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use super::{Chore, Engine, Serve};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::lane::Lane;
 use crate::base::wait::{Backoff, NAP};
 use crate::conduits::conduit::Polled;
 use crate::conduits::routes::has_only_received;
@@ -28,7 +29,7 @@ impl<'a> Waiting<'a> {
     /// Sends what was held back, since the wait may depend on it.
     #[inline(always)]
     fn begin(engine: &'a Engine, publish: impl FnOnce() -> Published<'a>) -> Result<Waiting<'a>> {
-        engine.fatal(engine.routes.push())?;
+        engine.push()?;
         let published = engine.routes.counting.then(publish);
         Ok(Waiting { engine, backoff: Backoff::new(engine.crowding), rounds: 0, published })
     }
@@ -105,6 +106,8 @@ impl Engine {
         let Some(hook) = self.yield_hook.as_ref().filter(|_| am::may_yield()) else {
             return false;
         };
+        // The hook runs other tasks, which have not asked for the lane that this one may have entered.
+        let _at_home = Lane::home().enter();
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| hook())) {
             // Unwinding ends the borrows of transfers under way, so they must stop first.
             self.fail(Error::new(ErrorCode::HandlerPanicked, format!("the yield hook of rank {} panicked", self.rank)));

@@ -2,6 +2,7 @@
 
 use super::{Job, RawJob};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::lane::{Lane, LaneSet};
 use crate::core::engine::Serve;
 use crate::core::transfer::{Atomic, AtomicOp, Atomics, Event, Group, Implicit};
 use crate::inspect::Reason;
@@ -60,13 +61,20 @@ impl Job {
     /// fence for the calling thread, and returns a refusal that no test or wait has reported.
     #[track_caller]
     pub fn flush(&self) -> Result<()> {
-        self.rma.flush().and_then(|()| self.rma.take_refusal())
+        self.rma.flush().and_then(|()| self.rma.take_refusal(LaneSet::ALL))
     }
 
-    /// Like `flush`, but leaves a refusal for a later call to report.
+    /// Like [`flush`](Job::flush), for the operations on the memory of one rank.
     #[track_caller]
-    pub(crate) fn complete_transfers(&self) -> Result<()> {
-        self.rma.flush()
+    pub fn flush_to(&self, rank: usize) -> Result<()> {
+        self.rma.flush_some(LaneSet::ALL, Some(rank)).and_then(|()| self.rma.take_refusal(LaneSet::ALL))
+    }
+
+    /// Completes this thread's operations and, unless `only_own`, the puts and atomics that other threads have left
+    /// outstanding. It leaves a refusal for a later call to report.
+    #[track_caller]
+    pub(crate) fn complete_writes(&self, only_own: bool) -> Result<()> {
+        if only_own { self.rma.flush_some(Lane::current().into(), None) } else { self.rma.flush_writes() }
     }
 
     /// Sends what is waiting to travel with later operations.

@@ -19,6 +19,8 @@ use crate::core::messages::{Messenger, RemoteFunction, erase};
 use crate::core::sync::Collective;
 use crate::inspect::Reason;
 
+const MOST_HANDLER_THREADS: usize = 1024;
+
 /// Active messages.
 ///
 /// Handlers run only inside [`poll`](Job::poll), the waits for a condition, word, lock or reply, collective calls after init, and
@@ -149,7 +151,28 @@ impl Job {
 
     /// One-sided: starts a thread that runs handlers while the program computes, until the job ends.
     pub fn start_handler_thread(&self) -> Result<()> {
-        self.messenger.start_handler_thread()
+        self.messenger.start_handler_threads(1)
+    }
+
+    /// One-sided: starts handler threads until there are `count`, at most 1,024. With more than one, this rank's request
+    /// handlers and remote functions run side by side, and so in no particular order. Each request then costs a copy,
+    /// which pays for handlers that take microseconds or more.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// job.start_handler_threads(4)?;
+    /// let square = job.register_function(|_, number: u64| Ok(number * number))?;
+    /// let calls: Vec<_> = (1..=3).map(|number| square.start_call(0, number)).collect::<Result<_, _>>()?;
+    /// assert_eq!(calls.into_iter().map(|call| call.wait()).sum::<Result<u64, _>>()?, 14);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn start_handler_threads(&self, count: usize) -> Result<()> {
+        if !(1..=MOST_HANDLER_THREADS).contains(&count) {
+            let summary = format!("a rank can have from 1 to {MOST_HANDLER_THREADS} handler threads, not {count}");
+            return Err(Error::new(ErrorCode::BadArgument, summary));
+        }
+        self.messenger.start_handler_threads(count)
     }
 
     /// Collective: registers a function. Every rank must do so on the same line of source, with the same types, or all

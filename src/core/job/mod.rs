@@ -3,6 +3,7 @@
 mod builder;
 mod events;
 mod exit;
+mod lanes;
 mod memory;
 mod messages;
 mod raw;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub use self::builder::{Builder, init, is_launched};
 use self::exit::ExitThread;
 pub use self::exit::{ExitPolicy, exit};
+pub use self::lanes::Lane;
 pub use self::raw::RawJob;
 use self::start::Parts;
 use super::engine::{Engine, Serve};
@@ -24,6 +26,7 @@ use super::sync::{Channels, Collective};
 use super::transfer::Rma;
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result, merge};
+use crate::base::lane::LaneSet;
 use crate::base::segments::no_such_rank;
 use crate::base::status::Stage;
 use crate::base::wait::Worker;
@@ -125,8 +128,9 @@ impl Job {
         }
         am::forget_guards();
         am::require_polling("finalize")?;
-        self.messenger.stop_handler_thread();
+        self.messenger.stop_handler_threads();
         let engine = &*self.engine;
+        engine.finish_pool()?;
         let mut voter = self.voter(Collective::Finalize)?;
         engine.watch.set_stage(Stage::Finalizing);
         // The first round brings in all requests, the second their replies, and the third news of dropped replies.
@@ -141,7 +145,7 @@ impl Job {
         engine.control.send_record(engine.watch.record(engine.traffic()));
         self.leave()?;
         engine.watch.publish_records(engine.control.take_records());
-        engine.take_deferred().and_then(|()| self.rma.take_refusal())
+        engine.take_deferred().and_then(|()| self.rma.take_refusal(LaneSet::ALL))
     }
 
     /// Collective: the last step, after which a rank that goes is not missed.
@@ -222,7 +226,11 @@ impl Drop for Job {
         let engine = &self.engine;
         if engine.is_forked() {
             // The threads and the connections are the parent's.
-            return std::mem::forget((engine.clone(), threads, self.messenger.handler_thread.get_mut().take()));
+            return std::mem::forget((
+                engine.clone(),
+                threads,
+                std::mem::take(self.messenger.handler_threads.get_mut()),
+            ));
         }
         let (service_thread, exit_thread, crash_thread) = threads;
         engine.fail_if_shared();
@@ -232,7 +240,7 @@ impl Drop for Job {
         engine.control.close();
         // The handler thread may be waiting for a peer, and must give up.
         engine.shut_down();
-        self.messenger.stop_handler_thread();
+        self.messenger.stop_handler_threads();
         self.channels.close();
     }
 }

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use super::Job;
 use crate::am;
 use crate::base::error::{Error, Result};
+use crate::base::lane::Lane;
 use crate::base::segments::no_such_rank;
 use crate::base::wait::Crowding;
 use crate::conduits::conduit::{Class, MAX_TRAILER, Polled};
@@ -39,7 +40,7 @@ impl RawJob<'_> {
             return Err(no_such_rank(rank, engine.size));
         }
         let length = payload.min(self.job.max_medium()) + MAX_TRAILER;
-        let look = || engine.fatal(engine.routes.conduit_to(rank).has_room(rank, class, length));
+        let look = || engine.fatal(engine.routes.conduit_to(rank).has_room(Lane::current(), rank, class, length));
         Ok(look()? || engine.poll(Serve::Internal).and_then(|_| look())?)
     }
 

@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::exit::ExitThread;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::lane::{Lane, MAX_RANKS_WITH_LANES};
 use crate::base::machine::Machine;
 use crate::base::segments::SegmentTable;
 use crate::base::settings::Settings;
 use crate::base::settings::join::NEIGHBOURHOOD_SIZE;
-use crate::base::settings::table::{CONDUIT, ConduitChoice, SEGMENT_SIZE, SHARED_MEMORY};
+use crate::base::settings::table::{CONDUIT, ConduitChoice, LANES, SEGMENT_SIZE, SHARED_MEMORY};
 use crate::base::wait::{Crowding, Fencing, YieldHook};
 use crate::bootstrap::{Control, Embedder, Handout, Hosts, Neighbourhood};
 use crate::conduits::Setup;
@@ -20,6 +21,9 @@ use crate::core::engine::Engine;
 use crate::core::memory::Memory;
 use crate::core::sync::Channels;
 use crate::inspect::Watch;
+
+/// A rank may have more threads than CPUs, and a small transfer should not wait behind another thread's large one.
+const LEAST_LANES: usize = 4;
 
 /// The parts that take a collective step to make.
 pub(super) struct Parts {
@@ -97,6 +101,15 @@ fn assemble(
     let mut leaders: Vec<usize> = groups.map(|group| group[0]).collect();
     leaders.sort_unstable();
     let shared_memory = shared_memory && leaders.len() == hosts.count();
+
+    let cpus = profiles[rank].machine.cpus.iter().map(|word| word.count_ones() as usize).sum::<usize>();
+    Lane::set_count(if size < MAX_RANKS_WITH_LANES {
+        settings.get(&LANES).unwrap_or(cpus.max(LEAST_LANES))
+    } else {
+        1
+    });
+    // The thread that starts the job is the likeliest to make collective calls, which use the first lane.
+    Lane::home();
 
     let segments = Arc::new(SegmentTable::new(rank, size));
     let secret = control.key().prove("secret", profiles[0].handout.as_bytes());

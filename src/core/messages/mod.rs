@@ -3,21 +3,20 @@
 mod remote;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
 pub(super) use self::remote::erase;
 pub use self::remote::{RemoteFunction, Reply};
-use super::engine::{Engine, Serve};
+use super::engine::Engine;
 use super::transfer::Rma;
 use crate::am::typed::{self, Buffered, ECHO, NO_REPLY, TYPED};
 use crate::am::{self, Handler, Patience, Sender};
 use crate::base::error::Result;
+use crate::base::lane::Lane;
 use crate::base::wait::Worker;
 use crate::conduits::conduit::Class;
 use crate::conduits::routes::Routes;
-use crate::inspect::Reason;
 
 pub(crate) struct Messenger {
     engine: Arc<Engine>,
@@ -26,14 +25,14 @@ pub(crate) struct Messenger {
     /// What handlers and long messages put and get through.
     rma: Arc<Rma>,
     /// Boxed, so that nothing in a `&Job` can change and a loop may keep its fields in registers.
-    pub(super) handler_thread: Box<Mutex<Option<Worker>>>,
+    pub(super) handler_threads: Box<Mutex<Vec<Worker>>>,
 }
 
 impl Messenger {
     pub(super) fn new(rma: Rma) -> Messenger {
         let (engine, rma) = (rma.engine.clone(), Arc::new(rma));
         engine.supply_remote_memory(Arc::<Rma>::downgrade(&rma));
-        Messenger { routes: engine.routes.clone(), engine, rma, handler_thread: Box::default() }
+        Messenger { routes: engine.routes.clone(), engine, rma, handler_threads: Box::default() }
     }
 
     #[inline(always)]
@@ -68,29 +67,32 @@ impl Messenger {
     /// Waits until the requests that have gone over the network have been handled, and their replies too.
     #[track_caller]
     pub(super) fn echo_correspondents(&self) -> Result<()> {
-        let echo = |rank| Reply::<()>::start(self, rank, ECHO, &[]);
+        let echo = |(lane, rank): (Lane, usize)| {
+            let _on_lane = lane.enter();
+            Reply::<()>::start(self, rank, ECHO, &[]).and_then(|reply| self.engine.push().map(|()| reply))
+        };
         for reply in self.engine.correspondents.take().map(echo).collect::<Result<Vec<_>>>()? {
             reply.wait()?;
         }
         Ok(())
     }
 
-    pub(super) fn start_handler_thread(&self) -> Result<()> {
+    /// Starts threads until there are `count`. Several run requests side by side.
+    pub(super) fn start_handler_threads(&self, count: usize) -> Result<()> {
         am::require_outside_handlers("start_handler_thread")?;
-        let (mut thread, rma) = (self.handler_thread.lock(), self.rma.clone());
-        if thread.is_none() {
-            *thread = Some(Worker::spawn("farside-handlers", move |stop| {
-                // A failure of the job reaches the program through its own calls.
-                let _ =
-                    rma.engine.wait(Reason::Work, Serve::Everything, || Ok(stop.load(Ordering::SeqCst).then_some(())));
-            })?);
+        let mut threads = self.handler_threads.lock();
+        while threads.len() < count {
+            let rma = self.rma.clone();
+            // A failure of the job reaches the program through its own calls.
+            threads.push(Worker::spawn("farside-handlers", move |stop| drop(rma.engine.run_handlers_until(stop)))?);
+            self.engine.use_pool(threads.len() > 1);
         }
         Ok(())
     }
 
-    pub(super) fn stop_handler_thread(&self) {
-        if let Some(thread) = self.handler_thread.lock().take() {
-            thread.stop(|| self.routes.doorbells.wake_threads());
-        }
+    pub(super) fn stop_handler_threads(&self) {
+        let mut threads = self.handler_threads.lock();
+        self.engine.use_pool(false);
+        threads.drain(..).for_each(|thread| thread.stop(|| self.routes.doorbells.wake_threads()));
     }
 }

@@ -221,7 +221,7 @@ impl Channel {
     /// Tells a leader whose program may be computing that its part can begin.
     #[inline(never)]
     fn call_leader(&self) {
-        let leader = Recipient { peer: self.seats[0].job_rank, queue: tag::GATHERED };
+        let leader = Recipient::on_first_lane(self.seats[0].job_rank, tag::GATHERED);
         self.engine.outbox.send(leader, Letter::new(tag::GATHERED, &[]));
     }
 

@@ -65,7 +65,7 @@ impl Detector {
         if self.sent.lock().replace(own.clone()).as_ref() != Some(&own) {
             let bytes = postcard::to_stdvec(&own).expect("plain data");
             for peer in [1, engine.size - 1].map(|step| (engine.rank + step) % engine.size) {
-                engine.outbox.send(Recipient { peer, queue: tag::BLOCKED }, Letter::new(tag::BLOCKED, &bytes));
+                engine.outbox.send(Recipient::on_first_lane(peer, tag::BLOCKED), Letter::new(tag::BLOCKED, &bytes));
             }
         }
         let received = self.received.lock().clone();

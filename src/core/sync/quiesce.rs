@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::{Channel, Collective, Voter};
 use crate::am;
 use crate::base::error::Result;
+use crate::base::lane::LaneSet;
 use crate::conduits::conduit::Class;
 use crate::core::engine::{Engine, Serve};
 use crate::core::messages::Messenger;
@@ -25,12 +26,13 @@ pub(in crate::core) fn quiesce(channel: &Arc<Channel>, rma: &Rma, messenger: &Me
     meet(&mut voter, rma)?;
     messenger.echo_correspondents()?;
     deliver_queued(engine, Class::Request)?;
+    engine.finish_pool()?;
     meet(&mut voter, rma)?;
     deliver_queued(engine, Class::Reply)?;
     meet(&mut voter, rma)?;
     // The service thread may have taken the news of a message that no handler wanted.
     engine.await_deliveries()?;
-    engine.take_deferred().and_then(|()| rma.take_refusal())
+    engine.take_deferred().and_then(|()| rma.take_refusal(LaneSet::ALL))
 }
 
 #[track_caller]

@@ -48,7 +48,7 @@ impl RemoteStreams {
     }
 
     /// Takes a `DATA` or `CREDIT`, and gives the id of its channel. `None` if it makes no sense.
-    pub fn handle(&self, Incoming { source, tag, bytes }: Incoming<'_>) -> Option<u64> {
+    pub fn handle(&self, Incoming { source, tag, bytes, .. }: Incoming<'_>) -> Option<u64> {
         let (data, topic) = bytes.split_last_chunk::<{ size_of::<Topic>() }>()?;
         let topic: Topic = bytemuck::pod_read_unaligned(topic);
         if tag == tag::DATA {
@@ -65,7 +65,7 @@ impl RemoteStreams {
 
     /// Sends unless credit or room is lacking. A stream's first message always goes, so an agreement never has to wait.
     pub fn try_send(&self, outbox: &Outbox, topic: Topic, peer: usize, bytes: Source<'_>) -> bool {
-        let to = Recipient { peer, queue: tag::DATA };
+        let to = Recipient::on_first_lane(peer, tag::DATA);
         let is_clear = outbox.is_clear(to);
         let is_allowed = self.with(topic, peer, |stream| {
             let is_allowed = stream.sent.wrapping_sub(stream.credited) < WINDOW && (is_clear || stream.sent == 0);
@@ -87,7 +87,7 @@ impl RemoteStreams {
             Some((data, stream.taken.is_multiple_of(CREDITED)))
         })?;
         if is_due {
-            outbox.send(Recipient { peer, queue: tag::CREDIT }, Letter::new(tag::CREDIT, bytes_of(&topic)));
+            outbox.send(Recipient::on_first_lane(peer, tag::CREDIT), Letter::new(tag::CREDIT, bytes_of(&topic)));
         }
         Some((data, is_due))
     }

@@ -1,10 +1,9 @@
 //! Testing events, and waiting for them.
 
-use std::sync::atomic::{Ordering, fence};
-
 use super::Rma;
 use super::event::Event;
 use crate::base::error::{Error, Result};
+use crate::base::lane::LaneSet;
 use crate::base::segments::Refusal;
 use crate::conduits::conduit::Transfers;
 use crate::conduits::refusals::Refusals;
@@ -21,15 +20,17 @@ impl Rma {
     }
 
     /// The conduit's transfers, if there is one, and the relay's, each with whether it is the former.
-    fn carriers(&self) -> impl Iterator<Item = (bool, &dyn Transfers)> {
+    pub(super) fn carriers(&self) -> impl Iterator<Item = (bool, &dyn Transfers)> {
         self.engine.routes.rdma().map(Some).into_iter().chain([None]).map(|rdma| (rdma.is_some(), self.transfers(rdma)))
     }
 
     /// Whether the operation is over, applied or refused. If not, polling will bring that about.
     fn is_over(&self, event: Event) -> Result<bool> {
         let Some(transfers) = self.carrier(event) else { return Ok(true) };
-        let Some(sequence) = event.outstanding_in(transfers.stream(event.peer())) else { return Ok(true) };
-        self.engine.fatal(transfers.hasten(event.peer(), sequence)).map(|()| false)
+        let (lane, peer) = (event.lane(), event.peer());
+        let Some(sequence) = event.outstanding_in(transfers.stream(lane, peer)) else { return Ok(true) };
+        self.engine.fatal(transfers.hasten(lane, peer, sequence))?;
+        self.engine.poll_other_lanes(lane.into()).map(|()| false)
     }
 
     /// The error of an operation that is over, if its target refused it.
@@ -44,12 +45,13 @@ impl Rma {
     #[inline(never)]
     fn refusal_of(&self, event: Event) -> Option<(&Refusals, Refusal)> {
         let (transfers, peer) = (self.carrier(event)?, event.peer());
-        Some((transfers.refusals(), transfers.refusals().find(peer, event.covers(transfers.stream(peer))?)?))
+        let refusals = transfers.refusals(event.lane())?;
+        Some((refusals, refusals.find(peer, event.covers(transfers.stream(event.lane(), peer))?)?))
     }
 
-    /// The error of a refused operation that no wait has reported.
-    pub fn take_refusal(&self) -> Result<()> {
-        let mut all = self.carriers().map(|(_, transfers)| transfers.refusals());
+    /// The error of a refused operation on one of `lanes` that no wait has reported.
+    pub fn take_refusal(&self, lanes: LaneSet) -> Result<()> {
+        let mut all = self.carriers().flat_map(|(_, by)| (by.lanes() & lanes).filter_map(|lane| by.refusals(lane)));
         all.try_for_each(|all| all.unreported().map_or(Ok(()), |(peer, refusal)| Err(report(all, peer, refusal))))
     }
 
@@ -82,7 +84,7 @@ impl Rma {
     }
 
     #[track_caller]
-    fn settle_all(&self, events: &[Event], serve: Serve) -> Result<()> {
+    pub(super) fn settle_all(&self, events: &[Event], serve: Serve) -> Result<()> {
         // Hastening all of them first lets their round trips overlap.
         if events.len() > 1 {
             events.iter().try_for_each(|&event| self.is_over(event).map(drop))?;
@@ -98,20 +100,9 @@ impl Rma {
         if look()? {
             return Ok(true);
         }
-        self.engine.fatal(self.engine.routes.push())?;
+        self.engine.push()?;
         let polled = self.engine.poll(Serve::Internal).and_then(|_| self.engine.require_alive());
         if look()? { Ok(true) } else { polled.map(|()| false) }
-    }
-
-    #[track_caller]
-    pub fn flush(&self) -> Result<()> {
-        let outstanding = |(is_native, transfers): (bool, &dyn Transfers)| {
-            transfers.outstanding().into_iter().map(move |(peer, sequence)| Event::new(peer, is_native, sequence))
-        };
-        self.settle_all(&self.carriers().flat_map(outstanding).collect::<Vec<_>>(), Serve::Internal)?;
-        // A put to a mapped peer may still be in this CPU's store buffer, where a later get could overtake it.
-        fence(Ordering::SeqCst);
-        Ok(())
     }
 
     /// A refused operation never counts as having happened. It is an error once all the others are over too.

@@ -2,10 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use crate::base::lane::{Lane, MAX_RANKS_WITH_LANES};
 use crate::base::segments::is_lone;
 use crate::conduits::conduit::Stream;
 
-// From the lowest bit up: four flags, the peer's rank plus one, and the low bits of the sequence number. The top bit
+// From the lowest bit up: five flags, the peer's rank plus one, and the low bits of the sequence number. The top bit
 // stays clear.
 const PENDING: u64 = 1;
 const NATIVE: u64 = 2;
@@ -13,8 +14,11 @@ const NATIVE: u64 = 2;
 const REFUSABLE: u64 = 4;
 /// The event also reports the refusal of any later operation in its stream.
 const ONWARD: u64 = 8;
-const PEER_SHIFT: u32 = 4;
-const SEQUENCE_SHIFT: u32 = 28;
+/// The lane is not the first. It lies in the top bits of the peer's field, which a job with lanes does not need.
+const HAS_LANE: u64 = 16;
+const PEER_SHIFT: u32 = 5;
+const LANE_SHIFT: u32 = PEER_SHIFT + MAX_RANKS_WITH_LANES.ilog2();
+const SEQUENCE_SHIFT: u32 = 29;
 const SEQUENCE_MASK: u64 = u64::MAX >> (SEQUENCE_SHIFT + 1);
 
 /// The completion of a put or get. It is one word that owns nothing: copy it, hand it to another thread, or drop it.
@@ -48,10 +52,11 @@ impl Event {
         Event(bits)
     }
 
-    /// Operation `sequence` of the stream to `peer`: the conduit's if `native`, else the relay's.
+    /// Operation `sequence` of the lane's stream to `peer`: the conduit's if `native`, else the relay's.
     #[inline]
-    pub(super) fn new(peer: usize, native: bool, sequence: u64) -> Event {
-        let stream = (peer as u64 + 1) << PEER_SHIFT | if native { NATIVE } else { 0 } | PENDING;
+    pub(super) fn new(lane: Lane, peer: usize, native: bool, sequence: u64) -> Event {
+        let lane = if lane == Lane::FIRST { 0 } else { (lane.index() as u64) << LANE_SHIFT | HAS_LANE };
+        let stream = lane | (peer as u64 + 1) << PEER_SHIFT | if native { NATIVE } else { 0 } | PENDING;
         Event((sequence & SEQUENCE_MASK) << SEQUENCE_SHIFT | stream)
     }
 
@@ -94,7 +99,13 @@ impl Event {
 
     #[inline]
     pub(super) fn peer(self) -> usize {
-        ((self.stream() >> PEER_SHIFT) as usize).wrapping_sub(1)
+        let end = if self.0 & HAS_LANE == 0 { SEQUENCE_SHIFT } else { LANE_SHIFT };
+        (((self.0 & ((1 << end) - 1)) >> PEER_SHIFT) as usize).wrapping_sub(1)
+    }
+
+    #[inline]
+    pub(super) fn lane(self) -> Lane {
+        if self.0 & HAS_LANE == 0 { Lane::FIRST } else { Lane::at((self.0 >> LANE_SHIFT) as usize) }
     }
 
     /// The whole numbers of the completed operations whose refusal it reports.
@@ -117,13 +128,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_event_keeps_its_lane_and_peer_at_the_limits() {
+        for (lane, peer) in [(0, 0), (0, (1 << 24) - 2), (1, 0), (31, MAX_RANKS_WITH_LANES - 2)] {
+            let event = Event::new(Lane::at(lane), peer, true, u64::MAX);
+            assert_eq!((event.lane().index(), event.peer(), event.to_bits() >> 63), (lane, peer, 0));
+        }
+    }
+
+    #[test]
     fn an_event_is_outstanding_only_inside_its_window_even_across_a_wrap() {
         let stream = Stream { completed: SEQUENCE_MASK - 1, issued: SEQUENCE_MASK + 2 };
         for sequence in SEQUENCE_MASK - 3..SEQUENCE_MASK + 5 {
             let expected = (stream.completed < sequence && sequence <= stream.issued).then_some(sequence);
-            assert_eq!(Event::new(9, true, sequence).outstanding_in(stream), expected);
+            assert_eq!(Event::new(Lane::FIRST, 9, true, sequence).outstanding_in(stream), expected);
         }
-        let (early, late) = (Event::new(9, true, SEQUENCE_MASK), Event::new(9, true, SEQUENCE_MASK + 1));
+        let (early, late) =
+            (Event::new(Lane::FIRST, 9, true, SEQUENCE_MASK), Event::new(Lane::FIRST, 9, true, SEQUENCE_MASK + 1));
         assert_eq!((early.later(late), late.later(early)), (late, late));
     }
 }

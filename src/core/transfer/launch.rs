@@ -4,19 +4,20 @@ use bytemuck::Pod;
 
 use super::Rma;
 use super::event::Event;
-use super::relay::Answered;
+use super::relay::{Answered, tag};
 use crate::base::address::Address;
 use crate::base::copy;
 use crate::base::error::{ErrorCode, Result};
+use crate::base::lane::Lane;
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
 use crate::conduits::conduit::{Mode, Rdma, Started, Transfers};
 use crate::core::engine::{Letter, Serve};
 use crate::inspect::{Kind, Queue, Reason, Way};
 
-/// The caller waits at once, and so leaves its buffer alone.
-const BLOCKING: Mode = Mode { awaited: true, lends_source: true, followed: false };
-pub(super) const LENT: Mode = Mode { awaited: false, lends_source: true, followed: false };
-pub(super) const COPIED: Mode = Mode { awaited: false, lends_source: false, followed: false };
+/// The caller waits at once, and so leaves its buffer alone. The lane of each of these is filled in at the launch.
+const BLOCKING: Mode = Mode { awaited: true, ..LENT };
+pub(super) const LENT: Mode = Mode { lane: Lane::FIRST, awaited: false, lends_source: true, followed: false };
+pub(super) const COPIED: Mode = Mode { lends_source: false, ..LENT };
 pub(crate) const FOLLOWED: Mode = Mode { followed: true, ..COPIED };
 
 /// The local end of a transfer.
@@ -240,11 +241,13 @@ impl Rma {
         mode: Mode,
     ) -> Result<Launched> {
         self.engine.require_alive()?;
+        let mode = Mode { lane: Lane::current(), ..mode };
         // SAFETY: the caller's promise.
         let first = if length > 0 { unsafe { self.try_start(rdma, remote(), local, length, mode) }? } else { None };
         match first {
             Some(started) if started.length == length => {
-                let done = Event::new(remote().rank, rdma.is_some(), started.sequence).in_segment(remote().segment);
+                let done =
+                    Event::new(mode.lane, remote().rank, rdma.is_some(), started.sequence).in_segment(remote().segment);
                 Ok(Launched { done, released: if started.holds_buffer { done } else { Event::COMPLETE } })
             }
             // SAFETY: as above.
@@ -269,6 +272,9 @@ impl Rma {
             }
         };
         self.engine.routes.activity.note_traffic();
+        if !mode.awaited && matches!(local, Local::Source(_)) {
+            self.writers.note(mode.lane);
+        }
         self.fatal_unless_forgotten(started)
     }
 
@@ -290,11 +296,15 @@ impl Rma {
         letter: Letter<'_>,
         answered: Option<Answered>,
     ) -> Result<Event> {
+        let lane = Lane::current();
         // SAFETY: the caller's promise.
         let issue =
-            || self.engine.require_alive().map(|()| unsafe { self.relay.issue(peer, letter, answered.as_ref()) });
+            || self.engine.require_alive().map(|()| unsafe { self.relay.issue(lane, peer, letter, answered.as_ref()) });
         let sequence = self.engine.wait(Reason::Room(peer, Queue::Internal), Serve::Internal, issue)?;
-        Ok(Event::new(peer, false, sequence).in_segment(segment))
+        if letter.tag != tag::GATHER {
+            self.writers.note(lane);
+        }
+        Ok(Event::new(lane, peer, false, sequence).in_segment(segment))
     }
 
     /// Fails the job if a conduit has. One that lacks the keys to forgotten memory only fails that transfer.
@@ -332,7 +342,8 @@ impl Rma {
                     Err(error) => return self.settle(launched.released).and(Err(error)),
                 },
             };
-            launched.done = Event::new(remote.rank, rdma.is_some(), started.sequence).in_segment(remote.segment);
+            launched.done =
+                Event::new(mode.lane, remote.rank, rdma.is_some(), started.sequence).in_segment(remote.segment);
             if started.holds_buffer {
                 launched.released = launched.done;
             }

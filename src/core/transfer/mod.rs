@@ -6,6 +6,7 @@
 pub(crate) mod atomics;
 mod completion;
 mod event;
+mod flush;
 mod group;
 mod launch;
 mod nonblocking;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 pub use self::atomics::{Atomic, AtomicOp, Atomics, Fetch, Mechanism};
 pub use self::event::Event;
+use self::flush::Writers;
 pub use self::group::{Group, Implicit};
 pub(crate) use self::launch::{FOLLOWED, Local};
 pub use self::nonblocking::{Scope, Transfer};
@@ -34,6 +36,7 @@ pub(crate) struct Rma {
     windows: Windows,
     pub(in crate::core) engine: Arc<Engine>,
     relay: Arc<Relay>,
+    writers: Arc<Writers>,
     /// Differs between the jobs of one process.
     serial: u64,
 }
@@ -42,7 +45,13 @@ impl Rma {
     pub fn new(engine: Arc<Engine>) -> Rma {
         static SERIAL: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
         let serial = SERIAL.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        Rma { windows: engine.routes.segments.windows(), relay: Relay::start(&engine), engine, serial }
+        Rma {
+            windows: engine.routes.segments.windows(),
+            relay: Relay::start(&engine),
+            writers: Arc::default(),
+            engine,
+            serial,
+        }
     }
 }
 

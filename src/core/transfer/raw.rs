@@ -5,6 +5,7 @@ use super::event::Event;
 use super::launch::{LENT, Launched, Local};
 use crate::base::address::Address;
 use crate::base::error::Result;
+use crate::base::lane::Lane;
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::Mode;
 use crate::core::engine::Serve;
@@ -78,7 +79,7 @@ impl Rma {
             return unsafe { self.start_raw(transfer) }.map(Some);
         }
         engine.require_alive()?;
-        let (at, length) = (remote.start.address(), remote.len());
+        let (at, length, mode) = (remote.start.address(), remote.len(), Mode { lane: Lane::current(), ..mode });
         let rdma = engine.routes.network_to(at.rank);
         // SAFETY: the caller's promise, and the range has been checked.
         let Some(first) = unsafe { self.try_start(rdma, at, local, length, mode) }? else {

@@ -8,7 +8,7 @@ use super::Ibv;
 use super::send_queue::{Hold, Work};
 use crate::base::address::Address;
 use crate::base::error::Result;
-use crate::conduits::conduit::{CardAtomics, CardOp};
+use crate::conduits::conduit::{CardAtomics, CardOp, Mode};
 use crate::conduits::ibv::link::REMOTE_ACCESS;
 use crate::conduits::ibv::verbs::abi;
 
@@ -34,7 +34,8 @@ impl CardAtomics for Ibv {
         self.atomicity == Atomicity::Global
     }
 
-    unsafe fn try_atomic(&self, at: Address, op: CardOp, result: *mut u8, awaited: bool) -> Result<Option<u64>> {
+    unsafe fn try_atomic(&self, at: Address, op: CardOp, result: *mut u8, mode: Mode) -> Result<Option<u64>> {
+        let awaited = mode.awaited;
         let (state, peer) = (&mut *self.state.lock(), at.rank);
         let (remote, remote_key, _) = state.segment(at)?.locate(at.offset);
         let Some(connection) = state.connections[peer].as_mut().filter(|connection| connection.queue.has_room()) else {

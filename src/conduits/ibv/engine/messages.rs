@@ -9,6 +9,7 @@ use super::credits::Header;
 use super::pool::Buffer;
 use super::send_queue::{Hold, Ticket, Work};
 use crate::base::error::Result;
+use crate::base::lane::Lane;
 use crate::base::settings::ibv::MAX_INLINE;
 use crate::conduits::conduit::{Class, Incoming, Outgoing};
 use crate::conduits::ibv::verbs::{Outcome, QueuePair, abi};
@@ -34,7 +35,7 @@ impl Arrival {
     pub unsafe fn message(&self) -> Incoming<'_> {
         // SAFETY: the caller's promise; the device wrote `length` bytes before it completed the receive.
         let bytes = unsafe { std::slice::from_raw_parts(self.buffer.address as *const u8, self.length as usize) };
-        Incoming { source: self.source as usize, tag: self.tag, bytes }
+        Incoming { source: self.source as usize, lane: Lane::FIRST, tag: self.tag, bytes }
     }
 }
 

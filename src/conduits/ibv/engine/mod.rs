@@ -34,6 +34,7 @@ use super::verbs::{Channel, CompletionQueue, ProtectionDomain};
 use crate::base::clock::Moment;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, Result};
+use crate::base::lane::{Lane, LaneSet};
 use crate::base::settings::ibv;
 use crate::base::status::PeerState;
 use crate::bootstrap::Control;
@@ -217,15 +218,15 @@ impl Conduit for Ibv {
         self.limits
     }
 
-    fn try_send(&self, peer: usize, message: Outgoing<'_>) -> Result<bool> {
+    fn try_send(&self, _: Lane, peer: usize, message: Outgoing<'_>) -> Result<bool> {
         self.state.lock().try_send(peer, message)
     }
 
-    fn has_room(&self, peer: usize, class: Class, length: usize) -> Result<bool> {
+    fn has_room(&self, _: Lane, peer: usize, class: Class, length: usize) -> Result<bool> {
         self.state.lock().can_send(peer, class, length)
     }
 
-    fn poll(&self) -> Result<Polled> {
+    fn poll(&self, _: LaneSet) -> Result<Polled> {
         self.state.try_lock().map_or(Ok(Polled::Contended), |mut state| state.poll())
     }
 
@@ -245,7 +246,7 @@ impl Conduit for Ibv {
         Polled::Progress
     }
 
-    fn push(&self) -> Result<()> {
+    fn push(&self, _: LaneSet) -> Result<()> {
         if self.published.needs_push.load(Ordering::Relaxed) { self.state.lock().push() } else { Ok(()) }
     }
 

@@ -6,12 +6,21 @@ use parking_lot::MutexGuard;
 use super::regions::{Registration, RemoteSegment};
 use super::{Atomicity, Ibv, State};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::lane::Lane;
 use crate::base::segments::is_lone;
 use crate::conduits::conduit::{CardAtomics, Rdma};
 use crate::conduits::ibv::memlock::{self, Allowance};
 use crate::conduits::ibv::verbs::abi;
 
 impl Rdma for Ibv {
+    fn has_several_lanes(&self) -> bool {
+        false
+    }
+
+    fn try_fence(&self, _: Lane) -> bool {
+        false
+    }
+
     fn segment_limit(&self) -> Option<(u64, Error)> {
         let allowance = self.state.lock().allowance()?;
         let (limit, free) = (allowance.limit, allowance.free());

@@ -14,6 +14,7 @@ use super::{Ibv, Marks, State};
 use crate::base::address::Address;
 use crate::base::copy::copy;
 use crate::base::error::Result;
+use crate::base::lane::{Lane, LaneSet};
 use crate::base::segments::not_adopted;
 use crate::conduits::conduit::{Conduit, Mode, Started, Stream, Transfers};
 use crate::conduits::ibv::memlock;
@@ -63,7 +64,7 @@ impl Transfers for Ibv {
         unsafe { self.transfer(self.state.lock(), from, false, target as usize, length, mode) }
     }
 
-    fn stream(&self, peer: usize) -> Stream {
+    fn stream(&self, _: Lane, peer: usize) -> Stream {
         let Marks { issued, completed } = &self.published.streams[peer];
         // In this order, so that `completed` never seems to pass `issued`.
         let completed = completed.load(Ordering::Acquire);
@@ -71,19 +72,23 @@ impl Transfers for Ibv {
     }
 
     /// Every batch ends in a signalled request, so sending it is enough.
-    fn hasten(&self, _peer: usize, _sequence: u64) -> Result<()> {
-        self.push()
+    fn hasten(&self, _: Lane, _peer: usize, _sequence: u64) -> Result<()> {
+        self.push(LaneSet::ALL)
     }
 
-    fn outstanding(&self) -> Vec<(usize, u64)> {
+    fn lanes(&self) -> LaneSet {
+        LaneSet::ALL
+    }
+
+    fn outstanding(&self, _: Lane) -> Vec<(usize, u64)> {
         let state = self.state.lock();
         let queues = state.connected().map(|(peer, connection)| (peer, &connection.queue));
         let behind = queues.filter(|(_, queue)| queue.transfers_retired < queue.transfers_issued);
         behind.map(|(peer, queue)| (peer, queue.transfers_issued)).collect()
     }
 
-    fn refusals(&self) -> &Refusals {
-        &self.published.refusals
+    fn refusals(&self, _: Lane) -> Option<&Refusals> {
+        Some(&self.published.refusals)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The messages of one class that have arrived, packed one after another until they are delivered.
 
+use crate::base::lane::Lane;
 use crate::conduits::conduit::Incoming;
 
 /// What a message of `length` bytes takes from its class's credit: the bytes that it fills here.
@@ -42,7 +43,7 @@ impl Inbox {
             let head = *words.split_off_first()?;
             let length = usize::from(head as u16);
             let bytes = &bytemuck::cast_slice(words.split_off(..length.div_ceil(8))?)[..length];
-            Some(Incoming { source: (head >> 32) as usize, tag: (head >> 16) as u16, bytes })
+            Some(Incoming { source: (head >> 32) as usize, lane: Lane::FIRST, tag: (head >> 16) as u16, bytes })
         })
     }
 }

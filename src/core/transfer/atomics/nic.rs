@@ -8,9 +8,11 @@ use std::sync::atomic::{Ordering, fence};
 use super::apply_here;
 use super::word::{Atomic, AtomicOp, Word};
 use crate::base::error::Result;
+use crate::base::lane::Lane;
 use crate::base::pointer::GlobalPtr;
-use crate::conduits::conduit::{CardAtomics, CardOp};
+use crate::conduits::conduit::{CardAtomics, CardOp, Mode};
 use crate::core::engine::Serve;
+use crate::core::transfer::launch::LENT;
 use crate::core::transfer::{Event, Rma};
 use crate::inspect::{Kind, Reason, Way};
 
@@ -64,13 +66,15 @@ impl Rma {
         // The release: puts to mapped memory leave this CPU before the card hears of the operation. The acquire is the
         // load that finds the stream complete.
         fence(Ordering::SeqCst);
+        let mode = Mode { lane: Lane::current(), awaited, ..LENT };
         let sequence = self.engine.wait(Reason::Transfer(at.rank), Serve::Internal, || {
             self.engine.require_alive()?;
             // SAFETY: the word has been checked, and the caller vouches for the result.
-            let started = unsafe { cards.try_atomic(at, op, result.cast(), awaited) };
+            let started = unsafe { cards.try_atomic(at, op, result.cast(), mode) };
             self.engine.routes.activity.note_traffic();
             self.fatal_unless_forgotten(started)
         })?;
-        Ok(Event::new(at.rank, true, sequence).in_segment(at.segment))
+        self.writers.note(mode.lane);
+        Ok(Event::new(mode.lane, at.rank, true, sequence).in_segment(at.segment))
     }
 }

@@ -9,6 +9,7 @@ use super::batch::{Update, apply_all};
 use super::word::{Atomic, AtomicOp, Word};
 use crate::base::address::Address;
 use crate::base::error::Result;
+use crate::base::lane::Lane;
 use crate::base::segments::SegmentTable;
 use crate::conduits::software::Unfilled;
 use crate::core::engine::Letter;
@@ -47,8 +48,10 @@ impl Rma {
             let order = Order { offset, expected: 0, segment: at.segment, kind: T::KIND, op: op as u8, fetches: 0 };
             let update = Update { index: index as usize, operand: operands[0].to_word() };
             self.engine.require_alive()?;
-            if let Some(sequence) = self.relay.issue_shared(at.rank, letter(&[update], &order)) {
-                return Ok(Event::new(at.rank, false, sequence).in_segment(at.segment));
+            let lane = Lane::current();
+            if let Some(sequence) = self.relay.issue_shared(lane, at.rank, letter(&[update], &order)) {
+                self.writers.note(lane);
+                return Ok(Event::new(lane, at.rank, false, sequence).in_segment(at.segment));
             }
         }
         // SAFETY: the caller's promise.

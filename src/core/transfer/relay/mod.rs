@@ -1,15 +1,16 @@
 //! The relay: put and get over internal messages, for memory that is neither mapped here nor in reach of a conduit's
 //! own. Atomics and packed pieces join the same streams.
 //!
-//! Operations between two ranks keep their order, so nothing on the wire is numbered. The target gives each exactly one
+//! Operations on one lane between two ranks keep their order, so nothing on the wire is numbered. The target gives each exactly one
 //! answer, in order: a `DONE`, its `DATA`, or a `REFUSED`. An origin has at most [`WINDOW`] operations outstanding with
-//! a peer, which bounds the answers that the peer has to queue.
+//! a peer on a lane, which bounds the answers that the peer has to queue.
 
 mod origin;
 mod streams;
 mod target;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
@@ -17,11 +18,13 @@ use parking_lot::Mutex;
 pub(super) use self::origin::Answered;
 use self::streams::Streams;
 pub(super) use self::target::Answer;
+use crate::base::lane::PerLane;
 use crate::conduits::conduit::Incoming;
+use crate::conduits::counts::StreamCounts;
 use crate::conduits::refusals::Refusals;
-use crate::core::engine::{Engine, Outbox, Service};
+use crate::core::engine::{Engine, Outbox, Service, split_tag};
 
-/// The tags of the relay's messages.
+/// The tags of the relay's messages. Each goes with the origin's lane, as in [`Letter::about`](crate::core::engine::Letter::about).
 pub(super) mod tag {
     pub const ALL: std::ops::Range<u16> = 8..32;
     /// A piece of a put: its bytes and where they go.
@@ -50,7 +53,16 @@ const PIECE: usize = 8192;
 
 pub(super) struct Relay {
     outbox: Arc<Outbox>,
+    size: usize,
+    lanes: PerLane<RelayLane>,
+    /// It is read under a lane's lock, before anything touches a lent buffer.
+    is_halted: AtomicBool,
+}
+
+struct RelayLane {
     streams: Mutex<Streams>,
+    /// A copy of the numbers in `streams`, written under its lock.
+    counts: StreamCounts,
     refusals: Refusals,
 }
 
@@ -72,8 +84,8 @@ struct Range {
 
 impl Relay {
     pub fn start(engine: &Engine) -> Arc<Relay> {
-        let streams = Mutex::new(Streams::new(engine.size));
-        let relay = Arc::new(Relay { outbox: engine.outbox.clone(), streams, refusals: Refusals::default() });
+        let (lanes, is_halted) = Default::default();
+        let relay = Arc::new(Relay { outbox: engine.outbox.clone(), size: engine.size, lanes, is_halted });
         engine.register(tag::ALL, relay.clone());
         relay
     }
@@ -81,16 +93,18 @@ impl Relay {
 
 impl Service for Relay {
     fn handle(&self, engine: &Engine, message: Incoming<'_>) -> Option<()> {
-        match message.tag {
-            tag::DONE => self.handle_done(message.source, message.bytes.len()),
-            tag::DATA => self.handle_data(message.source, message.bytes),
-            tag::REFUSED => self.handle_refused(message.source, message.bytes),
+        let ((tag, lane), Incoming { source, bytes, .. }) = (split_tag(message.tag), message);
+        match tag {
+            tag::DONE => self.handle_done(lane, source, bytes.len()),
+            tag::DATA => self.handle_data(lane, source, bytes),
+            tag::REFUSED => self.handle_refused(lane, source, bytes),
             _ => target::serve(engine, message),
         }
     }
 
     fn halt(&self) {
-        self.streams.lock().halt();
+        self.is_halted.store(true, Ordering::SeqCst);
+        self.lanes.all().for_each(|(_, lane)| lane.streams.lock().forget_gets());
     }
 }
 

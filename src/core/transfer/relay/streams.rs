@@ -1,4 +1,4 @@
-//! The streams to all peers. One with nothing outstanding is only a count, and costs no work.
+//! One lane's streams to all peers. One with nothing outstanding is only a count, and costs no work.
 
 use std::collections::VecDeque;
 
@@ -14,7 +14,6 @@ pub(super) struct Streams {
     busy: Vec<Busy>,
     /// The queue of the last stream that fell idle, for the next.
     spare: VecDeque<Get>,
-    pub halted: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -35,8 +34,8 @@ pub(super) struct Busy {
 
 impl Streams {
     pub fn new(size: usize) -> Streams {
-        let (busy, spare, halted) = Default::default();
-        Streams { peers: vec![Peer::Idle(0); size].into(), busy, spare, halted }
+        let (busy, spare) = Default::default();
+        Streams { peers: vec![Peer::Idle(0); size].into(), busy, spare }
     }
 
     #[inline]
@@ -60,10 +59,9 @@ impl Streams {
         &mut self.busy[index]
     }
 
-    /// Lets `apply` take an answer from `peer`. `None` if that has no operation outstanding, or after a halt.
+    /// Lets `apply` take an answer from `peer`. `None` if that has no operation outstanding.
     pub fn answer(&mut self, peer: usize, apply: impl FnOnce(&mut Busy) -> Option<()>) -> Option<()> {
-        let halted = self.halted;
-        apply(self.busy(peer).filter(|_| !halted)?).map(|()| self.settle(peer))
+        apply(self.busy(peer)?).map(|()| self.settle(peer))
     }
 
     /// Lets the stream to `peer` fall idle, if nothing is outstanding.
@@ -94,9 +92,8 @@ impl Streams {
         self.busy.iter().filter(|busy| busy.completed < busy.issued).map(|busy| (busy.peer, busy.issued)).collect()
     }
 
-    /// Forgets every get. What is outstanding stays so.
-    pub fn halt(&mut self) {
-        self.halted = true;
+    /// What is outstanding stays so.
+    pub fn forget_gets(&mut self) {
         self.busy.iter_mut().for_each(|busy| busy.gets.clear());
     }
 }

@@ -1,9 +1,10 @@
 //! The side whose memory is read or written. It checks every range again, and never waits.
 
 use super::{PIECE, Place, Range, WINDOW, tag, with_copy};
+use crate::base::lane::Lane;
 use crate::conduits::conduit::Incoming;
 use crate::conduits::software::{Memory, Unsent, part};
-use crate::core::engine::{Engine, Letter, Recipient};
+use crate::core::engine::{Engine, Letter, Recipient, split_tag};
 use crate::core::transfer::atomics::relayed::perform;
 use crate::core::transfer::patterns::packed::{gather, scatter};
 
@@ -17,15 +18,17 @@ pub(in crate::core::transfer) enum Answer {
 }
 
 /// Applies an operation and answers it. `None` if the message names no segment, or the peer has overrun its window.
-pub(super) fn serve(engine: &Engine, Incoming { source, tag, bytes }: Incoming<'_>) -> Option<()> {
-    let (segments, outbox, to) =
-        (&engine.routes.segments, &engine.outbox, Recipient { peer: source, queue: tag::DONE });
+pub(super) fn serve(engine: &Engine, Incoming { source, lane, tag, bytes }: Incoming<'_>) -> Option<()> {
+    let (segments, outbox, (tag, origin)) = (&engine.routes.segments, &engine.outbox, split_tag(tag));
+    let done = Letter::new(tag::DONE, &[0]).about(origin);
+    // Each of the origin's lanes has a queue of its own, even if the conduit carries them as one.
+    let to = Recipient { lane, peer: source, queue: done.tag };
     if outbox.backlog(to) > WINDOW as usize {
         return None;
     }
     if tag == tag::GET {
         let Range { place: Place { segment, offset }, length } = bytemuck::try_pod_read_unaligned(bytes).ok()?;
-        answer_get(engine, to, Unsent { segment, offset, remaining: length as usize });
+        answer_get(engine, to, origin, Unsent { segment, offset, remaining: length as usize });
         return Some(());
     }
     // Every other operation ends with the index of its segment.
@@ -41,21 +44,21 @@ pub(super) fn serve(engine: &Engine, Incoming { source, tag, bytes }: Incoming<'
         _ => return None,
     };
     drop(pinned);
+    let send = |tag, body: &[u8]| outbox.send(to, Letter::new(tag, body).about(origin));
     match answer {
-        Some(Answer::Done) if outbox.join(to, DONE) => {}
-        Some(Answer::Done) => outbox.hold(to, DONE),
-        Some(Answer::Word(bytes, length)) => outbox.send(to, Letter::new(tag::DATA, &bytes[..length])),
-        Some(Answer::Bytes(bytes)) => outbox.send(to, Letter::new(tag::DATA, &bytes)),
-        None => outbox.send(to, Letter::new(tag::REFUSED, bytemuck::bytes_of(&segments.refusal(segment)))),
+        Some(Answer::Done) if outbox.join(to, done) => {}
+        Some(Answer::Done) => outbox.hold(to, done),
+        Some(Answer::Word(bytes, length)) => send(tag::DATA, &bytes[..length]),
+        Some(Answer::Bytes(bytes)) => send(tag::DATA, &bytes),
+        None => send(tag::REFUSED, bytemuck::bytes_of(&segments.refusal(segment))),
     }
     Some(())
 }
 
-const DONE: Letter<'static> = Letter { tag: tag::DONE, body: &[0], trailer: &[] };
-
-fn answer_get(engine: &Engine, to: Recipient, mut unsent: Unsent) {
+fn answer_get(engine: &Engine, to: Recipient, origin: Lane, mut unsent: Unsent) {
     let (segments, room) = (engine.routes.segments.clone(), PIECE.min(engine.outbox.max_message()));
     engine.outbox.send_series(to, move |try_send| {
+        let try_send = |letter: Letter<'_>| try_send(letter.about(origin));
         let _pinned = segments.pin(unsent.segment);
         let source = match unsent.locate(&segments) {
             Ok(source) => source,
