@@ -47,6 +47,8 @@ fn doctor_keeps_its_fields() {
 fn bench_keeps_its_fields_units_and_columns() {
     let bench = |words: &str| farside(&format!("bench --sizes 8 --seconds 0.001 {words}"));
     let mut facts = fields("bench", &mut bench("barrier all-pairs --format json"));
+    // Whether anything counts as slow here is chance. The cluster below has links that always do.
+    facts.retain(|fact| !fact.contains("[]"));
     for names in ["barrier", "all-pairs"] {
         let table = run(&mut bench(&format!("{names} --format csv"))).expect(0, "").stdout.clone();
         let columns = table.lines().next().unwrap().split(',').zip(1..);
@@ -64,8 +66,7 @@ fn bench_keeps_its_fields_units_and_columns() {
 fn reports_on_many_hosts_keep_their_fields() {
     let cluster = Cluster::new(4);
     let (router, hosts) = (&cluster.lab.router, &cluster.lab.hosts);
-    let report =
-        |name, words: &str| fields(name, cluster.farside(words).envs([NO_VERBS, ("FARSIDE_UDP_TIMEOUT", "2")]));
+    let report = |name, words: &str| fields(name, cluster.farside(words).envs([NO_VERBS]));
     let bench = "bench all-pairs --hostfile hostfile --conduit udp --seconds 0.03 --sizes 64KiB \
                  --min-bandwidth 4Mb/s --format json";
     // All that goes to host 2 is slow, and what host 1 sends to host 3.
@@ -78,7 +79,8 @@ fn reports_on_many_hosts_keep_their_fields() {
     facts.extend(report("doctor", "doctor --hostfile hostfile --json"));
     router.filter("ip daddr 10.77.2.2 meta l4proto udp drop");
     cluster.refuse_ssh(3);
-    facts.extend(report("doctor", "doctor --hostfile hostfile --json"));
+    let mut impatient = cluster.farside("doctor --hostfile hostfile --json");
+    facts.extend(fields("doctor", impatient.envs([NO_VERBS, ("FARSIDE_UDP_TIMEOUT", "2")])));
     facts.extend(report("doctor", "doctor --hosts host0 --json"));
     facts.retain(|fact| !fact.contains(".report.") || fact.contains(".interfaces"));
     hold("json_cluster", facts);
