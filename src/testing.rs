@@ -32,9 +32,9 @@ use std::time::Duration;
 
 use crate::base::clock::Moment;
 use crate::base::{memory, threads};
-use crate::bootstrap::LEAVER_PATIENCE;
-use crate::bootstrap::desk::survey::RunningJob;
+use crate::bootstrap::DROPPED_PATIENCE;
 use crate::bootstrap::random_name;
+use crate::inspect::server::jobs::RunningJob;
 use crate::{Builder, ErrorCode, Job, Result};
 
 /// Which of its test's calls a rank was started for.
@@ -160,7 +160,7 @@ impl Test {
                 } else {
                     let is_bystander = status.code() == Some(BYSTANDER);
                     // The real cause gets time to show itself. A rank prints its error only after its destructors.
-                    let patience = if is_bystander { LEAVER_PATIENCE } else { Duration::from_secs(2) };
+                    let patience = if is_bystander { DROPPED_PATIENCE } else { Duration::from_secs(2) };
                     deadline = deadline.min(Moment::now() + patience);
                     failures.push(Failure { rank: rank.rank, is_bystander, how: format!("failed ({status})"), output });
                 }

@@ -22,14 +22,14 @@ pub enum Level {
     Debug,
 }
 
-pub(crate) type Sink = Arc<dyn Fn(Level, &str) + Send + Sync>;
+pub(crate) type DiagnosticsSink = Arc<dyn Fn(Level, &str) + Send + Sync>;
 
 /// Filters diagnostics by level and hands them on.
 #[derive(Clone, Default)]
 pub(crate) struct Diagnostics {
     /// The least serious level that passes.
     pub filter: Option<Level>,
-    pub sink: Option<Sink>,
+    pub sink: Option<DiagnosticsSink>,
 }
 
 impl Diagnostics {

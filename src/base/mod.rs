@@ -20,7 +20,6 @@ pub(crate) mod segments;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command lists settings"))]
 pub(crate) mod settings;
 pub(crate) mod slurm;
-pub(crate) mod status;
 pub(crate) mod sync;
 pub(crate) mod threads;
 pub(crate) mod wait;

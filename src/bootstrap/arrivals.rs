@@ -5,8 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::door::Hello;
 use super::identity::Identity;
+use super::listener::Hello;
 use super::tree::Tree;
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
 use crate::base::machine::host_name;
@@ -14,7 +14,7 @@ use crate::base::machine::host_name;
 /// The answer to a rank that has entered.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    Seat {
+    Placement {
         position: usize,
         parent: Hello,
     },
@@ -26,50 +26,50 @@ pub(super) enum Reply {
     Refused(Error),
 }
 
-pub(super) struct Register {
+pub(super) struct Arrivals {
     size: usize,
     /// By position. Like `positions`, it is empty once the job has formed.
-    arrivals: Vec<Hello>,
+    hellos: Vec<Hello>,
     /// By rank.
     positions: Vec<Option<usize>>,
     /// How many ranks have called only to give up.
-    quitters: usize,
+    withdrawn: usize,
 }
 
-impl Register {
-    pub fn new(size: usize) -> Register {
+impl Arrivals {
+    pub fn new(size: usize) -> Arrivals {
         let mut positions = vec![None; size];
         positions[0] = Some(0);
         let root = Hello { rank: 0, size, host: host_name(), places: Vec::new() };
-        Register { size, arrivals: vec![root], positions, quitters: 0 }
+        Arrivals { size, hellos: vec![root], positions, withdrawn: 0 }
     }
 
     /// Frees the record of a job that has formed.
     pub fn close(&mut self) {
-        (self.arrivals, self.positions) = Default::default();
+        (self.hellos, self.positions) = Default::default();
     }
 
     pub fn is_closed(&self) -> bool {
-        self.arrivals.is_empty()
+        self.hellos.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
-        self.arrivals.len() == self.positions.len()
+        self.hellos.len() == self.positions.len()
     }
 
-    /// A rank that gives up after it has been seated is counted already.
-    pub fn count_quitter(&mut self, rank: usize) {
-        self.quitters += usize::from(self.positions.get(rank) == Some(&None));
+    /// A rank that gives up after it has been placed is counted already.
+    pub fn count_withdrawal(&mut self, rank: usize) {
+        self.withdrawn += usize::from(self.positions.get(rank) == Some(&None));
     }
 
     /// Whether a rank has yet to call, and so would not learn of a failure.
     pub fn has_untold(&self) -> bool {
-        self.arrivals.len() + self.quitters < self.positions.len()
+        self.hellos.len() + self.withdrawn < self.positions.len()
     }
 
     /// Gives a rank its position and its parent.
-    pub fn seat(&mut self, hello: Hello) -> Result<(usize, Hello)> {
-        let (Hello { rank, size, host, .. }, position) = (&hello, self.arrivals.len());
+    pub fn place(&mut self, hello: Hello) -> Result<(usize, Hello)> {
+        let (Hello { rank, size, host, .. }, position) = (&hello, self.hellos.len());
         let expected = self.size;
         if *size != expected || *rank >= expected {
             let summary = format!("FARSIDE_SIZE is {expected} on rank 0 but {size} on rank {rank} ({host})");
@@ -77,13 +77,13 @@ impl Register {
         }
         if self.is_closed() || self.positions[*rank].is_some() {
             let holder =
-                self.positions.get(*rank).copied().flatten().map_or("the running job", |at| &self.arrivals[at].host);
+                self.positions.get(*rank).copied().flatten().map_or("the running job", |at| &self.hellos[at].host);
             let summary = format!("rank {rank} is claimed twice, by {holder} and by {host}");
             return Err(Error::new(ErrorCode::RankTaken, summary).fix("give each process its own FARSIDE_RANK"));
         }
         self.positions[*rank] = Some(position);
-        self.arrivals.push(hello);
-        Ok((position, self.arrivals[Tree::parent_position(position)].clone()))
+        self.hellos.push(hello);
+        Ok((position, self.hellos[Tree::parent_position(position)].clone()))
     }
 
     pub fn missing(&self, identity: &Identity, wrong_keys: usize) -> Error {
@@ -105,12 +105,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_rank_that_is_seated_and_then_gives_up_is_not_taken_for_another() {
-        let mut register = Register::new(3);
-        register.seat(Hello { rank: 1, size: 3, host: host_name(), places: Vec::new() }).unwrap();
-        register.count_quitter(1);
-        assert!(register.has_untold());
-        register.count_quitter(2);
-        assert!(!register.has_untold());
+    fn a_rank_that_is_placed_and_then_gives_up_is_not_taken_for_another() {
+        let mut arrivals = Arrivals::new(3);
+        arrivals.place(Hello { rank: 1, size: 3, host: host_name(), places: Vec::new() }).unwrap();
+        arrivals.count_withdrawal(1);
+        assert!(arrivals.has_untold());
+        arrivals.count_withdrawal(2);
+        assert!(!arrivals.has_untold());
     }
 }

@@ -1,13 +1,13 @@
-//! Finding a rank's door among several addresses. They are tried a moment apart, and the first to prove the job key
+//! Finding a rank's listener among several addresses. They are tried a moment apart, and the first to prove the job key
 //! wins, so one that drops packets or belongs to somebody else costs almost nothing.
 
 use std::io;
 use std::time::Duration;
 
 use super::address::{Place, worth_trying};
-use super::door::{Knock, Pass};
 use super::key::Key;
-use super::link::{Link, Watch, connect, is_out_of_descriptors};
+use super::link::{Link, Poller, connect, is_out_of_descriptors};
+use super::listener::{Challenge, Verified};
 use crate::base::clock::Moment;
 
 /// How long an address has before the next one is tried beside it.
@@ -15,23 +15,23 @@ const HEAD_START: Duration = Duration::from_millis(100);
 /// Long enough for four lost packets.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// One round of calls to a rank.
+/// One round of attempts to connect to a rank.
 pub(super) struct Dial<'a> {
     wanted: usize,
     key: &'a Key,
-    watch: &'a Watch,
+    poller: &'a Poller,
     untried: std::vec::IntoIter<Place>,
-    calls: Vec<Call>,
+    attempts: Vec<Attempt>,
     next_start: Moment,
     failures: Failures,
 }
 
-struct Call {
+struct Attempt {
     place: Place,
     link: Link,
     started: Moment,
     /// Sent once the socket has connected.
-    knock: Option<Knock>,
+    challenge: Option<Challenge>,
 }
 
 /// Why each address failed.
@@ -39,28 +39,36 @@ struct Call {
 pub(super) struct Failures(pub Vec<(String, io::Error)>);
 
 impl<'a> Dial<'a> {
-    pub fn new(wanted: usize, places: Vec<Place>, key: &'a Key, watch: &'a Watch) -> Dial<'a> {
+    pub fn new(wanted: usize, places: Vec<Place>, key: &'a Key, poller: &'a Poller) -> Dial<'a> {
         let untried = worth_trying(places).into_iter();
-        Dial { wanted, key, watch, untried, calls: vec![], next_start: Moment::now(), failures: Failures::default() }
+        Dial {
+            wanted,
+            key,
+            poller,
+            untried,
+            attempts: vec![],
+            next_start: Moment::now(),
+            failures: Failures::default(),
+        }
     }
 
-    /// The outcome, once there is one. Until then, call it when the watch wakes and at least every [`tick`](Dial::tick).
-    pub fn poll(&mut self) -> Option<Result<(Link, Pass), Failures>> {
+    /// The outcome, once there is one. Until then, call it when the poller wakes and at least every [`tick`](Dial::tick).
+    pub fn poll(&mut self) -> Option<Result<(Link, Verified), Failures>> {
         loop {
-            for mut call in std::mem::take(&mut self.calls) {
-                match call.advance(self.key, self.wanted) {
-                    Ok(Some(pass)) => return Some(Ok((call.link, pass))),
-                    Ok(None) => self.calls.push(call),
-                    Err(cause) => self.failures.0.push((call.place.to_string(), cause)),
+            for mut attempt in std::mem::take(&mut self.attempts) {
+                match attempt.advance(self.key, self.wanted) {
+                    Ok(Some(verified)) => return Some(Ok((attempt.link, verified))),
+                    Ok(None) => self.attempts.push(attempt),
+                    Err(cause) => self.failures.0.push((attempt.place.to_string(), cause)),
                 }
             }
-            let is_due = self.calls.is_empty() || self.next_start.has_passed();
+            let is_due = self.attempts.is_empty() || self.next_start.has_passed();
             let Some(place) = is_due.then(|| self.untried.next()).flatten() else {
-                return self.calls.is_empty().then(|| Err(std::mem::take(&mut self.failures)));
+                return self.attempts.is_empty().then(|| Err(std::mem::take(&mut self.failures)));
             };
             self.next_start = Moment::now() + HEAD_START;
-            match place.address().and_then(|address| connect(&address, self.watch)) {
-                Ok(link) => self.calls.push(Call { place, link, started: Moment::now(), knock: None }),
+            match place.address().and_then(|address| connect(&address, self.poller)) {
+                Ok(link) => self.attempts.push(Attempt { place, link, started: Moment::now(), challenge: None }),
                 Err(cause) => self.failures.0.push((place.to_string(), cause)),
             }
         }
@@ -71,15 +79,15 @@ impl<'a> Dial<'a> {
     }
 
     pub fn abandon(mut self) -> Failures {
-        let silent = self.calls.iter().map(|call| (call.place.to_string(), io::ErrorKind::TimedOut.into()));
+        let silent = self.attempts.iter().map(|attempt| (attempt.place.to_string(), io::ErrorKind::TimedOut.into()));
         self.failures.0.extend(silent);
         self.failures
     }
 }
 
-impl Call {
-    fn advance(&mut self, key: &Key, wanted: usize) -> io::Result<Option<Pass>> {
-        if self.knock.is_none() {
+impl Attempt {
+    fn advance(&mut self, key: &Key, wanted: usize) -> io::Result<Option<Verified>> {
+        if self.challenge.is_none() {
             let socket = self.link.socket();
             socket.take_error()?.map_or(Ok(()), Err)?;
             let Ok(peer) = socket.peer_addr() else {
@@ -91,9 +99,9 @@ impl Call {
                 socket.set_linger(Some(Duration::ZERO))?;
                 return Err(io::ErrorKind::ConnectionRefused.into());
             }
-            self.knock = Some(Knock::start(&mut self.link).map_err(io::Error::other)?);
+            self.challenge = Some(Challenge::start(&mut self.link).map_err(io::Error::other)?);
         }
-        self.knock.as_ref().map_or(Ok(None), |knock| knock.hear(&mut self.link, key, wanted))
+        self.challenge.as_ref().map_or(Ok(None), |challenge| challenge.hear(&mut self.link, key, wanted))
     }
 }
 
@@ -112,7 +120,7 @@ impl Failures {
         cause.raw_os_error().map(io::Error::from_raw_os_error)
     }
 
-    /// Whether a door may only have been too busy, and dropped this caller.
+    /// Whether a listener may only have been too busy, and dropped this caller.
     pub fn may_pass(&self) -> bool {
         use io::ErrorKind::{ConnectionReset, UnexpectedEof, WouldBlock};
         self.0.iter().any(|(_, cause)| matches!(cause.kind(), UnexpectedEof | ConnectionReset | WouldBlock))

@@ -1,4 +1,4 @@
-//! Where each rank of a job runs, and how its desk is reached.
+//! Where each rank of a job runs, and how its status server is reached.
 
 use std::collections::HashMap;
 use std::io;
@@ -7,15 +7,15 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use serde::{Deserialize, Serialize};
 use socket2::SockAddr;
 
-use crate::bootstrap::key::{Key, Nonce, Proof};
-use crate::bootstrap::link::abstract_address;
+use super::key::{Key, Nonce, Proof};
+use super::link::abstract_address;
 
-/// How many desks a ticket names.
+/// How many status servers a page names.
 const CONTACTS: usize = 8;
 
 /// What each rank adds to the job's first gather.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Whereabouts {
+pub(crate) struct Location {
     pub host: String,
     pub pid: u32,
     /// None in a job whose links are Unix sockets.
@@ -39,21 +39,21 @@ pub(crate) struct Directory {
 }
 
 /// What a caller must know. It is on each status page, and so known to the job's owner alone.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Token(Proof);
 
-/// A rank, and its desk's address unless that is a Unix socket.
+/// A rank, and its status server's address unless that is a Unix socket.
 pub(crate) type Contact = (usize, Option<SocketAddr>);
 
 /// Enough to get the directory, even if some ranks are stopped.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Ticket {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Contacts {
     pub token: Token,
-    pub contacts: Vec<Contact>,
+    pub all: Vec<Contact>,
 }
 
 impl Directory {
-    pub fn new(key: &Key, all: &[Whereabouts]) -> Directory {
+    pub fn new(key: &Key, all: &[Location]) -> Directory {
         // A rank that came over loopback is known to other hosts by an address that they used for rank 0's host.
         let beside_root = all.iter().filter(|rank| rank.is_beside_root);
         let public = beside_root.filter_map(|rank| rank.address).map(|at| at.ip()).find(|ip| !ip.is_loopback());
@@ -72,7 +72,7 @@ impl Directory {
             });
             ranks.push((host, rank.pid, rank.address.map_or(0, |at| at.port())));
         }
-        let token = Token(key.prove("desk", &all[0].salt.unwrap_or_default()));
+        let token = Token(key.prove("status", &all[0].salt.unwrap_or_default()));
         Directory { token, family: family(key), ranks: ranks.into(), hosts: hosts.into(), names: names.into() }
     }
 
@@ -101,15 +101,15 @@ impl Directory {
     }
 
     /// It names `rank`, and others from all over the job.
-    pub fn ticket(&self, rank: usize) -> Ticket {
+    pub fn contacts(&self, rank: usize) -> Contacts {
         let count = self.size().min(CONTACTS);
-        let contacts = (0..count).map(|step| self.contact((rank + step * self.size() / count) % self.size()));
-        Ticket { token: self.token, contacts: contacts.collect() }
+        let all = (0..count).map(|step| self.contact((rank + step * self.size() / count) % self.size()));
+        Contacts { token: self.token, all: all.collect() }
     }
 }
 
 impl Token {
-    pub(super) fn key(&self) -> Key {
+    pub fn key(&self) -> Key {
         Key::new(&self.0)
     }
 
@@ -119,10 +119,10 @@ impl Token {
     }
 
     /// A Unix socket's name cannot be guessed from another rank's, so no other user can take it first.
-    pub(super) fn address(&self, (rank, address): Contact) -> io::Result<SockAddr> {
+    pub fn address(&self, (rank, address): Contact) -> io::Result<SockAddr> {
         let name = || {
             let code: u128 = bytemuck::pod_read_unaligned(&self.key().prove("name", &rank.to_le_bytes())[..16]);
-            abstract_address(&format!("farside-desk-{code:032x}"))
+            abstract_address(&format!("farside-status-{code:032x}"))
         };
         address.map_or_else(name, |address| Ok(address.into()))
     }
@@ -139,7 +139,7 @@ mod tests {
 
     #[test]
     fn ranks_that_came_over_loopback_get_their_hosts_public_address() {
-        let rank = |host: &str, address: &str, is_beside_root| Whereabouts {
+        let rank = |host: &str, address: &str, is_beside_root| Location {
             host: host.into(),
             pid: 7,
             address: address.parse().ok(),

@@ -11,6 +11,9 @@ use crate::base::wait::run_within;
 pub const HOW_TO_WAIT_LONGER: &str =
     "to wait longer, give the seconds to `farside run --grace`, FARSIDE_GRACE or, for a C client, GASNET_EXITTIMEOUT";
 
+/// The exit status of a job that `FARSIDE_STALL_ABORT` ends, as of a command that `timeout` ends.
+pub(crate) const STALLED: i32 = 124;
+
 /// How long a rank that is being ended waits for its output to be taken.
 const HASTE: Duration = Duration::from_millis(300);
 
@@ -41,7 +44,7 @@ pub(crate) fn can_write_output() -> bool {
 /// Ends the process without running exit handlers, which could wait for ranks that are gone.
 pub(crate) fn end_process(code: i32) -> ! {
     flush_output(None);
-    super::leaver::await_leaver();
+    super::dropped::await_dropped_rank();
     super::farewell();
     // SAFETY: `_exit` has no requirements.
     unsafe { libc::_exit(exit_status(code).into()) }

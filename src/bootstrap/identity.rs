@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::door::Door;
 use super::embedder::Embedder;
 use super::key::{Key, random_name};
-use super::link::Watch;
-use super::manager::Lease;
-use super::starter::{self, Mute, Starter};
+use super::link::Poller;
+use super::listener::Listener;
+use super::manager::ManagerClient;
+use super::starter::{self, Numbering, Starter};
 use super::ticket;
 use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -28,16 +28,16 @@ pub(super) struct Identity {
 enum Source {
     Settings,
     FarsideRun,
-    Manager(Lease),
+    Manager(ManagerClient),
     Embedder,
 }
 
 /// What a rank has before it looks for its seat.
 pub(super) struct Start {
     pub identity: Identity,
-    pub watch: Watch,
+    pub poller: Poller,
     /// Rank 0's, if its address went out in a ticket.
-    pub door: Option<Door>,
+    pub listener: Option<Listener>,
 }
 
 /// Why a process has no identity.
@@ -83,13 +83,13 @@ impl Start {
         let is_by_hand = is_placed_by_hand(settings);
         let identity = match if is_by_hand { None } else { starter::innermost() } {
             Some(Starter::FarsideRun) => Identity { source: Source::FarsideRun, ..Identity::given(settings, None)? },
-            Some(Starter::Mute(mute)) => Identity::under(mute, settings)?,
+            Some(Starter::Numbering(numbering)) => Identity::under(numbering, settings)?,
             Some(starter) => return Start::through_manager(starter, settings),
             // The settings may be those of an outer `farside run`.
             None if !is_by_hand && starter::has_farside_run() => Identity::alone(settings)?,
             None => Identity::given(settings, None)?,
         };
-        Ok(Start { identity, watch: Watch::new()?, door: None })
+        Ok(Start { identity, poller: Poller::new()?, listener: None })
     }
 
     fn through_manager(starter: Starter, settings: &Settings) -> Result<Start, Refusal> {
@@ -97,11 +97,11 @@ impl Start {
         let is_later = |name| starter::variable(name).map(|number| number != "0");
         // What keeps one rank from its launcher keeps its neighbours too.
         let is_echo = ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"].into_iter().find_map(is_later);
-        let lease = Lease::take(starter, settings, deadline)
+        let client = ManagerClient::take(starter, settings, deadline)
             .map_err(|error| Refusal { error, is_echo: is_echo.unwrap_or(false) })?;
-        let start = Start::with_ticket(settings, lease.rank, lease.size, |text| lease.broadcast(text, deadline))?;
-        lease.watch_with(&start.watch)?;
-        Ok(start.from(Source::Manager(lease)))
+        let start = Start::with_ticket(settings, client.rank, client.size, |text| client.broadcast(text, deadline))?;
+        client.register_with(&start.poller)?;
+        Ok(start.from(Source::Manager(client)))
     }
 
     /// A rank that has failed still takes part in `broadcast`, so that the others do not wait for it there.
@@ -111,13 +111,13 @@ impl Start {
         size: usize,
         broadcast: impl FnOnce(&str) -> Result<String>,
     ) -> Result<Start, Refusal> {
-        let local = Watch::new().and_then(|watch| match rank {
-            0 if size > 1 => ticket::issue(&watch).map(|(door, text)| (watch, Some(door), text)),
-            0 => Ok((watch, None, format!("{}/", random_name()?))),
-            _ => Ok((watch, None, String::new())),
+        let local = Poller::new().and_then(|poller| match rank {
+            0 if size > 1 => ticket::issue(&poller).map(|(listener, text)| (poller, Some(listener), text)),
+            0 => Ok((poller, None, format!("{}/", random_name()?))),
+            _ => Ok((poller, None, String::new())),
         });
         let heard = broadcast(local.as_ref().map_or(ticket::VOID, |(.., text)| text));
-        let (watch, door, _) = local?;
+        let (poller, listener, _) = local?;
         let heard =
             heard.map_err(|error| Refusal { is_echo: rank != 0 && error.code() == ErrorCode::BadArgument, error })?;
         let (secret, root) = ticket::read(&heard).map_err(|error| Refusal { error, is_echo: true })?;
@@ -125,7 +125,7 @@ impl Start {
         // That of an outer `farside run` may not have reached every rank.
         let own = settings.get(&JOB_KEY).filter(|_| !starter::has_farside_run());
         let key = Key::new(format!("{secret}{}", own.unwrap_or_default()).as_bytes());
-        Ok(Start { identity: Identity::new(rank, size, root.into(), key, settings), watch, door })
+        Ok(Start { identity: Identity::new(rank, size, root.into(), key, settings), poller, listener })
     }
 
     fn from(mut self, source: Source) -> Start {
@@ -144,11 +144,11 @@ impl Identity {
     }
 
     /// Under a launcher that only numbers its tasks, the user has to say where they meet.
-    fn under(mute: &Mute, settings: &Settings) -> Result<Identity, Refusal> {
+    fn under(numbering: &Numbering, settings: &Settings) -> Result<Identity, Refusal> {
         let has_root = settings.is_given(&ROOT) && !starter::has_farside_run();
-        match mute.place() {
+        match numbering.place() {
             [Some(rank), Some(size @ ..=MAX_RANKS)] if has_root => Ok(Identity::given(settings, Some((rank, size)))?),
-            [rank, _] => Err(Refusal { error: mute.refusal(), is_echo: rank.is_some_and(|rank| rank != 0) }),
+            [rank, _] => Err(Refusal { error: numbering.refusal(), is_echo: rank.is_some_and(|rank| rank != 0) }),
         }
     }
 
@@ -195,15 +195,15 @@ impl Identity {
 
     /// Ends the process if its PMI launcher has gone: nobody is left to read its output or to stop it.
     pub fn end_if_orphaned(&self) {
-        if let Source::Manager(lease) = &self.source {
-            lease.end_if_orphaned();
+        if let Source::Manager(client) = &self.source {
+            client.end_if_orphaned();
         }
     }
 
     /// The job is over for this rank. Unless the others know that, the launcher is left to end them.
     pub fn depart(&self, in_good_order: bool) {
-        if let Source::Manager(lease) = &self.source {
-            lease.give_back(in_good_order);
+        if let Source::Manager(client) = &self.source {
+            client.give_back(in_good_order);
         }
     }
 }

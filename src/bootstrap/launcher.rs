@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use socket2::{Domain, Socket, Type};
 
-use super::link::{Watch, abstract_address, is_out_of_descriptors};
+use super::link::{Poller, abstract_address, is_out_of_descriptors};
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
 
@@ -16,7 +16,7 @@ pub(super) struct Launcher {
 
 impl Launcher {
     /// Connects, if a launcher started this process.
-    pub fn join(rank: usize, watch: &Watch) -> Result<Option<Launcher>> {
+    pub fn join(rank: usize, poller: &Poller) -> Result<Option<Launcher>> {
         let Some(name) = super::starter::variable("FARSIDE_LAUNCHER") else {
             return Ok(None);
         };
@@ -29,7 +29,7 @@ impl Launcher {
                 }
             }
             socket.set_nonblocking(true)?;
-            watch.add(&socket)?;
+            poller.add(&socket)?;
             Ok(Launcher { socket, input: Vec::new() })
         };
         let launcher = connect().map_err(|cause| {

@@ -1,4 +1,4 @@
-//! A stream socket that carries length-prefixed frames and never blocks, and the watch that sleeps on many of them.
+//! A stream socket that carries length-prefixed frames and never blocks, and the poller that sleeps on many of them.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -24,7 +24,7 @@ const STRANGER_FRAME: usize = 4096;
 /// The buffer space that a link keeps. A gather can be large, and links last as long as the job.
 const KEPT: usize = 64;
 
-pub(super) struct Link {
+pub(crate) struct Link {
     /// Dropped before the socket.
     parent_only: Option<ParentOnly>,
     socket: Guarded<Socket>,
@@ -38,7 +38,7 @@ pub(super) struct Link {
 
 impl Link {
     /// `socket` does not block.
-    pub fn new(socket: Socket, watch: &Watch) -> io::Result<Link> {
+    pub fn new(socket: Socket, poller: &Poller) -> io::Result<Link> {
         if !socket.local_addr()?.is_unix() {
             socket.set_tcp_nodelay(true)?;
             // A host that vanishes closes nothing. Until `set_patience`, this notices it within two minutes.
@@ -46,7 +46,7 @@ impl Link {
             socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(pause).with_interval(pause).with_retries(6))?;
         }
         let socket = Guarded::new(socket);
-        watch.add(&socket)?;
+        poller.add(&socket)?;
         Ok(Link {
             parent_only: None,
             socket,
@@ -72,7 +72,7 @@ impl Link {
         self.longest_frame = u32::MAX as usize;
     }
 
-    /// Ends a TCP link once the other host's kernel has answered nothing for `patience`, which is 2 s or more. No watch
+    /// Ends a TCP link once the other host's kernel has answered nothing for `patience`, which is 2 s or more. No poller
     /// announces that, so `receive` must be called now and then.
     pub fn set_patience(&mut self, patience: Option<Duration>) -> io::Result<()> {
         let Some(patience) = patience else { return self.socket.set_keepalive(false) };
@@ -178,8 +178,8 @@ impl Link {
 }
 
 /// The next caller at a listener that does not block. An error means that one waits there and cannot be taken yet,
-/// which no [`Watch`] announces a second time.
-pub(super) fn accept(listener: impl AsFd) -> io::Result<Option<OwnedFd>> {
+/// which no [`Poller`] announces a second time.
+pub(crate) fn accept(listener: impl AsFd) -> io::Result<Option<OwnedFd>> {
     loop {
         return match rustix::net::accept_with(&listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
             Ok(socket) => Ok(Some(socket)),
@@ -193,15 +193,15 @@ pub(super) fn accept(listener: impl AsFd) -> io::Result<Option<OwnedFd>> {
 }
 
 /// Starts a connection, and does not wait for it.
-pub(super) fn connect(address: &SockAddr, watch: &Watch) -> io::Result<Link> {
+pub(crate) fn connect(address: &SockAddr, poller: &Poller) -> io::Result<Link> {
     let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
     match socket.connect(address) {
         Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => Err(cause),
-        _ => Link::new(socket, watch),
+        _ => Link::new(socket, poller),
     }
 }
 
-pub(super) fn is_out_of_descriptors(cause: &io::Error) -> bool {
+pub(crate) fn is_out_of_descriptors(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
@@ -211,7 +211,7 @@ pub(super) fn is_out_of_reach(kind: io::ErrorKind) -> bool {
     matches!(kind, TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown)
 }
 
-pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("our types always serialize")
 }
 
@@ -221,13 +221,13 @@ pub(super) fn abstract_address(name: &str) -> io::Result<SockAddr> {
 }
 
 /// Becomes readable when any socket added to it changes. Whoever clears it must then read each until it would block.
-pub(super) struct Watch(Guarded<OwnedFd>);
+pub(crate) struct Poller(Guarded<OwnedFd>);
 
-impl Watch {
-    pub fn new() -> Result<Watch> {
+impl Poller {
+    pub fn new() -> Result<Poller> {
         let epoll =
             epoll::create(epoll::CreateFlags::CLOEXEC).map_err(|cause| Error::system("create an epoll", cause))?;
-        Ok(Watch(Guarded::new(epoll)))
+        Ok(Poller(Guarded::new(epoll)))
     }
 
     pub fn add(&self, socket: impl AsFd) -> io::Result<()> {
@@ -256,8 +256,8 @@ mod tests {
 
     #[test]
     fn a_link_outlasts_its_patience_while_the_other_process_reads_nothing() {
-        let (watch, listener) = (Watch::new().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-        let mut link = connect(&listener.local_addr().unwrap().into(), &watch).unwrap();
+        let (poller, listener) = (Poller::new().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let mut link = connect(&listener.local_addr().unwrap().into(), &poller).unwrap();
         let _stopped = listener.accept().unwrap();
         link.set_patience(Some(Duration::from_secs(2))).unwrap();
         link.send(&"x".repeat(16 << 20));

@@ -10,7 +10,7 @@ use socket2::Socket;
 
 use super::address::{self, Place};
 use super::key::{Key, Nonce, Proof, nonce};
-use super::link::{Link, Watch, accept};
+use super::link::{Link, Poller, accept};
 use crate::base::clock::Moment;
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -19,6 +19,8 @@ use crate::base::machine::host_name;
 /// Changes whenever ranks of two builds could misunderstand each other, on any socket or in shared memory. It is text
 /// so that `strings` finds it in a program.
 static PROTOCOL: &str = "farside protocol 2";
+/// The label of the proof that a listener gives. Like the handshake, it is the same in every version.
+const LISTENER_PROOF: &str = "door";
 /// With more callers than this that have not proved the key, the oldest is dropped. A rank would call again.
 const MOST_CALLERS: usize = 128;
 /// The same, once every rank is in.
@@ -38,7 +40,7 @@ pub(super) struct Hello {
 
 /// Why a rank calls.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Errand {
+pub(super) enum Purpose {
     Join(Hello),
     /// This rank cannot join, so the job need not wait for it.
     GiveUp(usize, Error),
@@ -47,16 +49,16 @@ pub(super) enum Errand {
 /// The frames of a handshake. All but the last keep their form in every version.
 #[derive(Serialize, Deserialize)]
 enum Greeting {
-    Knock { challenge: Nonce },
+    Challenge { challenge: Nonce },
     Answer { proof: Proof, challenge: Nonce, protocol: String, rank: usize },
     OtherKey,
     OtherProtocol { proof: Proof, protocol: String, rank: usize, host: String },
-    Enter { proof: Proof, errand: Errand },
+    Enter { proof: Proof, purpose: Purpose },
 }
 
 /// A listening socket, and the callers that are still shaking hands.
-pub(super) struct Door {
-    listener: Guarded<Socket>,
+pub(super) struct Listener {
+    socket: Guarded<Socket>,
     /// The oldest first.
     callers: VecDeque<Caller>,
     /// Given up for a caller when descriptors run out, so that a rank can still be told why the job fails.
@@ -72,20 +74,20 @@ struct Caller {
     challenge: Option<Nonce>,
 }
 
-impl Door {
-    pub fn open(place: &Place, watch: &Watch) -> io::Result<Door> {
-        let listener = Guarded::new(address::bind(place)?);
-        listener.listen(i32::MAX)?;
-        listener.set_nonblocking(true)?;
-        watch.add(&listener)?;
-        let mut door = Door { listener, callers: VecDeque::new(), spare: None, wrong_keys: 0 };
-        door.restock(watch).map(|()| door)
+impl Listener {
+    pub fn open(place: &Place, poller: &Poller) -> io::Result<Listener> {
+        let socket = Guarded::new(address::bind(place)?);
+        socket.listen(i32::MAX)?;
+        socket.set_nonblocking(true)?;
+        poller.add(&socket)?;
+        let mut listener = Listener { socket, callers: VecDeque::new(), spare: None, wrong_keys: 0 };
+        listener.restock(poller).map(|()| listener)
     }
 
-    /// Makes sure that the door has a descriptor for the next caller, or can take one from a caller that is there.
-    pub fn restock(&mut self, watch: &Watch) -> io::Result<()> {
+    /// Makes sure that the listener has a descriptor for the next caller, or can take one from a caller that is there.
+    pub fn restock(&mut self, poller: &Poller) -> io::Result<()> {
         if self.spare.is_none() && self.callers.is_empty() {
-            self.spare = Some(Guarded::new(watch.descriptor().try_clone_to_owned()?));
+            self.spare = Some(Guarded::new(poller.descriptor().try_clone_to_owned()?));
         }
         Ok(())
     }
@@ -101,16 +103,16 @@ impl Door {
     }
 
     pub fn port(&self) -> u16 {
-        address::port_of(&self.listener)
+        address::port_of(&self.socket)
     }
 
     /// Moves the handshakes on, and returns some ranks that have finished theirs. Call it until it returns none,
-    /// when the watch wakes and at least every [`GRACE`]. `rank` is the owner of the door.
-    pub fn admit(&mut self, rank: usize, key: &Key, watch: &Watch) -> Vec<(Link, Errand)> {
+    /// when the poller wakes and at least every [`GRACE`]. `rank` is the owner of the listener.
+    pub fn admit(&mut self, rank: usize, key: &Key, poller: &Poller) -> Vec<(Link, Purpose)> {
         let mut admitted = Vec::new();
         loop {
             let room = MOST_CALLERS / 4;
-            let more = (0..room).all(|_| self.take_caller(watch));
+            let more = (0..room).all(|_| self.take_caller(poller));
             let waiting = self.callers.len();
             for caller in std::mem::take(&mut self.callers) {
                 admitted.extend(self.greet(caller, rank, key));
@@ -126,11 +128,11 @@ impl Door {
     }
 
     /// Whether it is worth another try.
-    fn take_caller(&mut self, watch: &Watch) -> bool {
-        match accept(&self.listener) {
+    fn take_caller(&mut self, poller: &Poller) -> bool {
+        match accept(&self.socket) {
             Ok(Some(socket)) => {
                 // A rank that is dropped calls again.
-                let link = Link::new(socket.into(), watch);
+                let link = Link::new(socket.into(), poller);
                 self.callers.extend(link.map(|link| Caller { link, since: Moment::now(), challenge: None }));
                 true
             }
@@ -142,22 +144,22 @@ impl Door {
         }
     }
 
-    fn greet(&mut self, caller: Caller, owner: usize, key: &Key) -> Option<(Link, Errand)> {
+    fn greet(&mut self, caller: Caller, owner: usize, key: &Key) -> Option<(Link, Purpose)> {
         let Caller { mut link, since, challenge: mut sent } = caller;
         while let Some(greeting) = link.receive().ok()? {
             let is_proved = |proof: &Proof| sent.is_some_and(|challenge| key.verify("caller", &challenge, proof));
             match greeting {
-                Greeting::Knock { challenge: theirs } if sent.is_none() => {
-                    let (proof, challenge) = (key.prove("door", &theirs), *sent.insert(nonce().ok()?));
+                Greeting::Challenge { challenge: theirs } if sent.is_none() => {
+                    let (proof, challenge) = (key.prove(LISTENER_PROOF, &theirs), *sent.insert(nonce().ok()?));
                     link.send(&Greeting::Answer { proof, challenge, protocol: protocol().into(), rank: owner });
                 }
-                Greeting::Enter { proof, errand } if is_proved(&proof) => {
+                Greeting::Enter { proof, purpose } if is_proved(&proof) => {
                     link.trust();
-                    return Some((link, errand));
+                    return Some((link, purpose));
                 }
                 Greeting::OtherProtocol { proof, protocol: theirs, rank, host } if is_proved(&proof) => {
                     let ours = format!("rank {owner} ({}) speaks {}", host_name(), protocol());
-                    return Some((link, Errand::GiveUp(rank, mismatch(rank, &host, &theirs, &ours))));
+                    return Some((link, Purpose::GiveUp(rank, mismatch(rank, &host, &theirs, &ours))));
                 }
                 Greeting::OtherKey if sent.is_some() => {
                     self.wrong_keys += 1;
@@ -171,55 +173,55 @@ impl Door {
     }
 }
 
-impl Drop for Door {
+impl Drop for Listener {
     /// Frees the port even if a forked child still holds the socket.
     fn drop(&mut self) {
-        let _ = self.listener.shutdown(std::net::Shutdown::Both);
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
     }
 }
 
-/// The caller's side of a handshake, until the door answers.
-pub(super) struct Knock(Nonce);
+/// The caller's side of a handshake, until the listener answers.
+pub(super) struct Challenge(Nonce);
 
-/// The caller's side of a handshake with a door that has proved the key.
-pub(super) struct Pass {
+/// The caller's side of a handshake with a listener that has proved the key.
+pub(super) struct Verified {
     proof: Proof,
     protocol: String,
 }
 
-impl Knock {
-    pub fn start(link: &mut Link) -> Result<Knock> {
+impl Challenge {
+    pub fn start(link: &mut Link) -> Result<Challenge> {
         let challenge = nonce()?;
-        link.send(&Greeting::Knock { challenge });
-        Ok(Knock(challenge))
+        link.send(&Greeting::Challenge { challenge });
+        Ok(Challenge(challenge))
     }
 
     /// Reads the answer, which should be rank `wanted`'s. Another job key is `PermissionDenied`.
-    pub fn hear(&self, link: &mut Link, key: &Key, wanted: usize) -> io::Result<Option<Pass>> {
+    pub fn hear(&self, link: &mut Link, key: &Key, wanted: usize) -> io::Result<Option<Verified>> {
         match link.receive()? {
             None => Ok(None),
-            Some(Greeting::Answer { proof, .. }) if !key.verify("door", &self.0, &proof) => {
+            Some(Greeting::Answer { proof, .. }) if !key.verify(LISTENER_PROOF, &self.0, &proof) => {
                 link.send(&Greeting::OtherKey);
                 Err(io::Error::new(io::ErrorKind::PermissionDenied, "another job answers"))
             }
             Some(Greeting::Answer { challenge, protocol, rank, .. }) if rank == wanted => {
                 link.trust();
-                Ok(Some(Pass { proof: key.prove("caller", &challenge), protocol }))
+                Ok(Some(Verified { proof: key.prove("caller", &challenge), protocol }))
             }
             Some(_) => Err(io::Error::new(io::ErrorKind::InvalidData, "something else answers")),
         }
     }
 }
 
-impl Pass {
+impl Verified {
     /// Ends the handshake of `rank`. If the two ends differ in version, both learn of it.
-    pub fn enter(self, link: &mut Link, rank: usize, errand: Errand) -> Result<()> {
-        let Pass { proof, protocol: theirs } = self;
+    pub fn enter(self, link: &mut Link, rank: usize, purpose: Purpose) -> Result<()> {
+        let Verified { proof, protocol: theirs } = self;
         if theirs != protocol() {
             link.send(&Greeting::OtherProtocol { proof, protocol: protocol().into(), rank, host: host_name() });
             return Err(mismatch(rank, &host_name(), protocol(), &format!("rank 0 speaks {theirs}")));
         }
-        link.send(&Greeting::Enter { proof, errand });
+        link.send(&Greeting::Enter { proof, purpose });
         Ok(())
     }
 }

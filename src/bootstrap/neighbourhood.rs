@@ -13,7 +13,7 @@ use rustix::net::{
 };
 
 use super::control::Control;
-use super::key::{Proof, random_name};
+use super::key::{Key, Proof, random_name};
 use super::link::accept;
 use crate::base::descriptors::{Guarded, move_high};
 use crate::base::error::{Error, ErrorCode, Result};
@@ -73,7 +73,10 @@ impl Neighbourhood {
         let mapped = match &self.listener {
             Some(listener) => {
                 let (file, mut callers) = (file.ok().flatten(), Vec::new());
-                control.agree_while(outcome, &mut || self.hand_out(listener, &mut callers, control, file.as_ref()))?
+                let refuse = |cause| drop(control.fail(control.failure_to("accept a neighbour", cause)));
+                control.agree_while(outcome, &mut || {
+                    self.hand_out(listener, &mut callers, control.key(), file.as_ref(), refuse)
+                })?
             }
             None => control.agree(outcome)?,
         };
@@ -94,19 +97,19 @@ impl Neighbourhood {
         &self,
         listener: &UnixListener,
         callers: &mut Vec<UnixStream>,
-        control: &Control,
+        key: &Key,
         file: Option<&OwnedFd>,
+        refuse: impl Fn(io::Error),
     ) {
         // Each caller is answered before the next is accepted, so that a large host needs few descriptors.
         let waiting = std::mem::take(callers).into_iter();
-        let refuse = |cause| drop(control.fail(control.failure_to("accept a neighbour", cause)));
         let accepted =
-            std::iter::from_fn(|| accept(listener).map_err(refuse).ok()?.map(move_high).map(UnixStream::from));
+            std::iter::from_fn(|| accept(listener).map_err(&refuse).ok()?.map(move_high).map(UnixStream::from));
         for mut caller in waiting.chain(accepted.filter(is_same_user)) {
             let mut proof = Proof::default();
             match caller.read(&mut proof) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => callers.push(caller),
-                Ok(_) if control.key().verify("neighbour", self.name.as_bytes(), &proof) => send_file(&caller, file),
+                Ok(_) if key.verify("neighbour", self.name.as_bytes(), &proof) => send_file(&caller, file),
                 _ => {}
             }
         }
@@ -165,16 +168,14 @@ mod tests {
     use rustix::process::Uid;
 
     use super::*;
-    use crate::base::settings::Settings;
 
     /// Whether a caller that runs as `user` is given the memory, with a proof that is right or spoilt.
     fn is_served(user: Option<u32>, spoilt: bool) -> bool {
-        let alone = [("FARSIDE_RANK".into(), "0".into()), ("FARSIDE_SIZE".into(), "1".into())];
-        let control = Control::join(&Settings::from_sources(&alone, []), &Default::default(), None).unwrap();
+        let key = Key::new(b"key");
         let handout = Handout::open().unwrap();
         let (name, file) = (handout.name.clone(), memory::create("farside-test", 4096).unwrap());
         let leader = Neighbourhood::new(0, vec![0, 1], handout, name.clone());
-        let mut proof = control.key().prove("neighbour", name.as_bytes());
+        let mut proof = key.prove("neighbour", name.as_bytes());
         proof[0] ^= u8::from(spoilt);
         let call = move || {
             // The kernel keeps a user for each thread.
@@ -183,7 +184,8 @@ mod tests {
             stream.write_all(&proof).map(|()| stream).unwrap()
         };
         let stream = std::thread::spawn(call).join().unwrap();
-        leader.hand_out(leader.listener.as_ref().unwrap(), &mut Vec::new(), &control, Some(&file));
+        leader
+            .hand_out(leader.listener.as_ref().unwrap(), &mut Vec::new(), &key, Some(&file), |cause| panic!("{cause}"));
         receive_file(&stream).unwrap().is_some()
     }
 

@@ -1,16 +1,16 @@
-//! How a rank finds its place in the control tree: it calls at rank 0's door, and then at that of the parent it is given.
+//! How a rank finds its place in the control tree: it calls at rank 0's listener, and then at that of the parent it is given.
 
 use std::io;
 use std::time::Duration;
 
 use super::address::{self, Place};
+use super::arrivals::Reply;
 use super::dial::{Dial, Failures};
-use super::door::{Door, Errand, Hello, Pass};
 use super::identity::Identity;
 use super::key::random_name;
 use super::launcher::Launcher;
-use super::link::{Link, Watch};
-use super::register::Reply;
+use super::link::{Link, Poller};
+use super::listener::{Hello, Listener, Purpose, Verified};
 use crate::base::clock::{Moment, count_blocking};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
@@ -21,37 +21,37 @@ const LAST_CALL: Duration = Duration::from_secs(2);
 const LONGEST_LOOKUP: Duration = Duration::from_secs(30);
 
 /// A rank that has a position.
-pub(super) struct Seat {
+pub(super) struct Placement {
     pub position: usize,
     pub parent: Option<(usize, Link)>,
-    pub door: Option<Door>,
+    pub listener: Option<Listener>,
 }
 
-/// One rank's search for its seat.
-pub(super) struct Search<'a> {
+/// One rank's search for its place in the tree.
+pub(super) struct Rendezvous<'a> {
     pub identity: &'a Identity,
-    pub watch: &'a Watch,
+    pub poller: &'a Poller,
     pub launcher: &'a mut Option<Launcher>,
     pub deadline: Moment,
-    /// Set when the search fails with an error that rank 0 has too.
+    /// Set when the rendezvous fails with an error that rank 0 has too.
     pub root_knows: bool,
 }
 
-/// The outer error ends the search; the inner one ends an attempt.
+/// The outer error ends the rendezvous; the inner one ends an attempt.
 type Attempt<T> = Result<Result<T, Failures>>;
 
-impl Search<'_> {
-    /// Rank 0 brings its `door` if it had to open one to learn its address.
-    pub fn run(&mut self, door: Option<Door>) -> Result<Seat> {
+impl Rendezvous<'_> {
+    /// Rank 0 brings its `listener` if it had to open one to learn its address.
+    pub fn run(&mut self, listener: Option<Listener>) -> Result<Placement> {
         let identity = self.identity;
-        if identity.size == 1 || door.is_some() {
-            return Ok(Seat { position: 0, parent: None, door });
+        if identity.size == 1 || listener.is_some() {
+            return Ok(Placement { position: 0, parent: None, listener });
         }
         let (outcome, action) = match identity.rank {
             // A name may start to resolve late, as in Kubernetes. A port that cannot be had stays so.
-            0 => (self.retry(Search::open_root, |failures| failures.0[0].1.raw_os_error().is_none())?, "listen"),
+            0 => (self.retry(Rendezvous::open_root, |failures| failures.0[0].1.raw_os_error().is_none())?, "listen"),
             // With a ticket, rank 0 is known to listen already.
-            _ => (self.retry(Search::call_root, |why| why.may_pass() || !identity.has_ticket())?, "reach rank 0"),
+            _ => (self.retry(Rendezvous::call_root, |why| why.may_pass() || !identity.has_ticket())?, "reach rank 0"),
         };
         outcome.map_err(|failures| {
             let fix = match identity.has_ticket() {
@@ -80,31 +80,31 @@ impl Search<'_> {
         }
     }
 
-    fn open_root(&mut self) -> Attempt<Seat> {
+    fn open_root(&mut self) -> Attempt<Placement> {
         let root = &self.identity.root;
-        let door = self.resolve_root().and_then(|places| self.open_door(&places[0]));
+        let listener = self.resolve_root().and_then(|places| self.open_listener(&places[0]));
         let is_taken = |cause: &io::Error| matches!(cause.raw_os_error(), Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL));
-        if door.as_ref().is_err_and(is_taken) {
+        if listener.as_ref().is_err_and(is_taken) {
             // If this job's rank 0 is there already, it will say so.
             self.deadline = self.deadline.min(Moment::now() + LAST_CALL);
             drop(self.call_root()?);
         }
-        Ok(door
-            .map(|door| Seat { position: 0, parent: None, door: Some(door) })
+        Ok(listener
+            .map(|listener| Placement { position: 0, parent: None, listener: Some(listener) })
             .map_err(|why| Failures::one(root, why)))
     }
 
-    fn open_door(&self, place: &Place) -> io::Result<Door> {
+    fn open_listener(&self, place: &Place) -> io::Result<Listener> {
         match place {
             Place::Tcp(at) if !address::is_exact(&self.identity.root) => {
-                address::everywhere(at.port(), |place| Door::open(place, self.watch))
+                address::everywhere(at.port(), |place| Listener::open(place, self.poller))
             }
-            _ => Door::open(place, self.watch),
+            _ => Listener::open(place, self.poller),
         }
     }
 
-    fn call_root(&mut self) -> Attempt<Seat> {
-        let (mut link, pass) = match self.dial_root()? {
+    fn call_root(&mut self) -> Attempt<Placement> {
+        let (mut link, verified) = match self.dial_root()? {
             Err(failures) if failures.met_another_key() => {
                 let summary = format!("rank {} has another job key than rank 0", self.identity.rank);
                 return Err(Error::new(ErrorCode::WrongJobKey, summary)
@@ -113,12 +113,12 @@ impl Search<'_> {
             Err(failures) => return Ok(Err(failures)),
             Ok(opened) => opened,
         };
-        let (door, hello) = match self.open_own_door(&link) {
+        let (listener, hello) = match self.open_own_listener(&link) {
             Ok(opened) => opened,
-            Err(error) => return Err(self.give_up(link, pass, error)),
+            Err(error) => return Err(self.give_up(link, verified, error)),
         };
-        let (position, parent) = match self.enter(&mut link, pass, &hello)? {
-            Ok(Reply::Seat { position, parent }) => (position, parent),
+        let (position, parent) = match self.enter(&mut link, verified, &hello)? {
+            Ok(Reply::Placement { position, parent }) => (position, parent),
             Ok(_) => return Ok(Err(Failures::one(&self.identity.root, io::ErrorKind::InvalidData.into()))),
             Err(failures) => return Ok(Err(failures)),
         };
@@ -127,25 +127,25 @@ impl Search<'_> {
             drop(link);
             link = self.call_parent(&parent, &hello)?;
         }
-        Ok(Ok(Seat { position, parent: Some((parent.rank, link)), door: Some(door) }))
+        Ok(Ok(Placement { position, parent: Some((parent.rank, link)), listener: Some(listener) }))
     }
 
-    fn open_own_door(&self, to_root: &Link) -> Result<(Door, Hello)> {
+    fn open_own_listener(&self, to_root: &Link) -> Result<(Listener, Hello)> {
         let ip = to_root.local_ip();
         let place = ip.map_or_else(|| random_name().map(Place::Abstract), |ip| Ok(Place::Tcp((ip, 0).into())))?;
-        let door = self.open_door(&place).map_err(|cause| self.identity.failure_to("listen", cause))?;
-        let at_door = |ip| Place::Tcp((ip, door.port()).into());
+        let listener = self.open_listener(&place).map_err(|cause| self.identity.failure_to("listen", cause))?;
+        let at_listener = |ip| Place::Tcp((ip, listener.port()).into());
         let places = match ip {
             None => vec![place],
-            Some(ip) if address::is_exact(&self.identity.root) => vec![at_door(ip)],
-            Some(_) => address::offered(ip)?.into_iter().map(at_door).collect(),
+            Some(ip) if address::is_exact(&self.identity.root) => vec![at_listener(ip)],
+            Some(_) => address::offered(ip)?.into_iter().map(at_listener).collect(),
         };
-        Ok((door, Hello { rank: self.identity.rank, size: self.identity.size, host: host_name(), places }))
+        Ok((listener, Hello { rank: self.identity.rank, size: self.identity.size, host: host_name(), places }))
     }
 
     fn call_parent(&mut self, parent: &Hello, hello: &Hello) -> Result<Link> {
-        let attempt = |search: &mut Self| match search.dial(parent.rank, parent.places.clone())? {
-            Ok((mut link, pass)) => Ok(search.enter(&mut link, pass, hello)?.map(|_| link)),
+        let attempt = |rendezvous: &mut Self| match rendezvous.dial(parent.rank, parent.places.clone())? {
+            Ok((mut link, verified)) => Ok(rendezvous.enter(&mut link, verified, hello)?.map(|_| link)),
             Err(failures) => Ok(Err(failures)),
         };
         let failures = match self.retry(attempt, Failures::may_pass)? {
@@ -157,12 +157,12 @@ impl Search<'_> {
         let error = self.describe(ErrorCode::RankMissing, &action, &failures, fix);
         self.deadline = Moment::now() + LAST_CALL;
         Err(match self.dial_root()? {
-            Ok((link, pass)) => self.give_up(link, pass, error),
+            Ok((link, verified)) => self.give_up(link, verified, error),
             Err(_) => error,
         })
     }
 
-    fn dial_root(&mut self) -> Attempt<(Link, Pass)> {
+    fn dial_root(&mut self) -> Attempt<(Link, Verified)> {
         match self.resolve_root() {
             Ok(places) => self.dial(0, places),
             Err(cause) => Ok(Err(Failures::one(&self.identity.root, cause))),
@@ -173,8 +173,8 @@ impl Search<'_> {
         count_blocking(LONGEST_LOOKUP, || address::resolve(&self.identity.root))
     }
 
-    fn dial(&mut self, rank: usize, places: Vec<Place>) -> Attempt<(Link, Pass)> {
-        let mut dial = Dial::new(rank, places, &self.identity.key, self.watch);
+    fn dial(&mut self, rank: usize, places: Vec<Place>) -> Attempt<(Link, Verified)> {
+        let mut dial = Dial::new(rank, places, &self.identity.key, self.poller);
         loop {
             if let Some(outcome) = dial.poll() {
                 return Ok(outcome);
@@ -186,8 +186,8 @@ impl Search<'_> {
         }
     }
 
-    fn enter(&mut self, link: &mut Link, pass: Pass, hello: &Hello) -> Attempt<Reply> {
-        if let Err(error) = pass.enter(link, hello.rank, Errand::Join(hello.clone())) {
+    fn enter(&mut self, link: &mut Link, verified: Verified, hello: &Hello) -> Attempt<Reply> {
+        if let Err(error) = verified.enter(link, hello.rank, Purpose::Join(hello.clone())) {
             return Err(self.defer_to_root(link, error));
         }
         match self.await_reply(link)? {
@@ -198,8 +198,8 @@ impl Search<'_> {
     }
 
     /// Fails the job for a reason of this rank's, and returns the job's first failure.
-    fn give_up(&mut self, mut link: Link, pass: Pass, error: Error) -> Error {
-        let told = pass.enter(&mut link, self.identity.rank, Errand::GiveUp(self.identity.rank, error.clone()));
+    fn give_up(&mut self, mut link: Link, verified: Verified, error: Error) -> Error {
+        let told = verified.enter(&mut link, self.identity.rank, Purpose::GiveUp(self.identity.rank, error.clone()));
         match told.and_then(|()| self.await_reply(&mut link)) {
             Ok(Ok(Reply::Failed(first))) => self.defer_to_root(&mut link, first),
             _ => error,
@@ -231,8 +231,8 @@ impl Search<'_> {
     }
 
     fn sleep(&mut self, timeout: Duration) -> Result<()> {
-        self.watch.sleep(Some(timeout));
-        self.watch.clear();
+        self.poller.sleep(Some(timeout));
+        self.poller.clear();
         self.identity.end_if_orphaned();
         self.launcher.as_mut().and_then(Launcher::missing_rank).map_or(Ok(()), Err)
     }

@@ -17,20 +17,24 @@ pub(super) enum Starter {
     /// PMI-1, at Hydra's port.
     PmiPort,
     Pmix,
-    Mute(&'static Mute),
+    Numbering(&'static Numbering),
 }
 
 /// A launcher that numbers its tasks, and gives them no service that we speak.
 #[derive(Debug, PartialEq)]
-pub(super) struct Mute {
+pub(super) struct Numbering {
     name: &'static str,
     rank: &'static str,
     size: &'static str,
     remedy: &'static str,
 }
 
-const SRUN: Mute =
-    Mute { name: "srun", rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", remedy: "add --mpi=pmi2 or --mpi=pmix" };
+const SRUN: Numbering = Numbering {
+    name: "srun",
+    rank: "SLURM_PROCID",
+    size: "SLURM_STEP_NUM_TASKS",
+    remedy: "add --mpi=pmi2 or --mpi=pmix",
+};
 
 /// How to recognise a launcher.
 struct Sign {
@@ -41,10 +45,10 @@ struct Sign {
     daemons: &'static [&'static str],
 }
 
-macro_rules! mute {
+macro_rules! numbering {
     ($name:literal, $rank:literal, $size:literal, $remedy:literal) => {
         Sign {
-            starter: Starter::Mute(&Mute { name: $name, rank: $rank, size: $size, remedy: $remedy }),
+            starter: Starter::Numbering(&Numbering { name: $name, rank: $rank, size: $size, remedy: $remedy }),
             variables: &[$rank, $size],
             daemons: &[],
         }
@@ -60,17 +64,17 @@ const SIGNS: &[Sign] = &[
     Sign { starter: Starter::PmiPort, variables: &["PMI_PORT", "PMI_ID"], daemons: HYDRA },
     Sign { starter: Starter::Pmix, variables: &["PMIX_NAMESPACE", "PMIX_RANK"], daemons: &["orted", "prted"] },
     Sign {
-        starter: Starter::Mute(&SRUN),
+        starter: Starter::Numbering(&SRUN),
         variables: &[SRUN.size, SRUN.rank, "SLURM_JOB_ID", "SLURM_STEP_ID"],
         daemons: &[],
     },
-    mute!("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "let its PMIX_* variables reach the program"),
-    mute!("flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "add -o pmi=simple"),
-    mute!("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", "let its PMIX_* variables reach the program"),
-    mute!("mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "use mpiexec.hydra or `farside run`"),
-    mute!("Cray's mpiexec", "PALS_RANKID", "PMI_SIZE", "add --pmi=pmix"),
-    mute!("aprun", "ALPS_APP_PE", "PMI_SIZE", "use `farside run`"),
-    mute!("an MPI launcher", "PMI_RANK", "PMI_SIZE", "let PMI_FD and its descriptor reach the program"),
+    numbering!("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "let its PMIX_* variables reach the program"),
+    numbering!("flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "add -o pmi=simple"),
+    numbering!("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", "let its PMIX_* variables reach the program"),
+    numbering!("mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "use mpiexec.hydra or `farside run`"),
+    numbering!("Cray's mpiexec", "PALS_RANKID", "PMI_SIZE", "add --pmi=pmix"),
+    numbering!("aprun", "ALPS_APP_PE", "PMI_SIZE", "use `farside run`"),
+    numbering!("an MPI launcher", "PMI_RANK", "PMI_SIZE", "let PMI_FD and its descriptor reach the program"),
 ];
 
 /// The launcher nearest to this process, unless it started this process alone and offers nothing.
@@ -85,7 +89,7 @@ impl std::fmt::Display for Starter {
             Starter::FarsideRun => f.write_str("farside run"),
             Starter::PmiSocket | Starter::PmiPort => f.write_str("PMI-1"),
             Starter::Pmix => f.write_str("PMIx"),
-            Starter::Mute(Mute { name, remedy, .. }) => write!(f, "{name}, without PMI or PMIx: {remedy}"),
+            Starter::Numbering(Numbering { name, remedy, .. }) => write!(f, "{name}, without PMI or PMIx: {remedy}"),
         }
     }
 }
@@ -99,14 +103,14 @@ pub(super) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-impl Mute {
+impl Numbering {
     /// This task's rank and the number of tasks, as far as the launcher says.
     pub fn place(&self) -> [Option<usize>; 2] {
         [self.rank, self.size].map(|name| variable(name)?.parse().ok())
     }
 
     pub fn refusal(&self) -> Error {
-        let (Mute { name, remedy, .. }, [_, size]) = (self, self.place());
+        let (Numbering { name, remedy, .. }, [_, size]) = (self, self.place());
         let tasks = size.map_or("its tasks".into(), |size| format!("{size} tasks"));
         Error::new(ErrorCode::NoProcessManager, format!("{name} started {tasks} without PMI or PMIx: {remedy}"))
             .fix(format!("{remedy}, or give every task FARSIDE_ROOT and FARSIDE_JOB_KEY"))
@@ -134,7 +138,7 @@ fn choose(
     has_pmi_socket: &dyn Fn() -> bool,
 ) -> Option<Starter> {
     let mut signs: Vec<&Sign> = SIGNS.iter().filter(|sign| variable(sign.variables[0]).is_some()).collect();
-    signs.retain(|sign| sign.starter != Starter::Mute(&SRUN) || !is_slurm_shell(variable));
+    signs.retain(|sign| sign.starter != Starter::Numbering(&SRUN) || !is_slurm_shell(variable));
     let is_one = |name| variable(name).is_some_and(|size| size == "1");
     if signs.len() > 1 {
         let ancestors = ancestors();
@@ -146,7 +150,7 @@ fn choose(
         signs.retain(|sign| depth(sign) == least);
         // Across hosts a launcher's daemon hands on the variables of outer launchers, and does not have them itself.
         let daemon = ancestors.get(least).map_or("", |ancestor| ancestor.name.as_str());
-        if daemon == "slurmstepd" && signs.iter().any(|sign| sign.starter == Starter::Mute(&SRUN)) {
+        if daemon == "slurmstepd" && signs.iter().any(|sign| sign.starter == Starter::Numbering(&SRUN)) {
             // Such a step is often a shell, in which one program after another runs.
             if is_one(SRUN.size) && variable("SLURM_HET_SIZE").is_none() {
                 return None;
@@ -156,17 +160,17 @@ fn choose(
             signs.retain(|sign| match sign.starter {
                 Starter::PmiSocket => variable("PMI_RANK") == variable(SRUN.rank) && has_pmi_socket(),
                 Starter::Pmix => variable("PMIX_NAMESPACE").is_some_and(is_this_steps),
-                starter => starter == Starter::Mute(&SRUN),
+                starter => starter == Starter::Numbering(&SRUN),
             });
         }
         signs.sort_by_key(|sign| {
             let is_closed = sign.starter == Starter::PmiSocket && !has_pmi_socket();
-            (!sign.daemons.contains(&daemon), matches!(sign.starter, Starter::Mute(_)), is_closed)
+            (!sign.daemons.contains(&daemon), matches!(sign.starter, Starter::Numbering(_)), is_closed)
         });
     }
     signs.first().map(|sign| sign.starter).filter(|starter| match starter {
         Starter::PmiSocket => !is_one("PMI_SIZE"),
-        Starter::Mute(mute) => !is_one(mute.size),
+        Starter::Numbering(numbering) => !is_one(numbering.size),
         _ => true,
     })
 }
@@ -226,8 +230,8 @@ mod tests {
     fn variables_that_a_daemon_only_hands_on_do_not_count() {
         let stepd = [("slurmstepd", &[][..])];
         assert_eq!(starter(&[RUN, STEP, PMI], &stepd), Some(Starter::PmiSocket));
-        assert_eq!(starter(&[MPIRUN, STEP], &stepd), Some(Starter::Mute(&SRUN)));
-        assert_eq!(starter(&[STEP, "PMIX_NAMESPACE=slurm.pmix.7.0"], &stepd), Some(Starter::Mute(&SRUN)));
+        assert_eq!(starter(&[MPIRUN, STEP], &stepd), Some(Starter::Numbering(&SRUN)));
+        assert_eq!(starter(&[STEP, "PMIX_NAMESPACE=slurm.pmix.7.0"], &stepd), Some(Starter::Numbering(&SRUN)));
         assert_eq!(starter(&[STEP, "PMIX_NAMESPACE=slurm.pmix.7.1"], &stepd), Some(Starter::Pmix));
         assert_eq!(starter(&[RUN, PMI], &[("hydra_pmi_proxy", &[])]), Some(Starter::PmiSocket));
     }

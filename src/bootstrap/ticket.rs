@@ -4,9 +4,9 @@
 //! that they differ.
 
 use super::address::{self, LONGEST_LIST, Place};
-use super::door::Door;
 use super::key::random_name;
-use super::link::Watch;
+use super::link::Poller;
+use super::listener::Listener;
 use crate::base::error::{Error, ErrorCode, Result};
 
 /// The most bytes in a ticket.
@@ -14,23 +14,23 @@ pub(super) const LONGEST: usize = "farside-".len() + 32 + 1 + LONGEST_LIST;
 /// What rank 0 sends if it cannot make a ticket.
 pub(super) const VOID: &str = "void";
 
-/// Opens rank 0's door, and writes the ticket to it.
-pub(super) fn issue(watch: &Watch) -> Result<(Door, String)> {
+/// Opens rank 0's listener, and writes the ticket to it.
+pub(super) fn issue(poller: &Poller) -> Result<(Listener, String)> {
     let ips = address::offered(None)?;
     let failed = |cause| Error::system("listen for other ranks", cause);
-    let (door, root) = match ips[..] {
+    let (listener, root) = match ips[..] {
         // A host without a network may not even have loopback.
         [_loopback] => {
             let place = Place::Abstract(random_name()?);
-            (Door::open(&place, watch).map_err(failed)?, place.to_string())
+            (Listener::open(&place, poller).map_err(failed)?, place.to_string())
         }
         _ => {
-            let door = address::everywhere(0, |place| Door::open(place, watch)).map_err(failed)?;
-            let root = address::list(&ips, door.port());
-            (door, root)
+            let listener = address::everywhere(0, |place| Listener::open(place, poller)).map_err(failed)?;
+            let root = address::list(&ips, listener.port());
+            (listener, root)
         }
     };
-    Ok((door, format!("{}/{root}", random_name()?)))
+    Ok((listener, format!("{}/{root}", random_name()?)))
 }
 
 /// The secret and the value of `FARSIDE_ROOT`.

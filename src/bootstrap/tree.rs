@@ -35,7 +35,7 @@ pub(super) enum Frame {
     /// Upwards: a whole subtree is ready to exit. These of its ranks had to be cut short.
     Ready(Vec<usize>),
     /// Every rank is.
-    Dismiss,
+    Release,
     /// This rank has dropped its job, and its process goes on.
     Dropped(usize),
 }
@@ -50,7 +50,7 @@ pub(super) struct Exit {
 /// One rank's node. Neighbours are named by their ranks.
 #[derive(Default)]
 pub(super) struct Tree {
-    rank: usize,
+    pub rank: usize,
     parent: Option<usize>,
     children: Vec<usize>,
     /// How many children it has once all have joined.
@@ -76,10 +76,10 @@ pub(super) struct Tree {
     /// Ranks that were cut short, until they are passed upwards.
     pub cut_short: Vec<usize>,
     /// The first rank heard to have dropped its job.
-    pub leaver: Option<usize>,
+    pub dropped: Option<usize>,
     /// The children, and this rank itself, that are ready to exit or have gone.
     ready: Vec<usize>,
-    pub is_dismissed: bool,
+    pub is_released: bool,
     /// At the root.
     pub records: Vec<Vec<u8>>,
 }
@@ -143,25 +143,25 @@ impl Tree {
                 self.is_asked_for_time = true;
                 self.flood(from, frame);
             }
-            Frame::Dropped(rank) if self.leaver.is_none() => {
-                self.leaver = Some(rank);
+            Frame::Dropped(rank) if self.dropped.is_none() => {
+                self.dropped = Some(rank);
                 self.flood(from, frame);
             }
             Frame::Ready(cut_short) => {
                 self.cut_short.extend(cut_short);
-                self.excuse(from);
+                self.stop_awaiting(from);
             }
-            Frame::Dismiss if !self.is_dismissed => {
-                self.is_dismissed = true;
+            Frame::Release if !self.is_released => {
+                self.is_released = true;
                 self.flood(from, frame);
             }
-            Frame::Failed(_) | Frame::Abort { .. } | Frame::Exit(_) | Frame::Dismiss => {}
+            Frame::Failed(_) | Frame::Abort { .. } | Frame::Exit(_) | Frame::Release => {}
             Frame::AskForTime | Frame::Dropped(_) => {}
         }
     }
 
     /// Stops waiting for a neighbour, or for this rank, during an exit. Without its parent, a node is a root.
-    pub fn excuse(&mut self, rank: usize) {
+    pub fn stop_awaiting(&mut self, rank: usize) {
         if self.parent == Some(rank) {
             self.parent = None;
         } else if self.ready.contains(&rank) {
@@ -172,7 +172,7 @@ impl Tree {
         match self.parent {
             _ if self.ready.len() <= self.children.len() => {}
             Some(parent) => self.transmits.push_back((parent, Frame::Ready(std::mem::take(&mut self.cut_short)))),
-            None => self.handle(self.rank, Frame::Dismiss),
+            None => self.handle(self.rank, Frame::Release),
         }
     }
 
@@ -269,11 +269,11 @@ mod tests {
         settle(&mut nodes);
         assert!(nodes[0].exit.is_some() && nodes.iter().all(|node| node.exit == nodes[0].exit));
         for rank in 0..300 {
-            assert!(nodes.iter().all(|node| !node.is_dismissed));
+            assert!(nodes.iter().all(|node| !node.is_released));
             nodes[rank].handle(rank, Frame::Ready(Vec::from_iter((rank % 100 == 99).then_some(rank))));
             settle(&mut nodes);
         }
-        assert!(nodes.iter().all(|node| node.is_dismissed));
+        assert!(nodes.iter().all(|node| node.is_released));
         nodes[0].cut_short.sort();
         assert_eq!(nodes[0].cut_short, [99, 199, 299]);
     }

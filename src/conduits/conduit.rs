@@ -13,7 +13,7 @@ use super::refusals::Refusals;
 use crate::base::address::Address;
 use crate::base::error::{Error, Result};
 use crate::base::lane::{Lane, LaneSet};
-use crate::base::status::PeerState;
+use crate::inspect::status::PeerState;
 
 /// The bytes that a message may need besides its payload: 16 arguments, and a long payload's address and length.
 pub(crate) const MAX_TRAILER: usize = 64 + 24;

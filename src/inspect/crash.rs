@@ -17,8 +17,8 @@ use crate::base::error::Result;
 use crate::base::machine::host_name;
 use crate::base::process::listed_id;
 use crate::base::settings::watch::{BACKTRACE, FREEZE};
-use crate::base::status::Stage;
 use crate::base::wait::{Bell, NAP, Worker};
+use crate::inspect::status::Stage;
 
 pub(crate) const FATAL: [(c_int, &str); 5] = [
     (libc::SIGSEGV, "SIGSEGV"),

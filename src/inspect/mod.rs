@@ -2,10 +2,12 @@
 
 mod crash;
 mod kind;
-mod ledger;
 mod locks;
+mod recorder;
+pub(crate) mod server;
 mod site;
 pub(crate) mod stacks;
+pub(crate) mod status;
 mod summary;
 mod teams;
 mod timeline;
@@ -16,6 +18,7 @@ mod watch;
 pub(crate) use self::crash::{CrashThread, examine_self};
 pub(crate) use self::kind::Kind;
 pub(crate) use self::locks::LockId;
+pub(crate) use self::server::StatusServer;
 pub(crate) use self::site::Site;
 pub use self::site::with_call_site;
 pub(crate) use self::teams::{NumberedCall, TeamWatch};

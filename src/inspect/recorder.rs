@@ -20,16 +20,16 @@ pub(super) const BUSIEST: usize = 5;
 /// Operations, and their bytes or nanoseconds.
 pub(super) type Sum = (u64, u64);
 
-pub(super) struct Ledger {
+pub(super) struct Recorder {
     has_stats: bool,
     /// The most events to keep: 0 without a trace.
     capacity: usize,
     opened: (Instant, SystemTime),
-    pages: Mutex<Pages>,
+    tallies: Mutex<Tallies>,
 }
 
 #[derive(Default)]
-struct Pages {
+struct Tallies {
     kinds: [Sum; Kind::ALL.len()],
     peers: HashMap<usize, Sum>,
     waits: BTreeMap<&'static str, Sum>,
@@ -50,7 +50,7 @@ pub(super) struct Event<L, S> {
     pub label: L,
     pub site: S,
     pub thread: u32,
-    /// Nanoseconds since the ledger opened.
+    /// Nanoseconds since the recorder opened.
     pub start: u64,
     /// None for an instant.
     pub length: Option<u64>,
@@ -78,29 +78,29 @@ pub(super) struct Record {
     pub dropped: u64,
 }
 
-impl Ledger {
+impl Recorder {
     /// `None` if nothing is to be kept.
-    pub fn new(settings: &Settings, size: usize) -> Option<Ledger> {
+    pub fn new(settings: &Settings, size: usize) -> Option<Recorder> {
         let (has_stats, has_trace) = (settings.get(&STATS), settings.get(&TRACE).is_some());
         let capacity = if has_trace { settings.get(&TRACE_SIZE) as usize / size / SHORTEST_EVENT } else { 0 };
         let opened = (Instant::now(), SystemTime::now());
-        (has_stats || has_trace).then(|| Ledger { has_stats, capacity, opened, pages: Mutex::default() })
+        (has_stats || has_trace).then(|| Recorder { has_stats, capacity, opened, tallies: Mutex::default() })
     }
 
     pub fn add_operation(&self, kind: Kind, peer: Option<usize>, bytes: usize) {
-        let mut pages = self.pages.lock();
-        add(&mut pages.kinds[kind as usize], (1, bytes as u64));
+        let mut tallies = self.tallies.lock();
+        add(&mut tallies.kinds[kind as usize], (1, bytes as u64));
         // These are made of puts, gets, atomics or messages, which are counted too.
         let is_compound = matches!(kind, Kind::Lock | Kind::Call);
         if let Some(peer) = peer.filter(|_| !is_compound) {
-            add(pages.peers.entry(peer).or_default(), (1, bytes as u64));
+            add(tallies.peers.entry(peer).or_default(), (1, bytes as u64));
         }
-        self.push(&mut pages, Label::Operation(kind), None, None, peer, bytes);
+        self.push(&mut tallies, Label::Operation(kind), None, None, peer, bytes);
     }
 
     /// Counts a piece of a collective, whose call has been counted already.
     pub fn add_to_pair(&self, peer: usize, bytes: usize) {
-        add(self.pages.lock().peers.entry(peer).or_default(), (1, bytes as u64));
+        add(self.tallies.lock().peers.entry(peer).or_default(), (1, bytes as u64));
     }
 
     pub fn add_wait(&self, reason: Reason<'_>, site: Site, since: Instant) {
@@ -116,18 +116,18 @@ impl Ledger {
             Reason::Condition => ("condition", None),
             Reason::Drain => ("delivery", None),
         };
-        let mut pages = self.pages.lock();
-        add(pages.waits.entry(name).or_default(), (1, since.elapsed().as_nanos() as u64));
-        self.push(&mut pages, Label::Wait(name), Some(site), Some(since), peer, 0);
+        let mut tallies = self.tallies.lock();
+        add(tallies.waits.entry(name).or_default(), (1, since.elapsed().as_nanos() as u64));
+        self.push(&mut tallies, Label::Wait(name), Some(site), Some(since), peer, 0);
     }
 
     pub fn add_handler(&self, handler: Callee, source: usize, bytes: usize, began: Instant) {
-        self.push(&mut self.pages.lock(), Label::Handler(handler), None, Some(began), Some(source), bytes);
+        self.push(&mut self.tallies.lock(), Label::Handler(handler), None, Some(began), Some(source), bytes);
     }
 
     fn push(
         &self,
-        pages: &mut Pages,
+        tallies: &mut Tallies,
         label: Label,
         site: Option<Site>,
         since: Option<Instant>,
@@ -138,21 +138,21 @@ impl Ledger {
         if self.capacity == 0 {
             return;
         }
-        if pages.events.len() == self.capacity {
-            pages.events.pop_front();
-            pages.dropped += 1;
+        if tallies.events.len() == self.capacity {
+            tallies.events.pop_front();
+            tallies.dropped += 1;
         }
         let nanoseconds = |at: Instant| (at - self.opened.0).as_nanos() as u64;
         let end = nanoseconds(Instant::now());
         let start = since.map_or(end, nanoseconds);
         let (length, thread, peer) = (since.map(|_| end - start), THREAD.with(|&id| id), peer.map(|peer| peer as u32));
-        pages.events.push_back(Event { label, site, thread, start, length, peer, bytes: bytes as u64 });
+        tallies.events.push_back(Event { label, site, thread, start, length, peer, bytes: bytes as u64 });
     }
 
     /// The caller adds the paths and the conduits' counters.
     pub fn record(&self, rank: usize, host: String) -> Record {
-        let pages = self.pages.lock();
-        let mut busiest: Vec<_> = pages.peers.iter().map(|(&peer, &sum)| (peer, sum)).collect();
+        let tallies = self.tallies.lock();
+        let mut busiest: Vec<_> = tallies.peers.iter().map(|(&peer, &sum)| (peer, sum)).collect();
         busiest.sort_by_key(|&(peer, (operations, bytes))| (std::cmp::Reverse((bytes, operations)), peer));
         busiest.truncate(BUSIEST);
         let (mut texts, mut known) = (Vec::new(), HashMap::new());
@@ -170,21 +170,21 @@ impl Ledger {
             });
             Event { label, site: site.and_then(Site::text).map(&mut index), thread, start, length, peer, bytes }
         };
-        let events = pages.events.iter().map(convert).collect();
+        let events = tallies.events.iter().map(convert).collect();
         Record {
             rank,
             host,
             has_stats: self.has_stats,
             opened: self.opened.1,
             lasted: self.opened.0.elapsed(),
-            kinds: pages.kinds.to_vec(),
+            kinds: tallies.kinds.to_vec(),
             paths: Vec::new(),
-            waits: pages.waits.iter().map(|(&name, &sum)| (name.into(), sum)).collect(),
+            waits: tallies.waits.iter().map(|(&name, &sum)| (name.into(), sum)).collect(),
             counters: Vec::new(),
             busiest,
             events,
             texts,
-            dropped: pages.dropped,
+            dropped: tallies.dropped,
         }
     }
 }

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use crate::base::clock::Moment;
 use crate::base::process::inner_id;
-use crate::base::status::Stack;
 use crate::base::wait::NAP;
+use crate::inspect::status::Stack;
 
 /// It is ignored by default, so one that is delivered after our handler has gone does no harm.
 pub(crate) const SIGNAL: c_int = libc::SIGURG;
@@ -21,10 +21,11 @@ const DEPTH: usize = 128;
 /// How long a thread has to take the signal.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The library's threads that never run the program's code, as the kernel shortens their names.
-const OURS: [&str; 7] = [
+const OURS: [&str; 8] = [
     "farside-service",
-    "farside-alarm",
-    "farside-clerk",
+    "farside-outage",
+    "farside-stall",
+    "farside-report",
     "farside-stacks",
     "farside-flush",
     "farside-exit",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::kind::Kind;
-use super::ledger::{BUSIEST, Record, Sum, add};
+use super::recorder::{BUSIEST, Record, Sum, add};
 
 /// `records` are not empty.
 pub(super) fn render(records: &[&Record], size: usize) -> String {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::ledger::{Event, Record};
+use super::recorder::{Event, Record};
 
 /// No event's text is shorter, so a rank need keep no more events than its share has room for at this length.
 pub(super) const SHORTEST_EVENT: usize = 64;

@@ -112,7 +112,7 @@ impl Watch {
         if bytes > 0 && peer != self.rank {
             let Counters { near_collectives, far_collectives, .. } = &self.counters;
             if is_near { near_collectives } else { far_collectives }.add(bytes);
-            self.ledger.iter().for_each(|ledger| ledger.add_to_pair(peer, bytes));
+            self.recorder.iter().for_each(|recorder| recorder.add_to_pair(peer, bytes));
         }
     }
 
@@ -120,7 +120,7 @@ impl Watch {
     #[inline(never)]
     fn tally(&self, path: Option<&Counter>, kind: Kind, peer: Option<usize>, bytes: usize) {
         path.into_iter().for_each(|path| path.add(bytes));
-        self.ledger.iter().for_each(|ledger| ledger.add_operation(kind, peer, bytes));
+        self.recorder.iter().for_each(|recorder| recorder.add_operation(kind, peer, bytes));
     }
 
     /// `more` has the conduits' counters.

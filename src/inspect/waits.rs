@@ -11,7 +11,7 @@ use super::site::Site;
 use super::teams::{NumberedCall, TeamWatch};
 use super::watch::{Observed, Watch};
 use crate::base::clock::Moment;
-use crate::base::status::{Call, Handling, Holding, Members, Stage, Status, Subject, Wait};
+use crate::inspect::status::{CollectiveCall, Handling, Holding, Members, Stage, Status, Subject, Wait};
 
 /// A program that was seen in the library this recently still counts as calling it.
 const LATELY: Duration = Duration::from_millis(100);
@@ -187,9 +187,9 @@ impl Watch {
         (source, bytes): (usize, usize),
         began: Instant,
     ) {
-        self.ledger
+        self.recorder
             .iter()
-            .for_each(|ledger| ledger.add_handler(Callee::of(rank, queue, is_far, tag), source, bytes, began));
+            .for_each(|recorder| recorder.add_handler(Callee::of(rank, queue, is_far, tag), source, bytes, began));
     }
 
     /// A collective call that a thread has been waiting in for at least `least`, with its team's id.
@@ -267,7 +267,7 @@ impl Watch {
         Status { unsent_items, stage, waits: waiting, handlers, calls, locks, lasted, is_polling: lasted < LATELY }
     }
 
-    fn latest_calls(&self) -> Vec<Call> {
+    fn latest_calls(&self) -> Vec<CollectiveCall> {
         let teams: Vec<_> = self.teams.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
         let mut teams: Vec<_> = teams.iter().map(|team| (&**team, team.calls())).collect();
         teams.sort_by_key(|(team, calls)| {
@@ -313,9 +313,13 @@ fn describe_wait(observed: &dyn Observed, entry: &mut Entry, now: Moment) -> Wai
     Wait { subject, site, lasted: now - entry.since, network, quiet }
 }
 
-fn describe_call(team: &TeamWatch, NumberedCall { kind, sequence, root, bytes }: NumberedCall, site: Site) -> Call {
+fn describe_call(
+    team: &TeamWatch,
+    NumberedCall { kind, sequence, root, bytes }: NumberedCall,
+    site: Site,
+) -> CollectiveCall {
     let (team, team_site) = (team.id.map(|id| (id, (team.member)(0))), team.made.load().text());
-    Call { team, team_site, sequence, kind: kind.name().into(), root, bytes, site: site.text() }
+    CollectiveCall { team, team_site, sequence, kind: kind.name().into(), root, bytes, site: site.text() }
 }
 
 impl Drop for Published<'_> {
@@ -325,9 +329,9 @@ impl Drop for Published<'_> {
         let Some(index) = waits.entries.iter().position(|entry| entry.id == self.id) else { return };
         let Entry { reason, site, counted_since, .. } = waits.entries.remove(index);
         drop(waits);
-        let ledger = self.watch.ledger.as_ref().filter(|_| !matches!(reason, Reason::Work));
-        if let Some((ledger, since)) = ledger.zip(counted_since) {
-            ledger.add_wait(reason, site, since);
+        let recorder = self.watch.recorder.as_ref().filter(|_| !matches!(reason, Reason::Work));
+        if let Some((recorder, since)) = recorder.zip(counted_since) {
+            recorder.add_wait(reason, site, since);
         }
     }
 }

@@ -6,12 +6,13 @@ use std::panic::Location;
 use std::path::PathBuf;
 use std::sync::Weak;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
-use super::ledger::{Ledger, Record};
 use super::locks::Held;
+use super::recorder::{Record, Recorder};
 use super::teams::TeamWatch;
 use super::traffic::{Counters, Traffic};
 use super::waits::{Delivery, Samples, Waits};
@@ -23,10 +24,12 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 use crate::base::settings::Settings;
 use crate::base::settings::watch::{TRACE, TRACE_SIZE};
-use crate::base::status::{PeerState, Stage};
+use crate::inspect::status::{PeerState, Stage};
 
 /// What a status needs to know of the layers above. No method waits for the program.
-pub(crate) trait Observed {
+pub(crate) trait Observed: Send + Sync {
+    fn watch(&self) -> &Watch;
+    fn traffic(&self) -> Traffic;
     fn failure(&self) -> Option<Error>;
     /// Whether the program has polled since the last call.
     fn take_sign_of_polling(&self) -> bool;
@@ -35,6 +38,8 @@ pub(crate) trait Observed {
     /// Where the function that is running for a neighbour, or else for another rank, was registered.
     fn running_function(&self, is_far: bool) -> Option<&'static Location<'static>>;
     fn unsent_items(&self) -> u64;
+    /// Whether the network conduit brings an answer from `rank` within `patience`. `None` if it cannot tell.
+    fn is_answered_by(&self, rank: usize, patience: Duration) -> Option<bool>;
 }
 
 pub(crate) struct Watch {
@@ -54,7 +59,7 @@ pub(crate) struct Watch {
     pub(super) samples: Mutex<Samples>,
     pub(super) stage: Mutex<Stage>,
     pub counters: Counters,
-    pub(super) ledger: Option<Ledger>,
+    pub(super) recorder: Option<Recorder>,
     /// Absolute, since the program may change its directory.
     trace: Option<PathBuf>,
 }
@@ -85,7 +90,7 @@ impl Watch {
             waits: Mutex::default(),
             samples: Mutex::default(),
             stage: Mutex::new(Stage::Running),
-            ledger: Ledger::new(settings, size),
+            recorder: Recorder::new(settings, size),
             trace: settings.get(&TRACE).map(prepare).transpose()?,
         })
     }
@@ -97,7 +102,7 @@ impl Watch {
     /// Whether statistics or a trace are being kept, so that no operation may take a short cut past the counting.
     #[inline(always)]
     pub fn is_counting(&self) -> bool {
-        self.ledger.is_some()
+        self.recorder.is_some()
     }
 
     pub fn set_stage(&self, stage: Stage) {
@@ -106,7 +111,7 @@ impl Watch {
 
     /// This rank's statistics and trace, or nothing.
     pub fn record(&self, traffic: Traffic) -> Vec<u8> {
-        let Some(ledger) = &self.ledger else { return Vec::new() };
+        let Some(recorder) = &self.recorder else { return Vec::new() };
         let paths = [
             ("mapped copies", traffic.mapped),
             ("network transfers", traffic.native),
@@ -119,7 +124,7 @@ impl Watch {
         let record = Record {
             paths: paths.map(|(name, tally)| (name.into(), (tally.operations, tally.bytes))).into(),
             counters: traffic.events.into_iter().map(|(name, count)| (name.into(), count)).collect(),
-            ..ledger.record(self.rank, host_name())
+            ..recorder.record(self.rank, host_name())
         };
         postcard::to_stdvec(&record).expect("our types always serialize")
     }

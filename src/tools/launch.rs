@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Error;
 pub use crate::base::hostlist::{Demand, HostList};
 pub use crate::base::settings::launch::LaunchSettings;
-pub use crate::bootstrap::{HOW_TO_WAIT_LONGER, LEAVER_PATIENCE, Root, describe_launcher};
+pub use crate::bootstrap::{DROPPED_PATIENCE, HOW_TO_WAIT_LONGER, Root, describe_launcher};
 
 /// The status of a job that is aborted, or exits, with `code`.
 pub fn exit_status(code: i32) -> u8 {

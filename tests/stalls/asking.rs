@@ -163,11 +163,11 @@ fn a_caller_without_the_token_gets_no_answer_and_holds_nobody_up() {
     let held: Vec<_> = descriptors.filter_map(|entry| std::fs::read_link(entry.unwrap().path()).ok()).collect();
     let is_held = |inode: &str| held.iter().any(|target| target.to_string_lossy() == format!("socket:[{inode}]"));
     let sockets = String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap()).into_owned();
-    let desk = sockets.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [.., inode, name] if is_held(inode) && name.starts_with("@farside-desk-") => Some(&name[1..]),
+    let server = sockets.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [.., inode, name] if is_held(inode) && name.starts_with("@farside-status-") => Some(&name[1..]),
         _ => None,
     });
-    let call = || UnixStream::connect_addr(&SocketAddr::from_abstract_name(desk.unwrap()).unwrap()).unwrap();
+    let call = || UnixStream::connect_addr(&SocketAddr::from_abstract_name(server.unwrap()).unwrap()).unwrap();
 
     let _silent: Vec<UnixStream> = (0..100).map(|_| call()).collect();
     // A well-formed question for rank 0's status, with a proof of zeroes.

@@ -6,10 +6,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Control;
-use super::steps::Chore;
+use super::steps::SideWork;
 use crate::base::error::{Error, ErrorCode, Result, merge};
+use crate::bootstrap::arrivals::Arrivals;
 use crate::bootstrap::link::encode;
-use crate::bootstrap::register::Register;
 
 impl Control {
     /// Collective: gives every rank all the values by rank or, if any rank failed, the same merged error.
@@ -23,7 +23,7 @@ impl Control {
         mine: Result<T>,
         idle: &mut dyn FnMut(),
     ) -> Result<Vec<T>> {
-        self.agree_with(mine, Some(Chore { work: idle, socket: None }))
+        self.agree_with(mine, Some(SideWork { work: idle, socket: None }))
     }
 
     /// Like [`agree`](Control::agree), and calls `answer` whenever `socket` is readable. Where every rank has such work,
@@ -34,10 +34,14 @@ impl Control {
         socket: BorrowedFd<'_>,
         answer: &mut dyn FnMut(),
     ) -> Result<Vec<T>> {
-        self.agree_with(mine, Some(Chore { work: answer, socket: Some(socket) }))
+        self.agree_with(mine, Some(SideWork { work: answer, socket: Some(socket) }))
     }
 
-    fn agree_with<T: Serialize + DeserializeOwned>(&self, mine: Result<T>, idle: Option<Chore<'_>>) -> Result<Vec<T>> {
+    fn agree_with<T: Serialize + DeserializeOwned>(
+        &self,
+        mine: Result<T>,
+        idle: Option<SideWork<'_>>,
+    ) -> Result<Vec<T>> {
         let parts = self.gather(encode(&mine), idle)?;
         let garbled = |_| Error::new(ErrorCode::CollectiveMismatch, "ranks are in different steps of init or attach");
         let (mut values, mut failures) = (Vec::with_capacity(self.size()), Vec::new());
@@ -48,8 +52,8 @@ impl Control {
             }
         }
         let mut state = self.state.lock();
-        state.entrance.agreements += 1;
-        state.entrance.register.iter_mut().for_each(Register::close);
+        state.admission.agreements += 1;
+        state.admission.arrivals.iter_mut().for_each(Arrivals::close);
         drop(state);
         merge(failures).map_or(Ok(values), |error| Err(self.confirm(error)))
     }

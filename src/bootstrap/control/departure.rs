@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{Control, State, failure_line};
 use crate::base::clock::Moment;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::wait::NAP;
-use crate::bootstrap::desk::{Errand, STALLED};
+use crate::bootstrap::STALLED;
 use crate::bootstrap::tree::{Exit, Frame};
 
 /// How long rank 0 has to say which exit code came first. It may be stopped.
@@ -16,8 +16,8 @@ impl Control {
     /// Collective: the last gather. After it, ranks may go without being missed.
     pub fn leave(&self) -> Result<()> {
         let mut state = self.state.lock();
-        // A rank that starts again must not find this job's door.
-        state.entrance.shut();
+        // A rank that starts again must not find this job's listener.
+        state.admission.shut();
         state.leaving = true;
         drop(state);
         self.gather(Vec::new(), None).map(drop)
@@ -73,15 +73,15 @@ impl Control {
     }
 
     /// Whether all ranks are ready within `patience`.
-    pub fn await_dismissal(&self, patience: Duration) -> bool {
-        self.serve_until(patience, |state| state.tree.is_dismissed);
-        self.state.lock().tree.is_dismissed
+    pub fn await_release(&self, patience: Duration) -> bool {
+        self.serve_until(patience, |state| state.tree.is_released);
+        self.state.lock().tree.is_released
     }
 
     /// Lets every rank go. If this rank has to name ranks that were cut short, it gets the rank that exited first, and them.
-    pub fn dismiss(&self) -> Option<(usize, Vec<usize>)> {
+    pub fn release(&self) -> Option<(usize, Vec<usize>)> {
         let mut state = self.state.lock();
-        state.handle(self.rank(), Frame::Dismiss);
+        state.handle(self.rank(), Frame::Release);
         let mut cut_short = std::mem::take(&mut state.tree.cut_short);
         cut_short.sort_unstable();
         Some((state.tree.exit?.rank, cut_short)).filter(|(_, ranks)| !ranks.is_empty())
@@ -101,27 +101,25 @@ impl Control {
         let mut state = self.state.lock();
         while !is_over(&state) && !deadline.has_passed() {
             self.served.wait_for(&mut state, 5 * NAP);
-            state.read_links(&self.watch);
+            state.read_links(&self.poller);
             state.follow_search(self.rank());
         }
     }
 
-    pub(super) fn run_errand(&self, errand: Errand) {
+    /// The job is about to end with `error` because of a stall, so a link that closes from now on means only that.
+    pub fn expect_abort(&self, error: &Error) {
         let mut state = self.state.lock();
-        match errand {
-            Errand::Doom(error) => {
-                state.is_doomed = true;
-                if !std::mem::replace(&mut state.reported, true) {
-                    state.launcher.iter().for_each(|launcher| launcher.tell(&failure_line(&error)));
-                }
-            }
-            // A launcher ends it anyway, and would take an earlier death for the cause.
-            Errand::Evict(_) if state.launcher.is_some() => {}
-            Errand::Evict(rank) => {
-                drop(state);
-                self.desk.evict(rank);
-            }
-            Errand::End => state.handle(self.rank(), Frame::Abort { code: STALLED }),
+        state.is_aborting = true;
+        if !std::mem::replace(&mut state.reported, true) {
+            state.launcher.iter().for_each(|launcher| launcher.tell(&failure_line(error)));
         }
+    }
+
+    pub fn abort_for_stall(&self) {
+        self.state.lock().handle(self.rank(), Frame::Abort { code: STALLED });
+    }
+
+    pub fn is_under_farside_run(&self) -> bool {
+        self.state.lock().launcher.is_some()
     }
 }

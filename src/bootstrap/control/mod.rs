@@ -7,21 +7,22 @@ mod losses;
 mod steps;
 
 use std::os::fd::BorrowedFd;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use self::forming::Entrance;
-use self::losses::Search;
+use self::forming::Admission;
+use self::losses::FaultSearch;
 use super::closing::CloseDetector;
-use super::desk::{Desk, Witness};
+use super::directory::Directory;
+use super::dropped;
 use super::identity::Identity;
 use super::key::Key;
 use super::launcher::Launcher;
-use super::leaver;
-use super::link::{Link, Watch, is_out_of_reach};
-use super::rendezvous::Seat;
+use super::link::{Link, Poller, is_out_of_reach};
+use super::monitor::Monitor;
+use super::rendezvous::Placement;
 use super::tree::{Frame, Tree};
 use crate::base::clock::Moment;
 use crate::base::diagnostics::Diagnostics;
@@ -37,8 +38,10 @@ pub(crate) struct Control {
     identity: Identity,
     host: String,
     diagnostics: Diagnostics,
-    watch: Watch,
-    pub desk: Arc<Desk>,
+    poller: Poller,
+    monitor: Arc<dyn Monitor>,
+    /// Once the job has formed.
+    directory: OnceLock<Arc<Directory>>,
     pub close_detector: Arc<CloseDetector>,
     state: Mutex<State>,
     /// Signalled after the service thread has served the sockets.
@@ -49,9 +52,10 @@ struct State {
     tree: Tree,
     position: usize,
     links: Vec<(usize, Link)>,
-    entrance: Entrance,
+    admission: Admission,
     launcher: Option<Launcher>,
-    desk: Arc<Desk>,
+    monitor: Arc<dyn Monitor>,
+    directory: Option<Arc<Directory>>,
     close_detector: Arc<CloseDetector>,
     /// How long a link's other host may be out of reach.
     patience: Option<Duration>,
@@ -67,8 +71,8 @@ struct State {
     speaks: bool,
     reported: bool,
     /// The job is being ended for a stall, so a link that closes means only that.
-    is_doomed: bool,
-    search: Option<Search>,
+    is_aborting: bool,
+    search: Option<FaultSearch>,
     /// The neighbours whose links were cut while the search went on.
     cut_off: Vec<usize>,
 }
@@ -86,22 +90,23 @@ pub(crate) enum Notice {
 impl Control {
     fn new(
         identity: Identity,
-        watch: Watch,
+        poller: Poller,
         launcher: Option<Launcher>,
-        seat: Seat,
+        placement: Placement,
+        monitor: Arc<dyn Monitor>,
         diagnostics: &Diagnostics,
         settings: &Settings,
     ) -> Self {
-        let Seat { position, parent, door } = seat;
-        let desk = Desk::new(&identity, settings, diagnostics);
+        let Placement { position, parent, listener } = placement;
         let close_detector = Arc::new(CloseDetector::new(identity.rank, diagnostics));
         let state = State {
             tree: Tree::new(identity.rank, identity.size, position, parent.as_ref().map(|&(rank, _)| rank)),
             position,
             links: parent.into_iter().collect(),
-            entrance: Entrance::new(door, &identity),
+            admission: Admission::new(listener, &identity),
             launcher,
-            desk: desk.clone(),
+            monitor: monitor.clone(),
+            directory: None,
             close_detector: close_detector.clone(),
             patience: settings.get(&LINK_TIMEOUT),
             steps: 0,
@@ -110,7 +115,7 @@ impl Control {
             left: false,
             speaks: position == 0,
             reported: false,
-            is_doomed: false,
+            is_aborting: false,
             search: None,
             cut_off: Vec::new(),
         };
@@ -119,8 +124,9 @@ impl Control {
             identity,
             host,
             diagnostics,
-            watch,
-            desk,
+            poller,
+            monitor,
+            directory: OnceLock::new(),
             close_detector,
             state: Mutex::new(state),
             served: Condvar::new(),
@@ -145,7 +151,7 @@ impl Control {
 
     /// Empty until the job has formed.
     pub fn host_of(&self, rank: usize) -> &str {
-        self.desk.directory().map_or("", |directory| directory.host(rank))
+        self.directory.get().map_or("", |directory| directory.host(rank))
     }
 
     /// Sends bytes to the conduit on rank `to`, without waiting.
@@ -182,14 +188,14 @@ impl Control {
 
     /// Closes every socket. Unless the last gather is over, the other ranks take that for a loss.
     pub fn close(&self) {
-        self.shut_door();
-        let listener = self.desk.close();
+        self.stop_listening();
+        let listener = self.monitor.close();
         let mut state = self.state.lock();
         // The program has its own reason, and may print that only after its destructors.
         if state.tree.failure.is_none() && !state.left && !state.reported {
             state.launcher.iter().for_each(|launcher| launcher.tell("dropped"));
             if self.identity.has_ticket() {
-                leaver::stay_visible(listener);
+                dropped::keep_listening(listener);
                 state.handle(self.rank(), Frame::Dropped(self.rank()));
             }
         }
@@ -202,22 +208,21 @@ impl Control {
     }
 
     /// Hands the sockets to the service thread, which sleeps on the descriptor and then calls `serve`.
-    pub fn hand_over(&self, witness: Weak<dyn Witness>) {
-        self.desk.appoint(witness);
+    pub fn hand_over(&self) {
         self.close_detector.arm();
         self.state.lock().has_service_thread = true;
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.watch.descriptor()
+        self.poller.descriptor()
     }
 
     /// Reads and writes whatever the sockets allow.
     pub fn serve(&self) {
         let mut state = self.state.lock();
-        self.watch.clear();
-        state.admit(&self.identity, &self.watch);
-        state.read_links(&self.watch);
+        self.poller.clear();
+        state.admit(&self.identity, &self.poller);
+        state.read_links(&self.poller);
         state.follow_search(self.rank());
         let forming = state.steps == 0 && state.tree.gathered.is_none();
         if let Some(error) = state.launcher.as_mut().and_then(Launcher::missing_rank).filter(|_| forming) {
@@ -225,12 +230,22 @@ impl Control {
         }
         self.served.notify_all();
         drop(state);
-        self.desk.serve(&self.watch, |errand| self.run_errand(errand));
+        self.monitor.clone().serve(self, &self.poller);
     }
 
-    /// Keeps the status page fresh and looks for a stall, if the desk's `rest` is over.
+    /// Keeps the status page fresh and looks for a stall, if the [`rest`](Control::rest) is over.
     pub fn look(&self) {
-        self.desk.look().into_iter().for_each(|errand| self.run_errand(errand));
+        self.monitor.clone().look(self);
+    }
+
+    /// How long the caller may sleep before the next [`look`](Control::look).
+    pub fn rest(&self) -> Duration {
+        self.monitor.rest()
+    }
+
+    /// Whether `rank` does not answer although its host does. The tree is served meanwhile.
+    pub fn finds_stopped(&self, rank: usize) -> bool {
+        self.monitor.finds_stopped(rank, self)
     }
 
     /// What has come in for the service thread. An end or a failure is repeated each time.
@@ -252,8 +267,8 @@ impl State {
         if matches!(frame, Frame::Failed(_)) && self.close_detector.has_found() {
             frame = Frame::Failed(self.close_detector.report());
         }
-        if let (&Frame::Dropped(rank), Some(directory)) = (&frame, self.desk.directory()) {
-            leaver::await_at_exit(directory.token, directory.contact(rank));
+        if let (&Frame::Dropped(rank), Some(directory)) = (&frame, &self.directory) {
+            dropped::await_at_exit(directory.token, directory.contact(rank));
         }
         self.tree.handle(from, frame);
         self.left |= self.leaving && self.tree.gathered.is_some();
@@ -267,7 +282,7 @@ impl State {
         }
     }
 
-    fn read_links(&mut self, watch: &Watch) {
+    fn read_links(&mut self, poller: &Poller) {
         let mut index = 0;
         while let Some((rank, link)) = self.links.get_mut(index) {
             let rank = *rank;
@@ -276,7 +291,7 @@ impl State {
                 Ok(None) => index += 1,
                 Err(cause) => {
                     let local = self.links.remove(index).1.local_ip();
-                    self.lose(rank, is_out_of_reach(cause.kind()), local, watch);
+                    self.lose(rank, is_out_of_reach(cause.kind()), local, poller);
                 }
             }
         }

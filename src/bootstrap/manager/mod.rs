@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 pub(super) use self::pmi::inherited_socket;
 use self::pmi::{Pmi, Wire};
 use self::pmix::Pmix;
-use super::link::Watch;
+use super::link::Poller;
 use super::starter::Starter;
 use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -53,15 +53,15 @@ enum Service {
 }
 
 /// One job's use of the connection.
-pub(super) struct Lease {
+pub(super) struct ManagerClient {
     pub rank: usize,
     pub size: usize,
     wire: Option<Wire>,
     is_held: AtomicBool,
 }
 
-impl Lease {
-    pub fn take(starter: Starter, settings: &Settings, deadline: Moment) -> Result<Lease> {
+impl ManagerClient {
+    pub fn take(starter: Starter, settings: &Settings, deadline: Moment) -> Result<ManagerClient> {
         static AT_EXIT: Once = Once::new();
         let session = &mut *SESSION.lock();
         session.failure.clone().map_or(Ok(()), Err)?;
@@ -84,7 +84,7 @@ impl Lease {
         }
         (session.process, session.jobs, session.abandoned) = (std::process::id(), session.jobs + 1, false);
         IS_NEEDED.store(true, SeqCst);
-        Ok(Lease { rank, size, wire, is_held: AtomicBool::new(true) })
+        Ok(ManagerClient { rank, size, wire, is_held: AtomicBool::new(true) })
     }
 
     /// Collective: rank 0's `text`, which has no spaces.
@@ -100,9 +100,9 @@ impl Lease {
         heard.inspect_err(|error| session.failure = Some(error.clone()))
     }
 
-    /// Makes `watch` wake when the launcher hangs up. libpmix has a thread of its own for that.
-    pub fn watch_with(&self, watch: &Watch) -> Result<()> {
-        let added = self.wire.as_ref().and_then(Wire::descriptor).map_or(Ok(()), |socket| watch.add(socket));
+    /// Makes `poller` wake when the launcher hangs up. libpmix has a thread of its own for that.
+    pub fn register_with(&self, poller: &Poller) -> Result<()> {
+        let added = self.wire.as_ref().and_then(Wire::descriptor).map_or(Ok(()), |socket| poller.add(socket));
         added.map_err(|cause| Error::system("watch the launcher's socket", cause))
     }
 
@@ -123,7 +123,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for ManagerClient {
     fn drop(&mut self) {
         self.give_back(false);
     }

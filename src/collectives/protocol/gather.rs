@@ -92,15 +92,15 @@ pub(super) async fn all_gather(port: &impl Port, nodes: &Nodes, input: Source<'_
         // One message at a time: a second could wait for a reader that waits for somebody else's second.
         for piece in chunks(0..block, port.piece(Route::Shared(rank))).filter(|_| nodes.local_ranks.len() > 1) {
             send(port, Route::Shared(rank), input.slice(piece.clone())).await;
-            for mate in others() {
-                receive(port, Route::Shared(mate), block_of(mate).slice(piece.clone())).await;
+            for neighbour in others() {
+                receive(port, Route::Shared(neighbour), block_of(neighbour).slice(piece.clone())).await;
             }
         }
         return;
     }
     if nodes.seat == 0 {
-        for mate in others() {
-            receive(port, Route::Direct(mate), block_of(mate)).await;
+        for neighbour in others() {
+            receive(port, Route::Direct(neighbour), block_of(neighbour)).await;
         }
         all_gather_among_leaders(port, nodes, block, output).await;
     } else {

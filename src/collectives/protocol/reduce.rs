@@ -159,15 +159,15 @@ async fn fold_slice(
         [only] => absorb(port, Route::Direct(only), true, own, result, combine).await,
         [first, ref rest @ ..] => {
             receive(port, Route::Direct(first), aside).await;
-            for &mate in rest {
-                absorb(port, Route::Direct(mate), false, *aside, aside, combine).await;
+            for &neighbour in rest {
+                absorb(port, Route::Direct(neighbour), false, *aside, aside, combine).await;
             }
             combine.combine(result, *aside, own);
         }
     }
     let mut total = if lower.is_empty() { own } else { *result };
-    for &mate in higher {
-        absorb(port, Route::Direct(mate), false, total, result, combine).await;
+    for &neighbour in higher {
+        absorb(port, Route::Direct(neighbour), false, total, result, combine).await;
         total = *result;
     }
 }

@@ -15,14 +15,14 @@ use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::lane::{Lane, LaneSet};
 use crate::base::segments::SegmentTable;
-use crate::base::status::PeerState;
-use crate::bootstrap::desk::{self, Outage};
+use crate::bootstrap::{self, Outage};
 use crate::bootstrap::{Control, Hosts};
 use crate::conduits::Setup;
 use crate::conduits::conduit::{
     Class, Conduit, Incoming, Limits, Mode, Outgoing, Polled, Rdma, Sleep, Started, Stream, Transfers,
 };
 use crate::conduits::refusals::Refusals;
+use crate::inspect::status::PeerState;
 
 /// A put or get of this length gains nothing from waiting for others.
 const LARGE: usize = 16 << 10;
@@ -202,7 +202,7 @@ impl Udp {
             .fix("check the network between the two hosts, and that the rank has not been stopped")
             .fix("to wait longer, as under a debugger, raise FARSIDE_UDP_TIMEOUT or set it to `never`");
         let addresses = [self.control.rank(), peer].map(|rank| Some(self.directory.address(rank).ip()));
-        let reported = self.control.report_outage(Outage { peer, network: desk::Network::Data, addresses, error });
+        let reported = self.control.report_outage(Outage { peer, network: bootstrap::Network::Data, addresses, error });
         reported.map(|()| false).map_err(|error| self.protocol.lock().stopped.get_or_insert(error).clone())
     }
 }

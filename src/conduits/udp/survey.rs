@@ -66,7 +66,7 @@ impl Survey<'_> {
             let unanswered = trials.iter().find(|trial| trial.reached == 0);
             if let Some(trial) = unanswered.filter(|_| waited >= patience) {
                 // The silence of a rank that is stopped, or was until just now, says nothing of the network.
-                let is_stopped = self.control.desk.finds_stopped(trial.target, &|| self.control.check());
+                let is_stopped = self.control.finds_stopped(trial.target);
                 if !std::mem::replace(&mut was_stopped, is_stopped) && !is_stopped {
                     return Err(self.blocked(trial, waited));
                 }

@@ -7,18 +7,19 @@ use super::handlers::PING;
 use super::{Engine, Letter, Recipient};
 use crate::base::clock::Moment;
 use crate::base::error::Error;
-use crate::base::status::{PeerState, Stack, Status};
 use crate::base::wait::NAP;
-use crate::bootstrap::desk::Witness;
-use crate::inspect::{Observed, Traffic, stacks};
-
-impl Engine {
-    pub fn traffic(&self) -> Traffic {
-        self.watch.traffic(self.routes.conduits().flat_map(|conduit| conduit.counters()))
-    }
-}
+use crate::inspect::status::PeerState;
+use crate::inspect::{Observed, Traffic, Watch};
 
 impl Observed for Engine {
+    fn watch(&self) -> &Watch {
+        &self.watch
+    }
+
+    fn traffic(&self) -> Traffic {
+        self.watch.traffic(self.routes.conduits().flat_map(|conduit| conduit.counters()))
+    }
+
     fn failure(&self) -> Option<Error> {
         self.require_alive().err()
     }
@@ -39,16 +40,6 @@ impl Observed for Engine {
     fn unsent_items(&self) -> u64 {
         self.handlers.typed.buffers().iter().map(|buffer| buffer.unsent_items()).sum()
     }
-}
-
-impl Witness for Engine {
-    fn status(&self) -> Status {
-        self.watch.sample(self)
-    }
-
-    fn stacks(&self) -> Vec<Stack> {
-        stacks::of_all_threads()
-    }
 
     fn is_answered_by(&self, rank: usize, patience: Duration) -> Option<bool> {
         let network = self.routes.rdma().filter(|_| self.require_alive().is_ok())?;
@@ -62,13 +53,5 @@ impl Witness for Engine {
             }
         }
         self.require_alive().ok().map(|()| false)
-    }
-
-    fn record(&self) -> Vec<u8> {
-        self.watch.record(self.traffic())
-    }
-
-    fn publish(&self, records: Vec<Vec<u8>>) {
-        self.watch.publish_records(records);
     }
 }

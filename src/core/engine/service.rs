@@ -31,7 +31,7 @@ impl Engine {
                 close_detector.check();
                 self.control.look();
                 self.services().for_each(|service| service.look(self));
-                next_look = Instant::now() + self.control.desk.rest();
+                next_look = Instant::now() + self.control.rest();
             }
             if control_is_ready || is_time_to_look {
                 self.control.serve();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Job, start};
 use crate::base::descriptors;
-use crate::base::diagnostics::{Diagnostics, Level, Sink};
+use crate::base::diagnostics::{Diagnostics, DiagnosticsSink, Level};
 use crate::base::error::Result;
 use crate::base::settings::{Origin, Settings, table};
 use crate::base::wait::YieldHook;
@@ -41,7 +41,7 @@ pub fn init() -> Result<Job> {
 pub struct Builder {
     settings: Vec<(String, String)>,
     suggestions: Vec<(String, String)>,
-    sink: Option<Sink>,
+    sink: Option<DiagnosticsSink>,
     yield_hook: Option<YieldHook>,
 }
 

@@ -28,12 +28,12 @@ use crate::am;
 use crate::base::error::{Error, ErrorCode, Result, merge};
 use crate::base::lane::LaneSet;
 use crate::base::segments::no_such_rank;
-use crate::base::status::Stage;
 use crate::base::wait::Worker;
 use crate::bootstrap::{end_process, flush_output};
 use crate::conduits::conduit::Polled;
 use crate::conduits::routes::Path;
-use crate::inspect::{CrashThread, Reason, Traffic, Watch, examine_self};
+use crate::inspect::status::Stage;
+use crate::inspect::{CrashThread, Observed, Reason, Traffic, Watch, examine_self};
 
 /// This rank's part in a job. Share it between threads by reference: any thread may make any one-sided call at any
 /// time. Every rank makes the same collective calls in the same order, from one thread at a time.
@@ -70,7 +70,7 @@ impl Job {
         job.crash_thread = CrashThread::start(&engine.watch).map_err(on_this_rank)?;
         // It comes before the service thread, which may hear of an exit at once.
         job.exit_thread = ExitThread::start(&engine, settings).map_err(on_this_rank)?;
-        engine.control.hand_over(Arc::<Engine>::downgrade(&engine));
+        engine.control.hand_over();
         let served = engine.clone();
         let serve = move |stop: &_| served.serve(stop, |code| exit::hear_of_exit(&served, code));
         job.service_thread = Some(Worker::spawn("farside-service", serve).map_err(on_this_rank)?);

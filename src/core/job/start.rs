@@ -20,7 +20,7 @@ use crate::conduits::routes::Routes;
 use crate::core::engine::Engine;
 use crate::core::memory::Memory;
 use crate::core::sync::Channels;
-use crate::inspect::Watch;
+use crate::inspect::{StatusServer, Watch};
 
 /// A rank may have more threads than CPUs, and a small transfer should not wait behind another thread's large one.
 const LEAST_LANES: usize = 4;
@@ -52,11 +52,15 @@ pub(super) fn connect(
     yield_hook: Option<YieldHook>,
     embedder: Option<Embedder<'_>>,
 ) -> Result<Parts> {
-    let control = Arc::new(Control::join(&settings, &diagnostics, embedder)?);
-    assemble(&control, settings, diagnostics, yield_hook).inspect_err(|error| {
+    let serve_status = |rank, size, family| StatusServer::new(rank, size, family, &settings, &diagnostics);
+    let (control, status_server) = Control::join(&settings, &diagnostics, embedder, serve_status)?;
+    let control = Arc::new(control);
+    let parts = assemble(&control, settings, diagnostics, yield_hook).inspect_err(|error| {
         control.report(error);
         control.close();
-    })
+    })?;
+    status_server.observe(Arc::<Engine>::downgrade(&parts.engine));
+    Ok(parts)
 }
 
 fn assemble(

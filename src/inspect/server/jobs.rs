@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use super::calls::{Answer, Calls, Question};
-use super::directory::{Directory, Ticket};
-use super::inquiry::inquire;
+use super::queries::{Answer, Queries, Question};
+use super::statuses::collect_statuses;
 use crate::base::error::Result;
-use crate::base::status::page::{Sighting, sight};
-use crate::base::status::{Finding, Presence, Report, Stack};
+use crate::bootstrap::{Contacts, Directory};
+use crate::inspect::status::page::{Snapshot, read_pages};
+use crate::inspect::status::{Finding, Presence, Report, Stack};
 
 /// A shorter wait is a job at work.
 const NOTABLE: Duration = Duration::from_secs(1);
-/// How long the ranks on a ticket have to give the directory.
+/// How long the ranks that a page names have to give the directory.
 const PATIENCE: Duration = Duration::from_millis(600);
 /// How long a rank has to find the names on its stacks.
 const NAMING: Duration = Duration::from_secs(60);
@@ -22,7 +22,7 @@ pub struct RunningJob {
     /// The same on every host, and no secret.
     pub id: u64,
     /// The pages found here, by rank.
-    sightings: Vec<Sighting>,
+    snapshots: Vec<Snapshot>,
 }
 
 /// What a job's ranks are doing.
@@ -36,44 +36,46 @@ pub struct Survey {
 impl RunningJob {
     /// The jobs that have ranks among these processes, as far as this user may look into them.
     pub fn among(pids: impl IntoIterator<Item = u32>) -> Vec<RunningJob> {
-        let sightings: Vec<_> = pids.into_iter().flat_map(sight).map(|it| (ticket(&it), it)).collect();
+        let snapshots: Vec<_> = pids.into_iter().flat_map(read_pages).map(|it| (contacts(&it), it)).collect();
         // A rank that has yet to learn its job's token goes with a job of its family that has.
-        let formed: HashMap<u64, u64> =
-            sightings.iter().filter_map(|(ticket, it)| Some((it.sheet.family, ticket.as_ref()?.token.job()))).collect();
-        let mut jobs: BTreeMap<u64, Vec<Sighting>> = BTreeMap::new();
-        for (ticket, sighting) in sightings {
-            let family = sighting.sheet.family;
-            let id = ticket.map(|ticket| ticket.token.job()).or(formed.get(&family).copied()).unwrap_or(family);
-            jobs.entry(id).or_default().push(sighting);
+        let formed: HashMap<u64, u64> = snapshots
+            .iter()
+            .filter_map(|(contacts, it)| Some((it.contents.family, contacts.as_ref()?.token.job())))
+            .collect();
+        let mut jobs: BTreeMap<u64, Vec<Snapshot>> = BTreeMap::new();
+        for (contacts, snapshot) in snapshots {
+            let family = snapshot.contents.family;
+            let id = contacts.map(|contacts| contacts.token.job()).or(formed.get(&family).copied()).unwrap_or(family);
+            jobs.entry(id).or_default().push(snapshot);
         }
-        jobs.values_mut().for_each(|sightings| sightings.sort_by_key(|sighting| sighting.sheet.rank));
-        jobs.into_iter().map(|(id, sightings)| RunningJob { id, sightings }).collect()
+        jobs.values_mut().for_each(|snapshots| snapshots.sort_by_key(|snapshot| snapshot.contents.rank));
+        jobs.into_iter().map(|(id, snapshots)| RunningJob { id, snapshots }).collect()
     }
 
     /// The number of ranks, on all hosts.
     pub fn size(&self) -> usize {
-        self.sightings[0].sheet.size
+        self.snapshots[0].contents.size
     }
 
     /// The process of each rank here. There is at least one.
     pub fn pids(&self) -> Vec<u32> {
-        self.sightings.iter().map(|sighting| sighting.pid).collect()
+        self.snapshots.iter().map(|snapshot| snapshot.pid).collect()
     }
 
     /// Asks every rank. It takes about a second if some do not answer, and longer `with_stacks`.
     pub fn survey(&self, with_stacks: bool) -> Result<Survey> {
         let directory = self.directory()?;
-        let nearby = self.sightings.iter().map(|sighting| (sighting.sheet.rank, sighting.pid)).collect();
+        let nearby = self.snapshots.iter().map(|snapshot| (snapshot.contents.rank, snapshot.pid)).collect();
         let findings = match &directory {
-            Some(directory) => inquire(directory, &nearby, false)?,
+            Some(directory) => collect_statuses(directory, &nearby, false)?,
             None => self.read_pages(),
         };
         let mut stacks = vec![None; if with_stacks { findings.len() } else { 0 }];
         if let Some(directory) = directory.filter(|_| with_stacks) {
-            let mut calls = Calls::new(directory.token)?;
+            let mut queries = Queries::new(directory.token)?;
             let running = (0..findings.len()).filter(|&rank| findings[rank].presence == Presence::Running);
-            running.for_each(|rank| calls.ask(directory.contact(rank), Question::Stacks, NAMING));
-            for (rank, _, outcome) in calls {
+            running.for_each(|rank| queries.ask(directory.contact(rank), Question::Stacks, NAMING));
+            for (rank, _, outcome) in queries {
                 if let Ok(Answer::Stacks(theirs)) = outcome {
                     stacks[rank] = Some(theirs).filter(|theirs| !theirs.is_empty());
                 }
@@ -82,30 +84,30 @@ impl RunningJob {
         Ok(Survey { lines: Report::new(&findings, NOTABLE).lines().cloned().collect(), stacks })
     }
 
-    /// From whichever answers first of the ranks that are running here, and of those that a few tickets name.
+    /// From whichever answers first of the ranks that are running here, and of those that a few pages name.
     fn directory(&self) -> Result<Option<Directory>> {
-        let tickets =
-            |is_stopped| self.sightings.iter().filter(move |it| it.is_stopped == is_stopped).filter_map(ticket);
-        let tickets: Vec<Ticket> = tickets(false).take(2).chain(tickets(true).take(2)).collect();
-        let Some(first) = tickets.first() else { return Ok(None) };
-        let mut calls = Calls::new(first.token)?;
-        let contacts: BTreeMap<_, _> = tickets.iter().flat_map(|ticket| ticket.contacts.iter().copied()).collect();
-        contacts.into_iter().for_each(|contact| calls.ask(contact, Question::Directory, PATIENCE));
-        Ok(calls.find_map(|(.., outcome)| if let Ok(Answer::Directory(it)) = outcome { Some(it) } else { None }))
+        let contact_lists =
+            |is_stopped| self.snapshots.iter().filter(move |it| it.is_stopped == is_stopped).filter_map(contacts);
+        let contact_lists: Vec<Contacts> = contact_lists(false).take(2).chain(contact_lists(true).take(2)).collect();
+        let Some(first) = contact_lists.first() else { return Ok(None) };
+        let mut queries = Queries::new(first.token)?;
+        let contacts: BTreeMap<_, _> = contact_lists.iter().flat_map(|contacts| contacts.all.iter().copied()).collect();
+        contacts.into_iter().for_each(|contact| queries.ask(contact, Question::Directory, PATIENCE));
+        Ok(queries.find_map(|(.., outcome)| if let Ok(Answer::Directory(it)) = outcome { Some(it) } else { None }))
     }
 
     /// For a job that has not formed, or in which nobody answers.
     fn read_pages(&self) -> Vec<Finding> {
-        let has_formed = self.sightings.iter().any(|sighting| ticket(sighting).is_some());
+        let has_formed = self.snapshots.iter().any(|snapshot| contacts(snapshot).is_some());
         let presence = if has_formed { Presence::Unreachable } else { Presence::Unknown };
         let mut findings = vec![Finding { place: None, presence, status: None }; self.size()];
-        for sighting in self.sightings.iter().filter(|sighting| sighting.sheet.rank < self.size()) {
-            findings[sighting.sheet.rank] = sighting.clone().into();
+        for snapshot in self.snapshots.iter().filter(|snapshot| snapshot.contents.rank < self.size()) {
+            findings[snapshot.contents.rank] = snapshot.clone().into();
         }
         findings
     }
 }
 
-fn ticket(sighting: &Sighting) -> Option<Ticket> {
-    postcard::from_bytes(&sighting.sheet.ticket).ok()
+fn contacts(snapshot: &Snapshot) -> Option<Contacts> {
+    snapshot.contents.contacts.clone()
 }

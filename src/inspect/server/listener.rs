@@ -1,58 +1,58 @@
-//! A desk's listening socket and its callers. One that cannot prove the token learns nothing, and delays nobody.
+//! A server's listening socket and its callers. One that cannot prove the token learns nothing, and delays nobody.
 
 use std::collections::VecDeque;
 use std::io;
 
 use socket2::{SockAddr, Socket, Type};
 
-use super::calls::{Answer, Question};
-use super::directory::Token;
+use super::queries::{Answer, Question};
 use crate::base::descriptors::Guarded;
+use crate::bootstrap::Token;
 use crate::bootstrap::key::{Nonce, Proof, nonce};
-use crate::bootstrap::link::{Link, Watch, accept};
+use crate::bootstrap::link::{Link, Poller, accept};
 
 /// With more callers than this, the oldest is dropped.
 const MOST_CALLERS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Reception {
+pub(super) struct QueryListener {
     pub listener: Option<Guarded<Socket>>,
     callers: VecDeque<(Link, Nonce)>,
     /// Those whose answers did not fit their sockets at once.
     leaving: VecDeque<Link>,
 }
 
-impl Reception {
+impl QueryListener {
     /// Returns the port, or 0.
-    pub fn listen(&mut self, address: &SockAddr, watch: &Watch) -> io::Result<u16> {
+    pub fn listen(&mut self, address: &SockAddr, poller: &Poller) -> io::Result<u16> {
         let listener = Guarded::new(Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?);
         if address.is_ipv6() {
             listener.set_only_v6(false)?;
         }
         listener.bind(address)?;
         listener.listen(1024)?;
-        watch.add(&listener)?;
+        poller.add(&listener)?;
         let port = listener.local_addr()?.as_socket().map_or(0, |address| address.port());
         self.listener = Some(listener);
         Ok(port)
     }
 
     /// The questions for `rank` that have come in.
-    pub fn admit(&mut self, rank: usize, token: &Token, watch: &Watch) -> Vec<(Link, Question)> {
+    pub fn admit(&mut self, rank: usize, token: &Token, poller: &Poller) -> Vec<(Link, Question)> {
         self.leaving.retain_mut(|link| !link.flush());
-        let mut visits = Vec::new();
+        let mut questions = Vec::new();
         loop {
-            self.hear(rank, token, &mut visits);
+            self.hear(rank, token, &mut questions);
             // A caller for whom there is no descriptor waits for the next look at the status page.
-            let Some(Ok(Some(socket))) = self.listener.as_ref().map(accept) else { return visits };
-            if let (Ok(mut link), Ok(challenge)) = (Link::new(socket.into(), watch), nonce()) {
+            let Some(Ok(Some(socket))) = self.listener.as_ref().map(accept) else { return questions };
+            if let (Ok(mut link), Ok(challenge)) = (Link::new(socket.into(), poller), nonce()) {
                 link.send(&challenge);
                 push_bounded(&mut self.callers, (link, challenge));
             }
         }
     }
 
-    fn hear(&mut self, rank: usize, token: &Token, visits: &mut Vec<(Link, Question)>) {
+    fn hear(&mut self, rank: usize, token: &Token, questions: &mut Vec<(Link, Question)>) {
         for (mut link, challenge) in std::mem::take(&mut self.callers) {
             match link.receive::<(Proof, Vec<u8>)>() {
                 Ok(None) => self.callers.push_back((link, challenge)),
@@ -60,7 +60,8 @@ impl Reception {
                     if token.key().verify("question", &[&challenge[..], &bytes].concat(), &proof) =>
                 {
                     let question = postcard::from_bytes::<(usize, Question)>(&bytes).ok();
-                    visits.extend(question.filter(|&(asked, _)| asked == rank).map(|(_, question)| (link, question)));
+                    questions
+                        .extend(question.filter(|&(asked, _)| asked == rank).map(|(_, question)| (link, question)));
                 }
                 _ => {}
             }

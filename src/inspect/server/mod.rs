@@ -1,157 +1,88 @@
-//! A rank's **desk**: a socket at which the job's owner, and other ranks, ask what it is doing.
+//! A rank's status server: a socket at which the job's owner, and other ranks, ask what it is doing.
 //!
 //! Questions bypass the control tree, because a stopped rank cuts that tree in two.
 
-mod alarm;
-mod calls;
-mod directory;
-mod inquiry;
-mod outage;
-mod reception;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command lists jobs and shows stacks"))]
-pub(crate) mod survey;
+pub(crate) mod jobs;
+mod listener;
+mod outage;
+mod queries;
+mod stalls;
+mod statuses;
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
+use socket2::{SockAddr, Socket};
 
-pub(crate) use self::alarm::STALLED;
-use self::alarm::{Action, Alarm};
-use self::reception::Reception;
-pub(crate) use self::{
-    calls::{Answer, Calls, Question, Silence},
-    directory::{Contact, Directory, Token, Whereabouts},
-    outage::{Network, Outage, Verdict},
-};
-use super::identity::Identity;
-use super::key::{Key, nonce};
-use super::link::{Link, Watch, encode};
+use self::listener::QueryListener;
+use self::queries::{Answer, Queries, Question, Silence};
+use self::stalls::{Action, StallDetector};
+use super::status::page::{Contents, Snapshot, StatusPage};
+use super::status::{Status, Subject, Wait};
+use super::{Observed, stacks};
 use crate::base::clock::Moment;
 use crate::base::descriptors::Guarded;
 use crate::base::diagnostics::Diagnostics;
-use crate::base::error::{Error, Result};
-use crate::base::machine::host_name;
-use crate::base::process::{listed_id, proc_has_own_ids};
+use crate::base::process::proc_has_own_ids;
 use crate::base::settings::Settings;
-use crate::base::status::page::{Sheet, StatusPage};
-use crate::base::status::{Stack, Status, Subject, Wait};
 use crate::base::wait::{NAP, spawn_deaf};
+use crate::bootstrap::link::Link;
+use crate::bootstrap::{Control, Directory, Monitor, Outage, Poller, Verdict};
 
-/// What a desk needs of the layers above, once they exist.
-pub(crate) trait Witness: Send + Sync {
-    /// Never waits for the program.
-    fn status(&self) -> Status;
-    fn stacks(&self) -> Vec<Stack>;
-    /// Whether the network conduit brings an answer from `rank` within `patience`. `None` if it cannot tell.
-    fn is_answered_by(&self, rank: usize, patience: Duration) -> Option<bool>;
-    /// This rank's statistics and trace, or nothing.
-    fn record(&self) -> Vec<u8>;
-    /// Prints the statistics and writes the trace of the ranks that gave these records.
-    fn publish(&self, records: Vec<Vec<u8>>);
-}
-
-/// What a caller wants that only the control tree can do.
-pub(super) enum Errand {
-    Doom(Error),
-    Evict(usize),
-    End,
-}
-
-pub(crate) struct Desk {
+pub(crate) struct StatusServer {
     rank: usize,
     size: usize,
     family: u64,
     diagnostics: Diagnostics,
     page: Option<StatusPage>,
-    directory: OnceLock<Directory>,
-    witness: OnceLock<Weak<dyn Witness>>,
-    reception: Mutex<Reception>,
-    alarm: Mutex<Alarm>,
+    directory: OnceLock<Arc<Directory>>,
+    /// Once init has made the layers above.
+    observed: OnceLock<Weak<dyn Observed>>,
+    listener: Mutex<QueryListener>,
+    detector: Mutex<StallDetector>,
     /// The step over the control tree that the program waits in, and since when.
     step: Mutex<Option<(u64, Moment)>>,
     is_open: AtomicBool,
 }
 
-impl Desk {
-    pub(super) fn new(identity: &Identity, settings: &Settings, diagnostics: &Diagnostics) -> Arc<Desk> {
-        let desk = Desk {
-            rank: identity.rank,
-            size: identity.size,
-            family: directory::family(&identity.key),
+impl StatusServer {
+    pub fn new(rank: usize, size: usize, family: u64, settings: &Settings, diagnostics: &Diagnostics) -> Arc<Self> {
+        let server = StatusServer {
+            rank,
+            size,
+            family,
             diagnostics: diagnostics.clone(),
             page: StatusPage::new(),
             directory: OnceLock::new(),
-            witness: OnceLock::new(),
-            reception: Mutex::default(),
-            alarm: Mutex::new(Alarm::new(settings, Moment::now())),
+            observed: OnceLock::new(),
+            listener: Mutex::default(),
+            detector: Mutex::new(StallDetector::new(settings, Moment::now())),
             step: Mutex::new(None),
             is_open: AtomicBool::new(true),
         };
-        desk.write_page(desk.status());
-        Arc::new(desk)
+        server.write_page(server.status());
+        Arc::new(server)
     }
 
-    /// Listens, if the rank's links have these local addresses, on the network that they use. A rank that cannot runs on.
-    pub(super) fn introduce(&self, locals: &[IpAddr], is_confined: bool, watch: &Watch) -> Whereabouts {
-        let listen = |ip: IpAddr| self.reception.lock().listen(&SocketAddr::new(ip, 0).into(), watch);
-        let address = locals.iter().find(|ip| !ip.is_loopback()).or(locals.first()).map(|&ip| {
-            // Only the gather will tell whether other hosts know this one, and by what address.
-            let port = match ip.is_loopback() && !is_confined {
-                true => listen(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into())),
-                false => listen(ip),
-            };
-            SocketAddr::new(ip, port.unwrap_or(0))
-        });
-        let is_beside_root = self.rank == 0 || locals.iter().any(IpAddr::is_loopback);
-        let salt = (self.rank == 0).then(|| nonce().ok()).flatten();
-        Whereabouts { host: host_name(), pid: listed_id(), address, is_beside_root, salt }
+    pub fn observe(&self, observed: Weak<dyn Observed>) {
+        let _ = self.observed.set(observed);
     }
 
-    /// Starts to answer, now that the job has formed.
-    pub(super) fn open(&self, key: &Key, all: &[Whereabouts], watch: &Watch) {
-        let directory = self.directory.get_or_init(|| Directory::new(key, all));
-        if let contact @ (_, None) = directory.contact(self.rank) {
-            let _ = directory.token.address(contact).and_then(|address| self.reception.lock().listen(&address, watch));
-        }
-        self.write_page(self.status());
+    fn observed(&self) -> Option<Arc<dyn Observed>> {
+        self.observed.get()?.upgrade()
     }
 
-    /// Stops answering, and gives up the listening socket.
-    pub(super) fn close(&self) -> Option<Guarded<socket2::Socket>> {
-        self.is_open.store(false, Ordering::Relaxed);
-        std::mem::take(&mut *self.reception.lock()).listener
-    }
-
-    fn is_open(&self) -> bool {
-        self.is_open.load(Ordering::Relaxed)
-    }
-
-    pub fn directory(&self) -> Option<&Directory> {
-        self.directory.get()
-    }
-
-    pub(super) fn appoint(&self, witness: Weak<dyn Witness>) {
-        let _ = self.witness.set(witness);
-    }
-
-    pub fn witness(&self) -> Option<Arc<dyn Witness>> {
-        self.witness.get()?.upgrade()
-    }
-
-    /// Shows the program as waiting in step `number` while `wait` runs.
-    pub(super) fn during_step<T>(&self, number: u64, wait: impl FnOnce() -> T) -> T {
-        *self.step.lock() = Some((number, Moment::now()));
-        let outcome = wait();
-        *self.step.lock() = None;
-        outcome
+    fn directory(&self) -> Option<&Directory> {
+        self.directory.get().map(Arc::as_ref)
     }
 
     fn status(&self) -> Status {
-        let mut status = self.witness().map(|witness| witness.status()).unwrap_or_default();
+        let mut status = self.observed().map(|rank| rank.watch().sample(&*rank)).unwrap_or_default();
         if let Some((number, since)) = *self.step.lock() {
             let (subject, lasted) = (Subject::Step(number), since.elapsed());
             status.waits.push(Wait { subject, site: None, lasted, network: None, quiet: Duration::ZERO });
@@ -160,117 +91,132 @@ impl Desk {
     }
 
     fn write_page(&self, status: Status) {
-        let Desk { rank, size, family, .. } = *self;
-        let ticket = self.directory().map(|directory| encode(&directory.ticket(rank))).unwrap_or_default();
-        let sheet = Sheet { rank, size, family, ticket, written: SystemTime::now(), status };
-        self.page.iter().for_each(|page| page.write(sheet.clone()));
+        let StatusServer { rank, size, family, .. } = *self;
+        let contacts = self.directory().map(|directory| directory.contacts(rank));
+        if let Some(page) = &self.page {
+            page.write(Contents { rank, size, family, contacts, written: SystemTime::now(), status });
+        }
     }
 
-    /// How long the caller may sleep before the next [`look`](Desk::look).
-    pub fn rest(&self) -> Duration {
-        self.alarm.lock().next_look().rest_up_to(Duration::MAX).unwrap_or_default()
+    /// The answer, unless it takes too long for the service thread and so is [`slow_answer`](Self::slow_answer)'s.
+    fn answer(self: &Arc<Self>, question: &Question, directory: &Directory, control: &Control) -> Option<Answer> {
+        match *question {
+            Question::Stacks | Question::Try(..) => return None,
+            Question::Directory => return Some(Answer::Directory(directory.clone())),
+            Question::ReadPage(rank) => return Some(Answer::Snapshot(self.read_page(rank))),
+            Question::Interface(address) => return Some(Answer::Fault(outage::interface_fault(address))),
+            Question::Status { for_report } => {
+                if for_report {
+                    self.detector.lock().handle_report(Moment::now());
+                }
+                return Some(Answer::Status(self.status()));
+            }
+            Question::Aborting(ref error) => {
+                self.detector.lock().handle_abort(Moment::now());
+                control.expect_abort(error);
+                let record = self.observed().map(|rank| rank.watch().record(rank.traffic()));
+                return Some(Answer::Record(record.unwrap_or_default()));
+            }
+            Question::Stalled(stall) => {
+                if self.detector.lock().handle_stall(stall, Moment::now()) {
+                    self.report_stall(stall);
+                }
+            }
+            // `farside run` ends it anyway, and would take an earlier death for the cause.
+            Question::KillStopped(_) if control.is_under_farside_run() => {}
+            Question::KillStopped(rank) => self.kill_if_stopped(rank),
+            Question::End => control.abort_for_stall(),
+        }
+        Some(Answer::Done)
     }
 
-    /// If it is time, brings the page up to date and looks for a stall.
-    pub(super) fn look(self: &Arc<Desk>) -> Option<Errand> {
-        if !self.alarm.lock().next_look().has_passed() {
-            return None;
+    /// Answers from a thread of its own.
+    fn slow_answer(self: Arc<Self>, link: Link, question: Question) {
+        let _ = spawn_deaf("farside-stacks", move || {
+            let answer = match question {
+                Question::Try(rank, network) => self.try_to_reach(rank, network).map_or(Answer::Done, Answer::Reached),
+                _ => Answer::Stacks(self.observed().map(|_| stacks::of_all_threads()).unwrap_or_default()),
+            };
+            self.listener.lock().answer(link, &answer);
+        });
+    }
+
+    fn read_page(&self, rank: usize) -> Option<Snapshot> {
+        let directory = self.directory().filter(|directory| rank < directory.size())?;
+        statuses::read_page(directory, rank, directory.pid(rank))
+    }
+
+    /// Kills `rank` if it is on this host and stopped.
+    fn kill_if_stopped(&self, rank: usize) {
+        // In another PID namespace, the number would be somebody else's.
+        let stopped = self.read_page(rank).filter(|page| page.is_stopped && proc_has_own_ids());
+        if let Some(pid) = stopped.and_then(|page| Pid::from_raw(page.pid as i32)) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+}
+
+impl Monitor for StatusServer {
+    fn listen(&self, address: &SockAddr, poller: &Poller) -> io::Result<u16> {
+        self.listener.lock().listen(address, poller)
+    }
+
+    fn open(&self, directory: Arc<Directory>) {
+        let _ = self.directory.set(directory);
+        self.write_page(self.status());
+    }
+
+    fn close(&self) -> Option<Guarded<Socket>> {
+        self.is_open.store(false, Ordering::Relaxed);
+        std::mem::take(&mut *self.listener.lock()).listener
+    }
+
+    fn set_step(&self, number: Option<u64>) {
+        *self.step.lock() = number.map(|number| (number, Moment::now()));
+    }
+
+    fn rest(&self) -> Duration {
+        self.detector.lock().next_look().rest_up_to(Duration::MAX).unwrap_or_default()
+    }
+
+    fn look(self: Arc<Self>, control: &Control) {
+        if !self.detector.lock().next_look().has_passed() {
+            return;
         }
         let mut status = self.status();
         self.write_page(status.clone());
         // Until the job has formed, `FARSIDE_JOIN_TIMEOUT` bounds the wait.
         status.waits.retain(|_| self.directory().is_some());
-        let action = self.alarm.lock().handle_status(&status, Moment::now());
-        match action? {
-            Action::Raise(stall) => self.raise(stall),
-            Action::GiveUp => return Some(Errand::End),
+        let action = self.detector.lock().handle_status(&status, Moment::now());
+        match action {
+            Some(Action::Raise(stall)) => self.raise(stall),
+            Some(Action::GiveUp) => control.abort_for_stall(),
+            None => {}
         }
-        None
     }
 
-    /// Answers whoever has called. The caller holds no lock that the witness could need.
-    pub(super) fn serve(self: &Arc<Desk>, watch: &Watch, mut run: impl FnMut(Errand)) {
+    fn serve(self: Arc<Self>, control: &Control, poller: &Poller) {
         let Some(directory) = self.directory() else { return };
-        let visits = self.reception.lock().admit(self.rank, &directory.token, watch);
-        for (link, question) in visits {
-            let answer = match question {
-                Question::Directory => Answer::Directory(directory.clone()),
-                Question::Status { for_report } => {
-                    if for_report {
-                        self.alarm.lock().handle_report(Moment::now());
-                    }
-                    Answer::Status(self.status())
-                }
-                Question::Peek(rank) => Answer::Sighting(self.peek(rank)),
-                Question::Stacks => {
-                    self.answer_later(link, |desk| {
-                        Answer::Stacks(desk.witness().map(|witness| witness.stacks()).unwrap_or_default())
-                    });
-                    continue;
-                }
-                Question::Try(rank, network) => {
-                    self.answer_later(link, move |desk| {
-                        desk.try_to_reach(rank, network).map_or(Answer::Done, Answer::Reached)
-                    });
-                    continue;
-                }
-                Question::Interface(address) => Answer::Fault(outage::interface_fault(address)),
-                Question::Stalled(stall) => {
-                    if self.alarm.lock().handle_alarm(stall, Moment::now()) {
-                        self.report_stall(stall);
-                    }
-                    Answer::Done
-                }
-                Question::Doom(error) => {
-                    self.alarm.lock().handle_doom(Moment::now());
-                    run(Errand::Doom(error));
-                    Answer::Record(self.witness().map(|witness| witness.record()).unwrap_or_default())
-                }
-                Question::Evict(rank) => {
-                    run(Errand::Evict(rank));
-                    Answer::Done
-                }
-                Question::End => {
-                    run(Errand::End);
-                    Answer::Done
-                }
-            };
-            self.reception.lock().answer(link, &answer);
+        let questions = self.listener.lock().admit(self.rank, &directory.token, poller);
+        for (link, question) in questions {
+            match self.answer(&question, directory, control) {
+                Some(answer) => self.listener.lock().answer(link, &answer),
+                None => self.clone().slow_answer(link, question),
+            }
         }
     }
 
-    /// For an answer that takes too long for the service thread.
-    fn answer_later(self: &Arc<Desk>, link: Link, work: impl FnOnce(&Desk) -> Answer + Send + 'static) {
-        let desk = self.clone();
-        let _ = spawn_deaf("farside-stacks", move || {
-            let answer = work(&desk);
-            desk.reception.lock().answer(link, &answer);
-        });
+    fn locate(&self, outage: Outage) -> Verdict {
+        self.find_culprit(outage)
     }
 
-    fn peek(&self, rank: usize) -> Option<crate::base::status::page::Sighting> {
-        let directory = self.directory().filter(|directory| rank < directory.size())?;
-        inquiry::peek(directory, rank, directory.pid(rank))
-    }
-
-    /// Kills `rank` if it is on this host and stopped.
-    pub(super) fn evict(&self, rank: usize) {
-        // In another PID namespace, the number would be somebody else's.
-        if let Some(pid) =
-            self.peek(rank).filter(|it| it.is_stopped && proc_has_own_ids()).and_then(|it| Pid::from_raw(it.pid as i32))
-        {
-            let _ = kill_process(pid, Signal::KILL);
-        }
-    }
-
-    /// Whether the host of `rank` takes a call that the rank does not answer. That rank may be asking the same of this
-    /// one, so `serve` is called meanwhile.
-    pub fn finds_stopped(&self, rank: usize, serve: &dyn Fn() -> Result<()>) -> bool {
+    fn finds_stopped(&self, rank: usize, control: &Control) -> bool {
         let Some(directory) = self.directory() else { return false };
-        let Ok(mut calls) = Calls::new(directory.token) else { return false };
-        calls.ask(directory.contact(rank), Question::Status { for_report: false }, 1000 * NAP);
-        while serve().is_ok() {
-            if let Some((.., outcome)) = calls.next_before(Some(Moment::now() + 10 * NAP)) {
+        let Ok(mut queries) = Queries::new(directory.token) else { return false };
+        queries.ask(directory.contact(rank), Question::Status { for_report: false }, 1000 * NAP);
+        // That rank may be asking the same of this one.
+        while control.check().is_ok() {
+            if let Some((.., outcome)) = queries.next_before(Some(Moment::now() + 10 * NAP)) {
                 return matches!(outcome, Err(Silence::Ignored));
             }
         }

@@ -7,10 +7,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Answer, Calls, Desk, Directory, Question, Silence};
+use super::{Answer, Directory, Queries, Question, Silence, StatusServer};
 use crate::base::error::Error;
+use crate::bootstrap::{Network, Outage, Verdict};
 
 /// How long a rank that is asked to try another waits for it.
 const TRIAL: Duration = Duration::from_millis(1500);
@@ -18,31 +17,6 @@ const TRIAL: Duration = Duration::from_millis(1500);
 const PATIENCE: Duration = Duration::from_millis(2500);
 /// The most other hosts that are asked.
 const MOST_ASKED: usize = 16;
-
-/// A peer that has answered nothing for too long.
-#[derive(Clone)]
-pub(crate) struct Outage {
-    pub peer: usize,
-    pub network: Network,
-    /// This rank's address on that network and the peer's, unless they are those of the desks.
-    pub addresses: [Option<IpAddr>; 2],
-    /// The job's error if the peer is at fault.
-    pub error: Error,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Network {
-    /// TCP, which the control tree and the desks use.
-    Control,
-    /// The conduit's.
-    Data,
-}
-
-pub(crate) struct Verdict {
-    pub error: Error,
-    /// Whether it names one host.
-    pub has_culprit: bool,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Culprit {
@@ -62,14 +36,9 @@ struct Evidence {
     thirds: BTreeMap<usize, Reach>,
 }
 
-impl Desk {
-    /// Whether the two ends are on different hosts, so that there is anything to find out.
-    pub(in crate::bootstrap) fn can_locate(&self, outage: &Outage) -> bool {
-        self.directory().is_some_and(|directory| directory.host_index(self.rank) != directory.host_index(outage.peer))
-    }
-
+impl StatusServer {
     /// It takes up to [`PATIENCE`], during which this rank must go on answering.
-    pub(in crate::bootstrap) fn locate(&self, outage: Outage) -> Verdict {
+    pub(super) fn find_culprit(&self, outage: Outage) -> Verdict {
         let Some(directory) = self.directory() else { return Verdict { error: outage.error, has_culprit: false } };
         let evidence = self.gather_evidence(directory, &outage);
         let (culprit, ends) = (evidence.culprit(), [self.rank, outage.peer]);
@@ -91,13 +60,14 @@ impl Desk {
         let [own, theirs] =
             [(own, self.rank), (theirs, peer)].map(|(ip, rank)| ip.or(directory.contact(rank).1.map(|at| at.ip())));
         let mut evidence = Evidence { faults: [own.and_then(interface_fault), None], ..Evidence::default() };
-        let (None, Ok(mut calls)) = (&evidence.faults[0], Calls::new(directory.token)) else { return evidence };
-        theirs.into_iter().for_each(|ip| calls.ask(directory.contact(peer), Question::Interface(ip), PATIENCE));
+        let (None, Ok(mut queries)) = (&evidence.faults[0], Queries::new(directory.token)) else { return evidence };
+        theirs.into_iter().for_each(|ip| queries.ask(directory.contact(peer), Question::Interface(ip), PATIENCE));
         let ends = [self.rank, peer];
         for third in third_parties(directory, ends) {
-            ends.into_iter().for_each(|end| calls.ask(directory.contact(third), Question::Try(end, network), PATIENCE));
+            ends.into_iter()
+                .for_each(|end| queries.ask(directory.contact(third), Question::Try(end, network), PATIENCE));
         }
-        for (asked, question, outcome) in calls {
+        for (asked, question, outcome) in queries {
             let Question::Try(end, _) = question else {
                 evidence.faults[1] = match outcome {
                     Ok(Answer::Fault(fault)) => fault,
@@ -122,11 +92,11 @@ impl Desk {
     pub(super) fn try_to_reach(&self, rank: usize, network: Network) -> Option<bool> {
         let directory = self.directory().filter(|directory| rank < directory.size())?;
         if network == Network::Data {
-            return self.witness()?.is_answered_by(rank, TRIAL);
+            return self.observed()?.is_answered_by(rank, TRIAL);
         }
-        let mut calls = Calls::new(directory.token).ok()?;
-        calls.ask(directory.contact(rank), Question::Status { for_report: false }, TRIAL);
-        calls.next().map(|(.., outcome)| !matches!(outcome, Err(Silence::Unreachable)))
+        let mut queries = Queries::new(directory.token).ok()?;
+        queries.ask(directory.contact(rank), Question::Status { for_report: false }, TRIAL);
+        queries.next().map(|(.., outcome)| !matches!(outcome, Err(Silence::Unreachable)))
     }
 }
 

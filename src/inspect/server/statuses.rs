@@ -6,12 +6,12 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::calls::{Answer, Calls, Question, Silence};
-use super::directory::{Directory, Ticket};
+use super::queries::{Answer, Queries, Question, Silence};
 use crate::base::clock::Moment;
 use crate::base::error::Result;
-use crate::base::status::page::{Sighting, sight};
-use crate::base::status::{Finding, Presence};
+use crate::bootstrap::Directory;
+use crate::inspect::status::page::{Snapshot, read_pages};
+use crate::inspect::status::{Finding, Presence};
 
 /// How long a rank has to answer.
 const PATIENCE: Duration = Duration::from_millis(1000);
@@ -19,55 +19,59 @@ const PATIENCE: Duration = Duration::from_millis(1000);
 const MOMENT: Duration = Duration::from_millis(100);
 
 /// `nearby` has the process ids of ranks as this process sees them, which in a container may not be the directory's.
-pub(crate) fn inquire(directory: &Directory, nearby: &HashMap<usize, u32>, for_report: bool) -> Result<Vec<Finding>> {
+pub(crate) fn collect_statuses(
+    directory: &Directory,
+    nearby: &HashMap<usize, u32>,
+    for_report: bool,
+) -> Result<Vec<Finding>> {
     let unheard = |rank| {
         let place = Some((directory.host(rank).to_owned(), pid_of(directory, nearby, rank)));
         Finding { place, presence: Presence::Unknown, status: None }
     };
-    let mut inquiry = Inquiry {
+    let mut collection = Collection {
         directory,
         nearby,
-        calls: Calls::new(directory.token)?,
+        queries: Queries::new(directory.token)?,
         findings: (0..directory.size()).map(unheard).collect(),
-        informants: HashMap::new(),
+        responders: HashMap::new(),
         doubtful: HashSet::new(),
         looked_up: HashSet::new(),
     };
     for rank in 0..directory.size() {
-        inquiry.calls.ask(directory.contact(rank), Question::Status { for_report }, PATIENCE);
+        collection.queries.ask(directory.contact(rank), Question::Status { for_report }, PATIENCE);
     }
-    while !inquiry.calls.is_idle() {
-        let (until, slow) = (Moment::now() + MOMENT, inquiry.calls.ringing().collect::<HashSet<_>>());
-        while let Some((rank, question, outcome)) = inquiry.calls.next_before(Some(until)) {
-            inquiry.hear(rank, question, outcome);
+    while !collection.queries.is_idle() {
+        let (until, slow) = (Moment::now() + MOMENT, collection.queries.in_flight().collect::<HashSet<_>>());
+        while let Some((rank, question, outcome)) = collection.queries.next_before(Some(until)) {
+            collection.hear(rank, question, outcome);
         }
-        let ringing = inquiry.calls.ringing().filter(|rank| slow.is_empty() || slow.contains(rank));
-        inquiry.doubtful.extend(ringing.collect::<Vec<_>>());
-        inquiry.look_up_pages();
+        let in_flight = collection.queries.in_flight().filter(|rank| slow.is_empty() || slow.contains(rank));
+        collection.doubtful.extend(in_flight.collect::<Vec<_>>());
+        collection.look_up_pages();
     }
-    Ok(inquiry.findings)
+    Ok(collection.findings)
 }
 
-struct Inquiry<'a> {
+struct Collection<'a> {
     directory: &'a Directory,
     nearby: &'a HashMap<usize, u32>,
-    calls: Calls,
+    queries: Queries,
     findings: Vec<Finding>,
     /// By host: a rank there that has answered.
-    informants: HashMap<usize, usize>,
+    responders: HashMap<usize, usize>,
     /// Ranks whose pages are wanted, and those for whose pages somebody has been asked or need not be.
     doubtful: HashSet<usize>,
     looked_up: HashSet<usize>,
 }
 
-impl Inquiry<'_> {
+impl Collection<'_> {
     fn hear(&mut self, rank: usize, question: Question, outcome: Result<Answer, Silence>) {
         match (question, outcome) {
             (Question::Status { .. }, Ok(Answer::Status(status))) => {
                 (self.findings[rank].presence, self.findings[rank].status) = (Presence::Running, Some(status));
-                self.informants.entry(self.directory.host_index(rank)).or_insert(rank);
+                self.responders.entry(self.directory.host_index(rank)).or_insert(rank);
                 self.looked_up.insert(rank);
-                self.calls.cancel(|_, question| matches!(question, &Question::Peek(of) if of == rank));
+                self.queries.cancel(|_, question| matches!(question, &Question::ReadPage(of) if of == rank));
             }
             (Question::Status { .. }, Err(silence)) if self.findings[rank].status.is_none() => {
                 self.findings[rank].presence = match silence {
@@ -77,7 +81,7 @@ impl Inquiry<'_> {
                 };
                 self.doubtful.insert(rank);
             }
-            (Question::Peek(of), Ok(Answer::Sighting(Some(sighting)))) => self.see(of, sighting),
+            (Question::ReadPage(of), Ok(Answer::Snapshot(Some(snapshot)))) => self.see(of, snapshot),
             _ => {}
         }
     }
@@ -88,10 +92,10 @@ impl Inquiry<'_> {
                 continue;
             }
             let pid = pid_of(self.directory, self.nearby, rank);
-            if let Some(sighting) = peek(self.directory, rank, pid) {
-                self.see(rank, sighting);
-            } else if let Some(&informant) = self.informants.get(&self.directory.host_index(rank)) {
-                self.calls.ask(self.directory.contact(informant), Question::Peek(rank), PATIENCE / 2);
+            if let Some(snapshot) = read_page(self.directory, rank, pid) {
+                self.see(rank, snapshot);
+            } else if let Some(&responder) = self.responders.get(&self.directory.host_index(rank)) {
+                self.queries.ask(self.directory.contact(responder), Question::ReadPage(rank), PATIENCE / 2);
             } else {
                 self.doubtful.insert(rank);
                 continue;
@@ -100,12 +104,12 @@ impl Inquiry<'_> {
         }
     }
 
-    fn see(&mut self, rank: usize, sighting: Sighting) {
+    fn see(&mut self, rank: usize, snapshot: Snapshot) {
         // One that is running may yet give a fresher answer.
-        if sighting.is_stopped {
-            self.calls.cancel(|asked, _| asked == rank);
+        if snapshot.is_stopped {
+            self.queries.cancel(|asked, _| asked == rank);
         }
-        self.findings[rank] = Finding { place: self.findings[rank].place.take(), ..Finding::from(sighting) };
+        self.findings[rank] = Finding { place: self.findings[rank].place.take(), ..Finding::from(snapshot) };
     }
 }
 
@@ -114,11 +118,11 @@ fn pid_of(directory: &Directory, nearby: &HashMap<usize, u32>, rank: usize) -> u
 }
 
 /// The page of `rank`, if the process `pid` on this host is that rank of this job.
-pub(crate) fn peek(directory: &Directory, rank: usize, pid: u32) -> Option<Sighting> {
-    let is_ours = |ticket: &[u8]| postcard::from_bytes::<Ticket>(ticket).is_ok_and(|it| it.token == directory.token);
-    sight(pid).into_iter().find(|Sighting { sheet, .. }| {
-        // A rank that stopped just as the job formed has no ticket yet.
-        let is_early = sheet.ticket.is_empty() && sheet.family == directory.family;
-        sheet.rank == rank && (is_ours(&sheet.ticket) || is_early)
+pub(crate) fn read_page(directory: &Directory, rank: usize, pid: u32) -> Option<Snapshot> {
+    read_pages(pid).into_iter().find(|Snapshot { contents, .. }| {
+        // A rank that stopped just as the job formed has no token yet.
+        let is_ours =
+            contents.contacts.as_ref().map_or(contents.family == directory.family, |it| it.token == directory.token);
+        contents.rank == rank && is_ours
     })
 }

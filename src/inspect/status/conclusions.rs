@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use super::{Call, Finding, Members, Stage, Subject, seconds};
+use super::{CollectiveCall, Finding, Members, Stage, Subject, seconds};
 use crate::base::error::name_ranks;
 
 const MOST_CONCLUSIONS: usize = 6;
@@ -143,16 +143,16 @@ impl Queue<'_> {
         }
     }
 
-    fn conclude_collective(&self, call: &Call, members: &Members, findings: &[Finding]) -> Conclusion {
+    fn conclude_collective(&self, call: &CollectiveCall, members: &Members, findings: &[Finding]) -> Conclusion {
         let calls = |rank: usize| findings[rank].status.iter().flat_map(|status| &status.calls);
         let members: Vec<usize> = members.iter().filter(|&rank| rank < findings.len()).collect();
         let is_as_far =
-            |other: &Call| other.team == call.team && other.sequence.wrapping_sub(call.sequence) as i32 >= 0;
+            |other: &CollectiveCall| other.team == call.team && other.sequence.wrapping_sub(call.sequence) as i32 >= 0;
         let has_arrived = |rank: usize| self.ranks.binary_search(&rank).is_ok() || calls(rank).any(is_as_far);
         let missing: Vec<usize> = members.iter().copied().filter(|&rank| !has_arrived(rank)).collect();
 
         let terms = |rank| calls(rank).find(|other| other.id() == call.id());
-        let mut camps = by_kind(members.iter().copied(), |rank| terms(rank).map(Call::terms));
+        let mut camps = by_kind(members.iter().copied(), |rank| terms(rank).map(CollectiveCall::terms));
         camps.sort_by_key(|(_, ranks)| std::cmp::Reverse(ranks.len()));
         let call = camps.first().and_then(|(_, ranks)| terms(ranks[0])).unwrap_or(call);
         let mut text = format!("{call} has waited {}", seconds(self.longest));

@@ -20,7 +20,7 @@ pub(crate) struct Status {
     pub waits: Vec<Wait>,
     pub handlers: Vec<Handling>,
     /// The latest collective calls on each team, and last of all the latest of any.
-    pub calls: Vec<Call>,
+    pub calls: Vec<CollectiveCall>,
     pub locks: Vec<Holding>,
     /// Items that have been pushed to aggregators, and wait for their batches to fill.
     pub unsent_items: u64,
@@ -58,7 +58,7 @@ pub(crate) struct Wait {
 /// What a wait is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Subject {
-    Collective(Call, Members),
+    Collective(CollectiveCall, Members),
     /// A step over the control tree, by its number.
     Step(u64),
     Lock(usize, u64),
@@ -70,7 +70,7 @@ pub(crate) enum Subject {
 
 /// A collective call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Call {
+pub(crate) struct CollectiveCall {
     /// Its id and first member. The job's own sequence of barriers has none.
     pub team: Option<(u64, usize)>,
     /// The call that made the team.
@@ -149,7 +149,7 @@ impl Members {
     }
 }
 
-impl Call {
+impl CollectiveCall {
     pub fn id(&self) -> CallId {
         (self.team, self.sequence)
     }
@@ -162,7 +162,7 @@ impl Call {
     }
 }
 
-impl fmt::Display for Call {
+impl fmt::Display for CollectiveCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Each of these is several barriers, whose numbers would only puzzle.
         if self.team.is_none() && ["attach", "finalize"].contains(&self.kind.as_str()) {

@@ -13,22 +13,23 @@ use serde::{Deserialize, Serialize};
 use super::{Status, at};
 use crate::base::descriptors::Guarded;
 use crate::base::{memory, process};
+use crate::bootstrap::Contacts;
 
 const LABEL: &str = "farside-status";
 /// Memory is committed only as far as it is written.
 const ROOM: usize = 128 << 10;
 /// Changes with the form of anything on the page, or of a question to a rank.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// What a page says.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Sheet {
+pub(crate) struct Contents {
     pub rank: usize,
     pub size: usize,
     /// The same for jobs with the same key.
     pub family: u64,
     /// Once the job has formed: what lets its owner ask the other ranks.
-    pub ticket: Vec<u8>,
+    pub contacts: Option<Contacts>,
     pub written: SystemTime,
     pub status: Status,
 }
@@ -37,13 +38,13 @@ pub(crate) struct StatusPage(Guarded<File>);
 
 /// A page as somebody else finds it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Sighting {
+pub(crate) struct Snapshot {
     pub pid: u32,
     /// By a signal or a debugger.
     pub is_stopped: bool,
-    /// Of the sheet, by its own host's clock.
+    /// Of the contents, by its own host's clock.
     pub age: Duration,
-    pub sheet: Sheet,
+    pub contents: Contents,
 }
 
 impl StatusPage {
@@ -52,32 +53,32 @@ impl StatusPage {
         memory::create(LABEL, ROOM).ok().map(|file| StatusPage(Guarded::new(file.into())))
     }
 
-    pub fn write(&self, mut sheet: Sheet) {
-        let mut bytes = render(&sheet);
+    pub fn write(&self, mut contents: Contents) {
+        let mut bytes = render(&contents);
         while bytes.len() > ROOM {
-            let Status { waits, calls, locks, .. } = &mut sheet.status;
+            let Status { waits, calls, locks, .. } = &mut contents.status;
             waits.truncate(waits.len() / 2);
             locks.truncate(locks.len() / 2);
             calls.drain(..calls.len().div_ceil(2));
-            bytes = render(&sheet);
+            bytes = render(&contents);
         }
         let _ = self.0.write_all_at(&bytes, 0);
     }
 }
 
-fn render(sheet: &Sheet) -> Vec<u8> {
-    let mut text = format!("rank {} of {}\n", sheet.rank, sheet.size);
-    for wait in &sheet.status.waits {
+fn render(contents: &Contents) -> Vec<u8> {
+    let mut text = format!("rank {} of {}\n", contents.rank, contents.size);
+    for wait in &contents.status.waits {
         text += &format!("waiting for {}{}\n", wait.subject, at(&wait.site)).replace('\0', "");
     }
-    let data = postcard::to_stdvec(&(FORMAT, std::process::id(), sheet)).expect("our types always serialize");
+    let data = postcard::to_stdvec(&(FORMAT, std::process::id(), contents)).expect("our types always serialize");
     let bytes = checksum(&data).to_le_bytes().into_iter().chain(data);
     let digits = bytes.flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| b"0123456789abcdef"[usize::from(digit)]);
     text.bytes().chain([0]).chain(digits).chain([0]).collect()
 }
 
-/// The writer's process id, as it sees it, and the sheet. `None` if a write was under way.
-fn parse(page: &[u8]) -> Option<(u32, Sheet)> {
+/// The writer's process id, as it sees it, and the contents. `None` if a write was under way.
+fn parse(page: &[u8]) -> Option<(u32, Contents)> {
     let pairs = page.split(|&byte| byte == 0).nth(1)?.chunks(2);
     let bytes: Vec<u8> =
         pairs.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect::<Option<_>>()?;
@@ -92,7 +93,7 @@ fn checksum(bytes: &[u8]) -> u64 {
 }
 
 /// The pages of a process, if this user may read them. A forked child's copy of its parent's page does not count.
-pub(crate) fn sight(pid: u32) -> Vec<Sighting> {
+pub(crate) fn read_pages(pid: u32) -> Vec<Snapshot> {
     let is_page = |path: &std::path::PathBuf| {
         let to = fs::read_link(path).unwrap_or_default().to_string_lossy().into_owned();
         let is_nameless = to.starts_with(&format!("{}/#", memory::DEV_SHM));
@@ -101,12 +102,12 @@ pub(crate) fn sight(pid: u32) -> Vec<Sighting> {
     };
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let read = |path: std::path::PathBuf| {
-        let (writer, sheet) = (0..3).find_map(|_| parse(&fs::read(&path).ok()?))?;
+        let (writer, contents) = (0..3).find_map(|_| parse(&fs::read(&path).ok()?))?;
         let about = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
         let field = |name| about.lines().find_map(|line| line.strip_prefix(name));
         let is_stopped = field("State:")?.trim_start().starts_with(['T', 't']);
-        let age = sheet.written.elapsed().unwrap_or_default();
-        (process::inner_id(&about) == Some(writer)).then_some(Sighting { pid, is_stopped, age, sheet })
+        let age = contents.written.elapsed().unwrap_or_default();
+        (process::inner_id(&about) == Some(writer)).then_some(Snapshot { pid, is_stopped, age, contents })
     };
     descriptors.map(|entry| entry.path()).filter(is_page).filter_map(read).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::page::Sighting;
+use super::page::Snapshot;
 use super::{PeerState, Stage, Status, Subject, Wait, at, conclusions, seconds};
 use crate::base::error::name_ranks;
 use crate::base::machine::host_name;
@@ -51,11 +51,11 @@ impl Report {
     }
 }
 
-impl From<Sighting> for Finding {
-    fn from(Sighting { pid, is_stopped, age, sheet }: Sighting) -> Finding {
+impl From<Snapshot> for Finding {
+    fn from(Snapshot { pid, is_stopped, age, contents }: Snapshot) -> Finding {
         let presence = if is_stopped { Presence::Stopped(age) } else { Presence::Running };
         // What a stopped rank was doing did not go on.
-        let status = if is_stopped { sheet.status } else { sheet.status.aged(age) };
+        let status = if is_stopped { contents.status } else { contents.status.aged(age) };
         Finding { place: Some((host_name(), pid)), presence, status: Some(status) }
     }
 }

@@ -4,8 +4,16 @@ use super::*;
 
 const MINUTE: Duration = Duration::from_secs(63);
 
-fn call(kind: &str, sequence: u32, site: &str) -> Call {
-    Call { team: None, team_site: None, sequence, kind: kind.into(), root: None, bytes: 0, site: Some(site.into()) }
+fn call(kind: &str, sequence: u32, site: &str) -> CollectiveCall {
+    CollectiveCall {
+        team: None,
+        team_site: None,
+        sequence,
+        kind: kind.into(),
+        root: None,
+        bytes: 0,
+        site: Some(site.into()),
+    }
 }
 
 fn running(status: Status) -> Finding {
@@ -20,7 +28,7 @@ fn waiting(subject: Subject) -> Finding {
     running(Status { waits, calls, ..Status::default() })
 }
 
-fn computing(after: Call) -> Finding {
+fn computing(after: CollectiveCall) -> Finding {
     running(Status { calls: vec![after], lasted: MINUTE, ..Status::default() })
 }
 
@@ -43,12 +51,13 @@ fn the_late_rank_is_named_first_and_the_others_share_a_row() {
 
 #[test]
 fn a_rank_that_disagrees_is_named_and_other_teams_are_not() {
-    let broadcast = |root| Call { team: Some((3, 0)), root: Some(root), bytes: 8, ..call("broadcast", 0, "a.rs:1") };
+    let broadcast =
+        |root| CollectiveCall { team: Some((3, 0)), root: Some(root), bytes: 8, ..call("broadcast", 0, "a.rs:1") };
     let member = |root| waiting(Subject::Collective(broadcast(root), Members::new(vec![6, 0, 4, 2])));
     let mut findings = vec![computing(call("barrier", 1, "a.rs:2")); 7];
     (findings[0], findings[2], findings[4]) = (member(1), member(0), member(0));
     // Its sequence is about to wrap.
-    findings[6] = computing(Call { sequence: u32::MAX, ..broadcast(0) });
+    findings[6] = computing(CollectiveCall { sequence: u32::MAX, ..broadcast(0) });
     let expected = "broadcast 0 of rank 0's team number 3 has waited 63 s for rank 6; rank 0 called broadcast of 8 bytes with root 1, \
                     but ranks 2,4 called broadcast of 8 bytes with root 0";
     assert_eq!(lines(&findings)[0], expected);

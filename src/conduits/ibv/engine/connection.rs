@@ -12,10 +12,10 @@ use super::pool::CHUNK_BYTES;
 use super::send_queue::SendQueue;
 use super::{Atomicity, State};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::status::PeerState;
 use crate::conduits::ibv::link::{Endpoint, PortAddress, is_no_route};
 use crate::conduits::ibv::memlock::QUEUE_BYTES;
 use crate::conduits::ibv::verbs::{CompletionQueue, Outcome, QueuePair};
+use crate::inspect::status::PeerState;
 
 /// The first completion queue serves this many connections, and each later one as many as all before it.
 const FIRST_CONNECTIONS: usize = 16;

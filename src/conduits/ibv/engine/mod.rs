@@ -36,11 +36,11 @@ use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, Result};
 use crate::base::lane::{Lane, LaneSet};
 use crate::base::settings::ibv;
-use crate::base::status::PeerState;
 use crate::bootstrap::Control;
 use crate::conduits::Setup;
 use crate::conduits::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
 use crate::conduits::refusals::Refusals;
+use crate::inspect::status::PeerState;
 
 /// Where the other ranks are.
 pub(super) struct Peers {

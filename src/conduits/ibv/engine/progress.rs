@@ -9,7 +9,7 @@ use super::connection::Handshake;
 use super::send_queue::Ticket;
 use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
-use crate::bootstrap::desk::{Network, Outage};
+use crate::bootstrap::{Network, Outage};
 use crate::conduits::conduit::Polled;
 use crate::conduits::ibv::survey::Fault;
 use crate::conduits::ibv::verbs::{Event, Failure, Outcome, abi};

@@ -2,8 +2,8 @@
 
 use super::operations::Ledger;
 use super::{Endpoint, Memory, Peer};
-use crate::base::status::PeerState;
 use crate::conduits::conduit::Class;
+use crate::inspect::status::PeerState;
 
 impl<M: Memory> Endpoint<M> {
     /// Without a `peer`, it takes the one that has ignored the most probes, if any has.

@@ -1,6 +1,7 @@
 //! What the exit thread does once the job is to end: it agrees on the code, lets the program finish, and goes when all
 //! ranks are ready.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -8,10 +9,11 @@ use super::{BELL, ExitPolicy, IS_OVER, PROCESS, RETURNING, VERDICT, WISH, handle
 use crate::base::clock::Moment;
 use crate::base::error::name_ranks;
 use crate::base::settings::Settings;
-use crate::base::status::Stage;
 use crate::base::wait::{NAP, run_within};
 use crate::bootstrap::{HOW_TO_WAIT_LONGER, can_write_output, end_process, farewell, flush_output};
 use crate::core::engine::Engine;
+use crate::inspect::Observed;
+use crate::inspect::status::Stage;
 
 /// How long a flush may wait for a stream that another thread holds.
 const FLUSHING: Duration = Duration::from_secs(2);
@@ -21,7 +23,7 @@ const LAST_HANDLERS: Duration = Duration::from_secs(10);
 const IN_VAIN: Duration = Duration::from_secs(5);
 
 /// For the service thread: the job exits with `code`.
-pub(in crate::core::job) fn hear_of_exit(engine: &Engine, code: i32) {
+pub(in crate::core::job) fn hear_of_exit(engine: &Arc<Engine>, code: i32) {
     if PROCESS.load(SeqCst) != std::process::id() {
         depart(engine, code, Duration::ZERO, true);
         end_process(code);
@@ -30,7 +32,7 @@ pub(in crate::core::job) fn hear_of_exit(engine: &Engine, code: i32) {
     BELL.ring();
 }
 
-pub(super) fn follow(engine: &Engine, policy: &ExitPolicy, settings: &Settings) -> ! {
+pub(super) fn follow(engine: &Arc<Engine>, policy: &ExitPolicy, settings: &Settings) -> ! {
     let agreed = VERDICT.get().or_else(|| engine.control.agree_on_exit(WISH.get()?));
     agreed.inspect(|&code| VERDICT.offer(code));
     // A failure reaches all ranks at once, so their number adds nothing.
@@ -105,19 +107,21 @@ fn network_progress(engine: &Engine) -> u64 {
     states.fold(0, |sum, (_, state)| sum.wrapping_add(state.progress))
 }
 
-fn depart(engine: &Engine, code: i32, grace: Duration, is_cut_short: bool) {
+fn depart(engine: &Arc<Engine>, code: i32, grace: Duration, is_cut_short: bool) {
     // After success, output is not given up because its reader is slow.
     while !flush_output(Some(FLUSHING)) && code == 0 && !can_write_output() {
         engine.control.ask_for_time();
         wait(Duration::MAX, can_write_output);
     }
     // A thread that a signal has brought to `exit` may hold a lock that the record needs.
-    if let Some(witness) = engine.control.desk.witness().filter(|_| engine.watch.is_counting()) {
-        engine.control.send_record(run_within(FLUSHING, move || witness.record()).unwrap_or_default());
+    if engine.watch.is_counting() {
+        let recorded = engine.clone();
+        let record = run_within(FLUSHING, move || recorded.watch.record(recorded.traffic()));
+        engine.control.send_record(record.unwrap_or_default());
     }
     engine.control.declare_ready(is_cut_short);
     engine.routes.activity.while_asleep(|| await_others(engine, grace));
-    if let Some((first, cut)) = engine.control.dismiss() {
+    if let Some((first, cut)) = engine.control.release() {
         let (who, verb) = (name_ranks(cut.iter().copied()), if cut.len() == 1 { "was" } else { "were" });
         engine.diagnostics.warn(format_args!(
             "{who} {verb} cut short: still running {grace:.1?} after rank {first} exited with code {code}\n  \
@@ -132,17 +136,17 @@ fn depart(engine: &Engine, code: i32, grace: Duration, is_cut_short: bool) {
 /// longer than they can take.
 fn await_others(engine: &Engine, grace: Duration) {
     let deadline = Moment::now() + 2 * (grace + FLUSHING) + Duration::from_secs(1);
-    let is_dismissed = || {
+    let is_released = || {
         show_life();
-        engine.control.await_dismissal(100 * NAP)
+        engine.control.await_release(100 * NAP)
     };
     while !engine.control.is_asked_for_time() {
-        if is_dismissed() || deadline.has_passed() {
+        if is_released() || deadline.has_passed() {
             return;
         }
     }
     engine.watch.set_stage(Stage::Exiting);
-    engine.control.while_waiting(|| while !is_dismissed() {});
+    engine.control.while_waiting(|| while !is_released() {});
 }
 
 fn wait(patience: Duration, is_over: impl Fn() -> bool) -> bool {

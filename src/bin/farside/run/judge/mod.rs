@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use farside::tools::Moment;
-use farside::tools::launch::{LEAVER_PATIENCE, exit_status};
+use farside::tools::launch::{DROPPED_PATIENCE, exit_status};
 use farside::{Error, ErrorCode};
 use libc::{SIGKILL, SIGTERM};
 
@@ -198,7 +198,7 @@ impl Judge {
                 self.blame(Cause::Exit(code), now);
             }
             Event::Dropped => {
-                state.spared_until = Some(now + LEAVER_PATIENCE);
+                state.spared_until = Some(now + DROPPED_PATIENCE);
                 self.blame(Cause::Rank(rank), now);
             }
             Event::Left => self.blame(Cause::Rank(rank), now),

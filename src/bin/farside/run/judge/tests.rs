@@ -186,9 +186,9 @@ fn a_rank_that_never_follows_an_exit_with_0_is_ended() {
 fn a_rank_that_dropped_its_job_outlives_the_others_and_is_named_if_it_has_to_be_killed() {
     let start = Moment::now();
     let mut judge = after(2, [(1, Event::Dropped)], start);
-    let sent = [(SIGTERM, GRACE), (SIGKILL, GRACE + TERM_GRACE), (SIGKILL, LEAVER_PATIENCE)];
+    let sent = [(SIGTERM, GRACE), (SIGKILL, GRACE + TERM_GRACE), (SIGKILL, DROPPED_PATIENCE)];
     assert_eq!(signals_sent(&mut judge, start), sent);
-    judge.handle_event(1, Event::Forced, start + LEAVER_PATIENCE);
+    judge.handle_event(1, Event::Forced, start + DROPPED_PATIENCE);
     let (status, text) = verdict(&judge);
     assert!(status == 1 && text.contains("rank 1 was cut short") && text.contains("--grace"), "{text}");
 }
