@@ -8,6 +8,7 @@ use farside::ErrorCode;
 
 /// From the bottom up.
 const LAYERS: [&str; 8] = ["base", "bootstrap", "inspect", "conduits", "am", "core", "collectives", "structures"];
+const LAYERS_OF_CAPI: [&str; 6] = ["base", "tools", "objects", "completion", "calls", "start"];
 const PARTS_OF_CORE: [&str; 6] = ["engine", "memory", "transfer", "messages", "sync", "job"];
 
 fn root() -> &'static Path {
@@ -41,10 +42,17 @@ fn first_name(text: &str) -> String {
     text.chars().take_while(|&letter| letter.is_alphanumeric() || letter == '_').collect()
 }
 
+/// The names of the modules from the crate's root to a file's.
+fn module_of(file: &Path) -> Vec<String> {
+    let source = file.ancestors().find(|folder| folder.ends_with("src")).unwrap();
+    let relative = file.strip_prefix(source).unwrap().with_extension("");
+    relative.iter().map(|name| name.to_str().unwrap().to_owned()).filter(|name| name != "mod").collect()
+}
+
 /// Every path that starts at `crate`, or leaves the file's folder through `super`, as it would be from the crate's root.
 fn paths_in(file: &Path) -> Vec<String> {
-    let relative = file.strip_prefix(root().join("src")).unwrap().with_extension("");
-    let module: Vec<&str> = relative.iter().map(|name| name.to_str().unwrap()).filter(|&name| name != "mod").collect();
+    let module = module_of(file);
+    let module: Vec<&str> = module.iter().map(String::as_str).collect();
     let mut paths = Vec::new();
     for line in code(file).iter().filter(|line| !line.contains("pub(in ") || line.contains(" use ")) {
         paths.extend(line.split("crate::").skip(1).map(String::from));
@@ -58,9 +66,9 @@ fn paths_in(file: &Path) -> Vec<String> {
 }
 
 /// A name must come from its own folder and not from one above that passes it on, which would hide the direction.
-fn require_order(parent: &str, folders: &[&str]) {
+fn require_order(source: &str, parent: &str, folders: &[&str]) {
     for (height, folder) in folders.iter().enumerate() {
-        for file in sources(root().join("src").join(parent.replace("::", "")).join(folder)) {
+        for file in sources(root().join(source).join(parent.replace("::", "")).join(folder)) {
             for path in paths_in(&file).iter().filter_map(|path| path.strip_prefix(parent)) {
                 let is_below = folders[..=height].contains(&first_name(path).as_str());
                 assert!(is_below, "{} uses crate::{parent}{path}", file.display());
@@ -71,16 +79,43 @@ fn require_order(parent: &str, folders: &[&str]) {
 
 #[test]
 fn a_layer_uses_only_those_below_it() {
-    require_order("", &LAYERS);
+    require_order("src", "", &LAYERS);
 }
 
 #[test]
 fn a_part_of_core_uses_only_those_below_it() {
-    require_order("core::", &PARTS_OF_CORE);
+    require_order("src", "core::", &PARTS_OF_CORE);
     let mut entries: Vec<_> =
         fs::read_dir(root().join("src/core")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     entries.retain(|name| !PARTS_OF_CORE.iter().any(|part| name == part));
     assert_eq!(entries, ["mod.rs"], "every other file of core belongs to a part");
+}
+
+#[test]
+fn the_c_interface_has_layers_and_no_circle_of_files() {
+    require_order("capi/src", "", &LAYERS_OF_CAPI);
+    let files: BTreeMap<String, PathBuf> =
+        sources(root().join("capi/src")).into_iter().map(|file| (module_of(&file).join("::") + "::", file)).collect();
+    let uses = |(module, file): (&String, &PathBuf)| {
+        // A folder's first file uses those whose names it passes on.
+        let passed_on = code(file).into_iter().filter_map(|line| {
+            let path = line.strip_prefix("pub use ").filter(|_| file.ends_with("mod.rs"))?;
+            Some(format!("{module}{}", path.trim_start_matches("self::")))
+        });
+        let home = |path: String| {
+            let path = path.replace(';', "::");
+            files.keys().rfind(|module| path.starts_with(*module)).cloned()
+        };
+        let homes = paths_in(file).into_iter().chain(passed_on).filter_map(home);
+        (module.clone(), homes.filter(|home| home != module).collect())
+    };
+    let mut left: BTreeMap<String, BTreeSet<String>> = files.iter().map(uses).collect();
+    assert!(left["objects::client::"].contains("objects::team::") && left["tools::"].contains("tools::host::"));
+    // Without a circle, some file uses none of those that are left.
+    while let Some((lowest, _)) = left.iter().find(|(_, used)| used.iter().all(|used| !left.contains_key(used))) {
+        left.remove(&lowest.clone());
+    }
+    assert!(left.is_empty(), "these files are in a circle, or use one: {left:#?}");
 }
 
 #[test]

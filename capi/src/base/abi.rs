@@ -4,12 +4,12 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::error::{Result, fatal, fault};
+pub use super::error::OK;
+use super::error::{Result, fatal, fault};
 
 pub type Rank = u32;
 pub type Flags = u32;
 
-pub const OK: c_int = 0;
 pub const NOT_READY: c_int = farside::ErrorClass::NotReady as c_int;
 pub const RANK_INVALID: Rank = Rank::MAX;
 pub const PAGE_SIZE: usize = if cfg!(target_arch = "x86_64") { 4096 } else { 65536 };
@@ -119,18 +119,18 @@ impl ClientData {
 macro_rules! common_queries {
     ($object:ty, $flags:ident, $query:ident, $set:ident) => {
         #[unsafe(no_mangle)]
-        extern "C" fn $flags(object: Option<&$object>) -> $crate::abi::Flags {
-            $crate::error::valid(object).flags
+        extern "C" fn $flags(object: Option<&$object>) -> $crate::base::abi::Flags {
+            $crate::base::error::valid(object).flags
         }
 
         #[unsafe(no_mangle)]
         extern "C" fn $query(object: Option<&$object>) -> *mut std::ffi::c_void {
-            $crate::error::valid(object).data.get()
+            $crate::base::error::valid(object).data.get()
         }
 
         #[unsafe(no_mangle)]
         extern "C" fn $set(object: Option<&$object>, value: *mut std::ffi::c_void) {
-            $crate::error::valid(object).data.set(value);
+            $crate::base::error::valid(object).data.set(value);
         }
     };
 }

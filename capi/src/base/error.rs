@@ -9,8 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use farside::{ErrorClass, ErrorCode};
 
-use crate::abi::OK;
-use crate::{client, sanitizer};
+use super::process::{self, JOB};
+use super::sanitizer;
+
+pub const OK: c_int = 0;
 
 pub type Result<T> = std::result::Result<T, Fault>;
 
@@ -27,14 +29,14 @@ pub struct Fault {
 /// A [`Fault`] with this code and a formatted summary.
 macro_rules! fault {
     ($code:ident, $($summary:tt)*) => {
-        $crate::error::Fault::new(farside::ErrorCode::$code, format_args!($($summary)*))
+        $crate::base::error::Fault::new(farside::ErrorCode::$code, format_args!($($summary)*))
     };
 }
 
 /// Ends the job with such a fault.
 macro_rules! fatal {
     ($($fault:tt)*) => {
-        $crate::error::fault!($($fault)*).end_job()
+        $crate::base::error::fault!($($fault)*).end_job()
     };
 }
 pub(crate) use {fatal, fault};
@@ -57,11 +59,11 @@ impl Fault {
 
     #[cold]
     pub fn end_job(self) -> ! {
-        match self.shared.clone().zip(client::try_job()) {
+        match self.shared.clone().zip(JOB.get()) {
             Some((error, job)) => drop(job.raw().fail(error)),
             None => self.print(),
         }
-        match client::try_job() {
+        match JOB.get() {
             Some(job) if job.failure().is_none() => job.abort(1),
             _ => farside::raw::exit(1),
         }
@@ -86,7 +88,7 @@ impl Fault {
 
     fn print(&self) {
         if !self.is_reported {
-            let rank = client::rank().map(|rank| format!("\n  on rank {rank}")).unwrap_or_default();
+            let rank = process::rank().map(|rank| format!("\n  on rank {rank}")).unwrap_or_default();
             let _ = std::io::stderr().write_all(format!("{}{rank}\n", self.diagnosis).as_bytes());
         }
     }
@@ -95,7 +97,7 @@ impl Fault {
 impl From<farside::Error> for Fault {
     #[cold]
     fn from(error: farside::Error) -> Fault {
-        let is_reported = client::try_job().and_then(|job| job.failure()).is_some_and(|failure| failure == error);
+        let is_reported = JOB.get().and_then(|job| job.failure()).is_some_and(|failure| failure == error);
         let (code, diagnosis) = (error.code(), error.diagnosis());
         Fault { code, diagnosis, is_reported, shared: (code.class() == ErrorClass::BarrierMismatch).then_some(error) }
     }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 
-use crate::client::PROCESS;
+use super::process::PROCESS;
 
 type Annotation = unsafe extern "C" fn(*const c_void);
 

@@ -3,12 +3,13 @@
 use farside::raw::Implicit;
 use farside::{Atomic, AtomicOp, Event, GlobalSlice, Mechanism};
 
-use crate::abi::{ClientData, Completion, Flags, Out, Rank, common_queries, data_type, flag, op, require_memory};
-use crate::client::{client, job};
-use crate::error::{OrEndJob, fatal, valid};
-use crate::event::Handle;
-use crate::implicit::complete;
-use crate::team::Team;
+use crate::base::abi::{ClientData, Completion, Flags, Out, Rank, common_queries, data_type, flag, op, require_memory};
+use crate::base::error::{OrEndJob, fatal, valid};
+use crate::base::job::job;
+use crate::completion::event::Handle;
+use crate::completion::implicit::complete;
+use crate::objects::client::client;
+use crate::objects::team::Team;
 
 /// Starts an operation, given the word, the bits of its two operands, and where its result goes or null.
 type Start = dyn Fn(u32, GlobalSlice<u8>, [u64; 2], *mut u8) -> farside::Result<Event> + Send + Sync;

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use farside::{ErrorCode, PendingBarrier};
 use parking_lot::Mutex;
 
-use crate::abi::{NOT_READY, OK, Out};
-use crate::client::job;
-use crate::error::{Fault, OrEndJob, fatal, fault};
-use crate::site::Site;
+use crate::base::abi::{NOT_READY, OK, Out};
+use crate::base::error::{Fault, OrEndJob, fatal, fault};
+use crate::base::job::job;
+use crate::base::site::Site;
 
 const ANONYMOUS: c_int = 1;
 const MISMATCH: c_int = 2;

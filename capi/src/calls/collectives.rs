@@ -5,12 +5,12 @@ use std::ffi::{c_int, c_void};
 use farside::raw::Reduction;
 use farside::{Pending, ops};
 
-use crate::abi::{Flags, Rank, data_type, op, require_memory};
-use crate::error::{OrEndJob, fatal, valid};
-use crate::event::{Handle, Root};
-use crate::sanitizer;
-use crate::site::Site;
-use crate::team::{Team, require_addresses};
+use crate::base::abi::{Flags, Rank, data_type, op, require_memory};
+use crate::base::error::{OrEndJob, fatal, valid};
+use crate::base::sanitizer;
+use crate::base::site::Site;
+use crate::completion::event::{Handle, Root};
+use crate::objects::team::{Team, require_addresses};
 
 /// `gex_Coll_ReduceFn_t`.
 type UserOperator = unsafe extern "C" fn(*const u8, *mut u8, usize, *const c_void);

@@ -1,84 +1,18 @@
-//! Endpoints, and binding and publishing their segments.
+//! Creating endpoints, and binding and publishing their segments.
 
 use std::ffi::c_int;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
-use parking_lot::Mutex;
+use crate::base::abi::{Flags, Out, Rank, array};
+use crate::base::error::{Result, fault, given, require_no_flags, status, valid};
+use crate::base::job::job;
+use crate::completion::event::Handle;
+use crate::objects::client::{Client, client};
+use crate::objects::directory::{Bound, DIRECTORY};
+use crate::objects::endpoint::Endpoint;
+use crate::objects::segment::Segment;
+use crate::objects::team::Team;
 
-use crate::abi::{ClientData, Flags, Out, Rank, array, common_queries};
-use crate::client::{Client, client, job};
-use crate::directory::Bound;
-use crate::error::{Result, fault, given, require_no_flags, status, valid};
-use crate::event::Handle;
-use crate::segment::Segment;
-use crate::team::Team;
-
-/// `GASNET_MAXEPS`.
-pub const MOST_ENDPOINTS: usize = 64;
 const ALL_CAPABILITIES: u32 = 0x1f;
-
-pub struct Endpoint {
-    pub index: u16,
-    flags: Flags,
-    data: ClientData,
-    segment: AtomicPtr<Segment>,
-    /// By the remote endpoint's index.
-    pub pairs: [OnceLock<&'static Team>; MOST_ENDPOINTS],
-}
-
-/// Those of the client, by index. None is ever destroyed.
-pub struct Endpoints {
-    first: &'static Endpoint,
-    all: Mutex<Vec<&'static Endpoint>>,
-}
-
-impl Endpoints {
-    pub fn new() -> Endpoints {
-        let first = Endpoint::new(0, 0);
-        Endpoints { first, all: Mutex::new(vec![first]) }
-    }
-
-    pub fn first(&self) -> &'static Endpoint {
-        self.first
-    }
-
-    /// Takes a segment from the endpoints that it is bound to.
-    pub fn unbind(&self, segment: &Segment) {
-        for endpoint in self.all.lock().iter().filter(|endpoint| std::ptr::eq(endpoint.segment(), segment)) {
-            endpoint.segment.store(std::ptr::null_mut(), Ordering::Release);
-            client().directory.remove(job().rank(), endpoint.index);
-        }
-    }
-}
-
-impl Endpoint {
-    fn new(index: u16, flags: Flags) -> &'static Endpoint {
-        let pairs = [const { OnceLock::new() }; MOST_ENDPOINTS];
-        Box::leak(Box::new(Endpoint {
-            index,
-            flags,
-            data: ClientData::default(),
-            segment: AtomicPtr::default(),
-            pairs,
-        }))
-    }
-
-    pub fn segment(&self) -> *const Segment {
-        self.segment.load(Ordering::Acquire)
-    }
-
-    pub fn bind(&self, segment: &Segment) -> Result<()> {
-        let (none, address) = (std::ptr::null_mut(), std::ptr::from_ref(segment).cast_mut());
-        if self.segment.compare_exchange(none, address, Ordering::AcqRel, Ordering::Acquire).is_err() {
-            return Err(fault!(BadArgument, "endpoint {} has a segment already", self.index));
-        }
-        client().directory.insert(job().rank(), self.index, segment.bound);
-        Ok(())
-    }
-}
-
-common_queries!(Endpoint, gex_EP_QueryFlags, gex_EP_QueryCData, gex_EP_SetCData);
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_EP_QueryClient(_: *const Endpoint) -> &'static Client {
@@ -103,16 +37,11 @@ extern "C" fn gex_EP_Create(
     flags: Flags,
 ) -> c_int {
     status(|| {
-        let mut all = given(client.filter(|_| out.is_wanted()))?.endpoints.all.lock();
+        let client = given(client.filter(|_| out.is_wanted()))?;
         if capabilities == 0 || capabilities & !ALL_CAPABILITIES != 0 {
             return Err(fault!(BadArgument, "{capabilities:#x} is not a set of GEX_EP_CAPABILITY_* values"));
         }
-        if all.len() == MOST_ENDPOINTS {
-            return Err(fault!(SegmentFull, "a client has at most {MOST_ENDPOINTS} endpoints"));
-        }
-        let endpoint = Endpoint::new(all.len() as u16, flags);
-        all.push(endpoint);
-        out.set(endpoint);
+        out.set(client.endpoints.create(flags)?);
         Ok(())
     })
 }
@@ -169,7 +98,7 @@ fn adopt(rank: usize, mut entries: &[u8]) -> Result<()> {
             [] => job().segment(farside::Segment::FIRST, rank)?,
             ticket => job().raw().adopt(ticket)?,
         };
-        if let Some(replaced) = client().directory.insert(rank, index as u16, Bound { base, memory }) {
+        if let Some(replaced) = DIRECTORY.insert(rank, index as u16, Bound { base, memory }) {
             // The attached segment had no ticket, and so there is nothing to forget.
             let _ = job().raw().forget(replaced.memory);
         }
@@ -180,7 +109,7 @@ fn adopt(rank: usize, mut entries: &[u8]) -> Result<()> {
 
 fn query(team: Option<&Team>, rank: Rank) -> Option<Bound> {
     let team = valid(team);
-    client().directory.find(team.job_rank(rank), team.remote_index)
+    DIRECTORY.find(team.job_rank(rank), team.remote_index)
 }
 
 fn describe(bound: Bound, owners: Out<usize>, local: Out<usize>, size: Out<usize>) {

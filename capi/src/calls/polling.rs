@@ -5,10 +5,10 @@ use std::mem::MaybeUninit;
 
 use farside::raw::Waiter;
 
-use crate::abi::OK;
-use crate::client::job;
-use crate::error::{OrEndJob, fault, status};
-use crate::site::Site;
+use crate::base::abi::OK;
+use crate::base::error::{OrEndJob, fault, status};
+use crate::base::job::job;
+use crate::base::site::Site;
 
 #[unsafe(no_mangle)]
 extern "C" fn gasnet_AMPoll() -> c_int {

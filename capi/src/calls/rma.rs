@@ -5,12 +5,13 @@ use std::ffi::c_int;
 use farside::Event;
 use farside::raw::{Implicit, RawEvents, RawTransfer};
 
-use crate::abi::{Completion, Flags, Rank, flag, require_memory};
-use crate::client::{client, job};
-use crate::error::{OrEndJob, fatal, valid};
-use crate::event::Handle;
-use crate::implicit::{complete, track};
-use crate::team::Team;
+use crate::base::abi::{Completion, Flags, Rank, flag, require_memory};
+use crate::base::error::{OrEndJob, fatal, valid};
+use crate::base::job::job;
+use crate::completion::event::Handle;
+use crate::completion::implicit::{complete, track};
+use crate::objects::client::client;
+use crate::objects::team::Team;
 
 /// The `lc_opt` of a call: when its source is to be free again. Above these values, it is where to put an event.
 #[derive(Clone, Copy, PartialEq, Eq)]

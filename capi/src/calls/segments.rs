@@ -4,65 +4,24 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use farside::raw::Exposed;
+use crate::objects::segment::Segment;
 use farside::{ErrorCode, SegmentSize};
 
-use crate::abi::{ClientData, Flags, Memvec, Out, PAGE_SIZE, common_queries};
-use crate::am::{self, LegacyEntry};
-use crate::client::{Client, client, job, try_client};
-use crate::directory::Bound;
-use crate::error::{Fault, OrEndJob, Result, fatal, fault, given, require_no_flags, status, valid};
-use crate::system::rank_table;
-use crate::team::Team;
-use crate::windows;
+use super::am::{self, LegacyEntry};
+use super::system::rank_table;
+use crate::base::abi::{Flags, Memvec, Out, PAGE_SIZE};
+use crate::base::error::{Fault, OrEndJob, Result, fatal, fault, given, require_no_flags, status, valid};
+use crate::base::job::job;
+use crate::objects::client::{Client, client, try_client};
+use crate::objects::directory::{Bound, DIRECTORY};
+use crate::objects::team::Team;
+use crate::objects::windows;
 
 /// `GEX_MK_HOST`.
 const HOST_MEMORY: usize = 1;
 
 #[unsafe(export_name = "gasnet_client_attach_hook")]
 static ATTACH_HOOK: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-
-pub struct Segment {
-    pub bound: Bound,
-    flags: Flags,
-    data: ClientData,
-    /// `None` for the attached segment.
-    exposed: Option<Exposed>,
-    /// The memory, if it is not the client's own.
-    _pages: Option<Pages>,
-}
-
-impl Segment {
-    pub fn ticket(&self) -> &[u8] {
-        self.exposed.as_ref().map_or(&[], Exposed::ticket)
-    }
-}
-
-/// Zeroed memory that is committed as it is touched.
-struct Pages(*mut [u8]);
-
-impl Pages {
-    fn new(length: usize) -> Result<Pages> {
-        let length = length.checked_next_multiple_of(PAGE_SIZE).unwrap_or(usize::MAX);
-        let (protection, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: a new anonymous mapping disturbs nothing.
-        match unsafe { libc::mmap(std::ptr::null_mut(), length, protection, kind, -1, 0) } {
-            libc::MAP_FAILED => {
-                Err(fault!(System, "cannot map a segment of {length} bytes: {}", std::io::Error::last_os_error()))
-            }
-            base => Ok(Pages(std::ptr::slice_from_raw_parts_mut(base.cast(), length))),
-        }
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and is not exposed.
-        unsafe { libc::munmap(self.0.cast(), self.0.len()) };
-    }
-}
-
-common_queries!(Segment, gex_Segment_QueryFlags, gex_Segment_QueryCData, gex_Segment_SetCData);
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_Segment_QueryClient(_: *const Segment) -> &'static Client {
@@ -110,7 +69,7 @@ fn attach(size: usize, prepare: impl FnOnce() -> Result<()>, announce: impl FnOn
         unsafe { libc::getrlimit(resource, &mut limit) == 0 && limit.rlim_cur != libc::RLIM_INFINITY }
     };
     let ready = match size {
-        _ if client.directory.is_attached() || !endpoint.segment().is_null() => {
+        _ if DIRECTORY.is_attached() || !endpoint.segment().is_null() => {
             Err(fault!(BadArgument, "the first endpoint has a segment already"))
         }
         _ if size == 0 || !size.is_multiple_of(PAGE_SIZE) => {
@@ -140,11 +99,10 @@ fn attach(size: usize, prepare: impl FnOnce() -> Result<()>, announce: impl FnOn
     })?;
     let memory = job.segment(first, job.rank())?;
     let base = Bound { base: 0, memory }.local().unwrap_or(0);
-    client.directory.attach(job.world().all_gather_one(base)?);
+    DIRECTORY.attach(job.world().all_gather_one(base)?);
     windows::open_all();
 
-    let (bound, data) = (Bound { base, memory }, ClientData::default());
-    let segment = Box::leak(Box::new(Segment { bound, flags: 0, data, exposed: None, _pages: None }));
+    let segment = Box::leak(Box::new(Segment::attached(Bound { base, memory })));
     endpoint.bind(segment)?;
     announce(segment);
     // SAFETY: the header declares the hook as null or a function of this type.
@@ -173,12 +131,8 @@ unsafe extern "C" fn gex_Segment_Create(
         if length == 0 {
             return Err(fault!(BadArgument, "a segment cannot be empty"));
         }
-        let pages = address.is_null().then(|| Pages::new(length)).transpose()?;
-        let memory = pages.as_ref().map_or(std::ptr::slice_from_raw_parts_mut(address, length), |pages| pages.0);
-        // SAFETY: the memory is ours, or the client lends it until it destroys the segment, which must be idle then.
-        let exposed = unsafe { job().raw().expose(memory) }?;
-        let bound = Bound { base: memory.cast::<u8>() as usize, memory: exposed.memory() };
-        let segment = Segment { bound, flags, data: ClientData::default(), exposed: Some(exposed), _pages: pages };
+        // SAFETY: that is the contract of this call.
+        let segment = unsafe { Segment::create(address, length, flags) }?;
         out.set(Box::into_raw(Box::new(segment)));
         Ok(())
     })
@@ -198,8 +152,7 @@ unsafe extern "C" fn gasnet_getSegmentInfo(table: *mut MaybeUninit<Memvec>, coun
     status(|| {
         // SAFETY: the caller gives `count` entries.
         for (rank, entry) in unsafe { rank_table(table, count) }?.iter_mut().enumerate() {
-            let bound =
-                client().directory.find(rank, 0).ok_or_else(|| fault!(NotAttached, "rank {rank} has no segment"))?;
+            let bound = DIRECTORY.find(rank, 0).ok_or_else(|| fault!(NotAttached, "rank {rank} has no segment"))?;
             entry.write(Memvec { address: bound.base, length: bound.memory.len() });
         }
         Ok(())

@@ -1,43 +1,18 @@
-//! Teams, and the pairs that stand in for them between two endpoints.
+//! Making teams and pairs, and asking about them.
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 
-use farside::{GlobalSlice, Job};
-
-use crate::abi::{ClientData, Flags, Memvec, Out, RANK_INVALID, Rank, array, array_mut, common_queries, flag};
-use crate::client::{Client, client, job};
-use crate::directory::Bound;
-use crate::endpoint::{Endpoint, MOST_ENDPOINTS};
-use crate::error::{OrEndJob, Result, fatal, valid};
-use crate::system::Topology;
-use crate::windows;
+use crate::base::abi::{Flags, Memvec, Out, RANK_INVALID, Rank, array, array_mut, flag};
+use crate::base::error::{OrEndJob, fatal, valid};
+use crate::objects::client::{Client, client};
+use crate::objects::endpoint::{Endpoint, MOST_ENDPOINTS};
+use crate::objects::team::Team;
+use crate::objects::windows;
 
 /// What a client is told to set aside for a team. Collectives need none, but GASNet does not let it give 0 bytes.
 const RECOMMENDED_SCRATCH: usize = 4096;
-
-/// It begins as `struct farside_team`, and exists only in front of its [`windows`].
-#[repr(C)]
-pub struct Team {
-    /// One more than the last rank that is a neighbour.
-    pub reach: Rank,
-    rank: Rank,
-    size: Rank,
-
-    /// `size` if its ranks are the job's, and otherwise 0.
-    untranslated: Rank,
-    /// The same, but also 0 if it cannot carry active messages.
-    addressable: Rank,
-    pub job: &'static Job,
-    /// `None` for a pair.
-    members: Option<farside::Team<'static>>,
-    endpoint: &'static Endpoint,
-    /// Of the endpoints that its ranks name.
-    pub remote_index: u16,
-    flags: Flags,
-    data: ClientData,
-    scratch: Option<Memvec>,
-}
 
 /// `gex_EP_Location_t`.
 #[repr(C)]
@@ -46,93 +21,9 @@ struct Location {
     endpoint: u16,
 }
 
-impl Team {
-    pub fn create(
-        members: farside::Team<'static>,
-        endpoint: &'static Endpoint,
-        topology: &Topology,
-        flags: Flags,
-        scratch: Option<Memvec>,
-    ) -> Result<&'static Team> {
-        let ranks = (0..members.size()).map(|rank| members.job_rank(rank)).collect::<farside::Result<Vec<_>>>()?;
-        let last_neighbour = ranks.iter().rposition(|&rank| topology.neighbours.binary_search(&(rank as Rank)).is_ok());
-        let size = members.size() as Rank;
-        let untranslated = if ranks.into_iter().eq(0..job().size()) { size } else { 0 };
-        Ok(windows::make_handle(Team {
-            reach: last_neighbour.map_or(0, |last| last as Rank + 1),
-            rank: members.rank() as Rank,
-            size,
-            untranslated,
-            addressable: untranslated,
-            job: job(),
-            members: Some(members),
-            endpoint,
-            remote_index: 0,
-            flags,
-            data: ClientData::default(),
-            scratch,
-        }))
-    }
-
-    #[inline]
-    pub fn members(&self) -> &farside::Team<'static> {
-        self.members
-            .as_ref()
-            .unwrap_or_else(|| fatal!(BadArgument, "this call takes a team, not a result of gex_TM_Pair"))
-    }
-
-    #[inline(always)]
-    pub fn job_rank(&self, rank: Rank) -> usize {
-        if rank < self.untranslated { rank as usize } else { self.translate(rank) }
-    }
-
-    #[inline(never)]
-    fn translate(&self, rank: Rank) -> usize {
-        if rank >= self.size {
-            fatal!(NoSuchRank, "there is no rank {rank} in a team of {}", self.size);
-        }
-        self.members().job_rank(rank as usize).or_end_job()
-    }
-
-    /// The job rank to which an active message goes.
-    #[inline(always)]
-    pub fn addressee(&self, rank: Rank) -> usize {
-        if rank < self.addressable { rank as usize } else { self.translate_addressee(rank) }
-    }
-
-    #[inline(never)]
-    fn translate_addressee(&self, rank: Rank) -> usize {
-        if (self.endpoint.index, self.remote_index) != (0, 0) {
-            fatal!(Unsupported, "active messages go only between the endpoints that gex_Client_Init made");
-        }
-        self.job_rank(rank)
-    }
-
-    /// The segment of the endpoint that `rank` names, for a call with these flags.
-    #[inline]
-    pub fn segment(&self, rank: Rank, flags: Flags) -> Bound {
-        require_addresses(flags);
-        client().directory.require(self.job_rank(rank), self.remote_index)
-    }
-
-    #[inline]
-    pub fn locate(&self, rank: Rank, address: usize, length: usize, flags: Flags) -> GlobalSlice<u8> {
-        self.segment(rank, flags).slice(address, length)
-    }
-
-    fn child(&self, members: farside::Team<'static>, flags: Flags, scratch: Option<Memvec>) -> &'static Team {
-        Team::create(members, self.endpoint, &client().topology, flags, scratch).or_end_job()
-    }
+fn child(parent: &Team, members: farside::Team<'static>, flags: Flags, scratch: Option<Memvec>) -> &'static Team {
+    windows::make_handle(Team::new(members, parent.endpoint, &client().topology, flags, scratch).or_end_job())
 }
-
-#[inline]
-pub fn require_addresses(flags: Flags) {
-    if flags & flag::SEG_OFFSETS != 0 {
-        fatal!(Unsupported, "memory is named by its address, so GEX_FLAG_*_SEG_OFFSET is not supported");
-    }
-}
-
-common_queries!(Team, gex_TM_QueryFlags, gex_TM_QueryCData, gex_TM_SetCData);
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_TM_QueryClient(_: *const Team) -> &'static Client {
@@ -162,16 +53,16 @@ extern "C" fn gex_TM_TranslateRankToEP(team: Option<&Team>, rank: Rank, _: Flags
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_TM_Pair(endpoint: Option<&'static Endpoint>, remote_index: u16) -> &'static Team {
-    let (endpoint, world) = (valid(endpoint), client().world);
-    let Some(pair) = endpoint.pairs.get(usize::from(remote_index)) else {
+    type Pairs = [OnceLock<&'static Team>; MOST_ENDPOINTS];
+    /// By the local endpoint's index, and then the remote one's.
+    static PAIRS: [OnceLock<Box<Pairs>>; MOST_ENDPOINTS] = [const { OnceLock::new() }; MOST_ENDPOINTS];
+    let endpoint = valid(endpoint);
+    let pairs =
+        PAIRS[usize::from(endpoint.index)].get_or_init(|| Box::new([const { OnceLock::new() }; MOST_ENDPOINTS]));
+    let Some(pair) = pairs.get(usize::from(remote_index)) else {
         fatal!(BadArgument, "there is no endpoint {remote_index}, since a client has at most {MOST_ENDPOINTS}")
     };
-    pair.get_or_init(|| {
-        let reach = if remote_index == 0 { world.reach } else { 0 };
-        let addressable = if (endpoint.index, remote_index) == (0, 0) { world.size } else { 0 };
-        let data = ClientData::default();
-        windows::make_handle(Team { reach, addressable, members: None, endpoint, remote_index, data, ..*world })
-    })
+    pair.get_or_init(|| windows::make_handle(client().world.pair(endpoint, remote_index)))
 }
 
 #[unsafe(no_mangle)]
@@ -190,7 +81,12 @@ extern "C" fn gex_TM_Split(
     }
     let colour = out.is_wanted().then_some(u64::from(colour as u32));
     if let Some(members) = parent.members().split_some(colour, key.into()).or_end_job() {
-        out.set(parent.child(members, flags, (flags & flag::TM_NO_SCRATCH == 0).then_some(Memvec { address, length })));
+        out.set(child(
+            parent,
+            members,
+            flags,
+            (flags & flag::TM_NO_SCRATCH == 0).then_some(Memvec { address, length }),
+        ));
     }
     0
 }
@@ -230,7 +126,7 @@ unsafe extern "C" fn gex_TM_Create(
         // SAFETY: the caller gives an address for each member with that flag, and otherwise one.
         Memvec { address: unsafe { array(scratch_addresses, index + 1) }[index], length }
     });
-    out.write(parent.child(members, flags, scratch));
+    out.write(child(parent, members, flags, scratch));
     0
 }
 

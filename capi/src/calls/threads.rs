@@ -4,33 +4,21 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use farside::ErrorClass;
 
-use crate::abi::{Flags, OK, Out, flag};
-use crate::client::{Client, client, job};
-use crate::error::{Fault, fault, given, require_no_flags};
-use crate::system::farside_conduit;
-use crate::variables::Variables;
-
-pub struct Threads {
-    is_single: bool,
-    /// Whether a thread runs handlers while the program computes.
-    pub receives: bool,
-}
-
-impl Threads {
-    pub fn new(is_single: bool, may_receive: bool, variables: &Variables) -> Threads {
-        Threads { is_single, receives: may_receive && variables.wants_receive_thread }
-    }
-}
+use super::system::farside_conduit;
+use crate::base::abi::{Flags, OK, Out, flag};
+use crate::base::error::{Fault, fault, given, require_no_flags};
+use crate::base::job::job;
+use crate::objects::client::{Client, client};
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_System_QueryMaxThreads() -> u64 {
     // There is no limit, and this is a number that a client's `int` can hold.
-    if client().threads.is_single { 1 } else { c_int::MAX as u64 }
+    if client().is_single_threaded { 1 } else { c_int::MAX as u64 }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gex_System_QueryHiddenAMConcurrencyLevel() -> c_int {
-    client().threads.receives.into()
+    client().has_receive_thread.into()
 }
 
 /// `gex_ProgressThreadInfo_t`.
@@ -62,7 +50,7 @@ extern "C" fn gex_System_QueryProgressThreads(
     }
     let thread =
         ProgressThread { devices: farside_conduit(), roles: RECEIVES, run: receive, argument: std::ptr::null_mut() };
-    count.set(client.threads.receives.into());
+    count.set(client.has_receive_thread.into());
     first.set(Box::leak(Box::new(thread)));
     OK
 }

@@ -6,13 +6,13 @@ use std::cell::Cell;
 use farside::raw::Implicit;
 use farside::{Dimension, Event, GlobalSlice, Pattern, Piece};
 
-use crate::abi::{Completion, Flags, Memvec, Rank, array, require_memory};
-use crate::am;
-use crate::client::job;
-use crate::error::{OrEndJob, fatal, valid};
-use crate::event::Handle;
-use crate::implicit::complete;
-use crate::team::Team;
+use super::am;
+use crate::base::abi::{Completion, Flags, Memvec, Rank, array, require_memory};
+use crate::base::error::{OrEndJob, fatal, valid};
+use crate::base::job::job;
+use crate::completion::event::Handle;
+use crate::completion::implicit::complete;
+use crate::objects::team::Team;
 
 /// `enum farside_direction`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Direction {
 
 /// What all three shapes have in common.
 #[derive(Clone, Copy)]
-struct Call<'a> {
+struct Operation<'a> {
     direction: Direction,
     how: Completion,
     team: Option<&'a Team>,
@@ -52,7 +52,7 @@ extern "C" fn gex_VIS_SetPeerCompletionHandler(handler: u8, payload: *const u8, 
     ARMED.set((handler != 0).then_some((handler, payload, length)));
 }
 
-impl Call<'_> {
+impl Operation<'_> {
     /// # Safety
     /// The local memory that the pattern names is the caller's to lend until the transfer is complete.
     unsafe fn start(self, remote: GlobalSlice<u8>, local: *mut u8, pattern: Pattern<'_>) -> Handle {
@@ -125,7 +125,7 @@ unsafe extern "C" fn farside_vector(
     unsafe {
         let list = |runs, count| array::<Memvec>(runs, count).iter().copied();
         let (destination, source) = (list(destination, destination_count), list(source, source_count));
-        Call { direction, how, team, rank, flags }.start_lists(destination, source)
+        Operation { direction, how, team, rank, flags }.start_lists(destination, source)
     }
 }
 
@@ -149,7 +149,8 @@ unsafe extern "C" fn farside_indexed(
             array::<usize>(starts, count).iter().map(move |&address| Memvec { address, length })
         };
         let destination = list(destination, destination_count, destination_length);
-        Call { direction, how, team, rank, flags }.start_lists(destination, list(source, source_count, source_length))
+        Operation { direction, how, team, rank, flags }
+            .start_lists(destination, list(source, source_count, source_length))
     }
 }
 
@@ -168,7 +169,7 @@ unsafe extern "C" fn farside_strided(
     levels: usize,
     flags: Flags,
 ) -> Handle {
-    let call = Call { direction, how, team, rank, flags };
+    let call = Operation { direction, how, team, rank, flags };
     // SAFETY: unless the element is empty, the caller gives three arrays with an entry for each level.
     let (counts, destination, source) = unsafe {
         if element == 0 || array(counts, levels).contains(&0) {

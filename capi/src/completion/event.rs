@@ -4,11 +4,11 @@ use std::ffi::c_int;
 
 use farside::{Event, Pending};
 
-use crate::abi::{Flags, NOT_READY, OK, array_mut};
-use crate::client::job;
-use crate::error::{OrEndJob, fatal};
-use crate::implicit::{ALL_CATEGORIES, Region, SOURCE_REUSE};
-use crate::site::Site;
+use super::region::{ALL_CATEGORIES, Region, SOURCE_REUSE};
+use crate::base::abi::{Flags, NOT_READY, OK, array_mut};
+use crate::base::error::{OrEndJob, fatal};
+use crate::base::job::job;
+use crate::base::site::Site;
 
 /// `gex_Event_t`. An odd word is farside's own event, which owns nothing. An even one is the address of a [`Root`],
 /// which completing it frees; or for a leaf of a region, that address with the leaf's number in its low bits.

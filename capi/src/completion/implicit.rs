@@ -5,42 +5,20 @@ use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering;
 
+use farside::Event;
 use farside::raw::Implicit;
-use farside::{Event, Group};
 
-use crate::abi::{Completion, Flags};
-use crate::client::{PROCESS, job};
-use crate::error::{OrEndJob, fatal};
-use crate::event::{Handle, Root, readiness};
-use crate::site::Site;
-
-/// In the order of their bits in `gex_EC_t`.
-const KINDS: [Implicit; 4] = [Implicit::Puts, Implicit::SourceReuse, Implicit::Gets, Implicit::Atomics];
-pub const SOURCE_REUSE: u32 = 1 << 1;
-pub const ALL_CATEGORIES: u32 = (1 << KINDS.len()) - 1;
+use super::event::{Handle, Root, readiness};
+use super::region::{KINDS, Region, among};
+use crate::base::abi::{Completion, Flags};
+use crate::base::error::{OrEndJob, fatal};
+use crate::base::job::job;
+use crate::base::process::PROCESS;
+use crate::base::site::Site;
 
 thread_local! {
     /// The region that the thread is in. It has no destructor, since a client's exit handlers run after those.
     static OPEN: RefCell<ManuallyDrop<Option<Region>>> = const { RefCell::new(ManuallyDrop::new(None)) };
-}
-
-/// The implicit operations between the two ends of an access region, with a group for each of [`KINDS`].
-#[derive(Default)]
-pub struct Region([Group; KINDS.len()]);
-
-impl Region {
-    pub fn has_happened(&self, categories: u32) -> bool {
-        let mut events = among(&self.0, categories).flat_map(Group::events);
-        events.all(|&event| job().raw().has_happened(event).or_end_job())
-    }
-
-    pub fn wait(&self, categories: u32) {
-        among(&self.0, categories).for_each(|group| job().raw().wait_polling(group.events()).or_end_job());
-    }
-}
-
-fn among<T>(each: &[T; KINDS.len()], categories: u32) -> impl Iterator<Item = &T> {
-    each.iter().enumerate().filter(move |(bit, _)| categories >> bit & 1 == 1).map(|(_, item)| item)
 }
 
 /// Waits for an operation, tracks it, or gives its event.

@@ -1,13 +1,13 @@
 //! Where each endpoint's segment is. C names remote memory by its owner's address, and farside by an offset.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use farside::{GlobalSlice, Segment};
 use parking_lot::RwLock;
 
-use crate::client::job;
-use crate::error::fatal;
+use crate::base::error::fatal;
+use crate::base::job::job;
 
 /// The segment of an endpoint.
 #[derive(Clone, Copy)]
@@ -44,12 +44,13 @@ impl Bound {
     }
 }
 
-#[derive(Default)]
+pub static DIRECTORY: Directory = Directory { attached: OnceLock::new(), published: RwLock::new(BTreeMap::new()) };
+
 pub struct Directory {
     /// By rank, the owner's address of the attached segment.
     attached: OnceLock<Box<[usize]>>,
     /// Every other segment that is known here, by rank and endpoint.
-    published: RwLock<HashMap<(usize, u16), Bound>>,
+    published: RwLock<BTreeMap<(usize, u16), Bound>>,
 }
 
 impl Directory {

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::client::{client, job};
-use crate::team::Team;
+use super::directory::DIRECTORY;
+use super::team::Team;
+use crate::base::job::job;
 
 /// `sizeof(struct farside_team)`: how far the first window lies from the handle.
 const TEAM_BYTES: usize = 256;
@@ -59,7 +60,7 @@ fn open(team: &'static Team) {
     for rank in 0..team.reach {
         let owner = team.job_rank(rank);
         let Some(memory) = job().raw().window(owner) else { continue };
-        let base = client().directory.require(owner, 0).base;
+        let base = DIRECTORY.require(owner, 0).base;
         // SAFETY: the team is one that `make_handle` has put in front of `reach` windows.
         let window = unsafe { &*windows.add(rank as usize) };
         window.first.store(base, Ordering::Relaxed);

@@ -4,17 +4,17 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use farside::{Builder, Job};
 
-use crate::abi::{Flags, Out, Rank, flag};
-use crate::client::{self, Client, JOB};
-use crate::directory::Directory;
-use crate::endpoint::{Endpoint, Endpoints};
-use crate::error::{Fault, Result, fault, status};
-use crate::segment::Segment;
-use crate::spawn::{self, Arguments};
-use crate::system::Topology;
-use crate::team::Team;
-use crate::threads::Threads;
-use crate::variables::Variables;
+use super::spawn::{self, Arguments};
+use super::variables::Variables;
+use crate::base::abi::{Flags, Out, Rank, flag};
+use crate::base::error::{Fault, Result, fault, status};
+use crate::base::process::JOB;
+use crate::objects::client::{self, Client};
+use crate::objects::endpoint::{Endpoint, Endpoints};
+use crate::objects::segment::Segment;
+use crate::objects::team::Team;
+use crate::objects::topology::Topology;
+use crate::objects::windows;
 
 /// `FARSIDE_LAYOUT`.
 const LAYOUT: c_int = 1;
@@ -80,19 +80,19 @@ unsafe extern "C" fn farside_client_init(
         policy.install()?;
         let job = join(builder, peers)?;
         let job = JOB.get_or_init(|| job);
-        crate::am::register_envelope(job)?;
+        crate::calls::am::register_envelope(job)?;
 
-        let topology = Topology::gather(job, &variables)?;
-        let (directory, endpoints) = (Directory::default(), Endpoints::new());
-        let threads = Threads::new(build.is_single_threaded != 0, build.hidden_concurrency != 0, &variables);
-        variables.report(job, &threads);
-        let world = Team::create(job.world(), endpoints.first(), &topology, 0, None)?;
-        let (name, data) = (name.into(), Default::default());
-        let client = Client { name, flags, data, world, endpoints, directory, topology, threads }.install();
+        let (topology, endpoints) = (Topology::gather(job, variables.segment_limit)?, Endpoints::new());
+        let has_receive_thread = build.hidden_concurrency != 0 && variables.wants_receive_thread;
+        variables.report(job, has_receive_thread);
+        let world = windows::make_handle(Team::new(job.world(), endpoints.first(), &topology, 0, None)?);
+        let (name, data, is_single_threaded) = (name.into(), Default::default(), build.is_single_threaded != 0);
+        let client =
+            Client { name, flags, data, world, endpoints, topology, is_single_threaded, has_receive_thread }.install();
         client_out.set(client);
         endpoint_out.set(client.endpoints.first());
         team_out.set(client.world);
-        if client.threads.receives && flags & flag::DEFER_THREADS == 0 {
+        if has_receive_thread && flags & flag::DEFER_THREADS == 0 {
             job.start_handler_thread()?;
         }
         Ok(())

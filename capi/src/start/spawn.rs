@@ -16,11 +16,9 @@ use std::time::Duration;
 use farside::Builder;
 use farside::raw::ExitPolicy;
 
-use crate::error::{Result, fault};
+use super::variables::{Variables, parse_count};
+use crate::base::error::{Result, fault};
 use crate::tools::{say, variable};
-use crate::variables::Variables;
-
-const MOST_RANKS: usize = 1 << 20;
 
 /// The least time that the others have to end, once a rank has failed.
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
@@ -45,7 +43,7 @@ impl<'a> Arguments<'a> {
     pub unsafe fn new(count: &'a mut c_int, words: &'a mut *mut *mut c_char) -> Arguments<'a> {
         let length = if words.is_null() { 0 } else { usize::try_from(*count).unwrap_or(0) };
         // SAFETY: the caller's promise.
-        Arguments { count, words: unsafe { crate::abi::array_mut(*words, length) } }
+        Arguments { count, words: unsafe { crate::base::abi::array_mut(*words, length) } }
     }
 
     fn words(&self) -> impl Iterator<Item = &OsStr> {
@@ -62,10 +60,6 @@ impl<'a> Arguments<'a> {
         *self.count -= 1;
         Some(ranks)
     }
-}
-
-pub fn parse_count(text: &str) -> Option<usize> {
-    text.parse().ok().filter(|count| (1..=MOST_RANKS).contains(count))
 }
 
 /// Starts the ranks that the arguments or variables ask for, if any. It returns in each of them.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use farside::raw::ExitPolicy;
 use farside::{Builder, Job};
 
-use crate::error::{Result, fault};
-use crate::threads::Threads;
+use crate::base::error::{Result, fault};
+use crate::objects::topology::SegmentLimit;
 use crate::tools::{is_on, parse_int, parse_real, parse_yes_no, physical_memory, say, variable};
 
 /// Those that `GASNET_VERBOSEENV` shows.
@@ -35,12 +35,6 @@ pub struct Variables {
     is_verbose: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SegmentLimit {
-    PerProcess(usize),
-    PerHost(usize),
-}
-
 impl Variables {
     pub fn read() -> Result<Variables> {
         let switch = |text: &str| parse_yes_no(text).map(|yes| if yes { "on" } else { "off" }.to_owned());
@@ -58,7 +52,7 @@ impl Variables {
             ("FARSIDE_FREEZE", read("GASNET_FREEZE_ON_ERROR", YES_OR_NO, switch)?),
         ];
         Ok(Variables {
-            local_ranks: read("GASNET_PSHM_NODES", "a number of ranks", crate::spawn::parse_count)?,
+            local_ranks: read("GASNET_PSHM_NODES", "a number of ranks", parse_count)?,
             segment_limit: read("GASNET_MAX_SEGSIZE", "a size such as 4GB/P or 0.85/H", |text| {
                 segment_limit(text, physical_memory())
             })?,
@@ -91,17 +85,17 @@ impl Variables {
     }
 
     /// Shows the variables if that was asked for, and warns of those that cannot be obeyed.
-    pub fn report(&self, job: &Job, threads: &Threads) {
+    pub fn report(&self, job: &Job, has_receive_thread: bool) {
         let mut lines = Vec::new();
         if self.is_verbose {
             lines
                 .extend(KNOWN.map(|name| format!("{name} = {}", variable(name).unwrap_or_else(|| "(not set)".into()))));
             lines.push(format!("the conduit is {}", job.conduit()));
         }
-        if self.wants_receive_thread && !threads.receives {
+        if self.wants_receive_thread && !has_receive_thread {
             lines.push("warning: GASNET_RCV_THREAD needs a program that was built for threads, or for ibv".into());
         }
-        lines.extend(crate::sanitizer::warning().map(Into::into));
+        lines.extend(crate::base::sanitizer::warning().map(Into::into));
         lines.iter().filter(|_| job.rank() == 0).for_each(say);
     }
 }
@@ -123,6 +117,12 @@ fn ports(text: &str) -> String {
         None => vec![device.to_owned()],
     });
     ports.collect::<Vec<_>>().join(",")
+}
+
+const MOST_RANKS: usize = 1 << 20;
+
+pub fn parse_count(text: &str) -> Option<usize> {
+    text.parse().ok().filter(|count| (1..=MOST_RANKS).contains(count))
 }
 
 /// A size with a unit, or a fraction of `memory`; then `/P` for each process, which is the default, or `/H` for a host.

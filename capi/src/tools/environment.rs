@@ -4,27 +4,9 @@ use std::collections::BTreeSet;
 use std::ffi::{c_char, c_int};
 use std::sync::{Mutex, PoisonError};
 
+use super::basics::{is_on, parse_yes_no, rank, say, text, variable};
 use super::failure::fatal;
 use super::numbers::{parse_int, parse_real, show};
-use super::{rank, say, text};
-
-pub fn parse_yes_no(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "y" | "yes" | "on" | "true" => Some(true),
-        "n" | "no" | "off" | "false" => Some(false),
-        number => number.parse::<u64>().ok().map(|number| number > 0),
-    }
-}
-
-/// A variable that is set and not blank.
-pub fn variable(name: &str) -> Option<String> {
-    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
-}
-
-/// Whether a variable is set to anything but no. It cannot fail, so it suits the reporting of a failure.
-pub fn is_on(name: &str) -> bool {
-    variable(name).is_some_and(|value| parse_yes_no(&value) != Some(false))
-}
 
 fn read<T>(
     name: &str,

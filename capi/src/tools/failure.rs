@@ -5,9 +5,7 @@ use std::ffi::{c_char, c_int};
 use std::fmt::Display;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use super::environment::{is_on, variable};
-use super::host::{gasnett_flush_streams, host_name};
-use super::{rank, say, text, write_to};
+use super::basics::{gasnett_flush_streams, host_name, is_on, rank, say, text, variable, write_to};
 
 /// `gasnett_backtrace_type_t`.
 #[repr(C)]

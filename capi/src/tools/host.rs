@@ -1,22 +1,13 @@
 //! Facts about the host, and small services of the process.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::io::Error;
 use std::os::unix::ffi::OsStringExt;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
+use super::basics::host_name;
 use super::failure::fatal;
-
-pub(super) fn host_name() -> &'static CStr {
-    static NAME: OnceLock<CString> = OnceLock::new();
-    NAME.get_or_init(|| {
-        let mut name = [0u8; 256];
-        // SAFETY: the length leaves the buffer's last zero alone.
-        unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-        CStr::from_bytes_until_nul(&name).unwrap_or_default().into()
-    })
-}
 
 /// 0 if the system does not know.
 fn configured(name: c_int) -> u64 {
@@ -94,16 +85,6 @@ unsafe extern "C" fn gasnett_reghandler(signal: c_int, handler: libc::sighandler
         libc::SIG_ERR => fatal(format!("gasnett_reghandler cannot handle signal {signal}: {}", Error::last_os_error())),
         previous => previous,
     }
-}
-
-#[unsafe(no_mangle)]
-pub(super) extern "C" fn gasnett_flush_streams() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-        static stderr: *mut libc::FILE;
-    }
-    // SAFETY: these are the C library's own streams. Flushing all would wait for a thread that is reading one.
-    unsafe { _ = (libc::fflush(stdout), libc::fflush(stderr)) }
 }
 
 #[unsafe(no_mangle)]

@@ -3,16 +3,14 @@
 use farside::{Handler, Job, Message, Token};
 
 use super::handlers::{self, Payload};
-use super::send::{Head, Target};
-use crate::client::job;
-use crate::error::{Result, fatal};
-use crate::sanitizer;
+use crate::base::error::{Result, fatal};
+use crate::base::sanitizer;
 
 /// `GEX_VIS_MAX_PEERCOMPLETION`.
 pub const MAX_NOTICE: usize = 127;
 
 /// It is below every index that a client may have.
-const OPENER: Handler = Handler::at(1);
+pub const OPENER: Handler = Handler::at(1);
 
 /// The client's handler, a [`Content`], and a long message's destination. Any payload follows.
 type Heading = [usize; 3];
@@ -30,15 +28,10 @@ pub fn register_envelope(job: &Job) -> Result<()> {
     Ok(())
 }
 
-/// Says whether it went.
-#[cold]
-pub fn send(target: &mut Target<'_, '_>, head: Head<'_>, content: Content, address: usize, payload: &[u8]) -> bool {
-    let heading: Heading = [head.handler.index().into(), content as usize, address];
-    target.send(Head { handler: OPENER, ..head }, &[bytemuck::bytes_of(&heading), payload].concat())
-}
-
-pub fn notify(rank: usize, handler: u8, payload: &[u8]) {
-    send(&mut Target::Request(job(), rank), Head::new(handler, 0, &[]), Content::Notice, 0, payload);
+/// The payload of a message to [`OPENER`] that stands for one to `handler`.
+pub fn wrap(handler: Handler, content: Content, address: usize, payload: &[u8]) -> Vec<u8> {
+    let heading: Heading = [handler.index().into(), content as usize, address];
+    [bytemuck::bytes_of(&heading), payload].concat()
 }
 
 fn open(token: Token<'_>, message: Message<'_>) -> farside::Result<()> {

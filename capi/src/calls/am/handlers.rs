@@ -6,11 +6,12 @@ use std::sync::OnceLock;
 use farside::{Handler, MAX_ARGS, Message, Token};
 use parking_lot::Mutex;
 
-use crate::abi::{Flags, Out, Rank, array, flag, table};
-use crate::client::{client, job};
-use crate::endpoint::Endpoint;
-use crate::error::{OrEndJob, Result, fatal, fault, given, status, valid};
-use crate::sanitizer;
+use crate::base::abi::{Flags, Out, Rank, array, flag, table};
+use crate::base::error::{OrEndJob, Result, fatal, fault, given, status, valid};
+use crate::base::job::job;
+use crate::base::sanitizer;
+use crate::objects::client::client;
+use crate::objects::endpoint::Endpoint;
 
 /// `GEX_AM_INDEX_BASE`.
 pub const FIRST_INDEX: u8 = 128;

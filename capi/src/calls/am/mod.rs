@@ -9,5 +9,6 @@ mod handlers;
 mod prepare;
 mod send;
 
-pub use envelope::{MAX_NOTICE, notify, register_envelope};
+pub use envelope::{MAX_NOTICE, register_envelope};
 pub use handlers::{LegacyEntry, register_legacy};
+pub use send::notify;

@@ -9,12 +9,12 @@ use farside::{Job, Token};
 
 use super::handlers::Context;
 use super::send::{Head, Target, poll_at_times, request, take_token};
-use crate::abi::{Flags, Rank, array, flag};
-use crate::client::job;
-use crate::error::{OrEndJob, fatal, fault, require_no_flags, status, valid};
-use crate::event::Handle;
-use crate::rma::Release;
-use crate::team::{Team, require_addresses};
+use crate::base::abi::{Flags, Rank, array, flag};
+use crate::base::error::{OrEndJob, fatal, fault, require_no_flags, status, valid};
+use crate::base::job::job;
+use crate::calls::rma::Release;
+use crate::completion::event::Handle;
+use crate::objects::team::{Team, require_addresses};
 
 /// The header's `FARSIDE_MAX_LONG` and `FARSIDE_MAX_LONG_ALLOCATED`.
 const MAX_LONG: usize = 0x7fff_ffff;

@@ -7,10 +7,11 @@ use farside::{Handler, Job, Token};
 
 use super::envelope::{self, Content};
 use super::handlers::{Context, FIRST_INDEX};
-use crate::abi::{Flags, Rank, array, flag};
-use crate::client::{client, job};
-use crate::error::{OrEndJob, fatal, valid};
-use crate::team::{Team, require_addresses};
+use crate::base::abi::{Flags, Rank, array, flag};
+use crate::base::error::{OrEndJob, fatal, valid};
+use crate::base::job::job;
+use crate::objects::directory::DIRECTORY;
+use crate::objects::team::{Team, require_addresses};
 
 /// In GASNet every request polls, and a client may count on that to hear of anything. A poll also ends the network's
 /// batch, so here only one request in so many does.
@@ -72,16 +73,15 @@ impl<'handler> Target<'_, 'handler> {
     #[inline(always)]
     pub fn send_medium(&mut self, head: Head<'_>, payload: &[u8]) -> bool {
         require_addresses(head.flags);
-        if payload.is_empty() { envelope::send(self, head, Content::Medium, 0, &[]) } else { self.send(head, payload) }
+        if payload.is_empty() { self.send_wrapped(head, Content::Medium, 0, &[]) } else { self.send(head, payload) }
     }
 
     pub fn send_long(&mut self, head: Head<'_>, payload: &[u8], address: usize) -> bool {
         require_addresses(head.flags);
         if payload.is_empty() {
-            return envelope::send(self, head, Content::Long, address, &[]);
+            return self.send_wrapped(head, Content::Long, address, &[]);
         }
-        let (Head { handler, args, .. }, to) =
-            (head, client().directory.require(self.rank(), 0).slice(address, payload.len()));
+        let (Head { handler, args, .. }, to) = (head, DIRECTORY.require(self.rank(), 0).slice(address, payload.len()));
         // Looking first, and then waiting if another sender was quicker, means that giving up never has an effect.
         if head.is_immediate() && !self.has_room(payload.len()) {
             return false;
@@ -98,6 +98,11 @@ impl<'handler> Target<'_, 'handler> {
         true
     }
 
+    #[cold]
+    fn send_wrapped(&mut self, head: Head<'_>, content: Content, address: usize, payload: &[u8]) -> bool {
+        self.send(Head { handler: envelope::OPENER, ..head }, &envelope::wrap(head.handler, content, address, payload))
+    }
+
     pub fn has_room(&self, length: usize) -> bool {
         match self {
             Target::Request(job, rank) => job.raw().has_room_for_request(*rank, length),
@@ -112,6 +117,11 @@ impl<'handler> Target<'_, 'handler> {
             Target::Reply(context) => context.source,
         }
     }
+}
+
+/// Tells `handler` on `rank` that a put is complete.
+pub fn notify(rank: usize, handler: u8, payload: &[u8]) {
+    Target::Request(job(), rank).send_wrapped(Head::new(handler, 0, &[]), Content::Notice, 0, payload);
 }
 
 #[inline(always)]

@@ -1,0 +1,8 @@
+//! What every call needs: the process's job, errors, and the types that the headers share.
+
+pub mod abi;
+pub mod error;
+pub mod job;
+pub mod process;
+pub mod sanitizer;
+pub mod site;

@@ -1,0 +1,48 @@
+//! The process's one job, which lasts until it exits, and what the headers' inline code reads of it.
+
+use std::ffi::c_void;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicUsize, Ordering};
+
+use farside::Job;
+
+/// `struct farside_process`: what inline code reads. A program that links to the shared library may hold it at the size
+/// that it had then, so it can never grow.
+#[repr(C)]
+pub struct Process {
+    world: AtomicPtr<c_void>,
+    rank: AtomicU32,
+    size: AtomicU32,
+    max_medium: AtomicUsize,
+    pub tracking: AtomicI32,
+    _spare: [u32; 57],
+}
+
+const _: () = assert!(size_of::<Process>() == 256);
+
+#[unsafe(export_name = "farside_process")]
+pub static PROCESS: Process = Process {
+    world: AtomicPtr::new(std::ptr::null_mut()),
+    rank: AtomicU32::new(0),
+    size: AtomicU32::new(0),
+    max_medium: AtomicUsize::new(0),
+    tracking: AtomicI32::new(0),
+    _spare: [0; 57],
+};
+
+pub static JOB: OnceLock<Job> = OnceLock::new();
+
+impl Process {
+    /// `world` is the handle of the first team.
+    pub fn publish(&self, job: &Job, world: *const c_void) {
+        self.rank.store(job.rank() as u32, Ordering::Relaxed);
+        self.size.store(job.size() as u32, Ordering::Relaxed);
+        self.max_medium.store(job.max_medium(), Ordering::Relaxed);
+        self.world.store(world.cast_mut(), Ordering::Release);
+    }
+}
+
+/// This process's rank, if it is known yet.
+pub fn rank() -> Option<usize> {
+    JOB.get().map(Job::rank)
+}
