@@ -7,6 +7,7 @@ pub(crate) mod descriptors;
 pub(crate) mod diagnostics;
 pub(crate) mod error;
 pub(crate) mod float;
+pub(crate) mod framing;
 #[cfg(any(feature = "cli", fuzzing))]
 pub(crate) mod hostlist;
 pub(crate) mod interfaces;

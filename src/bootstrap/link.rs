@@ -1,4 +1,4 @@
-//! A stream socket that carries length-prefixed frames and never blocks, and the poller that sleeps on many of them.
+//! A stream socket that carries [frames](framing) and never blocks, and the poller that sleeps on many of them.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -17,6 +17,7 @@ use super::fork::ParentOnly;
 use crate::base::clock::Moment;
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, Result};
+use crate::base::framing::{self, Received};
 use crate::base::wait::await_readable;
 
 /// The longest frame from a process that has not proved the job key.
@@ -111,9 +112,7 @@ impl Link {
     }
 
     pub fn send(&mut self, frame: &impl Serialize) {
-        let bytes = encode(frame);
-        self.output.extend((bytes.len() as u32).to_le_bytes());
-        self.output.extend(bytes);
+        self.output.extend(framing::frame(frame, &[]));
         self.flush();
     }
 
@@ -138,17 +137,10 @@ impl Link {
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         self.flush();
         loop {
-            if let Some((header, rest)) = self.input.split_first_chunk() {
-                let length = u32::from_le_bytes(*header) as usize;
-                if length > self.longest_frame {
-                    return Err(io::ErrorKind::InvalidData.into());
-                }
-                if let Some(body) = rest.get(..length) {
-                    let frame = postcard::from_bytes(body).map_err(|_| io::ErrorKind::InvalidData)?;
-                    self.input.drain(..4 + length);
-                    self.input.shrink_to(KEPT);
-                    return Ok(Some(frame));
-                }
+            if let Some(Received { value, length, .. }) = framing::parse(&self.input, self.longest_frame)? {
+                self.input.drain(..length);
+                self.input.shrink_to(KEPT);
+                return Ok(Some(value));
             }
             if let Some(why) = self.ended {
                 return Err(why.into());

@@ -1,8 +1,9 @@
-//! What `farside run` shares with the library: host lists, its settings, where ranks meet and how they end.
+//! What `farside run` shares with the library: framing, host lists, its settings, where ranks meet and how they end.
 
 use std::ops::Range;
 
 use crate::Error;
+pub use crate::base::framing::{Received, frame, parse as parse_frame, read as read_frame};
 pub use crate::base::hostlist::{Demand, HostList};
 pub use crate::base::settings::launch::LaunchSettings;
 pub use crate::bootstrap::{DROPPED_PATIENCE, HOW_TO_WAIT_LONGER, Root, describe_launcher};

@@ -36,7 +36,7 @@ static IS_NEEDED: AtomicBool = AtomicBool::new(false);
 
 struct Session {
     service: Option<Service>,
-    /// The process that connected. A forked child has no say.
+    /// The process that connected. A forked child must not use the connection.
     process: u32,
     jobs: usize,
     /// A key can be put only once, so each job has its own.

@@ -5,9 +5,10 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::net::UnixDatagram;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{OnceLock, mpsc};
+use std::sync::mpsc;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use once_cell::sync::OnceCell;
 
 use super::{end_if_needed, failed, not_all_arrived};
 use crate::base::clock::{self, Moment};
@@ -196,10 +197,11 @@ impl Pmix {
 impl Api {
     /// The library stays loaded, since its plug-ins and exit handlers do not survive unloading.
     fn load(settings: &Settings) -> Result<&'static Api> {
-        static API: OnceLock<Api> = OnceLock::new();
-        if let Some(api) = API.get() {
-            return Ok(api);
-        }
+        static API: OnceCell<Api> = OnceCell::new();
+        API.get_or_try_init(|| Api::find(settings))
+    }
+
+    fn find(settings: &Settings) -> Result<Api> {
         let names = match settings.get(&PMIX_LIBRARY) {
             Some(path) => vec![path],
             None => ["libpmix.so.2".into()].into_iter().chain(library_of_parent()).collect(),
@@ -209,7 +211,7 @@ impl Api {
             .fix("under Slurm, `srun --mpi=pmi2` needs no library");
         for name in names {
             match Api::open(&name) {
-                Ok(api) => return Ok(API.get_or_init(|| api)),
+                Ok(api) => return Ok(api),
                 Err(cause) => error = error.evidence(cause.to_string()),
             }
         }

@@ -29,7 +29,7 @@ use crate::console;
 use crate::run::Plan;
 pub use arguments::Arguments;
 use catalog::Benchmark;
-use fabric::Crew;
+use fabric::Coordinator;
 use messages::Messages;
 pub use report::Event;
 use report::{Point, Report};
@@ -108,8 +108,8 @@ fn take_part(job: &Job, arguments: &Arguments) -> Outcome<()> {
     };
     arguments.check_job(job.size()).map_err(once)?;
     let mut rig = Rig::new(job, arguments.span(), arguments.seconds).map_err(collective)?;
-    let crew = Crew::muster(job).map_err(collective)?;
-    let points = arguments.points(crew.spans_hosts);
+    let coordinator = Coordinator::new(job).map_err(collective)?;
+    let points = arguments.points(coordinator.spans_hosts);
     let replies = points.iter().filter(|(benchmark, _)| *benchmark == Benchmark::AmLatency);
     let messages = Messages::register(&rig, replies.map(|&(_, bytes)| bytes).max().unwrap_or(0))?;
     let mut report = (is_first && !arguments.relay).then(|| Report::new(arguments.format));
@@ -128,7 +128,7 @@ fn take_part(job: &Job, arguments: &Arguments) -> Outcome<()> {
             let progress = |done: usize, rounds| {
                 let _ = tell(Event::doing(benchmark, bytes, &format!(", round {} of {rounds}", done + 1)));
             };
-            fabric::survey(&rig, &crew, (benchmark, bytes), &arguments.fabric, progress)?.map(Event::Survey)
+            fabric::survey(&rig, &coordinator, (benchmark, bytes), &arguments.fabric, progress)?.map(Event::Survey)
         } else {
             let _ = tell(Event::doing(benchmark, bytes, ""));
             let timings = measure(&mut rig, &messages, benchmark, bytes)?.filter(|_| is_first);

@@ -14,7 +14,7 @@ use farside::tools::{error, peer_user};
 use farside::{Error, ErrorCode, Result};
 
 use crate::console::ERROR;
-use crate::run::DESK_NAME;
+use crate::run::WHERE_SOCKET;
 
 /// How long an answer through a launcher may take, without and with stacks.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(70)];
@@ -120,7 +120,7 @@ impl Launcher {
 }
 
 fn ask_farside_run(pid: u32, flags: &[&str]) -> std::io::Result<String> {
-    let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("{DESK_NAME}{pid}"))?)?;
+    let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("{WHERE_SOCKET}{pid}"))?)?;
     // Anybody can take an abstract name.
     if peer_user(&stream).is_none_or(|user| Some(user.as_raw()) != owner(pid)) {
         return Err(std::io::ErrorKind::PermissionDenied.into());
@@ -147,7 +147,7 @@ fn ask_slurm(id: &str, flags: &[&str]) -> std::io::Result<String> {
 /// Those of `candidates` that listen as `farside run` does.
 fn farside_runs(candidates: &[u32]) -> impl Iterator<Item = u32> {
     let sockets = String::from_utf8_lossy(&fs::read("/proc/net/unix").unwrap_or_default()).into_owned();
-    let listener = |line: &str| line.rsplit_once(" @")?.1.strip_prefix(DESK_NAME)?.parse().ok();
+    let listener = |line: &str| line.rsplit_once(" @")?.1.strip_prefix(WHERE_SOCKET)?.parse().ok();
     let listeners: std::collections::BTreeSet<u32> = sockets.lines().filter_map(listener).collect();
     listeners.into_iter().filter(|pid| candidates.contains(pid))
 }

@@ -1,12 +1,13 @@
 //! What the launcher and a keeper say to each other, and how it crosses a byte stream.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use farside::Error;
 use farside::tools::Moment;
+use farside::tools::launch::{frame, read_frame};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -100,7 +101,7 @@ impl std::fmt::Display for Exit {
     }
 }
 
-/// One end of the stream. Each message has its length in front.
+/// One end of the stream.
 pub struct Channel {
     stream: UnixStream,
     /// Keeps the messages of several threads apart.
@@ -119,20 +120,14 @@ impl Channel {
 
     /// Sends a message. If the other end has gone, [`receive`](Channel::receive) says so.
     pub fn send(&self, message: &impl Serialize) {
-        let mut frame = postcard::to_extend(message, vec![0; 4]).expect("a vector takes any message");
-        let length = frame.len() as u32 - 4;
-        frame[..4].copy_from_slice(&length.to_le_bytes());
+        let frame = frame(message, &[]);
         let _turn = self.sending.lock();
         let _ = (&self.stream).write_all(&frame);
     }
 
     /// Waits for the next message. `None` means that the other end has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> Option<T> {
-        let mut length = [0; 4];
-        (&self.stream).read_exact(&mut length).ok()?;
-        let mut body = vec![0; u32::from_le_bytes(length) as usize];
-        (&self.stream).read_exact(&mut body).ok()?;
-        postcard::from_bytes(&body).ok()
+        read_frame(&self.stream).ok()
     }
 }
 

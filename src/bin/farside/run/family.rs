@@ -60,14 +60,14 @@ pub fn group_of(process: Pid) -> Option<Pid> {
 pub fn kill_all(spared: &[Pid]) {
     let deadline = Moment::now() + PATIENCE;
     loop {
-        let mut doomed = children();
-        doomed.retain(|child| !spared.contains(child));
-        if doomed.is_empty() || deadline.has_passed() {
+        let mut left = children();
+        left.retain(|child| !spared.contains(child));
+        if left.is_empty() || deadline.has_passed() {
             return;
         }
-        doomed.iter().for_each(|&child| signal(child, libc::SIGKILL));
+        left.iter().for_each(|&child| signal(child, libc::SIGKILL));
         std::thread::sleep(Duration::from_millis(1));
-        doomed.iter().for_each(|&child| _ = process::waitpid(Some(child), WaitOptions::NOHANG));
+        left.iter().for_each(|&child| _ = process::waitpid(Some(child), WaitOptions::NOHANG));
     }
 }
 

@@ -1,4 +1,4 @@
-//! The process that the user started: it connects the judge to the keepers, to signals and to the clock.
+//! The process that the user started: it connects the outcome tracker to the keepers, to signals and to the clock.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -12,8 +12,8 @@ use rustix::process::Signal;
 
 use super::assignment::Assignment;
 use super::channel::{Order, Report};
-use super::judge::Judge;
 use super::local::LocalKeeper;
+use super::outcome::OutcomeTracker;
 use super::remote::{Relays, Route};
 use super::signals::{self, Signals};
 use super::{Host, Plan, random_text, system};
@@ -60,24 +60,24 @@ pub fn launch(plan: Plan) -> Result<ExitCode> {
     } else {
         (Box::new(Relays::start(hosts, routes, whole, &settings)?), hosts)
     };
-    let judge = Judge::new(plan.placement.ranks(), named, settings.grace);
-    let mut launcher = Launcher { judge, keepers, signals, named };
+    let tracker = OutcomeTracker::new(plan.placement.ranks(), named, settings.grace);
+    let mut launcher = Launcher { tracker, keepers, signals, named };
     let outcome =
-        launcher.muster(hosts.len(), root).and_then(|ready| if ready { launcher.supervise() } else { Ok(()) });
+        launcher.start_ranks(hosts.len(), root).and_then(|ready| if ready { launcher.supervise() } else { Ok(()) });
 
-    let Launcher { judge, keepers, signals, .. } = launcher;
+    let Launcher { tracker, keepers, signals, .. } = launcher;
     keepers.close()?;
     outcome.map_err(|cause| system("wait for the job", cause))?;
-    if let Some(line) = judge.unsaid() {
+    if let Some(line) = tracker.unsaid() {
         // A reader that never reads must not make this process deaf.
         signals.release();
         crate::console::say(line);
     }
-    Ok(judge.status().into())
+    Ok(tracker.status().into())
 }
 
 struct Launcher<'a> {
-    judge: Judge,
+    tracker: OutcomeTracker,
     keepers: Box<dyn Keepers>,
     signals: Signals,
     /// The hosts, if messages should name them.
@@ -86,7 +86,7 @@ struct Launcher<'a> {
 
 impl Launcher<'_> {
     /// Starts the ranks once every host is ready for its own, and says whether that happened.
-    fn muster(&mut self, mut awaited: usize, mut root: String) -> io::Result<bool> {
+    fn start_ranks(&mut self, mut awaited: usize, mut root: String) -> io::Result<bool> {
         let (mut refusals, mut deadline) = (vec![], None);
         while awaited > 0 && !deadline.is_some_and(Moment::has_passed) {
             for (host, report) in self.keepers.wait(self.signals.as_fd(), deadline)? {
@@ -102,7 +102,7 @@ impl Launcher<'_> {
             deadline = deadline.or((!refusals.is_empty()).then(|| Moment::now() + REFUSALS));
             match self.signals.next().map(|received| received.signal) {
                 Some(signal) if signals::ENDING.contains(&signal) => {
-                    self.judge.interrupt_start(signal);
+                    self.tracker.interrupt_start(signal);
                     return Ok(false);
                 }
                 Some(libc::SIGTSTP) => self.stop()?,
@@ -115,35 +115,35 @@ impl Launcher<'_> {
             return Ok(true);
         };
         let alike = refusals.into_iter().filter(|(_, error, _)| error.code() == first.code());
-        self.judge.refuse_start(self.locate(alike.map(|(host, error, _)| (host, error)).collect()), status);
+        self.tracker.refuse_start(self.locate(alike.map(|(host, error, _)| (host, error)).collect()), status);
         Ok(false)
     }
 
-    /// Returns when the keepers are done, or the judge will wait for them no longer.
+    /// Returns when the keepers are done, or the tracker will wait for them no longer.
     fn supervise(&mut self) -> io::Result<()> {
-        while !self.judge.has_given_up() {
-            let reports = self.keepers.wait(self.signals.as_fd(), self.judge.deadline())?;
+        while !self.tracker.has_given_up() {
+            let reports = self.keepers.wait(self.signals.as_fd(), self.tracker.deadline())?;
             let (now, received) = (Moment::now(), self.signals.next());
             if let Some(received) = &received {
-                self.judge.handle_signal(received, now);
+                self.tracker.handle_signal(received, now);
             }
             for (host, report) in reports {
                 match report {
                     Report::Done => return Ok(()),
-                    Report::Rank(rank, event) => self.judge.handle_event(rank, event, now),
-                    Report::ReaderGone => self.judge.handle_reader_gone(),
-                    Report::OutputFailed(error) => self.judge.handle_fault(error, 1, now),
+                    Report::Rank(rank, event) => self.tracker.handle_event(rank, event, now),
+                    Report::ReaderGone => self.tracker.handle_reader_gone(),
+                    Report::OutputFailed(error) => self.tracker.handle_fault(error, 1, now),
                     Report::Fault(error, status) => {
-                        self.judge.handle_fault(self.locate(vec![(host, error)]), status, now)
+                        self.tracker.handle_fault(self.locate(vec![(host, error)]), status, now)
                     }
                     Report::Lost(error) => {
-                        self.judge.handle_loss(self.named[host].ranks.clone(), self.locate(vec![(host, error)]), now);
+                        self.tracker.handle_loss(self.named[host].ranks.clone(), self.locate(vec![(host, error)]), now);
                     }
                     Report::Ready(_) | Report::Refused(..) => {}
                 }
             }
-            self.judge.handle_time(now);
-            while let Some(order) = self.judge.poll_order() {
+            self.tracker.handle_time(now);
+            while let Some(order) = self.tracker.poll_order() {
                 self.keepers.order(order);
             }
             if received.is_some_and(|received| received.signal == libc::SIGTSTP) {

@@ -1,6 +1,6 @@
 //! `farside run`: starts a program as a job of several ranks, and sees it to its end.
 //!
-//! The [`launcher`] is the process that the user started: it takes signals, and its [`judge`] decides when the job ends
+//! The [`launcher`] is the process that the user started: it takes signals, and its [`outcome`] tracker decides when the job ends
 //! and with what status. A [`keeper`] is the parent of one host's ranks: it starts them, carries their output, reports
 //! what they do and obeys orders, all as data over one [`channel`]. On this host alone, the keeper is the launcher's
 //! child. Otherwise each host has a relay in the launcher's place, reached as [`remote`] describes. A keeper and its
@@ -10,11 +10,11 @@ mod assignment;
 mod binding;
 mod channel;
 mod family;
-mod judge;
 mod keeper;
 mod launcher;
 mod local;
 mod options;
+mod outcome;
 mod output;
 mod placement;
 mod remote;
@@ -33,7 +33,7 @@ pub use binding::Binding;
 pub use launcher::launch;
 pub use options::Arguments;
 pub use placement::{Host, HostOptions, Hosts, Placement};
-pub use remote::inquiry::DESK_NAME;
+pub use remote::where_requests::WHERE_SOCKET;
 pub use spellings::respell;
 
 /// A job to [`launch`].

@@ -22,7 +22,7 @@ pub struct End {
     pub ranks: Vec<usize>,
 }
 
-pub struct Crew {
+pub struct Coordinator {
     /// In the order of their first ranks. Only rank 0 has them.
     pub ends: Vec<End>,
     pub spans_hosts: bool,
@@ -32,7 +32,7 @@ pub struct Crew {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Card {
+struct HostName {
     /// Equal for ranks that can share memory.
     host: u64,
     name: [u8; 64],
@@ -76,35 +76,35 @@ impl Measured {
     }
 }
 
-impl Crew {
+impl Coordinator {
     /// Collective.
-    pub fn muster(job: &Job) -> Result<Crew> {
-        let (cards, orders, results) = (job.alloc::<Card>(1)?, job.alloc(1)?, job.alloc(1)?);
+    pub fn new(job: &Job) -> Result<Coordinator> {
+        let (names, orders, results) = (job.alloc::<HostName>(1)?, job.alloc(1)?, job.alloc(1)?);
         let hosts = job.alloc::<u64>(1)?.on(0).at(0);
-        job.put(cards.on(job.rank()), &[Card::here()])?;
+        job.put(names.on(job.rank()), &[HostName::here()])?;
         job.barrier()?;
         let mut ends = vec![];
         if job.rank() == 0 {
-            ends = by_host(&collect(job, cards)?);
+            ends = by_host(&collect(job, names)?);
             job.store(hosts, ends.len() as u64)?;
         }
         job.barrier()?;
         if ends.len() == 1 {
             ends = (0..job.size()).map(|rank| End { name: format!("rank {rank}"), ranks: vec![rank] }).collect();
         }
-        Ok(Crew { ends, spans_hosts: job.load(hosts)? > 1, orders, results })
+        Ok(Coordinator { ends, spans_hosts: job.load(hosts)? > 1, orders, results })
     }
 
     pub(super) fn start<'a>(&'a self, rig: &'a Rig<'_>, test: Benchmark, bytes: usize) -> Result<Shift<'a>> {
         let mut source = rig.job.buffer(bytes)?;
         Pattern::Sent.fill(0, &mut source);
-        Ok(Shift { crew: self, rig, is_latency: test == Benchmark::AllPairsLatency, source })
+        Ok(Shift { coordinator: self, rig, is_latency: test == Benchmark::AllPairsLatency, source })
     }
 }
 
 /// One rank's part in one test.
 pub struct Shift<'a> {
-    crew: &'a Crew,
+    coordinator: &'a Coordinator,
     rig: &'a Rig<'a>,
     is_latency: bool,
     source: Buffer<'a, u8>,
@@ -114,7 +114,7 @@ impl Shift<'_> {
     /// Runs a round from rank 0, and returns what each flow did. The ranks of a host stream to those of another, first
     /// to first, so that together they can fill a link that one cannot. Only the first measures latency.
     pub fn lead(&mut self, round: &[Flow]) -> Result<Vec<Measured>> {
-        let (job, ends) = (self.rig.job, &self.crew.ends);
+        let (job, ends) = (self.rig.job, &self.coordinator.ends);
         let most = if self.is_latency { 1 } else { usize::MAX };
         let pairs = |flow: &Flow| ends[flow.from].ranks.iter().zip(ends[flow.to].ranks.iter().cycle()).take(most);
         let mut orders = vec![Order { goes_on: 1, ..Order::zeroed() }; job.size()];
@@ -124,7 +124,7 @@ impl Shift<'_> {
         }
         self.hand_out(&orders)?;
         self.obey()?;
-        let reports = collect(job, self.crew.results)?;
+        let reports = collect(job, self.coordinator.results)?;
         let spoiled = |flow: &&Flow| pairs(flow).any(|(_, &target)| reports[target].received_wrong_data != 0);
         if let Some(Flow { to, .. }) = round.iter().find(spoiled) {
             let senders = round.iter().filter(|flow| flow.to == *to).map(|flow| ends[flow.from].name.as_str());
@@ -150,7 +150,7 @@ impl Shift<'_> {
 
     fn hand_out(&self, orders: &[Order]) -> Result<()> {
         let job = self.rig.job;
-        let put = |(rank, order): (usize, &Order)| job.start_put(self.crew.orders.on(rank), &[*order]).map(drop);
+        let put = |(rank, order): (usize, &Order)| job.start_put(self.coordinator.orders.on(rank), &[*order]).map(drop);
         orders.iter().enumerate().try_for_each(put)?;
         job.flush()
     }
@@ -159,7 +159,7 @@ impl Shift<'_> {
     fn obey(&self) -> Result<bool> {
         let (rig, job, bytes) = (self.rig, self.rig.job, self.source.len());
         job.barrier()?;
-        let order = job.load(self.crew.orders.on(job.rank()).at(0))?;
+        let order = job.load(self.coordinator.orders.on(job.rank()).at(0))?;
         if order.goes_on == 0 {
             return Ok(false);
         }
@@ -183,7 +183,7 @@ impl Shift<'_> {
             Err(error) if error.code() == ErrorCode::WrongData => true,
             checked => checked.map(|()| false)?,
         };
-        job.put(self.crew.results.on(job.rank()), &[Report { sent, received_wrong_data: is_wrong.into() }])?;
+        job.put(self.coordinator.results.on(job.rank()), &[Report { sent, received_wrong_data: is_wrong.into() }])?;
         job.barrier().map(|()| true)
     }
 
@@ -219,23 +219,23 @@ fn collect<T: Pod>(job: &Job, values: Symmetric<T>) -> Result<Vec<T>> {
     Ok(all)
 }
 
-impl Card {
-    fn here() -> Card {
+impl HostName {
+    fn here() -> HostName {
         let system = rustix::system::uname();
         let (mut name, mut host) = ([0; 64], DefaultHasher::new());
         name.iter_mut().zip(system.nodename().to_bytes()).for_each(|(to, from)| *to = *from);
         std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or(name.into()).hash(&mut host);
         std::fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino()).hash(&mut host);
-        Card { host: host.finish(), name }
+        HostName { host: host.finish(), name }
     }
 }
 
 /// Hosts that share a name, as containers may, are told apart by their first ranks.
-fn by_host(cards: &[Card]) -> Vec<End> {
+fn by_host(names: &[HostName]) -> Vec<End> {
     let (mut ends, mut places, mut uses) = (vec![], HashMap::new(), HashMap::new());
-    for (rank, card) in cards.iter().enumerate() {
-        let place = *places.entry(card.host).or_insert_with(|| {
-            let name = String::from_utf8_lossy(&card.name).trim_end_matches('\0').to_owned();
+    for (rank, named) in names.iter().enumerate() {
+        let place = *places.entry(named.host).or_insert_with(|| {
+            let name = String::from_utf8_lossy(&named.name).trim_end_matches('\0').to_owned();
             *uses.entry(name.clone()).or_insert(0) += 1;
             ends.push(End { name, ranks: vec![] });
             ends.len() - 1
@@ -254,8 +254,9 @@ mod tests {
 
     #[test]
     fn ranks_are_grouped_by_host_and_not_by_name() {
-        let card = |(host, letter)| Card { host, name: std::array::from_fn(|at| if at == 0 { letter } else { 0 }) };
-        let ends = by_host(&[(7, b'a'), (8, b'b'), (7, b'a'), (9, b'b')].map(card));
+        let named =
+            |(host, letter)| HostName { host, name: std::array::from_fn(|at| if at == 0 { letter } else { 0 }) };
+        let ends = by_host(&[(7, b'a'), (8, b'b'), (7, b'a'), (9, b'b')].map(named));
         let ends: Vec<_> = ends.iter().map(|end| (end.name.as_str(), &end.ranks[..])).collect();
         assert_eq!(ends, [("a", &[0, 2][..]), ("b (rank 1)", &[1]), ("b (rank 3)", &[3])]);
     }

@@ -1,10 +1,10 @@
 //! The tests that accept a fabric: all pairs, bisection and many-to-one.
 //!
-//! A test is a [`schedule`] of rounds. Rank 0 has the [`crew`] of all ranks run each round, measures again what looks
+//! A test is a [`schedule`] of rounds. Rank 0 has all ranks, through the [`coordinator`], run each round, measures again what looks
 //! slow, and returns a [`Survey`], which knows whom to blame.
 
 mod blame;
-mod crew;
+mod coordinator;
 mod heat;
 pub mod picture;
 mod schedule;
@@ -14,8 +14,8 @@ pub mod threshold;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use crew::Crew;
-use crew::Measured;
+pub use coordinator::Coordinator;
+use coordinator::Measured;
 use schedule::Flow;
 pub use survey::{Figure, Survey};
 use threshold::Threshold;
@@ -57,18 +57,19 @@ impl Options {
 /// Collective. Only rank 0 gets the survey, and only there is `progress` told of the rounds done and planned.
 pub fn survey(
     rig: &Rig<'_>,
-    crew: &Crew,
+    coordinator: &Coordinator,
     (test, bytes): (Benchmark, usize),
     options: &Options,
     progress: impl FnMut(usize, usize),
 ) -> Outcome<Option<Survey>> {
-    let mut shift = crew.start(rig, test, bytes)?;
+    let mut shift = coordinator.start(rig, test, bytes)?;
     if !rig.is_origin() {
         shift.follow()?;
         return rig.agree(Ok(())).map(|()| None);
     }
-    let mut survey = Survey::new(test, bytes, rig.path(test)?, rig.job.size(), crew);
-    let rounds = schedule::rounds(test, crew.ends.len(), options.partners.map_or(usize::MAX, |most| most as usize));
+    let mut survey = Survey::new(test, bytes, rig.path(test)?, rig.job.size(), coordinator);
+    let rounds =
+        schedule::rounds(test, coordinator.ends.len(), options.partners.map_or(usize::MAX, |most| most as usize));
     let outcome = lead(&mut survey, &rounds, options.threshold(test), progress, |round| shift.lead(round));
     let verdict = match outcome {
         Err(error) if error.code() != farside::ErrorCode::WrongData => return Err(error.into()),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::super::catalog::Benchmark;
-use super::Crew;
+use super::Coordinator;
 use super::threshold::Threshold;
 use crate::run::Placement;
 
@@ -42,10 +42,10 @@ pub struct Figure {
 }
 
 impl Survey {
-    pub(super) fn new(test: Benchmark, bytes: usize, path: String, ranks: usize, crew: &Crew) -> Survey {
-        let ends = crew.ends.iter().map(|end| end.name.clone()).collect();
-        let first_ranks = crew.ends.iter().map(|end| end.ranks[0]).collect();
-        Survey { bytes, path, ranks, first_ranks, spans_hosts: crew.spans_hosts, ..Survey::blank(test, ends) }
+    pub(super) fn new(test: Benchmark, bytes: usize, path: String, ranks: usize, coordinator: &Coordinator) -> Survey {
+        let ends = coordinator.ends.iter().map(|end| end.name.clone()).collect();
+        let first_ranks = coordinator.ends.iter().map(|end| end.ranks[0]).collect();
+        Survey { bytes, path, ranks, first_ranks, spans_hosts: coordinator.spans_hosts, ..Survey::blank(test, ends) }
     }
 
     fn blank(test: Benchmark, ends: Vec<String>) -> Survey {

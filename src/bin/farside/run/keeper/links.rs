@@ -33,7 +33,7 @@ pub struct Links {
 }
 
 struct State {
-    links: HashMap<u64, Link>,
+    links: HashMap<u64, RankLink>,
     last_key: u64,
     /// How often each rank has joined.
     joins: HashMap<usize, u32>,
@@ -43,7 +43,7 @@ struct State {
     gone: Option<(u32, String)>,
 }
 
-struct Link {
+struct RankLink {
     stream: UnixStream,
     line: Vec<u8>,
     /// Its rank, from `join` until its last word.
@@ -105,7 +105,7 @@ impl Links {
                 state.last_key += 1;
                 stream.set_nonblocking(true)?;
                 epoll::add(&self.epoll, &stream, EventData::new_u64(state.last_key), EventFlags::IN)?;
-                state.links.insert(state.last_key, Link { stream, line: vec![], rank: None });
+                state.links.insert(state.last_key, RankLink { stream, line: vec![], rank: None });
                 // At once, since the rank's next link may already be waiting behind this one.
                 self.read(state, state.last_key);
             }
@@ -139,7 +139,7 @@ impl Links {
     }
 
     /// Acts on a link's complete line. One that makes no sense is ignored.
-    fn hear(&self, state: &mut State, link: &mut Link) {
+    fn hear(&self, state: &mut State, link: &mut RankLink) {
         let line = String::from_utf8_lossy(&std::mem::take(&mut link.line)).into_owned();
         let mut words = line.splitn(3, ' ');
         let (word, number) = (words.next(), words.next().and_then(|number| number.parse::<i32>().ok()));
@@ -177,7 +177,7 @@ impl Links {
 }
 
 impl State {
-    fn tell_gone(&self, link: &Link) {
+    fn tell_gone(&self, link: &RankLink) {
         if let (Some(rank), Some((joins, line))) = (link.rank, &self.gone)
             && self.joins[&rank] > *joins
         {

@@ -24,7 +24,7 @@ use super::output::{Closing, EchoTest, Output};
 use super::signals::{self, Signals};
 use super::{family, raise_file_limit, random_text, system};
 use links::Links;
-use spawn::{Program, Seat};
+use spawn::{Program, RankSetup};
 
 /// How long processes that the ranks left behind, such as a `tee`, have to end by themselves.
 const LINGER: Duration = Duration::from_millis(250);
@@ -153,7 +153,7 @@ impl Keeper {
         let started = self.open_output(rank).map_err(|cause| system("make a pipe", cause).into()).and_then(|output| {
             let cpus = self.shares.as_ref().map(|shares| shares[rank - self.assignment.ranks.start].as_slice());
             let group = self.terminal_group.filter(|_| rank == 0);
-            self.program.spawn(Seat { rank, cpus, group, output })
+            self.program.spawn(RankSetup { rank, cpus, group, output })
         });
         match started {
             Ok(child) => _ = self.running.insert(child, rank),

@@ -34,7 +34,7 @@ pub struct Program {
 }
 
 /// What differs from rank to rank.
-pub struct Seat<'a> {
+pub struct RankSetup<'a> {
     pub rank: usize,
     pub cpus: Option<&'a [usize]>,
     /// The process group to join, instead of leading a new one.
@@ -75,15 +75,15 @@ impl Program {
 
     /// Returns once the rank runs the program. Only the main thread may call it: a rank is killed when the thread that
     /// started it ends.
-    pub(super) fn spawn(&mut self, seat: Seat<'_>) -> Result<Pid, Refusal> {
-        let rank = CString::new(format!("FARSIDE_RANK={}", seat.rank)).expect("a number has no NUL");
+    pub(super) fn spawn(&mut self, setup: RankSetup<'_>) -> Result<Pid, Refusal> {
+        let rank = CString::new(format!("FARSIDE_RANK={}", setup.rank)).expect("a number has no NUL");
         let stack_top = self.stack.spare_capacity_mut().as_mut_ptr_range().end;
         let mut child = Child {
             program: self,
-            seat: &seat,
+            setup: &setup,
             arguments: pointers(&self.arguments),
             environment: pointers(self.environment.iter().chain([&rank])),
-            mask: seat.cpus.map(binding::mask),
+            mask: setup.cpus.map(binding::mask),
             parent: process::getpid(),
             failure: None,
         };
@@ -92,14 +92,14 @@ impl Program {
         // `child` to itself. It only makes system calls, and this process has no handler for an outside signal.
         let id = unsafe { libc::clone(Child::main, stack_top.cast(), flags, (&raw mut child).cast()) };
         let Some(id) = Pid::from_raw(id.max(0)) else {
-            let summary = format!("cannot make a process for rank {}: {}", seat.rank, io::Error::last_os_error());
+            let summary = format!("cannot make a process for rank {}: {}", setup.rank, io::Error::last_os_error());
             let fix = "start fewer ranks, or raise the limit on processes (`ulimit -u`, or the cgroup's pids.max)";
             return Err(tools::error(ErrorCode::System, summary, Some(fix)).into());
         };
         let Some(failure) = child.failure else { return Ok(id) };
         let _ = process::waitpid(Some(id), WaitOptions::empty());
         Err(match failure {
-            Failure::Prepare(cause) => system(&format!("prepare the process of rank {}", seat.rank), cause).into(),
+            Failure::Prepare(cause) => system(&format!("prepare the process of rank {}", setup.rank), cause).into(),
             Failure::Execute(cause) => explain(Path::new(OsStr::from_bytes(self.path.as_bytes())), &cause),
         })
     }
@@ -108,7 +108,7 @@ impl Program {
 /// All that the new process needs, made beforehand, since it may not allocate.
 struct Child<'a> {
     program: &'a Program,
-    seat: &'a Seat<'a>,
+    setup: &'a RankSetup<'a>,
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
     mask: Option<Mask>,
@@ -144,12 +144,12 @@ impl Child<'_> {
         if process::getppid() != Some(self.parent) {
             return Err(io::ErrorKind::Interrupted.into());
         }
-        process::setpgid(None, self.seat.group)?;
-        if self.seat.rank != 0 {
+        process::setpgid(None, self.setup.group)?;
+        if self.setup.rank != 0 {
             rustix::stdio::dup2_stdin(&self.program.null)?;
         }
-        rustix::stdio::dup2_stdout(&self.seat.output[0])?;
-        rustix::stdio::dup2_stderr(&self.seat.output[1])?;
+        rustix::stdio::dup2_stdout(&self.setup.output[0])?;
+        rustix::stdio::dup2_stderr(&self.setup.output[1])?;
         if let Some(mask) = &self.mask {
             // SAFETY: the size is that of the mask. A sandbox may refuse the call; the rank then runs unbound.
             unsafe { libc::sched_setaffinity(0, size_of::<Mask>(), mask.as_ptr().cast()) };

@@ -3,11 +3,11 @@
 use farside::tools::launch::{HOW_TO_WAIT_LONGER, name_ranks};
 use libc::SIGPIPE;
 
-use super::{Cause, Judge, Stage};
+use super::{Cause, OutcomeTracker, Stage};
 use crate::run::channel::Exit;
 use crate::run::signals;
 
-impl Judge {
+impl OutcomeTracker {
     pub(super) fn last_line(&self) -> Option<String> {
         let lines: Vec<String> = self.describe_cause().into_iter().chain(self.describe_cut()).collect();
         (!lines.is_empty()).then(|| lines.join("\n"))
@@ -16,11 +16,12 @@ impl Judge {
     /// Names the ranks that we ended although they were on their own way out.
     fn describe_cut(&self) -> Option<String> {
         let forced = (0..self.ranks.len()).filter(|&rank| self.ranks[rank].forced && self.interrupt.is_none());
-        let (ranks, when): (Vec<usize>, _) = match (&self.cause, self.leaver()) {
+        let (ranks, when): (Vec<usize>, _) = match (&self.cause, self.dropped_rank()) {
             (Some(Cause::Exit(_)), _) => (forced.collect(), format!("{:?} after the job's exit", self.exit_grace)),
-            (_, Some((leaver, _))) => {
-                (forced.filter(|&rank| rank == leaver).collect(), "long after it left, and did not say why".into())
-            }
+            (_, Some((dropped_rank, _))) => (
+                forced.filter(|&rank| rank == dropped_rank).collect(),
+                "long after it left, and did not say why".into(),
+            ),
             _ => return None,
         };
         let verb = if ranks.len() == 1 { "was" } else { "were" };

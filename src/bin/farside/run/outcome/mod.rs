@@ -28,7 +28,7 @@ const OTHER_SIDE: Duration = Duration::from_secs(10);
 /// How long a job that was asked to end waits for a reader to take its last output.
 const OUTPUT_GRACE: Duration = Duration::from_secs(2);
 
-pub struct Judge {
+pub struct OutcomeTracker {
     ranks: Vec<Rank>,
     /// The hosts, if messages should name them.
     hosts: Vec<Host>,
@@ -105,9 +105,9 @@ enum Cause {
     Signal(i32),
 }
 
-impl Judge {
-    pub fn new(ranks: usize, hosts: &[Host], grace: Duration) -> Judge {
-        Judge {
+impl OutcomeTracker {
+    pub fn new(ranks: usize, hosts: &[Host], grace: Duration) -> OutcomeTracker {
+        OutcomeTracker {
             hosts: hosts.to_vec(),
             grace,
             exit_grace: grace.max(SIGNAL_GRACE),
@@ -287,7 +287,7 @@ impl Judge {
         self.interrupt.get_or_insert((signal, now));
     }
 
-    /// When [`handle_time`](Judge::handle_time) next has something to do.
+    /// When [`handle_time`](OutcomeTracker::handle_time) next has something to do.
     pub fn deadline(&self) -> Option<Moment> {
         [self.agreed_by, self.terminate_time(), self.kill_at, self.give_up_at].into_iter().flatten().min()
     }
@@ -307,9 +307,9 @@ impl Judge {
         }
         if due(&mut self.kill_at) {
             self.terminate_at = None;
-            let leaver = self.leaver().filter(|&(_, until)| now < until && self.interrupt.is_none());
-            self.kill_at = leaver.map(|(_, until)| until);
-            self.orders.push_back(Order::Force { signal: SIGKILL, spared: leaver.map(|(rank, _)| rank) });
+            let dropped_rank = self.dropped_rank().filter(|&(_, until)| now < until && self.interrupt.is_none());
+            self.kill_at = dropped_rank.map(|(_, until)| until);
+            self.orders.push_back(Order::Force { signal: SIGKILL, spared: dropped_rank.map(|(rank, _)| rank) });
             // Whoever interrupted the job does not want to wait for a silent host.
             self.give_up_at = self.interrupt.map(|_| now + OUTPUT_GRACE);
             self.blame_interrupt();
@@ -330,7 +330,7 @@ impl Judge {
     }
 
     /// The rank that ended the job by dropping it, and until when it is spared.
-    fn leaver(&self) -> Option<(usize, Moment)> {
+    fn dropped_rank(&self) -> Option<(usize, Moment)> {
         let Some(Cause::Rank(rank)) = self.cause else { return None };
         Some((rank, self.ranks[rank].spared_until?))
     }

@@ -9,35 +9,35 @@ fn peer_lost() -> Event {
 }
 
 /// A job whose ranks have all joined, and then done `events`.
-fn after(ranks: usize, events: impl IntoIterator<Item = (usize, Event)>, now: Moment) -> Judge {
-    let mut judge = Judge::new(ranks, &[], GRACE);
+fn after(ranks: usize, events: impl IntoIterator<Item = (usize, Event)>, now: Moment) -> OutcomeTracker {
+    let mut tracker = OutcomeTracker::new(ranks, &[], GRACE);
     for (rank, event) in (0..ranks).map(|rank| (rank, Event::Joined)).chain(events) {
-        judge.handle_event(rank, event, now);
+        tracker.handle_event(rank, event, now);
     }
-    judge
+    tracker
 }
 
 fn exited(code: u8) -> Event {
     Event::Ended(Exit::Code(code))
 }
 
-fn verdict(judge: &Judge) -> (u8, String) {
-    (judge.status(), judge.last_line().unwrap_or_default())
+fn verdict(tracker: &OutcomeTracker) -> (u8, String) {
+    (tracker.status(), tracker.last_line().unwrap_or_default())
 }
 
 /// Runs the clock out, and lists each signal sent with its time.
-fn signals_sent(judge: &mut Judge, start: Moment) -> Vec<(i32, Duration)> {
+fn signals_sent(tracker: &mut OutcomeTracker, start: Moment) -> Vec<(i32, Duration)> {
     let mut sent = vec![];
     let mut next = Some(start);
     while let Some(now) = next {
-        judge.handle_time(now);
-        while let Some(order) = judge.poll_order() {
+        tracker.handle_time(now);
+        while let Some(order) = tracker.poll_order() {
             match order {
                 Order::Signal { signal, .. } | Order::Force { signal, .. } => sent.push((signal, now - start)),
                 _ => {}
             }
         }
-        next = judge.deadline();
+        next = tracker.deadline();
     }
     sent
 }
@@ -50,8 +50,8 @@ fn a_lost_peer_is_the_cause_even_if_it_is_heard_of_last() {
 
 #[test]
 fn a_lost_peer_is_explained_if_nothing_else_went_wrong() {
-    let judge = after(2, [(0, peer_lost()), (1, peer_lost()), (0, exited(1)), (1, exited(1))], Moment::now());
-    assert_eq!(verdict(&judge), (1, "farside: rank 0 exited with status 1 after PEER_LOST: rank 1 is gone".into()));
+    let tracker = after(2, [(0, peer_lost()), (1, peer_lost()), (0, exited(1)), (1, exited(1))], Moment::now());
+    assert_eq!(verdict(&tracker), (1, "farside: rank 0 exited with status 1 after PEER_LOST: rank 1 is gone".into()));
 }
 
 #[test]
@@ -84,52 +84,52 @@ fn only_abort_code_0_is_success() {
 #[test]
 fn a_failed_job_is_killed_well_within_two_seconds() {
     let start = Moment::now();
-    let mut judge = after(2, [(1, exited(3))], start);
-    assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, GRACE), (SIGKILL, Duration::from_millis(1400))]);
+    let mut tracker = after(2, [(1, exited(3))], start);
+    assert_eq!(signals_sent(&mut tracker, start), [(SIGTERM, GRACE), (SIGKILL, Duration::from_millis(1400))]);
 }
 
 #[test]
 fn a_rank_that_left_is_spared_sigterm_and_its_late_status_counts() {
     let start = Moment::now();
-    let mut judge = after(2, [(1, Event::Left)], start);
-    judge.handle_time(start + GRACE);
-    assert!(matches!(judge.poll_order(), Some(Order::Force { signal: SIGTERM, spared: Some(1) })));
-    judge.handle_event(1, exited(101), start + GRACE);
-    assert_eq!(verdict(&judge), (101, "farside: rank 1 exited with status 101".into()));
+    let mut tracker = after(2, [(1, Event::Left)], start);
+    tracker.handle_time(start + GRACE);
+    assert!(matches!(tracker.poll_order(), Some(Order::Force { signal: SIGTERM, spared: Some(1) })));
+    tracker.handle_event(1, exited(101), start + GRACE);
+    assert_eq!(verdict(&tracker), (101, "farside: rank 1 exited with status 101".into()));
 }
 
 #[test]
 fn our_own_signal_is_not_blamed_on_a_rank_that_left() {
     let start = Moment::now();
-    let mut judge = after(1, [(0, Event::Left)], start);
-    signals_sent(&mut judge, start);
-    judge.handle_event(0, Event::Forced, start + GRACE + TERM_GRACE);
-    judge.handle_event(0, Event::Ended(Exit::Signal(SIGKILL)), start + GRACE + TERM_GRACE);
-    assert_eq!(verdict(&judge), (1, "farside: rank 0 left the job without finalizing".into()));
+    let mut tracker = after(1, [(0, Event::Left)], start);
+    signals_sent(&mut tracker, start);
+    tracker.handle_event(0, Event::Forced, start + GRACE + TERM_GRACE);
+    tracker.handle_event(0, Event::Ended(Exit::Signal(SIGKILL)), start + GRACE + TERM_GRACE);
+    assert_eq!(verdict(&tracker), (1, "farside: rank 0 left the job without finalizing".into()));
 }
 
 #[test]
 fn ranks_have_a_while_to_handle_a_signal_unless_it_is_repeated() {
     let start = Moment::now();
     for (gap, killed) in [(REPEAT / 2, SIGNAL_GRACE), (REPEAT * 2, REPEAT * 2)] {
-        let mut judge = after(1, [], start);
+        let mut tracker = after(1, [], start);
         for at in [start, start + gap] {
-            judge.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, at);
+            tracker.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, at);
         }
-        assert_eq!(signals_sent(&mut judge, start), [(SIGTERM, Duration::ZERO), (SIGKILL, killed)]);
-        assert_eq!(verdict(&judge), (143, "farside: the job was ended by SIGTERM".into()));
+        assert_eq!(signals_sent(&mut tracker, start), [(SIGTERM, Duration::ZERO), (SIGKILL, killed)]);
+        assert_eq!(verdict(&tracker), (143, "farside: the job was ended by SIGTERM".into()));
     }
 }
 
 #[test]
 fn a_cause_that_a_slow_host_reports_after_the_grace_period_still_counts() {
     let start = Moment::now();
-    let mut judge = after(3, [(0, peer_lost()), (0, exited(1))], start);
-    signals_sent(&mut judge, start);
+    let mut tracker = after(3, [(0, peer_lost()), (0, exited(1))], start);
+    signals_sent(&mut tracker, start);
     for (rank, event) in [(2, Event::Forced), (2, Event::Left), (2, exited(9)), (1, exited(3))] {
-        judge.handle_event(rank, event, start + GRACE * 9);
+        tracker.handle_event(rank, event, start + GRACE * 9);
     }
-    assert_eq!(verdict(&judge), (3, "farside: rank 1 exited with status 3".into()));
+    assert_eq!(verdict(&tracker), (3, "farside: rank 1 exited with status 3".into()));
 }
 
 #[test]
@@ -139,10 +139,10 @@ fn a_lost_host_outranks_the_lost_peers_that_it_caused_but_no_earlier_failure() {
         (vec![(0, peer_lost()), (0, exited(7))], (1, lost.diagnosis())),
         (vec![(0, exited(7))], (7, "farside: rank 0 exited with status 7".into())),
     ] {
-        let mut judge = after(3, events, now);
-        judge.handle_loss(1..3, lost.clone(), now);
-        assert_eq!(verdict(&judge), expected);
-        assert!(matches!(judge.poll_order(), Some(Order::Finish(_))));
+        let mut tracker = after(3, events, now);
+        tracker.handle_loss(1..3, lost.clone(), now);
+        assert_eq!(verdict(&tracker), expected);
+        assert!(matches!(tracker.poll_order(), Some(Order::Finish(_))));
     }
 }
 
@@ -150,65 +150,65 @@ fn a_lost_host_outranks_the_lost_peers_that_it_caused_but_no_earlier_failure() {
 fn an_agreed_exit_is_the_status_whatever_follows_and_leaves_time_for_exit_handlers() {
     let start = Moment::now();
     for (code, line) in [(0, ""), (4, "farside: the job exited with code 4")] {
-        let mut judge = after(3, [(0, Event::Exiting(code, GRACE)), (1, Event::Left), (1, exited(9))], start);
-        assert_eq!(signals_sent(&mut judge, start)[0], (SIGTERM, SIGNAL_GRACE));
-        assert_eq!(verdict(&judge), (code as u8, line.into()));
+        let mut tracker = after(3, [(0, Event::Exiting(code, GRACE)), (1, Event::Left), (1, exited(9))], start);
+        assert_eq!(signals_sent(&mut tracker, start)[0], (SIGTERM, SIGNAL_GRACE));
+        assert_eq!(verdict(&tracker), (code as u8, line.into()));
     }
 }
 
 #[test]
 fn an_interrupted_job_does_not_wait_for_a_silent_host() {
     let start = Moment::now();
-    let mut judge = after(2, [], start);
-    judge.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, start);
-    signals_sent(&mut judge, start);
-    assert!(judge.has_given_up());
-    assert_eq!((judge.status(), judge.unsaid()), (143, Some("farside: the job was ended by SIGTERM")));
+    let mut tracker = after(2, [], start);
+    tracker.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, start);
+    signals_sent(&mut tracker, start);
+    assert!(tracker.has_given_up());
+    assert_eq!((tracker.status(), tracker.unsaid()), (143, Some("farside: the job was ended by SIGTERM")));
 }
 
 #[test]
 fn a_script_goes_on_after_its_program_has_exited_with_0() {
     let start = Moment::now();
-    let mut judge = after(2, [(0, Event::Exiting(0, GRACE)), (1, Event::Exiting(0, GRACE))], start);
-    assert_eq!(signals_sent(&mut judge, start), []);
-    judge.handle_event(1, exited(7), start);
-    assert_eq!(verdict(&judge), (7, "farside: rank 1 exited with status 7".into()));
+    let mut tracker = after(2, [(0, Event::Exiting(0, GRACE)), (1, Event::Exiting(0, GRACE))], start);
+    assert_eq!(signals_sent(&mut tracker, start), []);
+    tracker.handle_event(1, exited(7), start);
+    assert_eq!(verdict(&tracker), (7, "farside: rank 1 exited with status 7".into()));
 }
 
 #[test]
 fn a_rank_that_never_follows_an_exit_with_0_is_ended() {
     let start = Moment::now();
-    let mut judge = after(2, [(0, Event::Exiting(0, GRACE)), (0, exited(0))], start);
-    assert_eq!((signals_sent(&mut judge, start)[0], judge.status()), ((SIGTERM, SIGNAL_GRACE), 0));
+    let mut tracker = after(2, [(0, Event::Exiting(0, GRACE)), (0, exited(0))], start);
+    assert_eq!((signals_sent(&mut tracker, start)[0], tracker.status()), ((SIGTERM, SIGNAL_GRACE), 0));
 }
 
 #[test]
 fn a_rank_that_dropped_its_job_outlives_the_others_and_is_named_if_it_has_to_be_killed() {
     let start = Moment::now();
-    let mut judge = after(2, [(1, Event::Dropped)], start);
+    let mut tracker = after(2, [(1, Event::Dropped)], start);
     let sent = [(SIGTERM, GRACE), (SIGKILL, GRACE + TERM_GRACE), (SIGKILL, DROPPED_PATIENCE)];
-    assert_eq!(signals_sent(&mut judge, start), sent);
-    judge.handle_event(1, Event::Forced, start + DROPPED_PATIENCE);
-    let (status, text) = verdict(&judge);
+    assert_eq!(signals_sent(&mut tracker, start), sent);
+    tracker.handle_event(1, Event::Forced, start + DROPPED_PATIENCE);
+    let (status, text) = verdict(&tracker);
     assert!(status == 1 && text.contains("rank 1 was cut short") && text.contains("--grace"), "{text}");
 }
 
 #[test]
 fn an_interrupt_does_not_wait_for_a_rank_that_dropped_its_job() {
     let start = Moment::now();
-    let mut judge = after(1, [(0, Event::Dropped)], start);
-    [GRACE, GRACE + TERM_GRACE].into_iter().for_each(|time| judge.handle_time(start + time));
-    judge.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, start + 10 * GRACE);
-    assert_eq!(signals_sent(&mut judge, start).last(), Some(&(SIGKILL, 10 * GRACE + SIGNAL_GRACE)));
+    let mut tracker = after(1, [(0, Event::Dropped)], start);
+    [GRACE, GRACE + TERM_GRACE].into_iter().for_each(|time| tracker.handle_time(start + time));
+    tracker.handle_signal(&Received { signal: SIGTERM, from_terminal: false }, start + 10 * GRACE);
+    assert_eq!(signals_sent(&mut tracker, start).last(), Some(&(SIGKILL, 10 * GRACE + SIGNAL_GRACE)));
 }
 
 #[test]
 fn exit_handlers_get_the_time_that_their_ranks_ask_for_and_are_named_if_they_outlast_it() {
     let (start, minute) = (Moment::now(), Duration::from_secs(60));
-    let mut judge = after(2, [(0, Event::Exiting(4, minute)), (1, Event::Exiting(4, minute)), (0, exited(4))], start);
-    assert_eq!(signals_sent(&mut judge, start)[0], (SIGTERM, minute));
-    judge.handle_event(1, Event::Forced, start + minute);
-    assert!(verdict(&judge).1.contains("rank 1 was cut short: still running 60s after the job's exit"));
+    let mut tracker = after(2, [(0, Event::Exiting(4, minute)), (1, Event::Exiting(4, minute)), (0, exited(4))], start);
+    assert_eq!(signals_sent(&mut tracker, start)[0], (SIGTERM, minute));
+    tracker.handle_event(1, Event::Forced, start + minute);
+    assert!(verdict(&tracker).1.contains("rank 1 was cut short: still running 60s after the job's exit"));
 }
 
 #[test]
@@ -218,6 +218,6 @@ fn an_outage_without_a_culprit_leaves_the_other_side_time_to_name_one() {
     let near_side = || after(2, [(0, outage(false, "one of two")), (0, peer_lost()), (0, exited(1))], start);
     let (mut alone, mut answered) = (near_side(), near_side());
     answered.handle_event(1, outage(true, "this one"), start);
-    assert_eq!([&mut alone, &mut answered].map(|judge| signals_sent(judge, start)[0].1), [OTHER_SIDE, GRACE]);
+    assert_eq!([&mut alone, &mut answered].map(|tracker| signals_sent(tracker, start)[0].1), [OTHER_SIDE, GRACE]);
     assert_eq!([verdict(&alone), verdict(&answered)], [(1, "one of two".into()), (1, "this one".into())]);
 }

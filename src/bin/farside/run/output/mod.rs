@@ -120,7 +120,7 @@ struct Pump {
     epoll: OwnedFd,
     /// Numbered as the sources of `lines` are.
     pipes: Vec<Option<OwnedFd>>,
-    lines: Lines<BufWriter<Sink>>,
+    lines: Lines<BufWriter<Destination>>,
     buffer: Vec<u8>,
     is_terminal: bool,
     shows_prompts: bool,
@@ -147,7 +147,7 @@ impl Pump {
             doorbell: doorbell.clone(),
             epoll,
             pipes: vec![],
-            lines: Lines::new(BufWriter::with_capacity(HOLD, Sink(sink))),
+            lines: Lines::new(BufWriter::with_capacity(HOLD, Destination(sink))),
             buffer: vec![0; HOLD],
             is_terminal,
             shows_prompts: is_terminal || screens.has_one_rank,
@@ -265,9 +265,9 @@ impl Pump {
 }
 
 /// A descriptor that blocks, even if another process that shares it has made it non-blocking.
-struct Sink(BorrowedFd<'static>);
+struct Destination(BorrowedFd<'static>);
 
-impl Write for Sink {
+impl Write for Destination {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match rustix::io::write(self.0, bytes) {

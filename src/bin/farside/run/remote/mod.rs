@@ -5,10 +5,10 @@
 //! host, which may be a login node outside their network.
 
 mod connection;
-pub mod inquiry;
 mod peer_host;
 pub mod relay;
 mod route;
+pub mod where_requests;
 mod wire;
 
 use std::ffi::OsString;
@@ -30,8 +30,8 @@ use super::output::{Closing, Output};
 use super::{Host, raise_file_limit, signals, system};
 use crate::console::ERROR;
 use connection::{Connection, News, Stage};
-use inquiry::Desk;
 pub use route::Route;
+use where_requests::WhereListener;
 use wire::{BEATS, Message};
 
 /// A socket twice, the carrier's errors, and both ends of two pipes.
@@ -50,8 +50,8 @@ pub struct Relays {
     /// From then until it is delivered.
     delivery: Option<PipeReader>,
     /// What the threads of `output` have to report, and their end of that channel.
-    mishaps: (Channel, Arc<Channel>),
-    desk: Option<Desk>,
+    output_reports: (Channel, Arc<Channel>),
+    where_listener: Option<WhereListener>,
     timeout: Duration,
     last_beat: Moment,
 }
@@ -83,16 +83,16 @@ impl Relays {
     }
 
     fn new(hosts: &[Host], whole: Assignment, settings: &LaunchSettings) -> io::Result<Relays> {
-        let mishaps = Channel::pair().map(|(ours, theirs)| (ours, Arc::new(theirs)))?;
+        let output_reports = Channel::pair().map(|(ours, theirs)| (ours, Arc::new(theirs)))?;
         Ok(Relays {
             hosts: hosts.to_vec(),
             connections: vec![],
-            output: Some(Output::start(whole.screens, &mishaps.1)?),
+            output: Some(Output::start(whole.screens, &output_reports.1)?),
             whole,
             delivery: None,
-            mishaps,
+            output_reports,
             // The job can do without it.
-            desk: Desk::open().ok(),
+            where_listener: WhereListener::open().ok(),
             timeout: settings.host_timeout,
             last_beat: Moment::now(),
         })
@@ -105,7 +105,7 @@ impl Relays {
         let (has_input, joins_output) = (index == 0 && part.program.is_some(), output.is_joined());
         let pipes = output.open("", None).map_err(|cause| system("make a pipe", cause))?;
         for (stream, pipe) in (1..if joins_output { 2 } else { 3 }).zip(pipes) {
-            connection.wire.add_sink(stream, pipe).map_err(|cause| system("make a pipe", cause))?;
+            connection.wire.add_outlet(stream, pipe).map_err(|cause| system("make a pipe", cause))?;
         }
         let is_beside_launcher = connection.is_here();
         connection.wire.send(Message::Setup { timeout: self.timeout, has_input, joins_output, is_beside_launcher });
@@ -120,11 +120,11 @@ impl Relays {
         self.connections[0].wire.add_source(0, reader.into())
     }
 
-    /// Returns the connections that can be served, and whether `mishaps`, `desk` and `delivery` can be read.
+    /// Returns the connections that can be served, and whether `output_reports`, `where_listener` and `delivery` can be read.
     fn sleep(&self, signals: BorrowedFd<'_>, deadline: Moment) -> io::Result<(Vec<usize>, [bool; 3])> {
         let others = [
-            Some(self.mishaps.0.as_fd()),
-            self.desk.as_ref().map(AsFd::as_fd),
+            Some(self.output_reports.0.as_fd()),
+            self.where_listener.as_ref().map(AsFd::as_fd),
             self.delivery.as_ref().map(AsFd::as_fd),
         ];
         let listen = |file: Option<_>| PollFd::from_borrowed_fd(file.unwrap_or(signals), PollFlags::IN);
@@ -149,8 +149,8 @@ impl Relays {
                 News::Message(Message::Report(Report::Done)) => {}
                 News::Message(Message::Report(report)) => reports.push(report),
                 News::Message(Message::Answer(number, text)) => {
-                    if let Some(desk) = &mut self.desk {
-                        desk.answer(number, text);
+                    if let Some(where_listener) = &mut self.where_listener {
+                        where_listener.answer(number, text);
                     }
                 }
                 News::Message(_) => {}
@@ -161,12 +161,12 @@ impl Relays {
 
     /// Passes a question of `farside where` to the first host that can answer it.
     fn take_call(&mut self) {
-        let Some((number, flags)) = self.desk.as_mut().and_then(Desk::accept) else { return };
+        let Some((number, flags)) = self.where_listener.as_mut().and_then(WhereListener::accept) else { return };
         if let Some(first) = self.open_connections().next() {
-            return first.wire.send(Message::Inquiry(number, flags));
+            return first.wire.send(Message::Where(number, flags));
         }
         let text = format!("{ERROR}no host has started its ranks yet\n");
-        self.desk.iter_mut().for_each(|desk| desk.answer(number, text.clone().into()));
+        self.where_listener.iter_mut().for_each(|where_listener| where_listener.answer(number, text.clone().into()));
     }
 
     fn open_connections(&mut self) -> impl Iterator<Item = &mut Connection> {
@@ -179,7 +179,7 @@ impl Keepers for Relays {
         match &mut order {
             Order::Start { .. } if self.whole.program.is_some() => {
                 if let Err(cause) = self.forward_input() {
-                    self.mishaps.1.send(&Report::Fault(system("pass on standard input", cause), 1));
+                    self.output_reports.1.send(&Report::Fault(system("pass on standard input", cause), 1));
                 }
             }
             Order::Finish(line) => {
@@ -192,10 +192,11 @@ impl Keepers for Relays {
 
     fn wait(&mut self, signals: BorrowedFd<'_>, deadline: Option<Moment>) -> io::Result<Vec<(usize, Report)>> {
         let next_beat = self.last_beat + self.timeout / BEATS;
-        let (ready, [mishap, called, delivered]) = self.sleep(signals, deadline.unwrap_or(next_beat).min(next_beat))?;
+        let (ready, [reported, called, delivered]) =
+            self.sleep(signals, deadline.unwrap_or(next_beat).min(next_beat))?;
         let mut reports = vec![];
-        if mishap {
-            reports.extend(self.mishaps.0.receive().map(|report| (0, report)));
+        if reported {
+            reports.extend(self.output_reports.0.receive().map(|report| (0, report)));
         } else if delivered {
             self.delivery = None;
         }

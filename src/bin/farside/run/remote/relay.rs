@@ -10,8 +10,8 @@ use farside::tools::Moment;
 use farside::{ErrorCode, Result, tools};
 use rustix::event::{PollFd, PollFlags};
 
-use super::inquiry::Errands;
 use super::peer_host;
+use super::where_requests::WhereRunner;
 use super::wire::{BEATS, Garbled, Message, Wire};
 use crate::console;
 use crate::run::channel::{Report, sleep_on};
@@ -35,7 +35,7 @@ pub fn main() -> Result<ExitCode> {
 struct Relay {
     wire: Wire,
     keeper: Option<LocalKeeper>,
-    errands: Errands,
+    where_runner: WhereRunner,
     timeout: Duration,
     /// Then the launcher cannot be lost without the connection closing.
     is_beside_launcher: bool,
@@ -44,7 +44,13 @@ struct Relay {
 impl Relay {
     fn new() -> io::Result<Relay> {
         let wire = Wire::new(io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?)?;
-        Ok(Relay { wire, keeper: None, errands: Errands::new()?, timeout: FIRST_TIMEOUT, is_beside_launcher: false })
+        Ok(Relay {
+            wire,
+            keeper: None,
+            where_runner: WhereRunner::new()?,
+            timeout: FIRST_TIMEOUT,
+            is_beside_launcher: false,
+        })
     }
 
     /// Returns when the launcher has hung up or is lost.
@@ -64,7 +70,7 @@ impl Relay {
                 self.pass_report();
             }
             if answered {
-                self.errands.take_answer().into_iter().for_each(|answer| self.wire.send(answer));
+                self.where_runner.take_answer().into_iter().for_each(|answer| self.wire.send(answer));
             }
             if last_beat.elapsed() >= self.timeout / BEATS {
                 last_beat = Moment::now();
@@ -78,9 +84,9 @@ impl Relay {
         Ok(())
     }
 
-    /// Says whether an errand, and whether the keeper, has something to say.
+    /// Says whether `farside where`, and whether the keeper, has something to say.
     fn sleep(&self, deadline: Moment) -> Result<[bool; 2]> {
-        let channels = [Some(self.errands.as_fd()), self.keeper.as_ref().map(|keeper| keeper.channel.as_fd())];
+        let channels = [Some(self.where_runner.as_fd()), self.keeper.as_ref().map(|keeper| keeper.channel.as_fd())];
         let listen = |channel| PollFd::from_borrowed_fd(channel, PollFlags::IN);
         let mut polled: Vec<_> = channels.into_iter().flatten().map(listen).chain(self.wire.interests()).collect();
         sleep_on(&mut polled, Some(deadline)).map_err(|cause| system("wait for the launcher", cause))?;
@@ -96,7 +102,7 @@ impl Relay {
                 self.keeper = Some(LocalKeeper::start(streams)?);
             }
             (Message::Order(order), Some(keeper)) => keeper.channel.send(&order),
-            (Message::Inquiry(number, flags), Some(keeper)) => self.errands.start(number, flags, keeper.id()),
+            (Message::Where(number, flags), Some(keeper)) => self.where_runner.start(number, flags, keeper.id()),
             _ => {}
         }
         Ok(())
@@ -106,7 +112,7 @@ impl Relay {
         let mut input = Stdio::null();
         if has_input {
             let (reader, writer) = io::pipe()?;
-            self.wire.add_sink(0, writer.into())?;
+            self.wire.add_outlet(0, writer.into())?;
             input = reader.into();
         }
         let mut open = |stream| -> io::Result<OwnedFd> {

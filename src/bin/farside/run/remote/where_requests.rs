@@ -16,23 +16,23 @@ use super::wire::Message;
 use crate::run::channel::Channel;
 
 /// The socket's name, before the process id.
-pub const DESK_NAME: &str = "farside-where-";
+pub const WHERE_SOCKET: &str = "farside-where-";
 /// How long a caller has to send its line, during which the launcher does nothing else.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// The launcher's side.
-pub struct Desk {
+pub struct WhereListener {
     listener: UnixListener,
     callers: HashMap<u64, UnixStream>,
     last_number: u64,
 }
 
-impl Desk {
-    pub fn open() -> io::Result<Desk> {
-        let address = SocketAddr::from_abstract_name(format!("{DESK_NAME}{}", farside::tools::listed_id()))?;
+impl WhereListener {
+    pub fn open() -> io::Result<WhereListener> {
+        let address = SocketAddr::from_abstract_name(format!("{WHERE_SOCKET}{}", farside::tools::listed_id()))?;
         let listener = UnixListener::bind_addr(&address)?;
         listener.set_nonblocking(true)?;
-        Ok(Desk { listener, callers: HashMap::new(), last_number: 0 })
+        Ok(WhereListener { listener, callers: HashMap::new(), last_number: 0 })
     }
 
     /// The next caller's number and flags, if that is the job's owner or root.
@@ -59,23 +59,23 @@ impl Desk {
     }
 }
 
-/// Readable when there is a caller to [`accept`](Desk::accept).
-impl AsFd for Desk {
+/// Readable when there is a caller to [`accept`](WhereListener::accept).
+impl AsFd for WhereListener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.listener.as_fd()
     }
 }
 
 /// The relay's side.
-pub struct Errands {
+pub struct WhereRunner {
     answers: Channel,
     outlet: Arc<Channel>,
 }
 
-impl Errands {
-    pub fn new() -> io::Result<Errands> {
+impl WhereRunner {
+    pub fn new() -> io::Result<WhereRunner> {
         let (answers, outlet) = Channel::pair()?;
-        Ok(Errands { answers, outlet: Arc::new(outlet) })
+        Ok(WhereRunner { answers, outlet: Arc::new(outlet) })
     }
 
     pub fn start(&self, number: u64, flags: Vec<String>, keeper: u32) {
@@ -97,7 +97,7 @@ impl Errands {
 }
 
 /// Readable when there is an answer to take.
-impl AsFd for Errands {
+impl AsFd for WhereRunner {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.answers.as_fd()
     }

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use farside::tools::launch::{self, Received, parse_frame};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -36,11 +37,11 @@ pub enum Message {
     Order(Order),
     Report(Report),
     /// Run `farside where` with these flags.
-    Inquiry(u64, Vec<String>),
+    Where(u64, Vec<String>),
     Answer(u64, Vec<u8>),
 }
 
-/// Follows its length. A stream is known by its descriptor's number.
+/// A stream is known by its descriptor's number.
 #[derive(Serialize, Deserialize)]
 enum Frame {
     Message(Message),
@@ -67,7 +68,7 @@ pub struct Wire {
     outbox: VecDeque<u8>,
     at_end: bool,
     sources: [Option<Source>; 3],
-    sinks: [Option<Sink>; 3],
+    outlets: [Option<Outlet>; 3],
     /// `None` while the other end rests.
     silent_beats: Option<u32>,
 }
@@ -79,7 +80,7 @@ struct Source {
 }
 
 /// A pipe for bytes from the other end.
-struct Sink {
+struct Outlet {
     pipe: OwnedFd,
     pending: VecDeque<u8>,
     ended: bool,
@@ -88,8 +89,8 @@ struct Sink {
 impl Wire {
     pub fn new(input: OwnedFd, output: OwnedFd) -> io::Result<Wire> {
         let (input, output) = (unblocked(input)?, unblocked(output)?);
-        let (inbox, outbox, sources, sinks) = Default::default();
-        Ok(Wire { input, output, inbox, taken: 0, outbox, at_end: false, sources, sinks, silent_beats: Some(0) })
+        let (inbox, outbox, sources, outlets) = Default::default();
+        Ok(Wire { input, output, inbox, taken: 0, outbox, at_end: false, sources, outlets, silent_beats: Some(0) })
     }
 
     pub fn add_source(&mut self, stream: usize, pipe: OwnedFd) -> io::Result<()> {
@@ -97,17 +98,18 @@ impl Wire {
         Ok(())
     }
 
-    pub fn add_sink(&mut self, stream: usize, pipe: OwnedFd) -> io::Result<()> {
-        self.sinks[stream] = Some(Sink { pipe: unblocked(pipe)?, pending: VecDeque::new(), ended: false });
+    pub fn add_outlet(&mut self, stream: usize, pipe: OwnedFd) -> io::Result<()> {
+        self.outlets[stream] = Some(Outlet { pipe: unblocked(pipe)?, pending: VecDeque::new(), ended: false });
         Ok(())
     }
 
     /// What to sleep on before the next [`transfer`](Wire::transfer).
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let sources = self.sources.iter().flatten().filter(|source| source.credit > 0).map(|source| &source.pipe);
-        let sinks = self.sinks.iter().flatten().filter(|sink| !sink.pending.is_empty()).map(|sink| &sink.pipe);
+        let outlets =
+            self.outlets.iter().flatten().filter(|outlet| !outlet.pending.is_empty()).map(|outlet| &outlet.pipe);
         let readable = sources.chain((!self.at_end).then_some(&self.input));
-        let writable = sinks.chain((!self.outbox.is_empty()).then_some(&self.output));
+        let writable = outlets.chain((!self.outbox.is_empty()).then_some(&self.output));
         readable
             .map(|file| PollFd::new(file, PollFlags::IN))
             .chain(writable.map(|file| PollFd::new(file, PollFlags::OUT)))
@@ -124,7 +126,7 @@ impl Wire {
         }
         for stream in 0..3 {
             self.read_source(stream, &mut buffer);
-            self.write_sink(stream);
+            self.write_outlet(stream);
         }
         self.flush();
     }
@@ -154,16 +156,16 @@ impl Wire {
 
     /// The next message that has arrived. Streams are served on the way.
     pub fn receive(&mut self) -> Result<Option<Message>, Garbled> {
-        while let Some((length, rest)) = self.inbox[self.taken..].split_first_chunk() {
-            let length = Some(u32::from_le_bytes(*length) as usize).filter(|&length| length <= MAX_FRAME);
-            let Some(body) = rest.get(..length.ok_or(Garbled)?) else { break };
-            let (frame, bytes) = postcard::take_from_bytes(body).map_err(|_| Garbled)?;
-            self.taken += 4 + body.len();
+        while let Some(received) = parse_frame(&self.inbox[self.taken..], MAX_FRAME).map_err(|_| Garbled)? {
+            let Received { value: frame, raw: bytes, length } = received;
+            self.taken += length;
             self.silent_beats = Some(0);
             match frame {
                 Frame::Message(message) => return Ok(Some(message)),
-                Frame::Data(stream @ 0..3) => self.sinks[stream].iter_mut().for_each(|sink| sink.pending.extend(bytes)),
-                Frame::End(stream @ 0..3) => self.end_sink(stream),
+                Frame::Data(stream @ 0..3) => {
+                    self.outlets[stream].iter_mut().for_each(|outlet| outlet.pending.extend(bytes))
+                }
+                Frame::End(stream @ 0..3) => self.end_outlet(stream),
                 Frame::Credit(stream @ 0..3, count @ 0..=WINDOW) => {
                     self.sources[stream].iter_mut().for_each(|source| source.credit += count);
                 }
@@ -196,7 +198,7 @@ impl Wire {
     pub fn hang_up(&mut self) {
         let _ = rustix::net::shutdown(&self.output, rustix::net::Shutdown::Write);
         (self.at_end, self.sources, self.outbox) = (true, Default::default(), VecDeque::new());
-        (0..3).for_each(|stream| self.end_sink(stream));
+        (0..3).for_each(|stream| self.end_outlet(stream));
     }
 
     /// Reads without listening, once the connection is over.
@@ -219,29 +221,26 @@ impl Wire {
         }
     }
 
-    fn write_sink(&mut self, stream: usize) {
-        let Some(sink) = self.sinks[stream].as_mut().filter(|sink| !sink.pending.is_empty()) else { return };
-        match write_some(&sink.pipe, &mut sink.pending) {
+    fn write_outlet(&mut self, stream: usize) {
+        let Some(outlet) = self.outlets[stream].as_mut().filter(|outlet| !outlet.pending.is_empty()) else { return };
+        match write_some(&outlet.pipe, &mut outlet.pending) {
             Ok(0) => {}
-            Ok(_) if sink.ended && sink.pending.is_empty() => self.sinks[stream] = None,
+            Ok(_) if outlet.ended && outlet.pending.is_empty() => self.outlets[stream] = None,
             Ok(count) => self.post(&Frame::Credit(stream, count), &[]),
             Err(_) => {
-                self.sinks[stream] = None;
+                self.outlets[stream] = None;
                 self.post(&Frame::ReaderGone(stream), &[]);
             }
         }
     }
 
-    fn end_sink(&mut self, stream: usize) {
-        self.sinks[stream].iter_mut().for_each(|sink| sink.ended = true);
-        self.sinks[stream].take_if(|sink| sink.pending.is_empty());
+    fn end_outlet(&mut self, stream: usize) {
+        self.outlets[stream].iter_mut().for_each(|outlet| outlet.ended = true);
+        self.outlets[stream].take_if(|outlet| outlet.pending.is_empty());
     }
 
     fn post(&mut self, frame: &Frame, bytes: &[u8]) {
-        let head = postcard::to_stdvec(frame).expect("a vector takes any frame");
-        for part in [&((head.len() + bytes.len()) as u32).to_le_bytes()[..], &head, bytes] {
-            self.outbox.extend(part);
-        }
+        self.outbox.extend(launch::frame(frame, bytes));
         self.flush();
     }
 
