@@ -280,21 +280,21 @@ pub(crate) trait Rdma: Conduit + Transfers {
     fn unregister(&self, base: *mut u8);
 
     /// Atomics that network cards perform. Either every rank has them, or none.
-    fn atomics(&self) -> Option<&dyn CardAtomics> {
+    fn atomics(&self) -> Option<&dyn NicAtomics> {
         None
     }
 }
 
 /// What a network card can do to a 64-bit word, in the host's byte order.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum CardOp {
+pub(crate) enum NicOp {
     Add(u64),
     CompareSwap { expected: u64, value: u64 },
 }
 
 /// Atomics that the card of a word's owner performs. They join the streams of puts and gets, and may be addressed to
 /// any rank, this one and its neighbours included.
-pub(crate) trait CardAtomics: Send + Sync {
+pub(crate) trait NicAtomics: Send + Sync {
     /// Whether they are atomic with those of CPUs. It is the same on every rank.
     fn agree_with_cpus(&self) -> bool;
 
@@ -303,5 +303,5 @@ pub(crate) trait CardAtomics: Send + Sync {
     ///
     /// # Safety
     /// `result` is null, or writable for 8 bytes until the operation completes or the conduit halts.
-    unsafe fn try_atomic(&self, at: Address, op: CardOp, result: *mut u8, mode: Mode) -> Result<Option<u64>>;
+    unsafe fn try_atomic(&self, at: Address, op: NicOp, result: *mut u8, mode: Mode) -> Result<Option<u64>>;
 }

@@ -15,6 +15,7 @@ mod messages;
 mod model;
 mod patterns;
 mod raw;
+mod stand_in;
 mod teams;
 mod threads;
 mod transfers;

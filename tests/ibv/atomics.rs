@@ -54,7 +54,11 @@ pub fn on_exposed_memory(job: &farside::Job) -> Result<()> {
 
 /// Two pairs of neighbours.
 fn job(device: &str) -> Job {
-    Job::new("atomics", 4).device(device).set("FARSIDE_SHARED_MEMORY", "on").set("FARSIDE_NEIGHBOURHOOD_SIZE", "2")
+    Job::new("atomics", 4)
+        .hosts(1)
+        .device(device)
+        .set("FARSIDE_SHARED_MEMORY", "on")
+        .set("FARSIDE_NEIGHBOURHOOD_SIZE", "2")
 }
 
 fn counts(job: Job) -> [u64; 4] {
@@ -66,14 +70,14 @@ fn counts(job: Job) -> [u64; 4] {
 fn the_owner_and_its_neighbour_go_through_the_owners_device_too() {
     assert_eq!(
         counts(job("atomics=1 devices=2")),
-        [PROBE + 2 * PER_WORD, PROBE + 2 * PER_WORD, 2 * PER_WORD, 2 * PER_WORD + 1]
+        [2 * PROBE + 2 * PER_WORD, 2 * PER_WORD, 2 * PER_WORD, 2 * PER_WORD + 1]
     );
 }
 
 #[test]
 fn mapped_words_are_the_cpus_only_if_every_device_is_atomic_with_them() {
     assert_eq!(counts(job("atomics=2")), [PROBE, PER_WORD, 2 * PER_WORD, 2 * PER_WORD]);
-    assert_eq!(counts(job("atomics=2").device_of(3, "atomics=1"))[1], 2 * PER_WORD);
+    assert_eq!(counts(job("atomics=2").device_of(3, "host=1 atomics=1"))[1], 2 * PER_WORD);
 }
 
 #[test]
@@ -85,14 +89,14 @@ fn atomics_work_with_tiny_queues_small_regions_and_fences() {
 
 #[test]
 fn a_rank_reaches_its_own_exposed_word_whatever_else_is_withdrawn() {
-    assert_eq!(Job::new("exposed", 2).device("atomics=1").passes().count(1, "atomics"), 1);
+    assert_eq!(Job::new("exposed", 2).device("atomics=1").passes().count(1, "atomics"), PROBE + 1);
 }
 
 #[test]
 fn one_rank_without_atomics_gives_the_job_the_cpus() {
     let without = || job("atomics=1").set("BY_CPU", "1");
-    assert_eq!(counts(without().device_of(3, "atomics=0")), [PROBE, 0, 0, 0]);
-    assert_eq!(counts(without().set_on(2, "FARSIDE_IBV_ATOMICS", "off")), [PROBE, 0, 0, 0]);
+    assert_eq!(counts(without().device_of(3, "host=1 atomics=0")), [PROBE, 0, 0, 0]);
+    assert_eq!(counts(without().set_on(2, "FARSIDE_IBV_ATOMICS", "off")), [0; 4]);
 }
 
 #[test]
@@ -100,7 +104,7 @@ fn a_device_whose_atomics_fail_when_tried_is_not_used_for_them() {
     for (fault, cause) in [(1, "byte order"), (2, "byte order"), (3, "status 9")] {
         let job = job(&format!("atomics=1 atomic_fault={fault}")).set("BY_CPU", "1").set("FARSIDE_LOG", "info");
         let printed = job.passes().printed();
-        assert!(printed.contains("uses no NIC atomics") && printed.contains(cause), "{printed}");
+        assert!(printed.contains("has no NIC atomics") && printed.contains(cause), "{printed}");
     }
 }
 
@@ -111,6 +115,6 @@ fn one_neighbourhood_keeps_to_its_cpus() {
 
 #[test]
 fn a_failure_ends_the_wait_for_atomics_under_way() {
-    let job = job("atomics=1").device_of(0, "break=3 break_after=100");
-    job.fails(farside::ErrorCode::IbvFailed, &["dead queue pair"]);
+    let job = job("atomics=1").device_of(0, "break=2 break_after=300");
+    job.fails(farside::ErrorCode::IbvFailed, &["dead device"]);
 }

@@ -47,8 +47,14 @@ fn a_node_that_will_not_open_is_a_matter_of_permission() {
 
 #[test]
 fn a_wrong_port_name_lists_the_right_ones() {
+    let ports = ["1", "2"].map(|port| (format!("class/infiniband/hca0/ports/{port}/link_layer"), "InfiniBand"));
+    let (_root, option) = sysfs(&ports);
     for name in ["mlx5_0", "hca0:3", "hca0:0", "hca0,hca7"] {
-        job().device("ports=2").set("FARSIDE_IBV_PORTS", name).fails(IbvNoSuchPort, &["hca0:1  InfiniBand", "hca0:2"]);
+        job()
+            .device("ports=2")
+            .device(&option)
+            .set("FARSIDE_IBV_PORTS", name)
+            .fails(IbvNoSuchPort, &["hca0:1  InfiniBand", "hca0:2"]);
     }
 }
 
@@ -114,8 +120,8 @@ fn ranks_on_different_link_layers_cannot_reach_each_other() {
 
 #[test]
 fn a_bad_pair_that_init_did_not_try_fails_at_first_use() {
-    let job = Job::new("exercise", 3).impatient().device_of(2, "deaf_to=1");
-    job.fails(IbvUnreachable, &["rank 1 (", "gets no answer over RDMA from rank 2 ("]);
+    let job = Job::new("exercise", 3).unforgiving().device_of(1, "deaf_to=2");
+    job.fails(IbvUnreachable, &["rank 2 (", "gets no answer over RDMA from rank 1 (", "FARSIDE_LINK_TIMEOUT"]);
 }
 
 #[test]
@@ -125,32 +131,31 @@ fn init_finds_a_path_that_drops_full_packets_and_its_fix_works() {
 }
 
 #[test]
-fn a_failure_in_mid_run_names_the_peer_and_the_cause() {
-    for (kind, code, cause) in [
-        (1, IbvPortDown, "port hca0:1 went down"),
-        (4, IbvPortDown, "port hca0:1 went down"),
-        (2, IbvFailed, "failed or was removed"),
-        (3, IbvFailed, "dead queue pair"),
-    ] {
-        let job = Job::new("endless", 2).impatient().device_of(0, &format!("break={kind} break_after=200"));
-        job.fails(code, &[&format!("{cause} on the connection to rank 1 (")]);
+fn a_failure_in_mid_run_names_the_host_that_has_it_and_the_cause() {
+    let faults = [
+        ("break=1", IbvPortDown, "port hca0:1", "went down"),
+        ("break=2", IbvFailed, "device hca0:1", "failed or was removed"),
+        ("break=5 roce=1", IbvNoGid, "port hca0:1", "(RoCE v2) is gone from"),
+    ];
+    for (rank, (fault, code, what, cause)) in [0, 1].into_iter().flat_map(|rank| faults.map(|fault| (rank, fault))) {
+        let job = Job::new("endless", 2).unforgiving().device(fault).device_of(rank, "break_after=400");
+        job.fails(code, &[&format!("{what} of rank {rank} ("), cause]);
     }
 }
 
 #[test]
 fn a_refused_request_is_the_networks_fault_only_if_its_peer_lives() {
-    let job = |state| Job::new("refused", 2).device_of(0, "refused=77").set("PEER", state);
-    job("alive").fails(IbvFailed, &["(status 10) on the connection to rank 1 ("]);
+    let job = |state| Job::new("refused", 2).unforgiving().device_of(0, "refused=77").set("PEER", state);
+    job("alive").fails(IbvFailed, &["(status 10)", "on the connection to rank 1 ("]);
     job("dying").losing(1).fails(PeerLost, &["rank 1"]);
     job("stopped").losing(1).fails(PeerLost, &["rank 1 (", "neither over RDMA nor over TCP", "status 10"]);
 }
 
 #[test]
 fn a_device_that_runs_out_of_queue_pairs_says_how_many_are_open() {
-    Job::new("exercise", 4)
-        .impatient()
-        .device_of(0, "max_qp=2")
-        .fails(IbvFailed, &["ibv_create_qp", "2 connections are open"]);
+    let uses = Job::new("nothing", 2).passes().count(0, "ibv_create_qp");
+    let fault = format!("fail=ibv_create_qp:{uses} errno={} sticky=1", libc::ENOMEM);
+    Job::new("brief", 2).device_of(0, &fault).fails(IbvFailed, &["ibv_create_qp", "1 connections are open"]);
 }
 
 #[test]

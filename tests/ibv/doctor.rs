@@ -30,6 +30,8 @@ fn it_reports_what_the_device_does_and_not_what_it_claims() {
     for (field, value) in [
         ("lid", json!(2)),
         ("inline_size", json!(92)),
+        ("traffic_class", json!(0)),
+        ("completion_vectors", json!(4)),
         ("gigabits_per_second", json!(100.0)),
         ("loopback", json!(true)),
     ] {
@@ -75,5 +77,23 @@ fn it_fails_only_if_the_conduit_asked_for_is_unusable() {
         assert!(!passed && text.contains(&format!("ibv   unusable  {code}")) && text.contains("fix: "), "{text}");
         let (passed, text) = doctor(options, &[]);
         assert!(passed && text.contains("and udp across hosts"), "{text}");
+    }
+}
+
+#[test]
+fn it_shows_what_the_tuning_settings_come_to_and_which_features_work() {
+    let (_root, option) = sysfs(&[
+        ("devices/system/cpu/modalias", "cpu:type:x86,ven0002fam0019mod0001:feature:,0000"),
+        ("class/infiniband/hca0/tc/1/traffic_class", "Global tclass=162"),
+    ]);
+    let (_, text) = doctor(&format!("{option} roce=1 xrc=1 paging=1 counts=0 vectors=1"), &[]);
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in [
+        "relaxed ordering on",
+        "traffic class 162 completion vector 0 of 1",
+        "on demand paging yes packet count no (ibv_query_qp counts 0 of 10) srq yes",
+        "xrc yes",
+    ] {
+        assert!(words.contains(phrase), "no {phrase:?} in\n{text}");
     }
 }

@@ -44,9 +44,20 @@ impl Job {
         Job { lost: Some(rank), ..self }
     }
 
+    /// Gives blocks of ranks the same devices, as if each block had a host.
+    pub fn hosts(self, count: usize) -> Job {
+        let block = self.ranks.len() / count;
+        (0..self.ranks.len()).fold(self, |job, rank| job.device_of(rank, &format!("host={}", rank / block)))
+    }
+
     /// Makes lost packets fail at once.
     pub fn impatient(self) -> Job {
         self.set("FARSIDE_IBV_TIMEOUT", "11")
+    }
+
+    /// Makes a connection that cannot be repaired fail the job soon.
+    pub fn unforgiving(self) -> Job {
+        self.impatient().set("FARSIDE_LINK_TIMEOUT", "2")
     }
 
     /// Fails the test on a hang, a crash, a leak, or a breach of the rules of verbs.

@@ -7,8 +7,13 @@ mod conduit;
 mod diagnosis;
 #[cfg(feature = "cli")]
 mod doctor;
+mod fabrics;
 mod jobs;
+mod ordering;
 mod programs;
+mod rails;
+mod repairs;
+mod scale;
 #[cfg(feature = "cli")]
 mod softroce;
 mod stand_in;

@@ -33,6 +33,15 @@ pub fn run(name: &str) -> Result<()> {
         "large-transfers" => large_transfers(&job)?,
         "atomics" => crate::atomics::contend(&job)?,
         "exposed" => crate::atomics::on_exposed_memory(&job)?,
+        "exactly-once" => crate::repairs::exactly_once(&job)?,
+        "fetches" => crate::repairs::fetches(&job)?,
+        "put-then-flag" => crate::ordering::put_then_flag(&job)?,
+        "put-after-put" => crate::ordering::put_after_put(&job)?,
+        "last-message" => return crate::ordering::last_message(job),
+        "stripes" => crate::rails::stripes(&job)?,
+        "long-messages" => crate::rails::long_messages(&job)?,
+        "until-both-rails" => crate::rails::until_both_rails(&job)?,
+        "greetings" => crate::scale::greetings(&job)?,
         "refused" => refused(&job)?,
         "endless" => endless(&job)?,
         _ => panic!("no program is named {name}"),
@@ -61,13 +70,13 @@ fn slow_exit() -> Result<()> {
     std::process::exit(0)
 }
 
-fn pattern(seed: usize, length: usize) -> Vec<u8> {
+pub fn pattern(seed: usize, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed as u64).fill(&mut bytes);
     bytes
 }
 
-fn next(job: &Job) -> usize {
+pub fn next(job: &Job) -> usize {
     (job.rank() + 1) % job.size()
 }
 
@@ -240,8 +249,8 @@ unsafe impl GlobalAlloc for Counting {
 fn small_puts(job: &Job) -> Result<()> {
     let word = job.alloc::<u64>(1)?;
     if job.rank() == 0 {
-        job.put(word.on(1), &[0])?;
-        for value in 1..1000 {
+        (0..10).try_for_each(|_| job.put(word.on(1), &[0]))?;
+        for value in 10..1000 {
             let before = ALLOCATIONS.get();
             let event = job.start_put(word.on(1), &[value])?;
             // A wait that falls asleep does allocate, to say what it waits for.
@@ -250,11 +259,11 @@ fn small_puts(job: &Job) -> Result<()> {
         }
     }
     job.barrier()?;
-    assert_eq!(job.load(word.on(job.rank()).at(0))?, 999 * job.rank() as u64);
+    assert_eq!(job.load(word.on(job.rank()).at(0))?, 999 * u64::from(job.rank() == 1));
     Ok(())
 }
 
-/// Rank 0 makes 70,000 non-blocking puts of 8 bytes, which takes the send queue's counters past 16 bits.
+/// Rank 0 makes 70,000 non-blocking puts of 8 bytes.
 fn put_stream(job: &Job) -> Result<()> {
     let words = job.alloc::<u64>(70_000)?;
     if job.rank() == 0 {
@@ -309,8 +318,6 @@ fn refused(job: &Job) -> Result<()> {
         return job.put(bytes, &[0; 77]);
     }
     let peer = job.load(word.on(1).at(0))?;
-    // Once more, behind any credits that the first wait sent: the stand-in cannot give up a request on the wire.
-    job.load(word.on(1).at(0))?;
     // SAFETY: the process is this job's other rank, which the test does not reap before it has ended.
     let signal = move |signal| assert_eq!(unsafe { libc::kill(peer, signal) }, 0);
     signal(libc::SIGSTOP);

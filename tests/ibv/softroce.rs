@@ -43,7 +43,7 @@ fn in_guests(count: usize, scripts: &[&str]) {
 #[test]
 #[ignore = "system test: needs QEMU and the packages that tests/system/softroce lists"]
 fn a_pair_of_guests_diagnoses_its_path_and_conforms_with_and_without_loss() {
-    in_guests(2, &["two_guests.sh", "two_guests_conformance.sh"]);
+    in_guests(2, &["two_guests.sh", "two_guests_repairs.sh", "two_guests_conformance.sh"]);
 }
 
 #[test]

@@ -4,6 +4,9 @@ use super::{About, Entry, Setting, parse};
 
 pub(super) const ALL: &[&dyn Entry] = &[
     &PORTS,
+    &RAILS,
+    &CONNECTIONS,
+    &XRC,
     &SRQ,
     &GID_INDEX,
     &MTU,
@@ -13,6 +16,9 @@ pub(super) const ALL: &[&dyn Entry] = &[
     &TIMEOUT,
     &RETRIES,
     &FENCE_PUTS,
+    &RELAXED_ORDERING,
+    &COMPLETION_VECTOR,
+    &ON_DEMAND_PAGING,
     &ATOMICS,
     &MESSAGE_SIZE,
     &SEND_DEPTH,
@@ -44,6 +50,42 @@ fn port_name(text: &str) -> Option<PortName> {
     };
     (!device.is_empty() && !device.contains(char::is_whitespace)).then(|| (device.to_owned(), port))
 }
+
+/// The most that `FARSIDE_IBV_RAILS` accepts.
+pub const MAX_RAILS: usize = 8;
+
+pub(crate) const RAILS: Setting<Option<usize>> = Setting {
+    about: About {
+        name: "FARSIDE_IBV_RAILS",
+        default: "auto",
+        accepts: "auto, or a whole number from 1 to 8",
+        meaning: "The most ports that one rank opens. `auto` takes two, or the rank's share of its host's if that \
+                  is more, and one on each further network. Under a limit on locked memory it takes one.",
+    },
+    parse: |text| parse::auto_or(text, |text| parse::number(text, 1..=MAX_RAILS)),
+};
+
+pub(crate) const CONNECTIONS: Setting<Option<usize>> = Setting {
+    about: About {
+        name: "FARSIDE_IBV_CONNECTIONS",
+        default: "auto",
+        accepts: "auto, or a whole number from 1 to 1000000",
+        meaning: "The most connections that a rank has open to others, and the most that it accepts. Idle ones are \
+                  closed to make room. `auto` shares 49,152 queue pairs among the ranks on an HCA.",
+    },
+    parse: |text| parse::auto_or(text, |text| parse::number(text, 1..=1_000_000)),
+};
+
+pub(crate) const XRC: Setting<Option<bool>> = Setting {
+    about: About {
+        name: "FARSIDE_IBV_XRC",
+        default: "auto",
+        accepts: "auto, on or off",
+        meaning: "Whether one connection reaches all the ranks on a port. `auto` does if every port can, and a rank \
+                  would otherwise have more peers than connections. `off` on any rank comes before `on` on another.",
+    },
+    parse: |text| parse::auto_or(text, parse::switch),
+};
 
 pub(crate) const SRQ: Setting<Option<bool>> = Setting {
     about: About {
@@ -91,7 +133,8 @@ pub(crate) const TRAFFIC_CLASS: Setting<u8> = Setting {
         name: "FARSIDE_IBV_TRAFFIC_CLASS",
         default: "0",
         accepts: "a whole number from 0 to 255",
-        meaning: "The traffic class in the global route header. On RoCE v2 it holds the DSCP and ECN bits.",
+        meaning: "The traffic class in the global route header. On RoCE v2 it holds the DSCP and ECN bits. Unless it is \
+                  given, a class that the site has set for the device or for rdma_cm comes before the default.",
     },
     parse: |text| text.parse().ok(),
 };
@@ -127,7 +170,7 @@ pub(crate) const RETRIES: Setting<u8> = Setting {
         name: "FARSIDE_IBV_RETRIES",
         default: "6",
         accepts: "a whole number from 0 to 7",
-        meaning: "How often a packet is sent again before its peer counts as unreachable. Soft-RoCE reads 7 as for ever.",
+        meaning: "How often a packet is sent again before its connection is opened anew. Soft-RoCE reads 7 as for ever.",
     },
     parse: |text| parse::number(text, 0..=7),
 };
@@ -138,9 +181,42 @@ pub(crate) const FENCE_PUTS: Setting<Option<bool>> = Setting {
         default: "auto",
         accepts: "auto, on or off",
         meaning: "Follows each batch of puts with a one-byte read, so that a complete put has reached its target's \
-                  memory. `auto` does when the target's host uses more than one HCA.",
+                  memory. `auto` does when the target's host uses more than one HCA, or relaxed ordering.",
     },
     parse: |text| parse::auto_or(text, parse::switch),
+};
+
+pub(crate) const RELAXED_ORDERING: Setting<Option<bool>> = Setting {
+    about: About {
+        name: "FARSIDE_IBV_RELAXED_ORDERING",
+        default: "auto",
+        accepts: "auto, on or off",
+        meaning: "Whether HCAs may write to this rank's memory out of order, which `auto` allows on AMD's CPUs. \
+                  Puts to the rank are then fenced; where it turns fences off, its segments stay in order.",
+    },
+    parse: |text| parse::auto_or(text, parse::switch),
+};
+
+pub(crate) const COMPLETION_VECTOR: Setting<Option<u32>> = Setting {
+    about: About {
+        name: "FARSIDE_IBV_COMPLETION_VECTOR",
+        default: "auto",
+        accepts: "auto, or a whole number from 0 to 65535",
+        meaning: "The interrupt that wakes a sleeping rank, modulo the device's number of them. `auto` is the \
+                  number of the rank's CPU.",
+    },
+    parse: |text| parse::auto_or(text, |text| parse::number(text, 0..=65535)),
+};
+
+pub(crate) const ON_DEMAND_PAGING: Setting<bool> = Setting {
+    about: About {
+        name: "FARSIDE_IBV_ON_DEMAND_PAGING",
+        default: "on",
+        accepts: "on or off",
+        meaning: "Whether large puts and gets on unregistered memory let the HCA page it in, where init sees that \
+                  work. Otherwise they register it each time.",
+    },
+    parse: parse::switch,
 };
 
 pub(crate) const ATOMICS: Setting<bool> = Setting {
@@ -180,8 +256,8 @@ pub(crate) const CREDITS: Setting<u32> = Setting {
         name: "FARSIDE_IBV_CREDITS",
         default: "32",
         accepts: "a whole number from 1 to 1000",
-        meaning: "The most messages of one class that one peer may have waiting here. A peer starts with 2, and gets \
-                  more when it runs out.",
+        meaning: "The most messages of one class that one lane of a peer may have waiting here, besides a small one. \
+                  It gets more when it runs out.",
     },
     parse: |text| parse::number(text, 1..=1000),
 };
@@ -191,7 +267,8 @@ pub(crate) const SPARE_BUFFERS: Setting<u32> = Setting {
         name: "FARSIDE_IBV_SPARE_BUFFERS",
         default: "1024",
         accepts: "a whole number from 0 to 1000000",
-        meaning: "The receive buffers that a rank may lend to all its busy peers together, allocated when needed.",
+        meaning: "The receive buffers that a rank may lend to its busy peers, besides 6 for each of the first 256. They \
+                  are allocated when needed.",
     },
     parse: |text| parse::number(text, 0..=1_000_000),
 };
@@ -201,7 +278,8 @@ pub(crate) const BOUNCE_BUFFERS: Setting<u32> = Setting {
         name: "FARSIDE_IBV_BOUNCE_BUFFERS",
         default: "128",
         accepts: "a whole number from 1 to 65536",
-        meaning: "The buffers through which a rank copies outgoing messages, and puts and gets on unregistered memory.",
+        meaning: "The buffers through which a rank copies outgoing messages, and puts and gets on unregistered memory. \
+                  Each lane after the first has a quarter as many.",
     },
     parse: |text| parse::number(text, 1..=65536),
 };

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::survey::Fault;
-use super::verbs::Failure;
+use super::verbs::CallError;
 use crate::base::error::ErrorCode;
 
 pub(super) const SUMMARY: &str = "the locked-memory limit is too low for RDMA";
@@ -56,7 +56,7 @@ pub(super) fn fits(allowance: Option<Allowance>, bytes: usize) -> bool {
 }
 
 /// The fault, if the limit is why a call that would lock `bytes` more failed.
-pub(super) fn explain(failure: Failure, bytes: u64) -> Option<Fault> {
+pub(super) fn explain(failure: CallError, bytes: u64) -> Option<Fault> {
     let limit = limit().filter(|_| matches!(failure.errno, libc::ENOMEM | libc::EPERM | libc::EAGAIN))?;
     // A range that is not aligned touches a page more at each end.
     let need = pinned() + bytes;

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::engine::{Resources, largest_inline, shared_queue};
-use super::link::Link;
-use super::proof::Probe;
+use super::engine::{Needs, Resources};
+use super::fabric::Candidates;
+use super::proof::features::{self, Wanted};
+use super::rail::Rail;
 use super::survey::host::{Sysfs, line, link_name, names_in};
-use super::survey::{Adapter, Port, Survey};
-use super::verbs::{Pages, Shape, abi, text};
-use super::{Local, fabric, memlock};
+use super::survey::{Adapter, Port, Stack, Survey};
+use super::verbs::{QueueSizes, SharedQueue, abi, text};
+use super::{groups, memlock, tuning};
 use crate::base::error::Result;
 use crate::base::settings::Settings;
 
@@ -24,6 +26,8 @@ pub struct Report {
     pub kernel: String,
     /// In bytes; `None` if there is no limit or the user is exempt.
     pub memlock_limit: Option<u64>,
+    /// Whether a job here would let HCAs write to its memory out of order.
+    pub relaxed_ordering: bool,
     pub devices: Vec<DeviceReport>,
 }
 
@@ -32,6 +36,8 @@ pub struct Report {
 #[allow(missing_docs)]
 pub struct DeviceReport {
     pub name: String,
+    /// `FARSIDE_IBV_PORTS` does not name it, so it was not opened.
+    pub excluded: bool,
     pub problem: Option<Problem>,
     pub provider: Option<PathBuf>,
     pub driver: Option<String>,
@@ -61,6 +67,10 @@ pub struct PortReport {
     pub gid: Option<String>,
     pub interface: Option<String>,
     pub inline_size: Option<u32>,
+    pub traffic_class: Option<u8>,
+    /// The one that this process would use, and how many there are.
+    pub completion_vector: Option<u32>,
+    pub completion_vectors: u32,
     pub capabilities: BTreeMap<&'static str, Capability>,
     pub error_counters: BTreeMap<String, u64>,
     /// Whether a write and a read of several packets came back right.
@@ -85,31 +95,43 @@ pub struct Capability {
 
 /// One line on the port that a job of one rank would use, after everything that its init would check.
 pub fn status(settings: &Settings) -> Result<String> {
-    let local = Local::find(settings)?;
-    let announced = local.announce(settings);
-    let port = &local.ports[fabric::assign(&[(0, &announced.ports)], true).map_or(0, |chosen| chosen[0])];
-    let link = Link::open(port, &local.survey.sysfs, settings)?;
-    let resources = Resources::new(link, settings, 1, announced.max_message, local.survey.fork_hides_pages)?;
-    loopback(&resources.link)?;
-    Ok(format!("{}  {} {} Gb/s", resources.link.address, port.link_layer(), f64::from(port.rate()) / 1000.0))
-}
-
-fn loopback(link: &Link) -> Result<()> {
-    let [near, far] = Probe::loopback(link, "this host")?;
-    near.prove(&far.target, ["this host"; 2])
+    let stack = Stack::load(settings)?;
+    let ports = Survey::take(&stack, settings).usable_ports(settings)?;
+    let offer = groups::offer(&stack, &ports, settings);
+    let candidates = Candidates(vec![&offer.ports]);
+    let best = candidates.hops(candidates.tiers()[0])[0].from;
+    let port = &ports[best.port];
+    let rail = Arc::new(Rail::open(port, port.gids[best.address], &stack.sysfs, settings)?);
+    features::loopback(&rail)?;
+    let needs = Needs {
+        responders: 1,
+        remote: 1,
+        connections: 1,
+        longest_request: rail.longest_request,
+        max_message: offer.max_message,
+        fork_hides_pages: stack.fork_hides_pages,
+        relaxes_ordering: offer.relaxes_ordering,
+        relaxes_segments: offer.relaxes_segments,
+        xrc: None,
+    };
+    let resources = Resources::new(vec![rail.clone()], settings, needs)?;
+    resources.new_chunk(Some(resources.bounce_buffers(0)))?;
+    Ok(format!("{}  {} {} Gb/s", rail.address(), port.link_layer(), f64::from(port.rate()) / 1000.0))
 }
 
 /// Describes every device, and tries every usable port.
 pub fn examine(settings: &Settings) -> Report {
-    let survey = Survey::take(settings).ok();
+    let stack = Stack::load(settings).ok();
     let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
-    let describe = |survey: &Survey| {
-        survey.adapters.iter().map(|adapter| describe_device(adapter, &survey.sysfs, &kernel, settings)).collect()
+    let describe = |stack: &Stack| {
+        let adapters = Survey::take(stack, settings).adapters;
+        adapters.iter().map(|adapter| describe_device(adapter, &stack.sysfs, &kernel, settings)).collect()
     };
     Report {
-        library: survey.as_ref().and_then(|survey| survey.library.path()),
+        library: stack.as_ref().and_then(|stack| stack.library.path()),
         memlock_limit: memlock::limit(),
-        devices: survey.as_ref().map(describe).unwrap_or_default(),
+        relaxed_ordering: stack.as_ref().is_some_and(|stack| tuning::relaxes_ordering(&stack.sysfs, settings)),
+        devices: stack.as_ref().map(describe).unwrap_or_default(),
         kernel,
     }
 }
@@ -126,6 +148,7 @@ fn describe_device(adapter: &Adapter, sysfs: &Sysfs, kernel: &str, settings: &Se
     });
     let mut report = DeviceReport {
         name: name.clone(),
+        excluded: adapter.is_excluded,
         problem: adapter
             .fault
             .as_ref()
@@ -169,16 +192,18 @@ fn describe_port(port: &Port, device_works: bool, sysfs: &Sysfs, settings: &Sett
         mtu: port.mtu(),
         max_message: port.attributes.max_msg_sz,
         lid: (!port.is_ethernet()).then_some(port.attributes.lid),
-        gid: port.gid.map(|gid| gid.to_string()),
+        gid: port.gids.first().map(|gid| gid.to_string()),
+        completion_vectors: port.device.completion_vectors(),
         interface: port.interface.clone(),
         error_counters: error_counters(&sysfs.device_path(&port.device_name).join(format!("ports/{}", port.number))),
         ..PortReport::default()
     };
     if device_works && port.fault.is_none() {
-        let outcome = Link::open(port, sysfs, settings).and_then(|link| {
-            loopback(&link)?;
-            report.inline_size = largest_inline(&link, Shape { inline: 4096, ..Shape::SMALLEST }).ok();
-            report.capabilities = capabilities(&link);
+        let outcome = Rail::open(port, port.gids[0], sysfs, settings).map(Arc::new).and_then(|rail| {
+            (report.traffic_class, report.completion_vector) = (Some(rail.traffic_class), Some(rail.completion_vector));
+            features::loopback(&rail)?;
+            report.inline_size = rail.largest_inline(QueueSizes { inline: 4096, ..QueueSizes::SMALLEST }).ok();
+            report.capabilities = capabilities(&rail, settings);
             Ok(())
         });
         report.loopback = Some(outcome.is_ok());
@@ -189,24 +214,21 @@ fn describe_port(port: &Port, device_works: bool, sysfs: &Sysfs, settings: &Sett
 }
 
 /// A flag can be set while the call always fails, so each feature is used.
-fn capabilities(link: &Link) -> BTreeMap<&'static str, Capability> {
-    let device = &link.port.device;
-    let shared = shared_queue(link, 2, Shape::SMALLEST).map(|shared| {
-        shared
-            .try_limit()
-            .err()
-            .map(|failure| format!("without the limit event, which farside does not need: {failure}"))
+fn capabilities(rail: &Arc<Rail>, settings: &Settings) -> BTreeMap<&'static str, Capability> {
+    let shared = features::shared_queue(rail).map(|()| {
+        let limit = SharedQueue::new(&rail.domain, 2).and_then(|shared| shared.try_limit());
+        limit.err().map(|cause| format!("without the limit event, which farside does not need: {cause}"))
     });
-    let paged = Pages::new(&link.domain, 4096, abi::IBV_ACCESS_LOCAL_WRITE | abi::IBV_ACCESS_ON_DEMAND).map(|_| None);
-    let atomics = || {
-        Probe::try_atomics(link)?;
-        Ok((device.attributes.atomic_cap != abi::IBV_ATOMIC_GLOB).then(|| "only among users of this HCA".to_owned()))
-    };
+    let is_global = rail.device.attributes.atomic_cap == abi::IBV_ATOMIC_GLOB;
+    let mut no_xrc = None;
+    let note = |what: &str, why| no_xrc = Some(why).filter(|_| what == "XRC");
+    let has_xrc = features::abilities(rail, settings, Wanted { atomics: true, xrc: true }, note).has_xrc;
     let outcomes = [
-        ("srq", shared.map_err(|failure| failure.to_string())),
-        ("xrc", device.try_xrc().map(|()| None).map_err(|failure| failure.to_string())),
-        ("on_demand_paging", paged.map_err(|failure| failure.to_string())),
-        ("atomics", atomics()),
+        ("srq", shared),
+        ("xrc", if has_xrc { Ok(None) } else { Err(no_xrc.unwrap_or_default()) }),
+        ("on_demand_paging", features::on_demand_paging(rail).map(|()| None)),
+        ("atomics", features::atomics(rail).map(|()| (!is_global).then(|| "only among users of this HCA".to_owned()))),
+        ("packet_count", features::packet_count(rail).map(|()| None)),
     ];
     let capability =
         |outcome: Result<_, _>| Capability { works: outcome.is_ok(), detail: outcome.unwrap_or_else(Some) };

@@ -35,7 +35,7 @@ across() {
   program=$1 port=$((port + 1))
   shift
   meet
-  env FARSIDE_TEST_IBV="$program" FARSIDE_RANK="$NODE" FARSIDE_SIZE=2 FARSIDE_ROOT="192.0.2.1:$port" FARSIDE_JOB_KEY=key \
+  env FARSIDE_TEST_IBV="$program" FARSIDE_RANK="$NODE" FARSIDE_SIZE=2 FARSIDE_ROOT="${root:-192.0.2.1}:$port" FARSIDE_JOB_KEY=key \
     "$@" timeout 120 ranks --exact rank --nocapture
 }
 

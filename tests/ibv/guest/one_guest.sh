@@ -11,7 +11,7 @@ check "atomics of an owner, a neighbour and remote ranks" 0 'outcome: ok' env FA
   FARSIDE_NEIGHBOURHOOD_SIZE=2 timeout 120 farside run -n 4 ranks --exact rank --nocapture
 check "bench" 0 '"put-latency".*"ibv"|"get-bandwidth"|"am-latency"' \
   farside bench put-latency get-bandwidth am-latency --conduit ibv --sizes 8,4KiB --seconds 0.05 --format json
-check "doctor" 0 'libibverbs.so.1.[0-9]|librxe-rdmav|kernel driver  *rxe|GID . = 192.0.2.1 (RoCE v2)|srq  *yes|xrc  *no|atomics  *yes|paging  *no|write and read passed|ibv across hosts' \
+check "doctor" 0 'libibverbs.so.1.[0-9]|librxe-rdmav|kernel driver  *rxe|GID . = 192.0.2.1 (RoCE v2)|srq  *yes|xrc  *no|atomics  *yes|paging  *no|packet count  *yes|write and read passed|ibv across hosts' \
   farside doctor
 check_readiness
 
@@ -62,8 +62,8 @@ fault IBV_NO_GID 'ip address add .* dev eth0'
 ip address add 192.0.2.1/24 dev eth0
 
 once_putting ip link set eth0 down
-check "a port that goes down in mid-run" 1 'error IBV_PORT_DOWN: port rxe0:1 went down on the connection to rank [01]' \
-  job endless FARSIDE_IBV_TIMEOUT=16
+check "a port that goes down in mid-run" 1 'error IBV_PORT_DOWN: port rxe0:1 of rank [01] (node0) went down|DOWN  interface eth0 is down' \
+  job endless FARSIDE_IBV_TIMEOUT=15 FARSIDE_LINK_TIMEOUT=2
 fault IBV_PORT_DOWN 'rxe0:1  Ethernet  *DOWN  interface eth0 is down|ip link set eth0 up'
 
 rdma link delete rxe0

@@ -21,6 +21,8 @@ check "auto falls back to udp" 0 "outcome: ok|$(on_first 'warning.*IBV_NO_DEVICE
 [ "$NODE" = 0 ] || mv /dev/hidden /dev/infiniband
 
 drop
+check "with IPv4 blocked, link-local IPv6 is taken" 0 'uses rxe0:1  GID . = fe80|outcome: ok' across brief FARSIDE_LOG=info
+echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6
 check "a blocked path" 1 "outcome: IBV_UNREACHABLE|$(on_first 'from rank 0 (node0)|to   rank 1 (node1).*192.0.2.2|4791')" \
   across nothing
 restore
@@ -33,6 +35,6 @@ restore
 
 [ "$NODE" = 1 ] || once_putting drop
 check "a path that fails in mid-run" 1 'outcome: IBV_UNREACHABLE: rank 0 (node0) gets no answer over RDMA from rank 1 (node1)' \
-  across endless FARSIDE_IBV_TIMEOUT=16
+  across endless FARSIDE_IBV_TIMEOUT=15 FARSIDE_LINK_TIMEOUT=4
 meet
 [ "$NODE" = 1 ] || tc qdisc del dev eth0 root

@@ -7,7 +7,7 @@ conform() {
   first=$1
   shift
   meet
-  env FARSIDE_TEST_HOSTS="$NODE/2@192.0.2.1:$first" conformance --test-threads=1 "$@" \
+  env FARSIDE_TEST_HOSTS="$NODE/2@192.0.2.1:$first" conformance --skip stand_in:: --test-threads=1 "$@" \
     --skip threads:: --skip a_scope_drains --skip every_way_of_waiting
 }
 

@@ -5,15 +5,14 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (sources, directory) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/ibv/stand_in"), env!("CARGO_TARGET_TMPDIR"));
-    let built = tempfile::NamedTempFile::new_in(directory).unwrap().into_temp_path();
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/ibv/stand_in");
+    let directory = std::env::current_exe().unwrap().with_file_name("");
+    let built = tempfile::NamedTempFile::new_in(&directory).unwrap().into_temp_path();
     let mut compiler = Command::new("cc");
     compiler.args(["-Wall", "-Wextra", "-Werror", "-O1", "-shared", "-fPIC", "-pthread", "-o"]).arg(&built);
-    assert!(
-        compiler.args(["device.c", "objects.c", "wire.c"].map(|file| sources.join(file))).status().unwrap().success()
-    );
-    let library = Path::new(directory).join("libverbs-stand-in.so");
+    let files = ["device.c", "memory.c", "options.c", "pairs.c", "queues.c", "responder.c", "wire.c"];
+    assert!(compiler.args(files.map(|file| sources.join(file))).status().unwrap().success());
+    let library = directory.join("libverbs-stand-in.so");
     built.persist(&library).unwrap();
     library
 });

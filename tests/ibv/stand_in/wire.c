@@ -1,5 +1,5 @@
-/* The fabric. While a process has a queue pair, one thread carries out its requests and another answers its peers'.
- * A pair's number starts with the number of the socket on which its process listens. */
+/* The fabric. While a process has a device open, one thread carries out its requests and another answers its peers'.
+ * The pairs take turns, a burst at a time. A pair's or queue's number starts with that of its process's socket. */
 #include "stand_in.h"
 
 #include <poll.h>
@@ -7,18 +7,17 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-/* A request's header. Its payload follows it, or for a read or an atomic follows the status that comes back. */
-struct packet {
-    struct ibv_send_wr request;
-    struct ibv_qp_attr path, sending;
-    uint32_t source, length, host, subnet, gid_type;
-    uint16_t pkey;
-};
+enum { MOST_STATIONS = 4096 };
 
-static int listener, users;
+static int listener;
 static unsigned station;
 static bool closing;
 static pthread_t threads[2];
+/* The requesting thread's socket to each station, plus one. */
+static _Atomic int sockets[MOST_STATIONS];
+/* XRC queues that are to be told of a message that will never be whole. */
+static struct { uint32_t queue, pair; } abandoned[MOST_PAIRS];
+static unsigned abandoned_count;
 
 static bool move(int socket, void *bytes, size_t length, bool out) {
     for (size_t done = 0; done < length;) {
@@ -42,208 +41,193 @@ static int open_socket(unsigned number, bool listens) {
     return -1;
 }
 
-static uint32_t network_of(int device, int port) {
-    return port_option("subnet", device, port, 1) << 8 | port_option("wiring", device, port, 0);
-}
+struct frame {
+    struct burst burst;
+    char payload[MOST_BURST];
+};
 
-/* Whether the fabric would bring the packet to the pair. */
-static bool arrives(struct packet *packet, struct pair *pair) {
-    if (!pair || breakage || pair->state < IBV_QPS_RTR || pair->state == IBV_QPS_ERR) return false;
-    struct ibv_ah_attr *path = &packet->path.ah_attr;
-    struct ibv_gid_entry ours;
-    int device = pair->domain->context->device, port = pair->init.port_num;
-    gid_of(device, port, pair->path.ah_attr.grh.sgid_index, &ours);
-    bool roce = port_option("roce", device, port, 0), needs_header = roce || port_option("grh", device, port, 0);
-    bool addressed = path->dlid == lid_of(device, port) &&
-                     (path->is_global ? !memcmp(&path->grh.dgid, &ours.gid, 16) : !needs_header);
-    unsigned mtu = 128u << packet->path.path_mtu, longest = packet->length < mtu ? packet->length : mtu;
-    return addressed && packet->subnet == network_of(device, port) && packet->gid_type == ours.gid_type &&
-           packet->pkey == pkey_at(pair->init.pkey_index) && longest <= option("wire_mtu", 4096) &&
-           packet->host != option("deaf_to", -1) && packet->source == pair->path.dest_qp_num &&
-           packet->sending.sq_psn == pair->path.rq_psn;
-}
-
-static uint32_t apply_atomic(struct pair *pair, struct ibv_send_wr *request, char *answer) {
-    unsigned access = IBV_ACCESS_REMOTE_ATOMIC;
-    long fault = option("atomic_fault", 0);
-    uint64_t *word = (void *)reach(pair->domain, request->wr.atomic.rkey, request->wr.atomic.remote_addr, 8, access);
-    if (fault == ATOMICS_REFUSED) return IBV_WC_REM_INV_REQ_ERR;
-    if (!word || !(pair->init.qp_access_flags & access)) return IBV_WC_REM_ACCESS_ERR;
-    uint64_t operand = request->wr.atomic.compare_add, stored = __atomic_load_n(word, __ATOMIC_SEQ_CST), old;
-    for (;;) {
-        old = fault == WORD_SWAPPED ? __builtin_bswap64(stored) : stored;
-        bool adds = request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
-        uint64_t new = adds ? old + operand : old == operand ? request->wr.atomic.swap : old;
-        if (fault == WORD_SWAPPED) new = __builtin_bswap64(new);
-        if (option("atomics", 0) != IBV_ATOMIC_GLOB) {
-            for (volatile int pause = 0; pause < 5000; pause++) continue;
-            __atomic_store_n(word, new, __ATOMIC_SEQ_CST);
-            break;
-        }
-        if (__atomic_compare_exchange_n(word, &stored, new, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) break;
-    }
-    if (fault == ANSWER_SWAPPED) old = __builtin_bswap64(old);
-    memcpy(answer, &old, 8);
-    return IBV_WC_SUCCESS;
-}
-
-/* Applies a peer's request, and returns its status. */
-static uint32_t apply(struct packet *packet, char *payload) {
-    LOCKED;
-    struct pair *pair = pairs[packet->path.dest_qp_num % MOST_PAIRS];
-    if (!arrives(packet, pair)) return IBV_WC_RETRY_EXC_ERR;
-    long active_mtu = port_option("mtu", pair->domain->context->device, pair->init.port_num, IBV_MTU_4096);
-    require(packet->path.path_mtu == pair->path.path_mtu && pair->path.path_mtu <= active_mtu, "both ends have one MTU");
-    require(packet->sending.max_rd_atomic <= pair->path.max_dest_rd_atomic, "reads fit the responder");
-    require(packet->length <= option("max_msg", 1 << 30), "a request fits the responder's max_msg_sz");
-    struct ibv_send_wr *request = &packet->request;
-    if (request->opcode == IBV_WR_SEND_WITH_IMM) {
-        struct receive_queue *queue = pair->receives;
-        require(queue->head != queue->tail, "the receiver is ready");
-        struct receive next = queue->ring[queue->head++ % queue->size];
-        char *place = reach(pair->domain, next.piece.lkey, next.piece.addr, next.piece.length, IBV_ACCESS_LOCAL_WRITE);
-        require(place && packet->length <= next.piece.length, "a receive is registered, and large enough");
-        memcpy(place, payload, packet->length);
-        complete(pair, (struct ibv_wc){.wr_id = next.id, .byte_len = packet->length, .imm_data = request->imm_data}, 0);
-        return IBV_WC_SUCCESS;
-    }
-    if (is_atomic(request)) return apply_atomic(pair, request, payload);
-    bool reads = fetches(request);
-    unsigned access = reads ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
-    char *place = reach(pair->domain, request->wr.rdma.rkey, request->wr.rdma.remote_addr, packet->length, access);
-    if (!place || !(pair->init.qp_access_flags & access)) return IBV_WC_REM_ACCESS_ERR;
-    memcpy(reads ? payload : place, reads ? place : payload, packet->length);
-    return IBV_WC_SUCCESS;
+/* How much of a frame travels out, or back. */
+static size_t frame_length(const struct burst *burst, bool out) {
+    bool has_bytes = (burst->step == WHOLE || burst->step == TAKE) &&
+                     (out ? !fetches(&burst->request) : burst->request.opcode == IBV_WR_RDMA_READ);
+    return sizeof *burst + (has_bytes ? burst->length : 0);
 }
 
 static bool answer(int socket) {
-    struct packet packet;
-    if (!move(socket, &packet, sizeof packet, false)) return false;
-    char *payload = malloc(packet.length + 1);
-    bool reads = fetches(&packet.request), open = reads || move(socket, payload, packet.length, false);
-    if (open) {
-        uint32_t status = apply(&packet, payload);
-        open = move(socket, &status, sizeof status, true) && (!reads || status || move(socket, payload, packet.length, true));
-    }
-    free(payload);
-    return open;
+    static struct frame frame;
+    if (!move(socket, &frame.burst, sizeof frame.burst, false)) return false;
+    if (!move(socket, frame.payload, frame_length(&frame.burst, true) - sizeof frame.burst, false)) return false;
+    frame.burst.status = respond(&frame.burst, frame.payload);
+    return move(socket, &frame, frame_length(&frame.burst, false), true);
 }
 
-static void *respond(void *unused) {
-    static struct pollfd sockets[MOST_PAIRS];
+static void *answer_all(void *unused) {
+    static struct pollfd watched[MOST_STATIONS];
     int open = 1;
-    sockets[0] = (struct pollfd){.fd = listener, .events = POLLIN};
-    while (poll(sockets, open, -1) < 0 || !(sockets[0].revents & POLLHUP)) {
+    watched[0] = (struct pollfd){.fd = listener, .events = POLLIN};
+    while (poll(watched, open, -1) < 0 || !(watched[0].revents & POLLHUP)) {
         for (int index = open - 1; index > 0; index--) {
-            if (!sockets[index].revents || answer(sockets[index].fd)) continue;
-            close(sockets[index].fd);
-            sockets[index] = sockets[--open];
+            if (!watched[index].revents || answer(watched[index].fd)) continue;
+            close(watched[index].fd);
+            watched[index] = watched[--open];
         }
-        int accepted = sockets[0].revents ? accept4(listener, NULL, NULL, SOCK_CLOEXEC) : -1;
-        if (accepted >= 0) sockets[open++] = (struct pollfd){.fd = accepted, .events = POLLIN};
+        int accepted = watched[0].revents ? accept4(listener, NULL, NULL, SOCK_CLOEXEC) : -1;
+        if (accepted >= 0) watched[open++] = (struct pollfd){.fd = accepted, .events = POLLIN};
     }
-    while (open) close(sockets[--open].fd);
+    while (open) close(watched[--open].fd);
     return unused;
 }
 
-/* Carries out one request, letting go of the lock while it travels, and returns its status. */
-static uint32_t transmit(struct pair *pair, struct request *request) {
-    int device = pair->domain->context->device, port = pair->init.port_num;
-    struct ibv_gid_entry source;
-    require(gid_of(device, port, pair->path.ah_attr.grh.sgid_index, &source), "the source GID exists");
-    struct ibv_sge piece = request->piece;
-    struct packet packet = {
-        request->verbs, pair->path, pair->sending, pair->verbs.qp_num, piece.length, option("host", 0),
-        network_of(device, port), source.gid_type, pkey_at(pair->init.pkey_index),
-    };
-    bool reads = fetches(&request->verbs);
-    char *local = request->bytes;
-    if (piece.length && !(request->verbs.send_flags & IBV_SEND_INLINE))
-        local = reach(pair->domain, piece.lkey, piece.addr, piece.length, reads ? IBV_ACCESS_LOCAL_WRITE : 0);
-    require(local, "a request's memory is registered until it completes");
-
-    if (piece.length == option("refused", -1)) return IBV_WC_REM_ACCESS_ERR;
-
-    uint32_t status;
-    pair->on_the_wire = true;
-    pthread_mutex_unlock(&lock);
-    if (pair->socket < 0) pair->socket = open_socket(pair->path.dest_qp_num / MOST_PAIRS, false);
-    bool passed = move(pair->socket, &packet, sizeof packet, true) &&
-                  (reads || move(pair->socket, local, piece.length, true)) &&
-                  move(pair->socket, &status, sizeof status, false) &&
-                  (!reads || status || move(pair->socket, local, piece.length, false));
-    pthread_mutex_lock(&lock);
-    pair->on_the_wire = false;
-    pthread_cond_broadcast(&changed);
-    return passed ? status : IBV_WC_RETRY_EXC_ERR;
-}
-
-/* A lost request fails only after a while, as it does when the device tries again. Meanwhile a job may end. */
-static bool outlives_retries(int index) {
-    struct pair *pair = pairs[index];
-    struct timespec end;
-    clock_gettime(CLOCK_REALTIME, &end);
-    long long wait = end.tv_nsec + (4096LL << pair->sending.timeout) * (pair->sending.retry_cnt + 1);
-    end = (struct timespec){end.tv_sec + wait / 1000000000, wait % 1000000000};
-    uint32_t first_packet = pair->sending.sq_psn;
-    do {
-        if (!pairs[index] || pairs[index]->sending.sq_psn != first_packet) return false;
-    } while (pthread_cond_timedwait(&changed, &lock, &end) != ETIMEDOUT);
-    return pairs[index] && pairs[index]->sending.sq_psn == first_packet;
-}
-
-static bool advance(int index) {
-    struct pair *pair = pairs[index];
-    if (!pair || pair->done == pair->posted || breakage == DEVICE_DEAD) return false;
-    struct request *request = &pair->ring[pair->done % pair->capacity.max_send_wr];
-    uint32_t status = pair->state == IBV_QPS_ERR || breakage == PAIR_DEAD ? IBV_WC_WR_FLUSH_ERR
-                      : breakage                                          ? IBV_WC_RETRY_EXC_ERR
-                                                                          : transmit(pair, request);
-    if (status == IBV_WC_RETRY_EXC_ERR && !outlives_retries(index)) return true;
-    pair->done++;
-    if (status) pair->state = IBV_QPS_ERR;
-    if (status || request->verbs.send_flags & IBV_SEND_SIGNALED) {
-        complete(pair, (struct ibv_wc){.wr_id = request->verbs.wr_id, .status = status}, pair->done - pair->reported);
-        pair->reported = pair->done;
+/* Takes one step at the station of a pair or queue. */
+static uint32_t exchange(struct frame *frame, int step, uint32_t number) {
+    _Atomic int *known = &sockets[number / MOST_PAIRS % MOST_STATIONS];
+    frame->burst.step = step;
+    if (number / MOST_PAIRS == station) return frame->burst.status = respond(&frame->burst, frame->payload);
+    /* A socket that is known may lead to an earlier process. */
+    if (*known && !move(*known - 1, frame, frame_length(&frame->burst, true), true)) close(*known - 1), *known = 0;
+    if (!*known) {
+        *known = open_socket(number / MOST_PAIRS, false) + 1;
+        move(*known - 1, frame, frame_length(&frame->burst, true), true);
     }
-    return true;
+    return move(*known - 1, frame, frame_length(&frame->burst, false), false) ? frame->burst.status : LOST;
 }
 
-static void *request(void *unused) {
+static uint32_t travel(struct frame *frame) {
+    uint32_t target = frame->burst.path.dest_qp_num;
+    if (frame->burst.type == IBV_QPT_RC) return exchange(frame, WHOLE, target);
+    uint32_t status = exchange(frame, ADMIT, target);
+    if (status) return status;
+    frame->burst.status = exchange(frame, TAKE, frame->burst.request.qp_type.xrc.remote_srqn);
+    return exchange(frame, COMMIT, target);
+}
+
+static struct burst next_burst(struct pair *pair, struct request *request) {
+    int device = pair->context->device, port = pair->init.port_num;
+    /* Two packets of a message, so that a fault can fall in the middle of one. */
+    uint32_t most = request->verbs.opcode == IBV_WR_SEND_WITH_IMM ? 256u << pair->path.path_mtu : MOST_BURST;
+    uint32_t rest = request->piece.length - pair->offset;
+    return (struct burst){
+        .request = request->verbs, .path = pair->path, .sending = pair->sending, .source = pair->verbs.qp_num,
+        .host = option("host", 0), .subnet = pair->source.gid.raw[port_option("roce", device, port, 0) ? 14 : 7],
+        .wiring = port_option("wiring", device, port, 0), .routed = port_option("routed", device, port, 0),
+        .gid_type = pair->source.gid_type, .type = pair->type, .pkey = pkey_at(pair->init.pkey_index),
+        .packet = pair->next_packet, .offset = pair->offset, .length = rest < most ? rest : most, .total = request->piece.length,
+    };
+}
+
+/* The oldest request's local memory, unless it is paged and that fails. */
+static char *local_memory(struct pair *pair, struct request *request) {
+    struct ibv_sge piece = request->piece;
+    if (request->bytes || !piece.length) return request->bytes ? request->bytes : "";
+    char *local = reach(pair->domain, piece.lkey, piece.addr, piece.length, fetches(&request->verbs) ? IBV_ACCESS_LOCAL_WRITE : 0);
+    require(local || option("paging", 0) == 2, "a request's memory is registered until it completes");
+    return local;
+}
+
+static void fail_request(struct pair *pair, uint32_t status) {
+    finish(pair, status);
+    fail_pair(pair);
+}
+
+/* Acts on what became of a burst. */
+static void conclude(struct pair *pair, struct request *request, struct frame *frame, uint32_t status) {
+    struct burst *burst = &frame->burst;
+    if (status == LOST && pair->tries++ > pair->sending.retry_cnt) return fail_request(pair, IBV_WC_RETRY_EXC_ERR);
+    if (status == NOT_READY) require(pair->sending.rnr_retry == 7, "a sender waits for a receiver that is not ready");
+    if (status == LOST || status == NOT_READY) {
+        if (pair->resume_at != UINT64_MAX) pair->resume_at = now() + (status == LOST ? 4096ull << pair->sending.timeout : 200000);
+        return;
+    }
+    if (status && status != DUPLICATE) return fail_request(pair, status);
+    if (request->verbs.opcode == IBV_WR_RDMA_READ && burst->total > 128u << pair->path.path_mtu && take_breakage(READ_CUT_SHORT))
+        return fail_request(pair, IBV_WC_SUCCESS);
+    if (fetches(&request->verbs))
+        memcpy(local_memory(pair, request) + pair->offset, is_atomic(&request->verbs) ? (char *)&burst->old : frame->payload, burst->length);
+    pair->tries = 0, pair->offset += burst->length, pair->next_packet = (pair->next_packet + packets_in(burst)) & PACKET_MASK;
+    if (pair->offset == burst->total) finish(pair, IBV_WC_SUCCESS);
+}
+
+/* Sends one burst of the pair's oldest request, and lets go of the lock while it travels. */
+static void transmit(int index) {
+    static struct frame frame;
+    struct pair *pair = pairs[index];
+    struct request *request = &pair->ring[pair->done % pair->capacity.max_send_wr];
+    char *local = local_memory(pair, request);
+    if (!local) return fail_request(pair, IBV_WC_LOC_PROT_ERR);
+    if (request->piece.length == option("refused", -1)) return fail_request(pair, IBV_WC_REM_ACCESS_ERR);
+    frame.burst = next_burst(pair, request);
+    if (!fetches(&request->verbs)) memcpy(frame.payload, local + pair->offset, frame.burst.length);
+
+    uint64_t serial = pair->serial;
+    uint32_t status = LOST, port_mtu = 128u << mtu_of(pair->context->device, pair->init.port_num);
+    bool fits = frame.burst.length <= port_mtu || 128u << pair->path.path_mtu <= port_mtu;
+    if (pair->tries <= pair->sending.retry_cnt && step_passes(pair) && fits) {
+        pthread_mutex_unlock(&lock);
+        status = travel(&frame);
+        pthread_mutex_lock(&lock);
+        if (!pairs[index] || pairs[index]->serial != serial) return;
+        if (status != LOST && !step_passes(pair)) status = LOST;
+    }
+    if (pair->state != IBV_QPS_ERR) conclude(pair, request, &frame, status);
+}
+
+void wire_abandon(uint32_t queue, uint32_t pair) {
+    abandoned[abandoned_count].queue = queue, abandoned[abandoned_count++].pair = pair;
+    pthread_cond_broadcast(&changed);
+}
+
+static void tell_of_abandoned(void) {
+    static struct frame frame;
+    uint32_t queue = frame.burst.request.qp_type.xrc.remote_srqn = abandoned[--abandoned_count].queue;
+    frame.burst.path.dest_qp_num = abandoned[abandoned_count].pair;
+    pthread_mutex_unlock(&lock);
+    exchange(&frame, ABANDON, queue);
+    pthread_mutex_lock(&lock);
+}
+
+static void *request_all(void *unused) {
     LOCKED;
     while (!closing) {
-        bool busy = false;
-        for (int index = 0, seen = 0; index < MOST_PAIRS && seen < users; index++) {
-            seen += !!pairs[index];
-            busy |= advance(index);
+        uint64_t time = now(), next = settle(time);
+        for (; abandoned_count; next = 0) tell_of_abandoned();
+        for (int index = 0; index < pair_places; index++) {
+            struct pair *pair = pairs[index];
+            if (!pair || pair->done == pair->posted || is_broken(DEVICE_DEAD, pair->context->device, pair->init.port_num)) continue;
+            if (pair->resume_at < next) next = pair->resume_at;
+            if (pair->resume_at <= time) transmit(index), next = 0;
         }
-        if (!busy && !closing) pthread_cond_wait(&changed, &lock);
+        if (next && !closing) wait_until(next < time + 1000000000 ? next : time + 1000000000);
     }
     return unused;
 }
 
 unsigned wire_open(void) {
     while (closing) pthread_cond_wait(&changed, &lock);
-    if (users++) return station;
-    for (station = 1; (listener = open_socket(station, true)) < 0; station++) require(station < 4095, "a socket opens");
+    if (station) return station;
+    for (station = 1; (listener = open_socket(station, true)) < 0; station++) require(station < MOST_STATIONS - 1, "a socket opens");
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_create(&threads[0], NULL, respond, NULL);
-    pthread_create(&threads[1], NULL, request, NULL);
+    pthread_create(&threads[0], NULL, answer_all, NULL);
+    pthread_create(&threads[1], NULL, request_all, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return station;
 }
 
 void wire_close(void) {
-    pthread_cond_broadcast(&changed);
-    if (--users) return;
+    if (!station) return;
     closing = true;
+    pthread_cond_broadcast(&changed);
     shutdown(listener, SHUT_RDWR);
+    /* A peer that is stopped would never answer. */
+    for (int index = 0; index < MOST_STATIONS; index++)
+        if (sockets[index]) shutdown(sockets[index] - 1, SHUT_RDWR);
     pthread_mutex_unlock(&lock);
     pthread_join(threads[0], NULL);
     pthread_join(threads[1], NULL);
     pthread_mutex_lock(&lock);
-    closing = false;
+    for (int index = 0; index < MOST_STATIONS; index++)
+        if (sockets[index]) close(sockets[index] - 1), sockets[index] = 0;
+    closing = false, station = 0;
     pthread_cond_broadcast(&changed);
 }

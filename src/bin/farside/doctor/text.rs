@@ -40,6 +40,11 @@ pub fn render(findings: &Findings) -> String {
         "locked memory",
         Some(verbs.memlock_limit.map_or("no limit".into(), |limit| format!("at most {}", ByteSize(limit)))),
     );
+    page.field(
+        0,
+        "relaxed ordering",
+        verbs.library.as_ref().map(|_| if verbs.relaxed_ordering { "on" } else { "off" }),
+    );
     for interface in &findings.machine.interfaces {
         page.field(0, &format!("interface {}", interface.name), Some(interface));
     }
@@ -62,6 +67,7 @@ pub fn render(findings: &Findings) -> String {
 
 fn describe_device(page: &mut Page, device: &DeviceReport) {
     page.line(format!("\ndevice {}", device.name));
+    page.field(1, "not opened", device.excluded.then_some("FARSIDE_IBV_PORTS does not name it"));
     page.problem(1, &device.problem);
     page.field(1, "provider", device.provider.as_ref().map(|path| path.display()));
     let driver = device.driver.as_ref().zip(device.driver_version.as_ref());
@@ -85,6 +91,12 @@ fn describe_port(page: &mut Page, port: &PortReport) {
     page.field(2, "interface", port.interface.as_ref());
     page.field(2, "longest request", Some(ByteSize(port.max_message.into())));
     page.field(2, "inline size", port.inline_size);
+    page.field(2, "traffic class", port.traffic_class);
+    page.field(
+        2,
+        "completion vector",
+        port.completion_vector.map(|own| format!("{own} of {}", port.completion_vectors)),
+    );
     for (name, capability) in &port.capabilities {
         let detail = capability.detail.as_ref().map(|detail| format!(" ({detail})")).unwrap_or_default();
         page.field(

@@ -1,320 +1,331 @@
-//! The running conduit: one lock around a rank's connections, and the `Conduit` calls on top of it.
+//! The running conduit. It has three parts, each with its own lock:
 //!
-//! The lock is never held across a handler, a wait, or the registration of a user's memory.
+//! - the lanes, which send;
+//! - the inbox, which receives;
+//! - the connector, which opens, closes and repairs connections.
+//!
+//! The connector may take a lane's lock or the inbox's, and a lane the inbox's. Neither of those is held across a
+//! handler, a wait, a registration or a change to a queue pair. A lane's is held across a post, which is a system call
+//! only where software plays the device.
 
-mod atomics;
-mod connection;
-mod credits;
-mod messages;
+mod connector;
+mod directory;
+mod header;
+mod inbox;
+mod lane;
 mod pool;
-mod progress;
 mod regions;
 mod registering;
 mod resources;
-mod send_queue;
-mod transfers;
+mod shared;
 
-use std::collections::{HashMap, VecDeque};
+use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-pub(super) use self::atomics::Atomicity;
-pub(super) use self::resources::{Resources, largest_inline, shared_queue};
+pub(super) use self::connector::ControlPlane;
+pub(super) use self::directory::{Directory, Group, GroupPort, RankPorts};
+pub(super) use self::lane::send_queue::FenceTarget;
+pub(super) use self::resources::{Needs, RailResources, Resources, connection_share};
 
-use self::connection::Connection;
-use self::messages::Arrival;
-use self::pool::{Buffer, Pool};
-use self::progress::Inquiry;
-use self::regions::{Registration, Registry, RemoteSegment};
-use super::memlock::QUEUE_BYTES;
-use super::verbs::{Channel, CompletionQueue, ProtectionDomain};
-use crate::base::clock::Moment;
+use self::connector::Connector;
+use self::inbox::Inbox;
+use self::lane::connection::Status;
+use self::lane::{Lanes, SendLane};
+use self::shared::{Shared, Task};
+use super::rail::REMOTE_ACCESS;
+use super::verbs::abi;
+use crate::base::address::Address;
 use crate::base::diagnostics::Diagnostics;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::lane::{Lane, LaneSet};
-use crate::base::settings::ibv;
-use crate::bootstrap::Control;
-use crate::conduits::Setup;
-use crate::conduits::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
+use crate::conduits::conduit::{
+    Class, Conduit, Incoming, Limits, Mode, NicAtomics, NicOp, Outgoing, Polled, Sleep, Started, Stream, Transfers,
+};
 use crate::conduits::refusals::Refusals;
 use crate::inspect::status::PeerState;
 
-/// Where the other ranks are.
-pub(super) struct Peers {
-    /// How many ranks this conduit may have to carry messages, puts and gets to.
-    pub remote: usize,
-    /// The host whose ranks are all neighbours of this one, if they are.
-    near_host: Option<u32>,
-    host_of: Vec<u32>,
-    /// Each host's name, and whether puts to it need a fence.
-    hosts: Vec<(String, bool)>,
+/// Events take a system call to read, so a program that never sleeps looks at them and the timers once in so many polls.
+const POLLS_PER_TICK: u32 = 1024;
+
+/// All lanes share the inbox. So where there are several, only one in so many of a thread's polls looks at it as long as
+/// they find completions.
+const POLLS_PER_INBOX: u32 = 32;
+
+thread_local!(static POLLS: Cell<u32> = const { Cell::new(0) });
+
+/// What an HCA's atomics are atomic with. A job has the least of its ports'.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Atomicity {
+    #[default]
+    None,
+    /// Others of the same HCA.
+    Device,
+    /// Those of CPUs too.
+    Global,
 }
 
-impl Peers {
-    /// `places` holds each rank's host and port.
-    pub fn new(setup: &Setup<'_>, places: &[(usize, &str)]) -> Peers {
-        let (hosts, fence) = (setup.hosts, setup.settings.get(&ibv::FENCE_PUTS));
-        let describe = |host| {
-            let ranks = hosts.ranks_on(host);
-            let device = |rank: &usize| places[*rank].1.split(':').next();
-            // Without shared memory, every access to a rank's segment but its own goes through its one HCA.
-            let several = setup.shared_memory && ranks.iter().any(|rank| device(rank) != device(&ranks[0]));
-            (hosts.name_of(ranks[0]).to_owned(), fence.unwrap_or(several))
-        };
-        let near = if setup.shared_memory { hosts.ranks_on(hosts.index_of(setup.rank)).len() } else { 1 };
-        Peers {
-            remote: setup.size - near,
-            near_host: setup.shared_memory.then_some(places[setup.rank].0 as u32),
-            host_of: places.iter().map(|&(host, _)| host as u32).collect(),
-            hosts: (0..hosts.count()).map(describe).collect(),
-        }
+impl Atomicity {
+    /// What peers may do to segments and through queue pairs. A device without atomics may refuse the flag.
+    fn access(self) -> u32 {
+        REMOTE_ACCESS | if self == Atomicity::None { 0 } else { abi::IBV_ACCESS_REMOTE_ATOMIC }
     }
+}
 
-    pub fn name(&self, rank: usize) -> String {
-        format!("rank {rank} ({})", self.hosts[self.host_of[rank] as usize].0)
-    }
-
-    fn is_on_near_host(&self, rank: usize) -> bool {
-        self.near_host == Some(self.host_of[rank])
-    }
-
-    fn needs_fence(&self, rank: usize) -> bool {
-        self.hosts[self.host_of[rank] as usize].1
-    }
+/// What the conduit needs of the job around it.
+pub(super) struct Surroundings {
+    pub control: Arc<dyn ControlPlane>,
+    pub diagnostics: Diagnostics,
+    /// How long a connection may be out of order.
+    pub patience: Option<Duration>,
+    /// The same on every rank.
+    pub secret: [u8; 32],
 }
 
 pub(super) struct Ibv {
-    state: Mutex<State>,
-    published: Arc<Published>,
-    /// Each class's batch, held by the thread that delivers it.
-    batches: [Mutex<Vec<Arrival>>; 3],
-    limits: Limits,
-    atomicity: Atomicity,
-    domain: Arc<ProtectionDomain>,
-    channel: Arc<Channel>,
+    connector: CachePadded<Mutex<Connector>>,
+    lanes: Arc<Lanes>,
+    inbox: Arc<Inbox>,
+    shared: Arc<Shared>,
+    is_halted: AtomicBool,
+    has_warned_of_bouncing: AtomicBool,
+    /// Some thread is on another lane, though it may never have sent anything.
+    has_polled_without_first: AtomicBool,
+    keeps_puts_in_order: bool,
     diagnostics: Diagnostics,
-}
-
-/// What is written under the lock and read without it.
-struct Published {
-    /// By peer.
-    streams: Box<[Marks]>,
-    has_arrivals: [AtomicBool; 3],
-    needs_push: AtomicBool,
-    refusals: Refusals,
-}
-
-/// A stream's last transfer issued, and its last complete.
-#[derive(Default)]
-struct Marks {
-    issued: AtomicU64,
-    completed: AtomicU64,
-}
-
-/// Fields drop in order: first the queue pairs and the shared queue, then the memory that they use.
-struct State {
-    connections: Vec<Option<Box<Connection>>>,
-    resources: Resources,
-    /// Each completion queue, with the entries that no connection has claimed.
-    completions: Vec<(Arc<CompletionQueue>, u32)>,
-    receives: Pool,
-    registry: Registry,
-    /// This rank's lone segments. They come and go unannounced, so no transfer relies on them for its local memory.
-    exposed: HashMap<u32, Registration>,
-    /// By segment, then by rank.
-    segments: Vec<Vec<RemoteSegment>>,
-    /// Those that one rank has exposed alone, by rank and index.
-    lone_segments: HashMap<(usize, u32), RemoteSegment>,
-    /// Each connection's queue pair number and peer, in order.
-    numbers: Vec<(u32, usize)>,
-    /// The receives that the shared queue could still take.
-    shared_room: u32,
-    /// For what has to be read, though nobody wants it: fences, and the old values of atomics.
-    sink: Buffer,
-    atomicity: Atomicity,
-    arrivals: [VecDeque<Arrival>; 3],
-    /// The peers whose connections have a batch or a notice to send.
-    pending: Vec<usize>,
-    /// Whether the next poll has progress to report that came without a completion.
-    news: bool,
-    polls: u32,
-    /// When a port that went down has to be up again.
-    port_deadline: Option<Moment>,
-    /// A failed request whose peer has been asked whether it still lives.
-    inquiry: Option<Inquiry>,
-    /// How many more pieces to bounce before trying again to register a transfer's memory.
-    registration_pause: u32,
-    warned_of_bouncing: bool,
-    failure: Option<Error>,
-    halted: bool,
-    counts: Counts,
-    rank: usize,
-    peers: Peers,
-    published: Arc<Published>,
-    control: Arc<Control>,
-}
-
-#[derive(Default)]
-struct Counts {
-    notices: u64,
-    bounced: u64,
-    zero_copy: u64,
-    registered: u64,
-    atomics: u64,
+    secret: [u8; 32],
 }
 
 impl Ibv {
-    pub fn new(setup: &Setup<'_>, peers: Peers, mut resources: Resources, atomicity: Atomicity) -> Ibv {
-        if atomicity == Atomicity::Device {
-            resources.growth += (setup.size - peers.remote) as u64 * QUEUE_BYTES;
+    pub fn new(resources: Resources, directory: Directory, atomicity: Atomicity, job: Surroundings) -> Result<Ibv> {
+        let Surroundings { control, diagnostics, patience, secret } = job;
+        let shared = Arc::new(Shared::new(resources, directory, atomicity));
+        let (lanes, inbox) = (Arc::new(Lanes::new(&shared)?), Arc::new(Inbox::new(&shared)?));
+        let connector =
+            Mutex::new(Connector::new((&shared, &lanes, &inbox), patience, control, diagnostics.clone())).into();
+        let (is_halted, has_warned_of_bouncing, has_polled_without_first) = Default::default();
+        let keeps_puts_in_order = shared.directory.keeps_puts_in_order();
+        Ok(Ibv {
+            connector,
+            lanes,
+            inbox,
+            shared,
+            is_halted,
+            has_warned_of_bouncing,
+            has_polled_without_first,
+            keeps_puts_in_order,
+            diagnostics,
+            secret,
+        })
+    }
+
+    #[inline]
+    fn is_running(&self) -> Result<bool> {
+        let is_running = !self.is_halted.load(Relaxed);
+        self.shared.failure.get().filter(|_| is_running).map_or(Ok(is_running), |error| Err(error.clone()))
+    }
+
+    /// What it achieves is reported as news, by this poll or the next.
+    #[inline(never)]
+    fn run_connector(&self, ticks: bool) -> Result<Polled> {
+        let Some(mut connector) = self.connector.try_lock() else { return Ok(Polled::Contended) };
+        if !connector.is_halted {
+            let outcome = connector.work().and_then(|()| if ticks { connector.tick() } else { Ok(()) });
+            outcome.map_err(|error| self.shared.fail(error))?;
         }
-        let published = Arc::new(Published {
-            streams: (0..setup.size).map(|_| Default::default()).collect(),
-            has_arrivals: Default::default(),
-            needs_push: AtomicBool::new(false),
-            refusals: Refusals::default(),
-        });
-        let (domain, channel) = (resources.link.domain.clone(), resources.channel.clone());
-        let limits = Limits { max_message: resources.max_message as usize };
-        let state = State {
-            connections: (0..setup.size).map(|_| None).collect(),
-            completions: Vec::new(),
-            receives: Pool::new(&domain, resources.max_message),
-            registry: Registry::default(),
-            exposed: Default::default(),
-            segments: Vec::new(),
-            lone_segments: Default::default(),
-            numbers: Vec::new(),
-            shared_room: resources.shared.as_ref().map_or(0, |&(_, capacity)| capacity),
-            atomicity,
-            sink: resources.bounce.take().expect("one was reserved for this"),
-            resources,
-            arrivals: Default::default(),
-            pending: Vec::new(),
-            news: false,
-            polls: 0,
-            port_deadline: None,
-            inquiry: None,
-            registration_pause: 0,
-            warned_of_bouncing: false,
-            failure: None,
-            halted: false,
-            counts: Counts::default(),
-            rank: setup.rank,
-            peers,
-            published: published.clone(),
-            control: setup.control.clone(),
-        };
-        let (state, diagnostics) = (Mutex::new(state), setup.diagnostics.clone());
-        Ibv { state, published, batches: Default::default(), limits, atomicity, domain, channel, diagnostics }
+        Ok(Polled::Idle)
     }
 }
 
 impl Conduit for Ibv {
     fn limits(&self) -> Limits {
-        self.limits
+        Limits { max_message: self.shared.resources.max_message }
     }
 
-    fn try_send(&self, _: Lane, peer: usize, message: Outgoing<'_>) -> Result<bool> {
-        self.state.lock().try_send(peer, message)
+    fn try_send(&self, lane: Lane, peer: usize, message: Outgoing<'_>) -> Result<bool> {
+        self.lanes.get_or_make(lane).try_send(peer, message, &self.inbox)
     }
 
-    fn has_room(&self, _: Lane, peer: usize, class: Class, length: usize) -> Result<bool> {
-        self.state.lock().can_send(peer, class, length)
+    fn has_room(&self, lane: Lane, peer: usize, class: Class, length: usize) -> Result<bool> {
+        self.lanes.get_or_make(lane).has_room(peer, class, length)
     }
 
-    fn poll(&self, _: LaneSet) -> Result<Polled> {
-        self.state.try_lock().map_or(Ok(Polled::Contended), |mut state| state.poll())
+    fn poll(&self, lanes: LaneSet) -> Result<Polled> {
+        if !self.is_running()? {
+            return Ok(Polled::Idle);
+        }
+        if !lanes.holds(Lane::FIRST) && !self.has_polled_without_first.load(Relaxed) {
+            self.has_polled_without_first.store(true, Relaxed);
+        }
+        let mut polled =
+            self.lanes.among(lanes).try_fold(Polled::Idle, |all, lane| Result::Ok(all.max(lane.poll()?)))?;
+        let polls = POLLS.replace(POLLS.get().wrapping_add(1));
+        if polled != Polled::Progress || !self.lanes.are_several() || polls.is_multiple_of(POLLS_PER_INBOX) {
+            polled = polled.max(self.inbox.poll(&self.lanes)?);
+        }
+        polled = polled.max(self.inbox.send_notices(&self.lanes)?);
+        if self.shared.tasks.is_occupied() || polls.is_multiple_of(POLLS_PER_TICK) {
+            polled = polled.max(self.run_connector(polls.is_multiple_of(POLLS_PER_TICK))?);
+        }
+        let has_news = self.shared.has_news.load(Relaxed) && self.shared.has_news.swap(false, SeqCst);
+        Ok(if has_news { Polled::Progress } else { polled })
     }
 
     fn receive(&self, class: Class, deliver: &mut dyn FnMut(Incoming<'_>)) -> Polled {
-        if !self.published.has_arrivals[class as usize].load(Ordering::Acquire) {
-            return if self.batches[class as usize].is_locked() { Polled::Contended } else { Polled::Idle };
-        }
-        let Some(mut batch) = self.batches[class as usize].try_lock() else { return Polled::Contended };
-        self.state.lock().take_arrivals(class, &mut batch);
-        if batch.is_empty() {
-            return Polled::Idle;
-        }
-        // SAFETY: a buffer is posted again only by `release`, and is mapped until the conduit is dropped.
-        batch.iter().for_each(|arrival| deliver(unsafe { arrival.message() }));
-        self.state.lock().release(class, &batch);
-        batch.clear();
-        Polled::Progress
+        self.inbox.deliver(class, deliver)
     }
 
-    fn push(&self, _: LaneSet) -> Result<()> {
-        if self.published.needs_push.load(Ordering::Relaxed) { self.state.lock().push() } else { Ok(()) }
+    fn push(&self, lanes: LaneSet) -> Result<()> {
+        self.lanes.among(lanes).try_for_each(SendLane::push)?;
+        if self.inbox.send_notices(&self.lanes)? == Polled::Progress {
+            self.shared.report_progress();
+        }
+        Ok(())
     }
 
     fn arm(&self) -> Result<Sleep<'_>> {
-        let mut state = self.state.lock();
-        let armed = state.arm()?;
-        let descriptors = if armed { vec![self.channel.descriptor(), self.domain.device.events()] } else { Vec::new() };
-        Ok(Sleep { descriptors, deadline: state.deadline().filter(|_| armed) })
+        if !self.is_running()? {
+            return Ok(Sleep::default());
+        }
+        let (shared, mut descriptors) = (&self.shared, Vec::new());
+        for (index, rail) in shared.resources.rails.iter().enumerate() {
+            rail.channel
+                .clear()
+                .and_then(|()| rail.arrivals.arm())
+                .map_err(|cause| shared.call_failed(index, None, cause))?;
+            descriptors.extend([rail.channel.descriptor(), rail.rail.device.events()]);
+        }
+        let queues = shared.send_completions.lock().clone();
+        queues
+            .iter()
+            .try_for_each(|(rail, queue)| queue.arm().map_err(|cause| shared.call_failed(*rail, None, cause)))?;
+        self.run_connector(true)?;
+        // The thread that has the connector also has the events, which would keep their descriptors readable.
+        let Some(connector) = self.connector.try_lock() else {
+            return Ok(Sleep { descriptors: Vec::new(), deadline: Some(Instant::now() + crate::base::wait::NAP) });
+        };
+        let deadline = connector.deadline().map(|deadline| Instant::now() + deadline.rest().unwrap_or_default());
+        Ok(Sleep { descriptors, deadline })
     }
 
     fn is_drained(&self) -> bool {
-        self.state.lock().connected().all(|(_, connection)| connection.queue.is_idle())
+        // After an error, the wait goes on to the poll that reports it.
+        self.lanes.iter().all(|lane| lane.state.lock().is_drained().unwrap_or(false))
     }
 
     fn handle_control(&self, source: usize, bytes: &[u8]) -> Result<()> {
-        self.state.lock().handle_handshake(source, bytes)
+        let handshake = postcard::from_bytes(bytes).map_err(|_| {
+            Error::new(
+                ErrorCode::VersionMismatch,
+                format!("rank {source} sent a connection request that makes no sense"),
+            )
+        })?;
+        self.shared.tasks.add(Task::Heard(source, handshake));
+        self.run_connector(false).map(drop)
     }
 
     fn give_up_descriptors(&self) {
-        self.channel.give_up_descriptors();
+        self.shared.resources.rails.iter().for_each(|rail| rail.channel.give_up_descriptors());
     }
 
     fn halt(&self) {
-        let state = &mut *self.state.lock();
-        state.halted = true;
-        state.numbers.drain(..).for_each(|(_, peer)| state.connections[peer] = None);
-        state.arrivals.iter_mut().for_each(VecDeque::clear);
-        state.pending.clear();
+        self.is_halted.store(true, SeqCst);
+        self.connector.lock().halt();
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let state = self.state.lock();
+        let lanes: Vec<_> = self.lanes.iter().map(|lane| lane.state.lock().counts).collect();
+        let (connector, sum) =
+            (self.connector.lock().counts, |count: fn(&lane::Counts) -> u64| lanes.iter().map(count).sum());
         vec![
-            ("connections", state.numbers.len() as u64),
-            ("connections on the shared receive queue", state.connected().filter(|(_, its)| its.shares).count() as u64),
-            ("credit notices", state.counts.notices),
-            ("bounced transfers", state.counts.bounced),
-            ("zero-copy transfers", state.counts.zero_copy),
-            ("registrations for one transfer", state.counts.registered),
-            ("NIC atomics", state.counts.atomics),
+            ("connections", connector.opened),
+            ("connections on the shared receive queue", connector.on_shared_queue),
+            ("connections closed for room", connector.evicted),
+            ("connections repaired", connector.repaired),
+            ("credit notices", sum(|counts| counts.notices)),
+            ("bounced transfers", sum(|counts| counts.bounced)),
+            ("zero-copy transfers", sum(|counts| counts.zero_copy)),
+            ("registrations for one transfer", sum(|counts| counts.registered)),
+            ("transfers paged on demand", sum(|counts| counts.paged)),
+            ("stripes on other rails", sum(|counts| counts.stripes)),
+            ("NIC atomics", sum(|counts| counts.atomics)),
         ]
     }
 
+    /// It describes the first lane that has something for the peer, or else the first that has used it.
     fn describe(&self, peer: Option<usize>) -> Option<(usize, PeerState)> {
-        // A thread may hold the lock while the kernel looks for a route, and the report has to go out all the same.
-        let state = self.state.try_lock_for(Duration::from_millis(10))?;
-        let peer = peer.or_else(|| state.connected().find(|(_, its)| !its.queue.is_idle()).map(|(peer, _)| peer))?;
-        let mut described = state.connections.get(peer)?.as_ref()?.describe();
-        if state.inquiry.as_ref().is_some_and(|inquiry| inquiry.peer == peer) {
-            described.remark = "a request has failed".into();
-        }
-        Some((peer, described))
+        let describe = |lane: &SendLane| {
+            let state = lane.state.lock();
+            let awaited = || state.connections.iter().find_map(|its| Some(its.requests.front()?.peer as usize));
+            let peer = peer.or_else(awaited)?;
+            let (stream, credits) = (state.find_stream(peer)?, &lane.published.credits[peer]);
+            let remark = match stream.connection.map(|index| &state.connections[index]) {
+                Some(connection) if connection.status == Status::Failed => "a request has failed".into(),
+                Some(connection) if connection.posted > 0 => {
+                    format!("{} work requests unacknowledged", connection.posted)
+                }
+                Some(connection) if connection.unposted > 0 => "not connected yet".into(),
+                _ => String::new(),
+            };
+            let credits = [0, 1, 2].map(|class| {
+                (credits.count(class), credits.count(class).max(stream.most_credits[class].into()).max(1))
+            });
+            let progress = u64::from(stream.progress) + self.inbox.state.lock().lender.progress_of(peer);
+            Some((
+                peer,
+                PeerState { credits, outstanding: stream.issued - stream.completed, retries: None, progress, remark },
+            ))
+        };
+        self.lanes.iter().filter_map(describe).min_by_key(|(_, state)| state.remark.is_empty())
     }
 }
 
-impl State {
-    fn connected(&self) -> impl Iterator<Item = (usize, &Connection)> {
-        self.numbers.iter().filter_map(|&(_, peer)| Some((peer, self.connections[peer].as_deref()?)))
+impl Transfers for Ibv {
+    unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, mode: Mode) -> Result<Option<Started>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.lanes.get_or_make(mode.lane).try_put(to, source, length, mode) }
+    }
+
+    unsafe fn try_get(&self, from: Address, target: *mut u8, length: usize, mode: Mode) -> Result<Option<Started>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.lanes.get_or_make(mode.lane).try_get(from, target, length, mode) }
+    }
+
+    fn stream(&self, lane: Lane, peer: usize) -> Stream {
+        self.lanes.get(lane).map_or_else(Stream::default, |lane| lane.published.streams.get(peer))
+    }
+
+    /// Every batch ends in a signalled request, so sending it is enough.
+    fn hasten(&self, lane: Lane, _peer: usize, _sequence: u64) -> Result<()> {
+        self.lanes.get(lane).map_or(Ok(()), SendLane::push)
+    }
+
+    fn lanes(&self) -> LaneSet {
+        self.lanes.used()
+    }
+
+    fn outstanding(&self, lane: Lane) -> Vec<(usize, u64)> {
+        self.lanes.get(lane).filter(|lane| lane.is_busy()).map_or_else(Vec::new, |lane| lane.state.lock().outstanding())
+    }
+
+    fn refusals(&self, lane: Lane) -> Option<&Refusals> {
+        self.lanes.get(lane).map(|lane| &lane.published.refusals)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl NicAtomics for Ibv {
+    fn agree_with_cpus(&self) -> bool {
+        self.shared.atomicity == Atomicity::Global
+    }
 
-    #[test]
-    fn an_idle_peer_costs_60_bytes() {
-        let (connection, stream, host) = (size_of::<Option<Box<Connection>>>(), size_of::<Marks>(), 4);
-        assert_eq!(connection + stream + host + size_of::<RemoteSegment>(), 60);
+    unsafe fn try_atomic(&self, at: Address, op: NicOp, result: *mut u8, mode: Mode) -> Result<Option<u64>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.lanes.get_or_make(mode.lane).try_atomic(at, op, result, mode.awaited) }
     }
 }

@@ -2,51 +2,67 @@
 //!
 //! Nothing is cached by address: a registration here ends before its owner unmaps the memory.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
+use crossbeam_utils::sync::ShardedLock;
 use serde::{Deserialize, Serialize};
 
-use crate::conduits::ibv::verbs::{Outcome, ProtectionDomain, Region};
+use super::directory::MAX_RAILS;
+use crate::base::address::Address;
+use crate::base::error::Result;
+use crate::base::segments::{MAX_SEGMENTS, not_adopted};
+use crate::conduits::ibv::verbs::{CallResult, ProtectionDomain, Region};
 
 /// The sizes of a piece, as powers of two.
-const PIECE_BITS: RangeInclusive<u32> = 12..=62;
+const PIECE_BITS: RangeInclusive<u8> = 12..=62;
 
-/// A range in pieces of equal size, a power of two, since a device may limit the size of one region.
+/// The local keys of some memory, by rail.
+pub type Keys = [u32; MAX_RAILS];
+
+pub fn local_keys(regions: &[Region]) -> Keys {
+    std::array::from_fn(|rail| regions.get(rail).map_or(0, |region| region.local_key))
+}
+
+/// A range on every rail, in pieces of equal size, a power of two, since a device may limit the size of one region.
 ///
 /// The pieces are counted from the word in which the range starts, so that no aligned word lies in two.
 pub struct Registration {
     base: usize,
     length: usize,
-    piece_bits: u32,
-    pieces: Vec<Region>,
+    piece_bits: u8,
+    /// By piece, then by rail.
+    pieces: Vec<(Keys, Vec<Region>)>,
 }
 
 impl Registration {
     /// # Safety
     /// As for [`Region::new`].
     pub unsafe fn new(
-        domain: &Arc<ProtectionDomain>,
+        domains: &[Arc<ProtectionDomain>],
         base: usize,
         length: usize,
         access: u32,
-    ) -> Outcome<Registration> {
-        let piece_bits =
-            domain.device.attributes.max_mr_size.max(1).ilog2().clamp(*PIECE_BITS.start(), *PIECE_BITS.end());
+    ) -> CallResult<Registration> {
+        let largest = domains.iter().map(|domain| domain.device.attributes.max_mr_size).fold(u64::MAX, u64::min);
+        let piece_bits = (largest.max(1).ilog2() as u8).clamp(*PIECE_BITS.start(), *PIECE_BITS.end());
         let register = |from: usize| {
             let (start, end) = (from.max(base), (from + (1 << piece_bits)).min(base + length));
             // SAFETY: the caller's promise.
-            unsafe { Region::new(domain, start, end - start, access) }
+            let regions = domains.iter().map(|domain| unsafe { Region::new(domain, start, end - start, access) });
+            regions.collect::<CallResult<Vec<_>>>().map(|regions| (local_keys(&regions), regions))
         };
         let starts = (base - base % 8..base + length).step_by(1 << piece_bits).filter(|_| length > 0);
-        let pieces = starts.map(register).collect::<Outcome<_>>()?;
+        let pieces = starts.map(register).collect::<CallResult<_>>()?;
         Ok(Registration { base, length, piece_bits, pieces })
     }
 
     pub fn describe(&self) -> RemoteSegment {
-        let mut keys = self.pieces.iter().map(|piece| piece.remote_key);
-        let first_key = keys.next().unwrap_or(0);
-        RemoteSegment { base: self.base as u64, piece_bits: self.piece_bits, first_key, later_keys: keys.collect() }
+        let keys = self.pieces.iter().flat_map(|(_, regions)| regions).map(|region| region.remote_key).collect();
+        let rails = self.pieces.first().map_or(0, |(_, regions)| regions.len() as u8);
+        RemoteSegment { base: self.base as u64, piece_bits: self.piece_bits, rails, keys, is_withdrawn: false.into() }
     }
 }
 
@@ -54,57 +70,101 @@ impl Registration {
 #[derive(Serialize, Deserialize)]
 pub struct RemoteSegment {
     base: u64,
-    piece_bits: u32,
-    first_key: u32,
-    later_keys: Box<[u32]>,
+    piece_bits: u8,
+    rails: u8,
+    /// By piece, then by the peer's rail.
+    keys: Box<[u32]>,
+    /// The owner of a lone segment has said that it is gone, so further operations are refused without asking.
+    #[serde(skip)]
+    pub is_withdrawn: AtomicBool,
 }
 
 impl RemoteSegment {
-    /// Reads a description, which may have come through the program as part of a ticket.
     pub fn decode(bytes: &[u8]) -> Option<RemoteSegment> {
         postcard::from_bytes(bytes).ok().filter(|found: &RemoteSegment| PIECE_BITS.contains(&found.piece_bits))
     }
 
-    /// Its address and key, if one key covers it all.
-    pub fn whole(&self) -> Option<(u64, u32)> {
-        self.later_keys.is_empty().then_some((self.base, self.first_key))
+    /// Its address and key on a rail, if one key covers it all.
+    pub fn whole(&self, rail: usize) -> Option<(u64, u32)> {
+        self.keys.get(rail).filter(|_| self.keys.len() == self.rails.into()).map(|&key| (self.base, key))
     }
 
-    /// The address and key of a byte, and how many bytes from there the key covers at most.
-    ///
+    /// The address of a byte, and how many bytes from there one key covers at most.
+    #[inline]
+    pub fn locate(&self, offset: u64) -> (u64, u64) {
+        let size = 1 << self.piece_bits;
+        (self.base.wrapping_add(offset), size - (offset.wrapping_add(self.base % 8) & (size - 1)))
+    }
+
     /// A damaged ticket can claim bytes that it has no key for. They get the first, which the owner's device refuses.
     #[inline]
-    pub fn locate(&self, offset: u64) -> (u64, u32, u64) {
-        let (size, place) = (1 << self.piece_bits, offset.wrapping_add(self.base % 8));
-        let later = ((place >> self.piece_bits) as usize).checked_sub(1).and_then(|index| self.later_keys.get(index));
-        (self.base.wrapping_add(offset), *later.unwrap_or(&self.first_key), size - (place & (size - 1)))
+    pub fn key(&self, address: u64, rail: usize) -> u32 {
+        let piece = (address.wrapping_sub(self.base - self.base % 8) >> self.piece_bits) as usize;
+        self.keys.get(piece * usize::from(self.rails) + rail).or(self.keys.get(rail)).copied().unwrap_or(0)
+    }
+}
+
+/// The keys to every peer's segments. Lanes read them without writing to a shared cache line.
+pub struct RemoteSegments {
+    /// By segment, then by rank.
+    pub attached: [OnceLock<Box<[RemoteSegment]>>; MAX_SEGMENTS],
+    /// Those that one rank has exposed alone, by rank and index. A request keeps its own, which may be forgotten.
+    lone: ShardedLock<HashMap<(usize, u32), Arc<RemoteSegment>>>,
+}
+
+impl RemoteSegments {
+    pub fn new() -> RemoteSegments {
+        RemoteSegments { attached: [const { OnceLock::new() }; MAX_SEGMENTS], lone: ShardedLock::default() }
+    }
+
+    #[inline]
+    pub fn attached(&self, rank: usize, segment: u32) -> Option<&RemoteSegment> {
+        self.attached.get(segment as usize)?.get()?.get(rank)
+    }
+
+    pub fn add_lone(&self, rank: usize, segment: u32, keys: Arc<RemoteSegment>) {
+        self.lone.write().expect("no writer panics").entry((rank, segment)).or_insert(keys);
+    }
+
+    pub fn remove_lone(&self, rank: usize, segment: u32) {
+        self.lone.write().expect("no writer panics").remove(&(rank, segment));
+    }
+
+    pub fn lone(&self, at: Address) -> Result<Arc<RemoteSegment>> {
+        let found = self.lone.read().expect("no writer panics").get(&(at.rank, at.segment)).cloned();
+        found.ok_or_else(|| not_adopted(at.rank, at.segment))
     }
 }
 
 /// This rank's registrations, in order of address.
 #[derive(Default)]
-pub struct Registry(Vec<Registration>);
+pub struct Registry(ShardedLock<Vec<Registration>>);
 
 impl Registry {
-    pub fn insert(&mut self, registration: Registration) {
+    pub fn insert(&self, registration: Registration) {
         if registration.length > 0 {
-            self.0.insert(self.0.partition_point(|other| other.base <= registration.base), registration);
+            let mut all = self.0.write().expect("no writer panics");
+            let place = all.partition_point(|other| other.base <= registration.base);
+            all.insert(place, registration);
         }
     }
 
     /// Takes the latest registration at `base`.
-    pub fn remove(&mut self, base: usize) -> Option<Registration> {
-        Some(self.0.remove(self.0.iter().rposition(|registration| registration.base == base)?))
+    pub fn remove(&self, base: usize) -> Option<Registration> {
+        let mut all = self.0.write().expect("no writer panics");
+        let place = all.iter().rposition(|registration| registration.base == base)?;
+        Some(all.remove(place))
     }
 
-    /// The local key of a registered byte, and how many bytes from there it covers.
+    /// The local keys of a registered byte, and how many bytes from there they cover.
     #[inline]
-    pub fn locate(&self, address: usize) -> Option<(u32, usize)> {
-        let found = self.0[..self.0.partition_point(|other| other.base <= address)].last()?;
+    pub fn locate(&self, address: usize) -> Option<(Keys, usize)> {
+        let all = self.0.read().expect("no writer panics");
+        let found = all[..all.partition_point(|other| other.base <= address)].last()?;
         let offset = Some(address - found.base).filter(|&offset| offset < found.length)?;
         let skew = found.base % 8;
         let piece = (offset + skew) >> found.piece_bits;
-        Some((found.pieces[piece].local_key, found.length.min(((piece + 1) << found.piece_bits) - skew) - offset))
+        Some((found.pieces[piece].0, found.length.min(((piece + 1) << found.piece_bits) - skew) - offset))
     }
 }
 
@@ -112,20 +172,23 @@ impl Registry {
 mod tests {
     use super::RemoteSegment;
 
-    fn decoded(base: u64, piece_bits: u32) -> Option<RemoteSegment> {
-        let segment = RemoteSegment { base, piece_bits, first_key: 7, later_keys: [8].into() };
+    fn decoded(base: u64, piece_bits: u8) -> Option<RemoteSegment> {
+        let segment =
+            RemoteSegment { base, piece_bits, rails: 2, keys: [7, 17, 8, 18].into(), is_withdrawn: false.into() };
         RemoteSegment::decode(&postcard::to_stdvec(&segment).unwrap())
     }
 
     #[test]
     fn pieces_are_counted_from_the_word_in_which_a_segment_starts() {
         let segment = decoded(0x1003, 12).unwrap();
-        assert_eq!([4092, 4093].map(|offset| segment.locate(offset)), [(0x1fff, 7, 1), (0x2000, 8, 4096)]);
+        assert_eq!([4092, 4093].map(|offset| segment.locate(offset)), [(0x1fff, 1), (0x2000, 4096)]);
+        assert_eq!([(0x1fff, 0), (0x2000, 0), (0x2000, 1)].map(|(at, rail)| segment.key(at, rail)), [7, 8, 18]);
     }
 
     #[test]
     fn a_damaged_description_is_refused_here_or_left_to_the_device() {
         assert!(decoded(0, 64).is_none());
-        assert_eq!(decoded(u64::MAX - 7, 12).unwrap().locate(8192), (8184, 7, 4096));
+        let segment = decoded(u64::MAX - 7, 12).unwrap();
+        assert_eq!((segment.locate(8192), segment.key(8184, 0)), ((8184, 4096), 7));
     }
 }

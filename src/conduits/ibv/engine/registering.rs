@@ -1,56 +1,62 @@
 //! Registers segments and buffers for core, within the limit on locked memory, and takes the keys to peers' segments.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytesize::ByteSize;
-use parking_lot::MutexGuard;
+use sha2::{Digest, Sha256};
 
 use super::regions::{Registration, RemoteSegment};
-use super::{Atomicity, Ibv, State};
+use super::{Atomicity, Ibv};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::lane::Lane;
 use crate::base::segments::is_lone;
-use crate::conduits::conduit::{CardAtomics, Rdma};
-use crate::conduits::ibv::memlock::{self, Allowance};
+use crate::conduits::conduit::{NicAtomics, Rdma};
+use crate::conduits::ibv::memlock;
 use crate::conduits::ibv::verbs::abi;
 
 impl Rdma for Ibv {
     fn has_several_lanes(&self) -> bool {
-        false
+        self.lanes.are_several() || self.has_polled_without_first.load(Relaxed)
     }
 
-    fn try_fence(&self, _: Lane) -> bool {
-        false
+    fn try_fence(&self, lane: Lane) -> bool {
+        self.keeps_puts_in_order && self.lanes.get(lane).is_none_or(|lane| lane.state.lock().atomics == 0)
     }
 
     fn segment_limit(&self) -> Option<(u64, Error)> {
-        let allowance = self.state.lock().allowance()?;
+        let allowance = self.shared.resources.allowance()?;
         let (limit, free) = (allowance.limit, allowance.free());
         let (limit, used) = (ByteSize(limit), ByteSize(limit - free));
         let finding = format!("is {limit}; a rank needs {used} for buffers and queues, and its whole segment besides");
         let error = memlock::too_low(finding).into_error(memlock::SUMMARY, "the limit");
+        // Each rail's registration counts by itself.
+        let free = free / self.shared.resources.rails.len() as u64 & !(rustix::param::page_size() as u64 - 1);
         Some((free, error.evidence(format!("the limit has room for a segment of {}KiB", free >> 10))))
     }
 
     unsafe fn register_segment(&self, segment: u32, base: *mut u8, length: usize) -> Result<Vec<u8>> {
+        let (shared, resources) = (&self.shared, &self.shared.resources);
+        let access = shared.atomicity.access() | resources.remote_ordering;
         // SAFETY: the caller's promise.
-        let registration = unsafe { Registration::new(&self.domain, base as usize, length, self.atomicity.access()) };
-        let mut state = self.state.lock();
-        let registration = registration.map_err(|failure| {
-            let error = state.resources.link.cannot("register the segment", failure, length as u64);
+        let registration = unsafe { Registration::new(&resources.domains, base as usize, length, access) };
+        let registration = registration.map_err(|cause| {
+            let error = resources.rails[0].rail.cannot("register the segment", cause, length as u64);
             error.evidence(format!("the segment has {}", ByteSize(length as u64)))
         })?;
-        if state.resources.fork_hides_pages && !(base as usize).is_multiple_of(rustix::param::page_size()) {
-            let warning =
-                "attached memory is not whole pages, so on this kernel a forked child lacks its neighbours too";
-            MutexGuard::unlocked(&mut state, || self.diagnostics.warn(warning));
+        if resources.fork_hides_pages && !(base as usize).is_multiple_of(rustix::param::page_size()) {
+            self.diagnostics
+                .warn("attached memory is not whole pages, so on this kernel a forked child lacks its neighbours too");
         }
-        let description = postcard::to_stdvec(&registration.describe()).expect("plain data");
+        let mut description = postcard::to_stdvec(&registration.describe()).expect("plain data");
         if is_lone(segment) {
+            let rank = shared.directory.rank;
+            description.extend(self.checksum(segment, rank, &description));
             // No rank adopts its own lone segment, and yet its atomics need the keys.
-            let rank = state.rank;
-            state.lone_segments.insert((rank, segment), registration.describe());
-            state.exposed.insert(segment, registration);
+            shared.segments.add_lone(rank, segment, Arc::new(registration.describe()));
+            shared.exposed.lock().insert(segment, registration);
         } else {
-            state.registry.insert(registration);
+            shared.registry.insert(registration);
         }
         Ok(description)
     }
@@ -59,72 +65,64 @@ impl Rdma for Ibv {
         let ranks = descriptions.iter().map(|bytes| RemoteSegment::decode(bytes)).collect::<Option<_>>();
         let ranks =
             ranks.ok_or_else(|| Error::new(ErrorCode::VersionMismatch, "a rank's segment keys make no sense"))?;
-        let state = &mut *self.state.lock();
-        state.segments.resize_with(state.segments.len().max(segment as usize + 1), Vec::new);
-        state.segments[segment as usize] = ranks;
-        (0..state.numbers.len()).for_each(|index| state.aim(state.numbers[index].1));
+        self.shared.segments.attached[segment as usize].get_or_init(|| ranks);
         Ok(())
     }
 
+    /// The keys have come through the program. Once they are known to be right, the owner's device refuses only what the
+    /// owner itself would, so no handler runs for a long message whose payload was refused.
     fn adopt_lone_segment(&self, segment: u32, rank: usize, description: &[u8]) -> Result<()> {
-        let keys = RemoteSegment::decode(description);
-        let keys = keys.ok_or_else(|| Error::new(ErrorCode::BadArgument, "the ticket's keys make no sense"))?;
-        self.state.lock().lone_segments.insert((rank, segment), keys);
+        let keys = description.split_last_chunk().filter(|(keys, sum)| **sum == self.checksum(segment, rank, keys));
+        let keys = keys.and_then(|(keys, _)| RemoteSegment::decode(keys));
+        let keys =
+            keys.ok_or_else(|| Error::new(ErrorCode::BadArgument, "the ticket is damaged, or is of another job"))?;
+        self.shared.segments.add_lone(rank, segment, Arc::new(keys));
         Ok(())
     }
 
     fn forget_lone_segment(&self, segment: u32, rank: usize) {
-        self.state.lock().lone_segments.remove(&(rank, segment));
+        self.shared.segments.remove_lone(rank, segment);
     }
 
     /// Memory that the locked-memory limit has no room for still works, through bounce buffers.
     unsafe fn register_buffer(&self, base: *mut u8, length: usize) -> Result<()> {
-        let mut state = self.state.lock();
-        let allowance = state.allowance();
-        if !MutexGuard::unlocked(&mut state, || memlock::fits(allowance, length)) {
-            if !std::mem::replace(&mut state.warned_of_bouncing, true) {
-                let (rank, size) = (state.rank, ByteSize(length as u64));
-                drop(state);
+        let resources = &self.shared.resources;
+        if !memlock::fits(resources.allowance(), length * resources.rails.len()) {
+            if !self.has_warned_of_bouncing.swap(true, Relaxed) {
+                let (rank, size) = (self.shared.directory.rank, ByteSize(length as u64));
                 self.diagnostics.warn(format_args!(
                     "rank {rank} will copy to and from a buffer of {size}, since `ulimit -l` is too low to register it"
                 ));
             }
             return Ok(());
         }
-        let (base, access) = (base as usize, abi::IBV_ACCESS_LOCAL_WRITE);
+        let access = abi::IBV_ACCESS_LOCAL_WRITE | resources.local_ordering;
         // SAFETY: the caller's promise.
-        let outcome =
-            MutexGuard::unlocked(&mut state, || unsafe { Registration::new(&self.domain, base, length, access) });
+        let registration = unsafe { Registration::new(&resources.domains, base as usize, length, access) };
         let registration =
-            outcome.map_err(|cause| state.resources.link.cannot("register a buffer", cause, length as u64))?;
-        state.registry.insert(registration);
+            registration.map_err(|cause| resources.rails[0].rail.cannot("register a buffer", cause, length as u64))?;
+        self.shared.registry.insert(registration);
         Ok(())
     }
 
     fn unregister(&self, base: *mut u8) {
-        let registration = self.state.lock().registry.remove(base as usize);
-        drop(registration);
+        drop(self.shared.registry.remove(base as usize));
     }
 
     fn unregister_lone_segment(&self, segment: u32) {
-        let mut state = self.state.lock();
-        let rank = state.rank;
-        state.lone_segments.remove(&(rank, segment));
-        let registration = state.exposed.remove(&segment);
-        drop(state);
+        self.shared.segments.remove_lone(self.shared.directory.rank, segment);
+        let registration = self.shared.exposed.lock().remove(&segment);
         drop(registration);
     }
 
-    fn atomics(&self) -> Option<&dyn CardAtomics> {
-        (self.atomicity != Atomicity::None).then_some(self)
+    fn atomics(&self) -> Option<&dyn NicAtomics> {
+        (self.shared.atomicity != Atomicity::None).then_some(self)
     }
 }
 
-impl State {
-    pub(super) fn allowance(&self) -> Option<Allowance> {
-        let limit = self.resources.memlock_limit?;
-        // In a large job most peers are never connected, so half the limit is the most that is set aside.
-        let reserved = self.resources.growth.saturating_sub(self.receives.bytes() as u64).min(limit / 2);
-        Some(Allowance { limit, reserved })
+impl Ibv {
+    fn checksum(&self, segment: u32, rank: usize, keys: &[u8]) -> [u8; 4] {
+        let parts = [&self.secret[..], &segment.to_le_bytes(), &rank.to_le_bytes(), keys].concat();
+        *Sha256::digest(parts).first_chunk().expect("a digest is longer")
     }
 }

@@ -1,4 +1,4 @@
-//! Chooses the entry of a port's GID table that is likeliest to reach other hosts.
+//! The entries of a port's GID table, in the order in which they are likely to reach other hosts.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -24,13 +24,13 @@ impl Gid {
         Ipv6Addr::from(self.bytes).to_canonical()
     }
 
-    /// Lower is better.
-    fn preference(&self) -> u8 {
+    /// Lower is better. Only addresses of one preference can reach each other.
+    pub fn preference(&self) -> u8 {
         match (self.kind, self.address()) {
-            (Kind::RoceV2, IpAddr::V4(address)) if !address.is_link_local() => 0,
-            (Kind::RoceV2, IpAddr::V6(address)) if !address.is_unicast_link_local() => 1,
-            (Kind::RoceV2, _) => 2,
-            _ => 3,
+            (Kind::InfiniBand, _) => 0,
+            (Kind::RoceV2, IpAddr::V4(address)) => 2 * u8::from(address.is_link_local()),
+            (Kind::RoceV2, IpAddr::V6(address)) => 1 + 2 * u8::from(address.is_unicast_link_local()),
+            (Kind::RoceV1, address) => 4 + u8::from(address.is_ipv6()),
         }
     }
 
@@ -59,15 +59,17 @@ impl fmt::Display for Gid {
     }
 }
 
-/// The best entry. `host_addresses` is the text of `/proc/net/if_inet6`.
+/// The entries that can be used, best first. `host_addresses` is the text of `/proc/net/if_inet6`.
 ///
 /// The kernel makes a link-local entry from the MAC address even when IPv6 is off, and RoCE v2 cannot send from it then.
-pub fn choose(table: &[Gid], host_addresses: &str) -> Option<Gid> {
+pub fn usable(table: &[Gid], host_addresses: &str) -> Vec<Gid> {
     let is_real = |gid: &&Gid| {
         let made_up = gid.kind == Kind::RoceV2 && Ipv6Addr::from(gid.bytes).is_unicast_link_local();
         !made_up || host_addresses.contains(&format!("{:032x}", u128::from_be_bytes(gid.bytes)))
     };
-    table.iter().filter(is_real).min_by_key(|gid| gid.preference()).copied()
+    let mut usable: Vec<Gid> = table.iter().filter(is_real).copied().collect();
+    usable.sort_by_key(Gid::preference);
+    usable
 }
 
 #[cfg(test)]
@@ -86,14 +88,13 @@ mod tests {
             gid(5, "2001:db8::1", Kind::RoceV2),
             gid(9, "::ffff:192.0.2.1", Kind::RoceV2),
         ];
-        while let Some(&last) = table.last() {
-            assert_eq!(choose(&table, "fe800000000000000000000000000001 02 40 20 80 eth0"), Some(last));
-            table.pop();
-        }
+        let found = usable(&table, "fe800000000000000000000000000001 02 40 20 80 eth0");
+        table.reverse();
+        assert_eq!(found, table);
     }
 
     #[test]
     fn a_link_local_entry_that_no_interface_has_is_not_usable() {
-        assert_eq!(choose(&[gid(0, "fe80::1", Kind::RoceV2)], ""), None);
+        assert_eq!(usable(&[gid(0, "fe80::1", Kind::RoceV2)], ""), []);
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Fault;
 use crate::base::error::ErrorCode;
-use crate::conduits::ibv::verbs::Failure;
+use crate::conduits::ibv::verbs::CallError;
 
 /// The root of sysfs.
 #[derive(Clone)]
@@ -52,22 +52,38 @@ impl Sysfs {
         Some(i32::from_str_radix(flags.trim_start_matches("0x"), 16).ok()? & libc::IFF_UP != 0)
     }
 
-    /// The firmware's distance from the nearest CPU that this process may run on to the device; 0 if unknown.
-    pub fn distance(&self, device: &str) -> u16 {
-        let nearest = || {
-            let (node, allowed) = (self.numa_node(device)?, rustix::thread::sched_getaffinity(None).ok()?);
-            let nodes = self.0.join("devices/system/node");
-            let distances = line(nodes.join(format!("node{node}/distance")))?;
-            let mut numbers: Vec<usize> = numbered(&nodes, "node").collect();
-            numbers.sort_unstable();
-            let runs_on = |number: &usize| {
-                let mut cpus = numbered(&nodes.join(format!("node{number}")), "cpu");
-                cpus.any(|cpu| cpu < rustix::thread::CpuSet::MAX_CPU && allowed.is_set(cpu))
-            };
-            let reachable = numbers.iter().zip(distances.split(' ')).filter(|(number, _)| runs_on(number));
-            reachable.filter_map(|(_, distance)| distance.parse().ok()).min()
+    /// The firmware's distance to the device from each NUMA node, in order; none if that is unknown.
+    pub fn distances(&self, device: &str) -> Vec<u16> {
+        let read = |node| line(self.0.join(format!("devices/system/node/node{node}/distance")));
+        let text = self.numa_node(device).and_then(read).unwrap_or_default();
+        text.split(' ').filter_map(|distance| distance.parse().ok()).collect()
+    }
+
+    /// A bit for each NUMA node, in that order, that has a CPU on which this process may run.
+    pub fn own_nodes(&self) -> u64 {
+        let Ok(allowed) = rustix::thread::sched_getaffinity(None) else { return 0 };
+        let nodes = self.0.join("devices/system/node");
+        let mut numbers: Vec<usize> = numbered(&nodes, "node").collect();
+        numbers.sort_unstable();
+        let runs_on = |number: &usize| {
+            let mut cpus = numbered(&nodes.join(format!("node{number}")), "cpu");
+            cpus.any(|cpu| cpu < rustix::thread::CpuSet::MAX_CPU && allowed.is_set(cpu))
         };
-        nearest().unwrap_or(0)
+        numbers.iter().take(64).enumerate().map(|(place, number)| u64::from(runs_on(number)) << place).sum()
+    }
+
+    /// The start of a line for each port of a device that is not open, or else its name.
+    pub fn port_headings(&self, device: &str) -> Vec<String> {
+        let heading = |port: String| {
+            let read = |file| self.attribute(device, &format!("ports/{port}/{file}")).unwrap_or_default();
+            format!(
+                "{device}:{port}  {:10}  {}",
+                read("link_layer"),
+                read("state").rsplit(' ').next().unwrap_or_default()
+            )
+        };
+        let headings: Vec<_> = names_in(&self.device_path(device).join("ports")).into_iter().map(heading).collect();
+        if headings.is_empty() { vec![device.to_owned()] } else { headings }
     }
 
     /// A line for each PCI device that looks like an HCA.
@@ -94,7 +110,7 @@ impl Sysfs {
             return Fault::new(ErrorCode::IbvNoKernelSupport, finding, "load the module with `modprobe ib_uverbs`");
         };
         if let Err(cause) = fs::metadata(node_path(&node)) {
-            return why_closed(&node, Failure { call: "stat", errno: cause.raw_os_error().unwrap_or(libc::ENOENT) });
+            return why_closed(&node, CallError { call: "stat", errno: cause.raw_os_error().unwrap_or(libc::ENOENT) });
         }
         let directory = library.and_then(Path::parent).map(|directory| directory.join("libibverbs"));
         let provider = |file: &String| Some(file.strip_prefix("lib")?.split_once("-rdmav")?.0.to_owned());
@@ -116,7 +132,7 @@ impl Sysfs {
 }
 
 /// Why a device's node did not open. Providers overwrite `errno`, so the node itself is the witness.
-pub(super) fn why_closed(node: &str, failure: Failure) -> Fault {
+pub(super) fn why_closed(node: &str, failure: CallError) -> Fault {
     let path = node_path(node);
     let attempt = fs::File::options().read(true).write(true).open(&path).err().and_then(|cause| cause.raw_os_error());
     let refused = |errno| matches!(errno, libc::EACCES | libc::EPERM);
@@ -137,7 +153,7 @@ pub(super) fn why_closed(node: &str, failure: Failure) -> Fault {
     Fault::failed(failure)
 }
 
-fn node_path(node: &str) -> String {
+pub(super) fn node_path(node: &str) -> String {
     format!("/dev/infiniband/{node}")
 }
 

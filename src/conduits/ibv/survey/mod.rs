@@ -8,9 +8,15 @@ use std::sync::Arc;
 
 pub(super) use port::Port;
 
+use rustix::fs::Access;
+
+use self::gid::Gid;
 use self::host::Sysfs;
 use super::memlock;
-use super::verbs::{CompletionQueue, Device, Failure, Library, Listed, ProtectionDomain, QueuePair, Shape, abi};
+use super::verbs::{
+    CallError, CallResult, CompletionQueue, Device, DeviceList, Library, Listed, ProtectionDomain, QueuePair,
+    QueueSizes, abi,
+};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::{Settings, ibv};
 
@@ -45,7 +51,7 @@ impl Fault {
     }
 
     /// For a call that has no better explanation than its error number.
-    pub fn failed(failure: Failure) -> Fault {
+    pub fn failed(failure: CallError) -> Fault {
         memlock::explain(failure, memlock::QUEUE_BYTES).unwrap_or_else(|| {
             let fix = match failure.errno {
                 libc::EMFILE => "raise the limit on open files with `ulimit -n`",
@@ -65,42 +71,82 @@ impl Fault {
     }
 }
 
-pub(super) struct Survey {
+/// The verbs library and what lies under it, with no device open yet.
+pub(super) struct Stack {
     pub library: Arc<Library>,
     pub sysfs: Sysfs,
     /// Whether registered pages are missing from a forked child.
     pub fork_hides_pages: bool,
+    list: CallResult<DeviceList>,
+}
+
+impl Stack {
+    pub fn load(settings: &Settings) -> Result<Stack> {
+        // Before the library starts, since it complains about a low limit.
+        memlock::raise();
+        let library = load(&settings.get(&ibv::LIBRARY))?;
+        let (sysfs, fork_hides_pages) = (Sysfs(library.sysfs()), library.prepare_for_fork());
+        Ok(Stack { list: library.devices(), library, sysfs, fork_hides_pages })
+    }
+
+    fn devices(&self) -> impl Iterator<Item = Listed<'_>> {
+        self.list.iter().flat_map(DeviceList::iter)
+    }
+
+    /// Each device's name and GUID, and whether this process may open it.
+    pub fn visible_devices(&self) -> Vec<(String, u64, bool)> {
+        let may_open =
+            |node: &str| rustix::fs::access(host::node_path(node), Access::READ_OK | Access::WRITE_OK).is_ok();
+        self.devices().map(|listed| (listed.name.clone(), listed.guid(), may_open(&listed.node))).collect()
+    }
+
+    /// Opens a port that a survey has found usable.
+    pub fn open_port(&self, name: &str, number: u8, partition_index: u16, gid: Gid) -> Result<Port> {
+        let open = || {
+            let gone = || Fault::failed(CallError { call: "ibv_get_device_list", errno: libc::ENODEV });
+            let listed = self.devices().find(|listed| listed.name == name).ok_or_else(gone)?;
+            let device = listed.open().map_err(|cause| host::why_closed(&listed.node, cause))?;
+            Port::known(&device, name, number, gid, &self.sysfs).map_err(Fault::failed)
+        };
+        let port = open().map_err(|fault| diagnose(&[(format!("{name}:{number}"), &fault)]))?;
+        Ok(Port { partition_index, ..port })
+    }
+}
+
+pub(super) struct Survey<'a> {
+    stack: &'a Stack,
     pub adapters: Vec<Adapter>,
-    /// Why the library has no list of devices at all.
-    list_failure: Option<Failure>,
 }
 
 /// A device that the kernel or the library knows.
+#[derive(Default)]
 pub(super) struct Adapter {
     pub name: String,
+    /// `FARSIDE_IBV_PORTS` does not name it, so it has not been opened: a broken device can hang whoever tries.
+    pub is_excluded: bool,
     pub device: Option<Arc<Device>>,
     pub ports: Vec<Port>,
     pub fault: Option<Fault>,
 }
 
-impl Survey {
-    /// Fails only if the library cannot be loaded.
-    pub fn take(settings: &Settings) -> Result<Survey> {
-        // Before the library starts, since it complains about a low limit.
-        memlock::raise();
-        let library = load(&settings.get(&ibv::LIBRARY))?;
-        let (sysfs, fork_hides_pages) = (Sysfs(library.sysfs()), library.prepare_for_fork());
-        let list = library.devices();
-        let mut adapters: Vec<_> =
-            list.iter().flat_map(|list| list.iter()).map(|listed| Adapter::open(&listed, &sysfs, settings)).collect();
+impl Survey<'_> {
+    pub fn take<'a>(stack: &'a Stack, settings: &Settings) -> Survey<'a> {
+        let (sysfs, names) = (&stack.sysfs, settings.get(&ibv::PORTS));
+        let examine = |listed: Listed<'_>| {
+            let is_excluded = names.as_ref().is_some_and(|names| names.iter().all(|(name, _)| *name != listed.name));
+            let mut adapter = Adapter { name: listed.name.clone(), is_excluded, ..Adapter::default() };
+            adapter.fault = if is_excluded { None } else { adapter.examine(&listed, sysfs, settings).err() };
+            adapter
+        };
+        let mut adapters: Vec<_> = stack.devices().map(examine).collect();
         for name in sysfs.devices() {
             if adapters.iter().all(|adapter| adapter.name != name) {
-                let fault = Some(sysfs.why_unlisted(&name, library.path().as_deref()));
-                adapters.push(Adapter { name, device: None, ports: Vec::new(), fault });
+                let fault = Some(sysfs.why_unlisted(&name, stack.library.path().as_deref()));
+                adapters.push(Adapter { name, fault, ..Adapter::default() });
             }
         }
         adapters.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Survey { library, sysfs, fork_hides_pages, adapters, list_failure: list.err() })
+        Survey { stack, adapters }
     }
 
     /// The ports that work and that the settings allow: at least one.
@@ -144,6 +190,9 @@ impl Survey {
             Error::new(ErrorCode::IbvNoSuchPort, format!("FARSIDE_IBV_PORTS names {name}, which does not exist"));
         for adapter in &self.adapters {
             error = adapter.ports.iter().map(Port::heading).fold(error, Error::evidence);
+            if adapter.is_excluded {
+                error = self.stack.sysfs.port_headings(&adapter.name).into_iter().fold(error, Error::evidence);
+            }
             if let Some(fault) = &adapter.fault {
                 error = error.evidence(format!("{}  {}", adapter.name, fault.finding));
             }
@@ -152,12 +201,12 @@ impl Survey {
     }
 
     fn nothing_found(&self) -> Error {
-        let cards = self.sysfs.pci_adapters();
-        let error = match self.list_failure {
+        let cards = self.stack.sysfs.pci_adapters();
+        let error = match self.stack.list.as_ref().err().copied() {
             Some(failure) if failure.errno != libc::ENOSYS => {
                 return Fault::failed(failure).into_error("cannot list RDMA devices", "libibverbs");
             }
-            None if self.sysfs.has_user_verbs() => Error::new(ErrorCode::IbvNoDevice, "found no HCA")
+            None if self.stack.sysfs.has_user_verbs() => Error::new(ErrorCode::IbvNoDevice, "found no HCA")
                 .evidence("the kernel has user-space verbs, but /sys/class/infiniband lists no device"),
             _ => Error::new(ErrorCode::IbvNoKernelSupport, "the kernel has no user-space verbs")
                 .evidence("/sys/class/infiniband_verbs is missing")
@@ -172,12 +221,6 @@ impl Survey {
 }
 
 impl Adapter {
-    fn open(listed: &Listed<'_>, sysfs: &Sysfs, settings: &Settings) -> Adapter {
-        let mut adapter = Adapter { name: listed.name.clone(), device: None, ports: Vec::new(), fault: None };
-        adapter.fault = adapter.examine(listed, sysfs, settings).err();
-        adapter
-    }
-
     fn examine(&mut self, listed: &Listed<'_>, sysfs: &Sysfs, settings: &Settings) -> Result<(), Fault> {
         let unsupported = |finding: String| {
             Fault::new(ErrorCode::IbvUnsupportedDevice, finding, "farside needs an InfiniBand or RoCE adapter")
@@ -199,9 +242,13 @@ impl Adapter {
         }
         let domain = ProtectionDomain::new(&device).map_err(Fault::failed)?;
         let completions = CompletionQueue::new(&device, 2, None).map_err(Fault::failed)?;
-        QueuePair::new(&domain, &completions, None, Shape::SMALLEST).map(drop).map_err(|failure| match failure.errno {
-            libc::EOPNOTSUPP | libc::ENOSYS | libc::EINVAL => unsupported(format!("has no RC queue pairs ({failure})")),
-            _ => Fault::failed(failure),
+        QueuePair::new(&domain, &completions, None, QueueSizes::SMALLEST).map(drop).map_err(|failure| {
+            match failure.errno {
+                libc::EOPNOTSUPP | libc::ENOSYS | libc::EINVAL => {
+                    unsupported(format!("has no RC queue pairs ({failure})"))
+                }
+                _ => Fault::failed(failure),
+            }
         })
     }
 }

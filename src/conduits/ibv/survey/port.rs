@@ -7,7 +7,7 @@ use super::gid::{self, Gid, Kind};
 use super::host::{Sysfs, line};
 use crate::base::error::ErrorCode;
 use crate::base::settings::{Settings, ibv};
-use crate::conduits::ibv::verbs::{Device, Outcome, abi};
+use crate::conduits::ibv::verbs::{CallResult, Device, abi};
 
 #[derive(Clone)]
 pub struct Port {
@@ -17,8 +17,8 @@ pub struct Port {
     pub attributes: abi::PortAttr,
     /// The network interface under a RoCE port.
     pub interface: Option<String>,
-    /// Present on every port that has no fault.
-    pub gid: Option<Gid>,
+    /// Best first. Every port that has no fault has one.
+    pub gids: Vec<Gid>,
     pub partition_index: u16,
     pub(in crate::conduits::ibv) fault: Option<Fault>,
 }
@@ -30,17 +30,8 @@ impl Port {
         number: u8,
         sysfs: &Sysfs,
         settings: &Settings,
-    ) -> Outcome<Port> {
-        let mut port = Port {
-            device: device.clone(),
-            device_name: name.to_owned(),
-            number,
-            attributes: device.port(number)?,
-            interface: None,
-            gid: None,
-            partition_index: 0,
-            fault: None,
-        };
+    ) -> CallResult<Port> {
+        let mut port = Port::query(device, name, number)?;
         if port.is_ethernet() {
             port.interface = sysfs.interface(name, number, 0);
         }
@@ -48,12 +39,32 @@ impl Port {
         Ok(port)
     }
 
+    /// A port that another rank has examined.
+    pub(super) fn known(device: &Arc<Device>, name: &str, number: u8, gid: Gid, sysfs: &Sysfs) -> CallResult<Port> {
+        let mut port = Port { gids: vec![gid], ..Port::query(device, name, number)? };
+        port.interface = port.is_ethernet().then(|| sysfs.interface(name, number, gid.index)).flatten();
+        Ok(port)
+    }
+
+    fn query(device: &Arc<Device>, name: &str, number: u8) -> CallResult<Port> {
+        let (device, device_name, attributes) = (device.clone(), name.to_owned(), device.port(number)?);
+        Ok(Port {
+            device,
+            device_name,
+            number,
+            attributes,
+            interface: None,
+            gids: Vec::new(),
+            partition_index: 0,
+            fault: None,
+        })
+    }
+
     fn prepare(&mut self, sysfs: &Sysfs, settings: &Settings) -> Result<(), Fault> {
         self.check_link(sysfs)?;
-        let gid = self.choose_gid(sysfs, settings.get(&ibv::GID_INDEX))?;
-        self.gid = Some(gid);
+        self.gids = self.find_gids(sysfs, settings.get(&ibv::GID_INDEX))?;
         if self.is_ethernet() {
-            self.interface = sysfs.interface(&self.device_name, self.number, gid.index);
+            self.interface = sysfs.interface(&self.device_name, self.number, self.gids[0].index);
         }
         self.partition_index = match settings.get(&ibv::PKEY) {
             Some(key) => self.find_partition(key)?,
@@ -62,11 +73,26 @@ impl Port {
         Ok(())
     }
 
-    /// The port as it is now, if its link has failed.
-    pub fn recheck(&self, sysfs: &Sysfs) -> Outcome<Option<Port>> {
+    /// The port as it is now, and where its table has the address `gid`, unless it has lost that or its link.
+    pub(in crate::conduits::ibv) fn recheck(&self, gid: Gid, sysfs: &Sysfs) -> CallResult<(Port, Result<Gid, Fault>)> {
         let mut port = Port { attributes: self.device.port(self.number)?, ..self.clone() };
-        port.fault = port.check_link(sysfs).err();
-        Ok(port.fault.is_some().then_some(port))
+        let find = || {
+            let mut indexes = std::iter::once(gid.index).chain(port.gid_indexes());
+            let is_same = |its: &Gid| !port.is_ethernet() || (its.bytes, its.kind) == (gid.bytes, gid.kind);
+            indexes.find_map(|index| port.read_gid(sysfs, index).filter(is_same)).ok_or_else(|| {
+                let name = port.interface.as_deref().unwrap_or("its interface");
+                let fix =
+                    format!("give {name} that address again, and keep DHCP or the network manager from taking it");
+                Fault::new(ErrorCode::IbvNoGid, format!("{gid} is gone from {name}"), fix)
+            })
+        };
+        let found = port.check_link(sysfs).and_then(|()| find());
+        port.fault = found.clone().err();
+        Ok((port, found))
+    }
+
+    fn gid_indexes(&self) -> impl Iterator<Item = u8> + use<> {
+        (0..=u8::MAX).take(self.attributes.gid_tbl_len.max(0) as usize)
     }
 
     fn check_link(&self, sysfs: &Sysfs) -> Result<(), Fault> {
@@ -117,21 +143,21 @@ impl Port {
         Some(Gid { index, bytes, kind })
     }
 
-    fn choose_gid(&self, sysfs: &Sysfs, wanted: Option<u8>) -> Result<Gid, Fault> {
+    fn find_gids(&self, sysfs: &Sysfs, wanted: Option<u8>) -> Result<Vec<Gid>, Fault> {
         // An InfiniBand port's own GID comes first, and only RoCE needs the whole table.
         let named = wanted.or((!self.is_ethernet()).then_some(0));
         if let Some(gid) = named.and_then(|index| self.read_gid(sysfs, index)) {
-            return Ok(gid);
+            return Ok(vec![gid]);
         }
-        let indexes = (0..=u8::MAX).take(self.attributes.gid_tbl_len.max(0) as usize);
-        let table: Vec<Gid> = indexes.filter_map(|index| self.read_gid(sysfs, index)).collect();
+        let table: Vec<Gid> = self.gid_indexes().filter_map(|index| self.read_gid(sysfs, index)).collect();
         let entries = table.iter().map(Gid::to_string).collect::<Vec<_>>().join(", ");
         let entries = if table.is_empty() { "nothing" } else { &entries };
         if let Some(index) = wanted {
             let finding = format!("GID {index} is empty; the table has {entries}");
             return Err(Fault::new(ErrorCode::IbvNoGid, finding, "unset FARSIDE_IBV_GID_INDEX, or name one of these"));
         }
-        gid::choose(&table, &line("/proc/net/if_inet6").unwrap_or_default()).ok_or_else(|| {
+        let usable = gid::usable(&table, &line("/proc/net/if_inet6").unwrap_or_default());
+        Some(usable).filter(|usable| !usable.is_empty()).ok_or_else(|| {
             let name = self.interface.as_deref().unwrap_or("INTERFACE");
             let finding = format!("no GID belongs to an IP address of {name}; the table has {entries}");
             let fix = format!("run `ip address add ADDRESS/LENGTH dev {name}`; a container needs the host's network");
@@ -147,7 +173,7 @@ impl Port {
 
     fn find_partition(&self, wanted: u16) -> Result<u16, Fault> {
         let keys = (0..self.attributes.pkey_tbl_len).map(|index| self.device.partition_key(self.number, index));
-        let keys = keys.collect::<Outcome<Vec<u16>>>().map_err(Fault::failed)?;
+        let keys = keys.collect::<CallResult<Vec<u16>>>().map_err(Fault::failed)?;
         // Two limited members cannot talk, so a full membership comes first.
         let find = |key| keys.iter().position(|&found| found == key);
         find(wanted | 0x8000).or(find(wanted & 0x7fff)).map(|index| index as u16).ok_or_else(|| {
@@ -171,6 +197,8 @@ impl Port {
 
     pub fn state(&self) -> &'static str {
         match self.attributes.state {
+            // An interface goes down before its port's state follows.
+            _ if self.fault.as_ref().is_some_and(|fault| fault.code == ErrorCode::IbvPortDown) => "DOWN",
             abi::IBV_PORT_DOWN => "DOWN",
             abi::IBV_PORT_INIT => "INIT",
             abi::IBV_PORT_ARMED => "ARMED",
@@ -205,14 +233,10 @@ impl Port {
     }
 
     /// What two ports on one subnet have in common. Separate InfiniBand subnets often keep the default prefix.
-    pub fn subnet(&self) -> String {
-        match self.gid {
-            Some(gid) if self.is_ethernet() => gid.network(),
-            Some(gid) => {
-                let prefix = u128::from_be_bytes(gid.bytes) >> 64;
-                format!("prefix {prefix:#x}, manager at LID {}", self.attributes.sm_lid)
-            }
-            None => String::new(),
+    pub fn subnet(&self, gid: Gid) -> String {
+        match self.is_ethernet() {
+            true => gid.network(),
+            false => format!("{:x} {}", u128::from_be_bytes(gid.bytes) >> 64, self.attributes.sm_lid),
         }
     }
 }

@@ -69,14 +69,24 @@ constants! {
     IBV_ACCESS_REMOTE_READ: u32 = 4;
     IBV_ACCESS_REMOTE_ATOMIC: u32 = 8;
     IBV_ACCESS_ON_DEMAND: u32 = 64;
+    IBV_ACCESS_RELAXED_ORDERING: u32 = 1 << 20;
     IBV_SRQ_LIMIT: c_int = 2;
     IBV_XRCD_INIT_ATTR_FD: u32 = 1;
     IBV_XRCD_INIT_ATTR_OFLAGS: u32 = 2;
+    IBV_SRQT_XRC: u32 = 1;
+    IBV_SRQ_INIT_ATTR_TYPE: u32 = 1;
+    IBV_SRQ_INIT_ATTR_PD: u32 = 2;
+    IBV_SRQ_INIT_ATTR_XRCD: u32 = 4;
+    IBV_SRQ_INIT_ATTR_CQ: u32 = 8;
 
     IBV_QPT_RC: u32 = 2;
+    IBV_QPT_XRC_SEND: u32 = 9;
+    IBV_QPT_XRC_RECV: u32 = 10;
+    IBV_QP_INIT_ATTR_XRCD: u32 = 2;
     IBV_QPS_INIT: u32 = 1;
     IBV_QPS_RTR: u32 = 2;
     IBV_QPS_RTS: u32 = 3;
+    IBV_QPS_ERR: u32 = 6;
     IBV_QP_STATE: c_int = 1;
     IBV_QP_ACCESS_FLAGS: c_int = 1 << 3;
     IBV_QP_PKEY_INDEX: c_int = 1 << 4;
@@ -101,19 +111,16 @@ constants! {
     IBV_SEND_SIGNALED: u32 = 2;
     IBV_SEND_INLINE: u32 = 8;
     IBV_WC_SUCCESS: u32 = 0;
-    IBV_WC_WR_FLUSH_ERR: u32 = 5;
-    IBV_WC_REM_INV_REQ_ERR: u32 = 9;
+    IBV_WC_LOC_PROT_ERR: u32 = 4;
     IBV_WC_REM_ACCESS_ERR: u32 = 10;
-    IBV_WC_REM_OP_ERR: u32 = 11;
     IBV_WC_RETRY_EXC_ERR: u32 = 12;
 
     IBV_EVENT_CQ_ERR: u32 = 0;
-    IBV_EVENT_QP_FATAL: u32 = 1;
-    IBV_EVENT_QP_REQ_ERR: u32 = 2;
-    IBV_EVENT_QP_ACCESS_ERR: u32 = 3;
     IBV_EVENT_DEVICE_FATAL: u32 = 8;
     IBV_EVENT_PORT_ERR: u32 = 10;
+    IBV_EVENT_LID_CHANGE: u32 = 11;
     IBV_EVENT_SRQ_ERR: u32 = 14;
+    IBV_EVENT_GID_CHANGE: u32 = 18;
 }
 
 /// An object that farside only passes back to the library.
@@ -145,13 +152,16 @@ structures! {
         _old_address_calls: [usize; 5],
         cmd_fd: c_int,
         async_fd: c_int,
-        _num_comp_vectors: c_int,
+        num_comp_vectors: c_int,
         _mutex: libc::pthread_mutex_t,
         abi_compat: usize,
     }
 
     // The end of `verbs_context`, which grows at its front.
     suffix ExtendedContext = "struct verbs_context" {
+        create_qp_ex: Option<unsafe extern "C" fn(*mut Context, *mut QpInitAttrEx) -> *mut Qp>,
+        get_srq_num: Option<unsafe extern "C" fn(*mut Opaque, *mut u32) -> c_int>,
+        create_srq_ex: Option<unsafe extern "C" fn(*mut Context, *mut SrqInitAttrEx) -> *mut Opaque>,
         open_xrcd: Option<unsafe extern "C" fn(*mut Context, *mut XrcdInitAttr) -> *mut Opaque>,
         close_xrcd: Option<unsafe extern "C" fn(*mut Opaque) -> c_int>,
         _placeholder: u64,
@@ -252,6 +262,18 @@ structures! {
         attr: SrqAttr,
     }
 
+    // The library reads only the fields that `comp_mask` names, so newer headers may have more.
+    prefix SrqInitAttrEx = "struct ibv_srq_init_attr_ex" {
+        _srq_context: usize,
+        attr: SrqAttr,
+        comp_mask: u32,
+        srq_type: u32,
+        pd: *mut Opaque,
+        xrcd: *mut Opaque,
+        cq: *mut Opaque,
+        _tm_cap: [u32; 2],
+    }
+
     whole QpCap = "struct ibv_qp_cap" {
         max_send_wr: u32,
         max_recv_wr: u32,
@@ -268,6 +290,17 @@ structures! {
         cap: QpCap,
         qp_type: u32,
         _sq_sig_all: c_int,
+    }
+
+    prefix QpInitAttrEx = "struct ibv_qp_init_attr_ex" {
+        _context_and_queues: [usize; 4],
+        _cap: QpCap,
+        qp_type: u32,
+        _sq_sig_all: c_int,
+        comp_mask: u32,
+        _pd: usize,
+        xrcd: *mut Opaque,
+        _other_features: [u64; 7],
     }
 
     whole GlobalRoute = "struct ibv_global_route" {
@@ -333,7 +366,9 @@ structures! {
         _after_rkey: u32,
         swap as "wr.atomic.swap": u64,
         atomic_rkey as "wr.atomic.rkey": u32,
-        _other_transports: [u64; 7],
+        _after_atomic_rkey: u32,
+        remote_srqn as "qp_type.xrc.remote_srqn": u32,
+        _other_requests: [u64; 6],
     }
 
     whole RecvWr = "struct ibv_recv_wr" {
@@ -350,16 +385,15 @@ structures! {
         vendor_err: u32,
         byte_len: u32,
         imm_data: u32,
-        qp_num: u32,
-        _source: [u32; 4],
+        _source: [u32; 5],
     }
 }
 
 impl SendWr {
     /// Turns a request that has its `rkey` into an atomic one.
     #[inline]
-    pub fn make_atomic(&mut self, compare_add: u64, swap: u64) {
-        (self.atomic_rkey, self.swap) = (self.rkey, swap);
+    pub fn make_atomic(&mut self, opcode: u32, compare_add: u64, swap: u64) {
+        (self.opcode, self.atomic_rkey, self.swap) = (opcode, self.rkey, swap);
         [self.rkey, self._after_rkey] = bytemuck::cast(compare_add);
     }
 }

@@ -5,25 +5,19 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Failure, Handle, Library, Outcome, abi, created, never_block, status};
+use super::{CallError, CallResult, Handle, Library, abi, never_block, status};
 use crate::base::descriptors::give_up_foreign;
 
 pub struct Device {
     pub library: Arc<Library>,
     pub attributes: abi::DeviceAttr,
+    pub guid: u64,
     pub(super) context: Handle<abi::Context>,
 }
 
-/// An asynchronous event, already acknowledged.
-pub struct Event {
-    pub kind: u32,
-    /// The queue pair's or port's number, for the kinds that farside acts on.
-    pub subject: u32,
-}
-
 impl Device {
-    pub(super) fn adopt(library: Arc<Library>, context: Handle<abi::Context>) -> Outcome<Arc<Device>> {
-        let mut device = Device { library, attributes: abi::DeviceAttr::default(), context };
+    pub(super) fn adopt(library: Arc<Library>, context: Handle<abi::Context>, guid: u64) -> CallResult<Arc<Device>> {
+        let mut device = Device { library, attributes: abi::DeviceAttr::default(), guid, context };
         // SAFETY: the context is open and the attributes are writable.
         let result = unsafe { (device.library.ibv_query_device)(device.context.0, &mut device.attributes) };
         status("ibv_query_device", result)?;
@@ -40,13 +34,13 @@ impl Device {
     }
 
     /// One of the calls that the header makes through the context.
-    pub(super) fn call<T>(&self, name: &'static str, pick: impl FnOnce(&abi::Context) -> Option<T>) -> Outcome<T> {
+    pub(super) fn call<T>(&self, name: &'static str, pick: impl FnOnce(&abi::Context) -> Option<T>) -> CallResult<T> {
         // SAFETY: the context is open. It is copied, because the library may be changing the mutex in it.
         let context = unsafe { self.context.0.read_volatile() };
-        pick(&context).ok_or(Failure { call: name, errno: libc::EOPNOTSUPP })
+        pick(&context).ok_or(CallError { call: name, errno: libc::EOPNOTSUPP })
     }
 
-    pub fn port(&self, port: u8) -> Outcome<abi::PortAttr> {
+    pub fn port(&self, port: u8) -> CallResult<abi::PortAttr> {
         // The second element is room for a library that fills a longer structure.
         let mut attributes = [abi::PortAttr::default(); 2];
         // SAFETY: the context is open and the attributes are writable.
@@ -69,7 +63,7 @@ impl Device {
         (result == 0 && entry.gid != [0, 0]).then(|| (bytemuck::cast(entry.gid), version_2))
     }
 
-    pub fn partition_key(&self, port: u8, index: u16) -> Outcome<u16> {
+    pub fn partition_key(&self, port: u8, index: u16) -> CallResult<u16> {
         let mut key = 0;
         // SAFETY: the context is open and the key is writable.
         let result = unsafe { (self.library.ibv_query_pkey)(self.context.0, port, index.into(), &mut key) };
@@ -82,40 +76,40 @@ impl Device {
         unsafe { BorrowedFd::borrow_raw((*self.context.0).async_fd) }
     }
 
-    pub fn next_event(&self) -> Outcome<Option<Event>> {
+    /// The kind of the next asynchronous event, which is acknowledged.
+    pub fn next_event(&self) -> CallResult<Option<u32>> {
         let mut event = abi::AsyncEvent::default();
         // SAFETY: the context is open and the event is writable.
         match status("ibv_get_async_event", unsafe { (self.library.ibv_get_async_event)(self.context.0, &mut event) }) {
-            Err(Failure { errno: libc::EAGAIN | libc::EINTR, .. }) => return Ok(None),
+            Err(CallError { errno: libc::EAGAIN | libc::EINTR, .. }) => return Ok(None),
             other => other?,
         }
-        let subject = match event.event_type {
-            // SAFETY: these events name a queue pair, which cannot be destroyed until they are acknowledged.
-            abi::IBV_EVENT_QP_FATAL | abi::IBV_EVENT_QP_REQ_ERR | abi::IBV_EVENT_QP_ACCESS_ERR => unsafe {
-                (*(event.element as *const abi::Qp)).qp_num
-            },
-            _ => bytemuck::cast::<usize, [u32; 2]>(event.element)[0],
-        };
         // SAFETY: the event came from the library, and is acknowledged once.
         unsafe { (self.library.ibv_ack_async_event)(&mut event) };
-        Ok(Some(Event { kind: event.event_type, subject }))
+        Ok(Some(event.event_type))
     }
 
-    /// Opens and closes an XRC domain.
-    pub fn try_xrc(&self) -> Outcome<()> {
-        let unsupported = Failure { call: "ibv_open_xrcd", errno: libc::EOPNOTSUPP };
+    /// One of the calls that only newer providers have.
+    pub(super) fn extended_call<T>(
+        &self,
+        name: &'static str,
+        pick: impl FnOnce(&abi::ExtendedContext) -> Option<T>,
+    ) -> CallResult<T> {
         let before = std::mem::offset_of!(abi::ExtendedContext, context);
-        let comp_mask = abi::IBV_XRCD_INIT_ATTR_FD | abi::IBV_XRCD_INIT_ATTR_OFLAGS;
-        let mut request = abi::XrcdInitAttr { comp_mask, fd: -1, oflags: libc::O_CREAT };
+        let extended = self.context.0.wrapping_byte_sub(before).cast::<abi::ExtendedContext>();
         // SAFETY: the marker says that a size precedes the context, and the size that these calls do.
-        unsafe {
-            let extended = self.context.0.wrapping_byte_sub(before).cast::<abi::ExtendedContext>();
-            if (*self.context.0).abi_compat != usize::MAX || (*extended).sz < size_of::<abi::ExtendedContext>() {
-                return Err(unsupported);
-            }
-            let (open, close) = (*extended).open_xrcd.zip((*extended).close_xrcd).ok_or(unsupported)?;
-            status("ibv_close_xrcd", close(created("ibv_open_xrcd", open(self.context.0, &mut request))?.0))
-        }
+        let extended = unsafe {
+            let exists =
+                (*self.context.0).abi_compat == usize::MAX && (*extended).sz >= size_of::<abi::ExtendedContext>();
+            exists.then(|| extended.read_volatile())
+        };
+        extended.as_ref().and_then(pick).ok_or(CallError { call: name, errno: libc::EOPNOTSUPP })
+    }
+
+    /// How many interrupts its completion queues can choose from.
+    pub fn completion_vectors(&self) -> u32 {
+        // SAFETY: the context is open, and the field never changes.
+        unsafe { (*self.context.0).num_comp_vectors.max(1) as u32 }
     }
 
     /// The file of the user-space driver.

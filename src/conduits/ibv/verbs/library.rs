@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use libloading::os::unix;
+use once_cell::sync::OnceCell;
 
 use super::abi::{self, Opaque};
-use super::{Device, Handle, Outcome, created, text};
+use super::{CallResult, Device, Handle, created, text};
 use crate::base::descriptors::opening_high;
 
 macro_rules! calls {
@@ -41,6 +42,7 @@ calls! {
         ibv_free_device_list: fn(*mut *mut abi::Device);
         ibv_get_sysfs_path: fn() -> *const c_char;
         ibv_fork_init: fn() -> c_int;
+        ibv_get_device_guid: fn(*mut abi::Device) -> u64;
         ibv_open_device: fn(*mut abi::Device) -> *mut abi::Context;
         ibv_close_device: fn(*mut abi::Context) -> c_int;
         ibv_query_device: fn(*mut abi::Context, *mut abi::DeviceAttr) -> c_int;
@@ -64,6 +66,7 @@ calls! {
         ibv_destroy_srq: fn(*mut Opaque) -> c_int;
         ibv_create_qp: fn(*mut Opaque, *mut abi::QpInitAttr) -> *mut abi::Qp;
         ibv_modify_qp: fn(*mut abi::Qp, *mut abi::QpAttr, c_int) -> c_int;
+        ibv_query_qp: fn(*mut abi::Qp, *mut abi::QpAttr, c_int, *mut abi::QpInitAttr) -> c_int;
         ibv_destroy_qp: fn(*mut abi::Qp) -> c_int;
         ibv_wc_status_str: fn(u32) -> *const c_char;
         ibv_event_type_str: fn(u32) -> *const c_char;
@@ -71,14 +74,21 @@ calls! {
     optional {
         _ibv_query_gid_ex: fn(*mut abi::Context, u32, u32, *mut abi::GidEntry, u32, usize) -> c_int;
         ibv_is_fork_initialized: fn() -> c_int;
+        ibv_reg_mr_iova2: fn(*mut Opaque, *mut c_void, usize, u64, u32) -> *mut abi::Mr;
     }
 }
 
 impl Library {
-    /// Loads the library for good: its providers keep state that does not survive unloading.
+    /// Loads the library for good: its providers keep state that does not survive unloading. A failure is not kept, so
+    /// a later job of the process may find it after all.
     pub fn load(name: &str) -> Result<Arc<Library>, libloading::Error> {
+        static FIRST: OnceCell<(String, Arc<Library>)> = OnceCell::new();
         // SAFETY: the user names libibverbs, whose initialisers have no preconditions; `RTLD_NODELETE` keeps it.
-        unsafe { Library::bind(&unix::Library::open(Some(name), libc::RTLD_NOW | libc::RTLD_NODELETE)?).map(Arc::new) }
+        let open = || unsafe { Library::bind(&unix::Library::open(Some(name), libc::RTLD_NOW | libc::RTLD_NODELETE)?) };
+        match FIRST.get_or_try_init(|| open().map(|library| (name.to_owned(), Arc::new(library))))? {
+            (first, library) if first == name => Ok(library.clone()),
+            _ => open().map(Arc::new),
+        }
     }
 
     pub fn path(&self) -> Option<PathBuf> {
@@ -112,7 +122,7 @@ impl Library {
         unsafe { string((self.ibv_event_type_str)(event)) }
     }
 
-    pub fn devices(self: &Arc<Self>) -> Outcome<DeviceList> {
+    pub fn devices(self: &Arc<Self>) -> CallResult<DeviceList> {
         let mut count = 0;
         // SAFETY: `count` is writable.
         let list = created("ibv_get_device_list", unsafe { (self.ibv_get_device_list)(&mut count) })?;
@@ -167,11 +177,16 @@ impl DeviceList {
 }
 
 impl Listed<'_> {
-    pub fn open(&self) -> Outcome<Arc<Device>> {
+    pub fn guid(&self) -> u64 {
+        // SAFETY: the list is alive.
+        unsafe { (self.list.library.ibv_get_device_guid)(self.device) }
+    }
+
+    pub fn open(&self) -> CallResult<Arc<Device>> {
         let library = &self.list.library;
         // SAFETY: the list is alive. An open device outlasts it.
         let context = created("ibv_open_device", opening_high(|| unsafe { (library.ibv_open_device)(self.device) }))?;
-        Device::adopt(library.clone(), context)
+        Device::adopt(library.clone(), context, self.guid())
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use rustix::mm::{MapFlags, ProtFlags};
-
-use super::{Device, Failure, Handle, Outcome, abi, created};
+use super::{CallError, CallResult, Device, Handle, abi, created};
+use crate::base::memory::Mapping;
 
 pub struct ProtectionDomain {
     pub device: Arc<Device>,
@@ -12,7 +11,7 @@ pub struct ProtectionDomain {
 }
 
 impl ProtectionDomain {
-    pub fn new(device: &Arc<Device>) -> Outcome<Arc<ProtectionDomain>> {
+    pub fn new(device: &Arc<Device>) -> CallResult<Arc<ProtectionDomain>> {
         // SAFETY: the context is open.
         let domain = created("ibv_alloc_pd", unsafe { (device.library.ibv_alloc_pd)(device.context.0) })?;
         Ok(Arc::new(ProtectionDomain { device: device.clone(), domain }))
@@ -37,11 +36,18 @@ pub struct Region {
 impl Region {
     /// # Safety
     /// The memory may be read, and written as far as `access` allows, by the device until the region is dropped.
-    pub unsafe fn new(domain: &Arc<ProtectionDomain>, base: usize, length: usize, access: u32) -> Outcome<Region> {
-        let register = domain.device.library.ibv_reg_mr;
+    pub unsafe fn new(domain: &Arc<ProtectionDomain>, base: usize, length: usize, access: u32) -> CallResult<Region> {
+        let (library, start) = (&domain.device.library, base as *mut _);
         // SAFETY: the caller's promise; the library returns a whole `ibv_mr` or null.
         unsafe {
-            let region = created("ibv_reg_mr", register(domain.domain.0, base as *mut _, length, access))?;
+            // Only the newer call knows relaxed ordering, which is a hint and may be left out.
+            let region = match library.ibv_reg_mr_iova2.filter(|_| access & abi::IBV_ACCESS_RELAXED_ORDERING != 0) {
+                Some(register) => register(domain.domain.0, start, length, base as u64, access),
+                None => {
+                    (library.ibv_reg_mr)(domain.domain.0, start, length, access & !abi::IBV_ACCESS_RELAXED_ORDERING)
+                }
+            };
+            let region = created("ibv_reg_mr", region)?;
             Ok(Region { local_key: (*region.0).lkey, remote_key: (*region.0).rkey, region, domain: domain.clone() })
         }
     }
@@ -56,35 +62,20 @@ impl Drop for Region {
 
 /// Zeroed pages of our own, registered. They share no page with the heap, so hiding them from a child is harmless.
 pub struct Pages {
-    // Declared first, so that the registration ends before the mapping does.
-    pub region: Region,
+    /// One for each domain. Declared first, so that the registrations end before the mapping does.
+    pub regions: Vec<Region>,
     mapping: Mapping,
 }
 
 impl Pages {
-    pub fn new(domain: &Arc<ProtectionDomain>, length: usize, access: u32) -> Outcome<Pages> {
-        let protection = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new anonymous mapping replaces nothing.
-        let base = unsafe { rustix::mm::mmap_anonymous(std::ptr::null_mut(), length, protection, MapFlags::PRIVATE) }
-            .map_err(|errno| Failure { call: "mmap", errno: errno.raw_os_error() })?;
-        let mapping = Mapping { base: base as usize, length };
-        // SAFETY: the mapping outlasts the region, and is reached only through raw pointers.
-        Ok(Pages { region: unsafe { Region::new(domain, mapping.base, length, access) }?, mapping })
+    pub fn new(domains: &[Arc<ProtectionDomain>], length: usize, access: u32) -> CallResult<Pages> {
+        let mapping = Mapping::private(length).map_err(|_| CallError { call: "mmap", errno: libc::ENOMEM })?;
+        // SAFETY: the mapping outlasts the regions, and is reached only through raw pointers.
+        let register = |domain| unsafe { Region::new(domain, mapping.at(0) as usize, length, access) };
+        Ok(Pages { regions: domains.iter().map(register).collect::<CallResult<_>>()?, mapping })
     }
 
     pub fn base(&self) -> usize {
-        self.mapping.base
-    }
-}
-
-struct Mapping {
-    base: usize,
-    length: usize,
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping's only owner.
-        let _ = unsafe { rustix::mm::munmap(self.base as *mut _, self.length) };
+        self.mapping.at(0) as usize
     }
 }

@@ -6,32 +6,34 @@ mod abi_tests;
 mod device;
 mod library;
 mod memory;
+mod pair;
 mod queues;
 
 use std::{fmt, io};
 
-pub(super) use device::{Device, Event};
-pub(super) use library::{Library, Listed};
+pub(super) use device::Device;
+pub(super) use library::{DeviceList, Library, Listed};
 pub(super) use memory::{Pages, ProtectionDomain, Region};
-pub(super) use queues::{Channel, CompletionQueue, QueuePair, Shape, SharedQueue};
+pub(super) use pair::{QueuePair, QueueSizes, Transport};
+pub(super) use queues::{CompletionChannel, CompletionQueue, SharedQueue, XrcDomain};
 
 /// A verbs call that failed.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Failure {
+pub(super) struct CallError {
     pub call: &'static str,
     pub errno: i32,
 }
 
-pub(super) type Outcome<T> = Result<T, Failure>;
+pub(super) type CallResult<T> = Result<T, CallError>;
 
-impl Failure {
+impl CallError {
     #[cold]
-    fn last(call: &'static str) -> Failure {
-        Failure { call, errno: io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO) }
+    fn last(call: &'static str) -> CallError {
+        CallError { call, errno: io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO) }
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for CallError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.call, io::Error::from_raw_os_error(self.errno))
     }
@@ -39,16 +41,16 @@ impl fmt::Display for Failure {
 
 /// Reads a status: 0, an error number of either sign, or -1 with the number in `errno`.
 #[inline]
-fn status(call: &'static str, status: i32) -> Outcome<()> {
+fn status(call: &'static str, status: i32) -> CallResult<()> {
     match status {
         0 => Ok(()),
-        -1 => Err(Failure::last(call)),
-        _ => Err(Failure { call, errno: status.saturating_abs() }),
+        -1 => Err(CallError::last(call)),
+        _ => Err(CallError { call, errno: status.saturating_abs() }),
     }
 }
 
-fn created<T>(call: &'static str, object: *mut T) -> Outcome<Handle<T>> {
-    if object.is_null() { Err(Failure::last(call)) } else { Ok(Handle(object)) }
+fn created<T>(call: &'static str, object: *mut T) -> CallResult<Handle<T>> {
+    if object.is_null() { Err(CallError::last(call)) } else { Ok(Handle(object)) }
 }
 
 /// A verbs object, which is never null.
@@ -66,7 +68,7 @@ pub(super) fn text(characters: &[std::ffi::c_char]) -> String {
 }
 
 /// Makes reading an event descriptor fail, and not wait, when it has no event.
-fn never_block(descriptor: std::os::fd::BorrowedFd<'_>) -> Outcome<()> {
+fn never_block(descriptor: std::os::fd::BorrowedFd<'_>) -> CallResult<()> {
     rustix::fs::fcntl_setfl(descriptor, rustix::fs::OFlags::NONBLOCK)
-        .map_err(|errno| Failure { call: "fcntl", errno: errno.raw_os_error() })
+        .map_err(|errno| CallError { call: "fcntl", errno: errno.raw_os_error() })
 }

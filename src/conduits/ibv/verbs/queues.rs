@@ -1,24 +1,27 @@
-//! Completion channels, completion queues, shared receive queues and queue pairs.
+//! Completion channels, completion queues, shared receive queues and XRC domains.
 
 use std::ffi::c_int;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use super::{Device, Failure, Handle, Outcome, ProtectionDomain, abi, created, never_block, status};
+use super::{CallError, CallResult, Device, Handle, ProtectionDomain, abi, created, never_block, status};
 use crate::base::descriptors::{give_up_foreign, opening_high};
 
 /// A descriptor that armed completion queues make readable.
-pub struct Channel {
+pub struct CompletionChannel {
     channel: Handle<abi::CompChannel>,
+    /// The interrupt that its queues use.
+    vector: u32,
     device: Arc<Device>,
 }
 
-impl Channel {
-    pub fn new(device: &Arc<Device>) -> Outcome<Arc<Channel>> {
+impl CompletionChannel {
+    pub fn new(device: &Arc<Device>, vector: u32) -> CallResult<Arc<CompletionChannel>> {
         // SAFETY: the context is open.
         let channel = opening_high(|| unsafe { (device.library.ibv_create_comp_channel)(device.context.0) });
-        let channel = Channel { channel: created("ibv_create_comp_channel", channel)?, device: device.clone() };
+        let channel =
+            CompletionChannel { channel: created("ibv_create_comp_channel", channel)?, vector, device: device.clone() };
         never_block(channel.descriptor())?;
         Ok(Arc::new(channel))
     }
@@ -36,7 +39,7 @@ impl Channel {
     }
 
     /// Takes and acknowledges every event.
-    pub fn clear(&self) -> Outcome<()> {
+    pub fn clear(&self) -> CallResult<()> {
         let (library, mut queue, mut context) = (&self.device.library, null_mut(), null_mut());
         loop {
             // SAFETY: the channel is live and both results are writable.
@@ -44,14 +47,14 @@ impl Channel {
             match status("ibv_get_cq_event", result) {
                 // SAFETY: a queue cannot be destroyed until its events are acknowledged.
                 Ok(()) => unsafe { (library.ibv_ack_cq_events)(queue, 1) },
-                Err(Failure { errno: libc::EAGAIN | libc::EINTR, .. }) => return Ok(()),
+                Err(CallError { errno: libc::EAGAIN | libc::EINTR, .. }) => return Ok(()),
                 Err(failure) => return Err(failure),
             }
         }
     }
 }
 
-impl Drop for Channel {
+impl Drop for CompletionChannel {
     fn drop(&mut self) {
         // SAFETY: every queue on the channel holds a reference to it, so none is left.
         unsafe { (self.device.library.ibv_destroy_comp_channel)(self.channel.0) };
@@ -59,39 +62,44 @@ impl Drop for Channel {
 }
 
 pub struct CompletionQueue {
-    queue: Handle<abi::Opaque>,
+    pub(super) queue: Handle<abi::Opaque>,
     poll: abi::PollCq,
     notify: unsafe extern "C" fn(*mut abi::Opaque, c_int) -> c_int,
     device: Arc<Device>,
-    _channel: Option<Arc<Channel>>,
+    _channel: Option<Arc<CompletionChannel>>,
 }
 
 impl CompletionQueue {
-    pub fn new(device: &Arc<Device>, entries: u32, channel: Option<&Arc<Channel>>) -> Outcome<Arc<CompletionQueue>> {
+    pub fn new(
+        device: &Arc<Device>,
+        entries: u32,
+        channel: Option<&Arc<CompletionChannel>>,
+    ) -> CallResult<Arc<CompletionQueue>> {
         let poll = device.call("ibv_poll_cq", |context| context.poll_cq)?;
         let notify = device.call("ibv_req_notify_cq", |context| context.req_notify_cq)?;
-        let raw_channel = channel.map_or(null_mut(), |channel| channel.channel.0);
+        let (raw_channel, vector) = channel.map_or((null_mut(), 0), |channel| (channel.channel.0, channel.vector));
         // SAFETY: the context is open, and the channel is null or on it.
-        let queue =
-            unsafe { (device.library.ibv_create_cq)(device.context.0, entries as _, null_mut(), raw_channel, 0) };
+        let queue = unsafe {
+            (device.library.ibv_create_cq)(device.context.0, entries as _, null_mut(), raw_channel, vector as _)
+        };
         let queue = created("ibv_create_cq", queue)?;
         Ok(Arc::new(CompletionQueue { queue, poll, notify, device: device.clone(), _channel: channel.cloned() }))
     }
 
     /// Takes as many completions as there are and `room` holds.
     #[inline]
-    pub fn poll<'a>(&self, room: &'a mut [std::mem::MaybeUninit<abi::Wc>]) -> Outcome<&'a [abi::Wc]> {
+    pub fn poll<'a>(&self, room: &'a mut [std::mem::MaybeUninit<abi::Wc>]) -> CallResult<&'a [abi::Wc]> {
         // SAFETY: the library writes at most `room.len()` entries, and says how many. It leaves some fields of a failed
         // completion unwritten, which as a foreign call it does in a way that the compiler cannot see.
         unsafe {
             let count = (self.poll)(self.queue.0, room.len() as c_int, room.as_mut_ptr().cast());
-            let count = usize::try_from(count).map_err(|_| Failure { call: "ibv_poll_cq", errno: libc::EIO })?;
+            let count = usize::try_from(count).map_err(|_| CallError { call: "ibv_poll_cq", errno: libc::EIO })?;
             Ok(std::slice::from_raw_parts(room.as_ptr().cast(), count))
         }
     }
 
     /// Asks for an event on the channel at the next completion.
-    pub fn arm(&self) -> Outcome<()> {
+    pub fn arm(&self) -> CallResult<()> {
         // SAFETY: the queue is live.
         status("ibv_req_notify_cq", unsafe { (self.notify)(self.queue.0, 0) })
     }
@@ -105,21 +113,66 @@ impl Drop for CompletionQueue {
 }
 
 pub struct SharedQueue {
-    queue: Handle<abi::Opaque>,
+    pub(super) queue: Handle<abi::Opaque>,
+    post: abi::PostRecv,
+    /// What XRC requests name it by; otherwise 0.
+    pub number: u32,
     domain: Arc<ProtectionDomain>,
+    _xrc: Option<(Arc<XrcDomain>, Arc<CompletionQueue>)>,
 }
 
 impl SharedQueue {
-    pub fn new(domain: &Arc<ProtectionDomain>, receives: u32) -> Outcome<Arc<SharedQueue>> {
+    pub fn new(domain: &Arc<ProtectionDomain>, receives: u32) -> CallResult<Arc<SharedQueue>> {
+        let post = domain.device.call("ibv_post_srq_recv", |context| context.post_srq_recv)?;
         let attr = abi::SrqAttr { max_wr: receives, max_sge: 1, srq_limit: 0 };
         let mut request = abi::SrqInitAttr { attr, ..Default::default() };
         // SAFETY: the domain is live and the request is writable.
         let queue = unsafe { (domain.device.library.ibv_create_srq)(domain.domain.0, &mut request) };
-        Ok(Arc::new(SharedQueue { queue: created("ibv_create_srq", queue)?, domain: domain.clone() }))
+        let queue = created("ibv_create_srq", queue)?;
+        Ok(Arc::new(SharedQueue { queue, post, number: 0, domain: domain.clone(), _xrc: None }))
+    }
+
+    /// A queue that XRC requests can name. Their keys are then those of `domain`, in writes and reads too.
+    pub fn for_xrc(
+        domain: &Arc<ProtectionDomain>,
+        xrc: &Arc<XrcDomain>,
+        completions: &Arc<CompletionQueue>,
+        receives: u32,
+    ) -> CallResult<Arc<SharedQueue>> {
+        let device = &domain.device;
+        let post = device.call("ibv_post_srq_recv", |context| context.post_srq_recv)?;
+        let (create, ask) =
+            device.extended_call("ibv_create_srq_ex", |calls| calls.create_srq_ex.zip(calls.get_srq_num))?;
+        let mut request = abi::SrqInitAttrEx {
+            attr: abi::SrqAttr { max_wr: receives, max_sge: 1, srq_limit: 0 },
+            comp_mask: abi::IBV_SRQ_INIT_ATTR_TYPE
+                | abi::IBV_SRQ_INIT_ATTR_PD
+                | abi::IBV_SRQ_INIT_ATTR_XRCD
+                | abi::IBV_SRQ_INIT_ATTR_CQ,
+            srq_type: abi::IBV_SRQT_XRC,
+            pd: domain.domain.0,
+            xrcd: xrc.domain.0,
+            cq: completions.queue.0,
+            ..Default::default()
+        };
+        // SAFETY: everything that the request names is live, and stays so while the queue is.
+        let queue = created("ibv_create_srq_ex", unsafe { create(device.context.0, &mut request) })?;
+        let _xrc = Some((xrc.clone(), completions.clone()));
+        let mut shared = SharedQueue { queue, post, number: 0, domain: domain.clone(), _xrc };
+        // SAFETY: the queue is live and the number is writable.
+        status("ibv_get_srq_num", unsafe { ask(shared.queue.0, &mut shared.number) })?;
+        Ok(Arc::new(shared))
+    }
+
+    /// # Safety
+    /// `first` starts a well-formed list, whose memory the device may use until each request completes.
+    pub unsafe fn post_receive(&self, first: *mut abi::RecvWr) -> CallResult<()> {
+        // SAFETY: the caller's promise.
+        status("ibv_post_srq_recv", unsafe { (self.post)(self.queue.0, first, &mut null_mut()) })
     }
 
     /// Sets the level of the limit event. Only the doctor's report depends on this.
-    pub fn try_limit(&self) -> Outcome<()> {
+    pub fn try_limit(&self) -> CallResult<()> {
         let mut change = abi::SrqAttr { srq_limit: 1, ..Default::default() };
         // SAFETY: the queue is live.
         let result =
@@ -135,101 +188,29 @@ impl Drop for SharedQueue {
     }
 }
 
-/// The sizes of a queue pair.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    pub sends: u32,
-    pub receives: u32,
-    pub inline: u32,
+/// What lets one XRC queue pair deliver to the shared queues of several processes.
+pub struct XrcDomain {
+    pub(super) domain: Handle<abi::Opaque>,
+    close: unsafe extern "C" fn(*mut abi::Opaque) -> c_int,
+    pub(super) device: Arc<Device>,
 }
 
-impl Shape {
-    /// Enough for a probe.
-    pub const SMALLEST: Shape = Shape { sends: 1, receives: 1, inline: 0 };
-}
-
-/// A reliable-connection queue pair. Once it is dropped, the device no longer touches memory for it.
-pub struct QueuePair {
-    pair: Handle<abi::Qp>,
-    post_send: abi::PostSend,
-    post_receive: abi::PostRecv,
-    shared: Option<Arc<SharedQueue>>,
-    domain: Arc<ProtectionDomain>,
-    _completions: Arc<CompletionQueue>,
-}
-
-impl QueuePair {
-    pub fn new(
-        domain: &Arc<ProtectionDomain>,
-        completions: &Arc<CompletionQueue>,
-        shared: Option<&Arc<SharedQueue>>,
-        shape: Shape,
-    ) -> Outcome<QueuePair> {
-        let device = &domain.device;
-        let post_send = device.call("ibv_post_send", |context| context.post_send)?;
-        let post_receive = match shared {
-            Some(_) => device.call("ibv_post_srq_recv", |context| context.post_srq_recv)?,
-            None => device.call("ibv_post_recv", |context| context.post_recv)?,
-        };
-        let own = u32::from(shared.is_none());
-        let mut request = abi::QpInitAttr {
-            send_cq: completions.queue.0,
-            recv_cq: completions.queue.0,
-            srq: shared.map_or(null_mut(), |shared| shared.queue.0),
-            cap: abi::QpCap {
-                max_send_wr: shape.sends,
-                max_recv_wr: shape.receives * own,
-                max_send_sge: 1,
-                max_recv_sge: own,
-                max_inline_data: shape.inline,
-            },
-            qp_type: abi::IBV_QPT_RC,
-            ..Default::default()
-        };
-        // SAFETY: the domain and the queues are live, and stay so while the pair is.
-        let pair = created("ibv_create_qp", unsafe { (device.library.ibv_create_qp)(domain.domain.0, &mut request) })?;
-        let (shared, domain, _completions) = (shared.cloned(), domain.clone(), completions.clone());
-        Ok(QueuePair { pair, post_send, post_receive, shared, domain, _completions })
-    }
-
-    pub fn number(&self) -> u32 {
-        // SAFETY: the pair is live, and its number never changes.
-        unsafe { (*self.pair.0).qp_num }
-    }
-
-    /// Moves to `attributes.qp_state`, setting the fields in `mask`.
-    pub fn advance(&self, mut attributes: abi::QpAttr, mask: c_int) -> Outcome<()> {
-        let modify = self.domain.device.library.ibv_modify_qp;
-        // SAFETY: the pair is live.
-        status("ibv_modify_qp", unsafe { modify(self.pair.0, &mut attributes, mask | abi::IBV_QP_STATE) })
-    }
-
-    /// # Safety
-    /// `first` starts a well-formed list, whose memory the device may use until each request completes.
-    #[inline(always)]
-    pub unsafe fn post_send(&self, first: *mut abi::SendWr) -> Outcome<()> {
-        let mut refused = std::mem::MaybeUninit::uninit();
-        // SAFETY: the caller's promise.
-        status("ibv_post_send", unsafe { (self.post_send)(self.pair.0, first, refused.as_mut_ptr()) })
-    }
-
-    /// Posts to the shared queue if the pair has one, else to its own.
-    ///
-    /// # Safety
-    /// As for `post_send`.
-    pub unsafe fn post_receive(&self, first: *mut abi::RecvWr) -> Outcome<()> {
-        let (call, queue) = match &self.shared {
-            Some(shared) => ("ibv_post_srq_recv", shared.queue.0),
-            None => ("ibv_post_recv", self.pair.0.cast()),
-        };
-        // SAFETY: the caller's promise; `post_receive` was chosen for this kind of queue.
-        status(call, unsafe { (self.post_receive)(queue, first, &mut null_mut()) })
+impl XrcDomain {
+    /// Processes that name the same file get the same domain. Without a file, it is this process's own.
+    pub fn open(device: &Arc<Device>, file: Option<BorrowedFd<'_>>) -> CallResult<Arc<XrcDomain>> {
+        let (open, close) = device.extended_call("ibv_open_xrcd", |calls| calls.open_xrcd.zip(calls.close_xrcd))?;
+        let comp_mask = abi::IBV_XRCD_INIT_ATTR_FD | abi::IBV_XRCD_INIT_ATTR_OFLAGS;
+        let fd = file.map_or(-1, |file| file.as_raw_fd());
+        let mut request = abi::XrcdInitAttr { comp_mask, fd, oflags: libc::O_CREAT };
+        // SAFETY: the context is open.
+        let domain = created("ibv_open_xrcd", unsafe { open(device.context.0, &mut request) })?;
+        Ok(Arc::new(XrcDomain { domain, close, device: device.clone() }))
     }
 }
 
-impl Drop for QueuePair {
+impl Drop for XrcDomain {
     fn drop(&mut self) {
-        // SAFETY: the pair is live, and this is its only owner.
-        unsafe { (self.domain.device.library.ibv_destroy_qp)(self.pair.0) };
+        // SAFETY: every object in the domain holds a reference to it, so none is left.
+        unsafe { (self.close)(self.domain.0) };
     }
 }

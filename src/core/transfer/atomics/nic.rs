@@ -10,7 +10,7 @@ use super::word::{Atomic, AtomicOp, Word};
 use crate::base::error::Result;
 use crate::base::lane::Lane;
 use crate::base::pointer::GlobalPtr;
-use crate::conduits::conduit::{CardAtomics, CardOp, Mode};
+use crate::conduits::conduit::{Mode, NicAtomics, NicOp};
 use crate::core::engine::Serve;
 use crate::core::transfer::launch::LENT;
 use crate::core::transfer::{Event, Rma};
@@ -20,7 +20,7 @@ const OPERATIONS: u16 =
     AtomicOp::Load.bit() | AtomicOp::Add.bit() | AtomicOp::Subtract.bit() | AtomicOp::CompareSwap.bit();
 
 impl Rma {
-    pub(super) fn cards(&self) -> Option<&dyn CardAtomics> {
+    pub(super) fn cards(&self) -> Option<&dyn NicAtomics> {
         self.engine.routes.rdma()?.atomics()
     }
 
@@ -36,7 +36,7 @@ impl Rma {
     #[track_caller]
     pub(super) unsafe fn start_on_card<T: Atomic>(
         &self,
-        cards: &dyn CardAtomics,
+        cards: &dyn NicAtomics,
         word: GlobalPtr<T>,
         op: AtomicOp,
         operands: [T; 2],
@@ -56,11 +56,11 @@ impl Rma {
         }
         let [operand, expected] = operands.map(T::to_word);
         let op = match op {
-            AtomicOp::Add => CardOp::Add(operand),
-            AtomicOp::Subtract => CardOp::Add(operand.wrapping_neg()),
-            AtomicOp::CompareSwap => CardOp::CompareSwap { expected, value: operand },
+            AtomicOp::Add => NicOp::Add(operand),
+            AtomicOp::Subtract => NicOp::Add(operand.wrapping_neg()),
+            AtomicOp::CompareSwap => NicOp::CompareSwap { expected, value: operand },
             // A card's read is not promised to be atomic with its atomics.
-            AtomicOp::Load => CardOp::Add(0),
+            AtomicOp::Load => NicOp::Add(0),
             _ => unreachable!("the cards' domains have no other operation"),
         };
         // The release: puts to mapped memory leave this CPU before the card hears of the operation. The acquire is the

@@ -1,0 +1,155 @@
+//! Connections that fail under traffic, and are repaired so that everything takes effect exactly once.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use farside::AtomicOp::{Add, Load};
+use farside::ErrorCode::IbvFailed;
+use farside::{Message, Result, Token};
+
+use crate::jobs::Job;
+use crate::programs::{next, pattern};
+use crate::stand_in::sysfs;
+
+const MOST: usize = 640 << 10;
+
+/// Each rank works on the next with every kind of request, for `ROUNDS` rounds or until the file `STOP_FILE` exists.
+///
+/// A put that came twice would show: its target clears the word once it has seen it, and later expects another value.
+pub fn exactly_once(job: &farside::Job) -> Result<()> {
+    let (words, area) = (job.alloc::<u64>(3)?, job.alloc::<u8>(MOST)?.on(next(job)));
+    let ([flag, sum, stop], atomics) =
+        ([0, 1, 2].map(|index| move |rank| words.on(rank).at(index)), job.atomic_domain::<u64>(&[Add, Load])?);
+    let arrived = Arc::new(AtomicU32::new(0));
+    let count = arrived.clone();
+    let check = job.register(move |_: Token<'_>, message: Message<'_>| {
+        assert_eq!(message.args()[0], count.fetch_add(1, Relaxed), "a message was lost, repeated or overtaken");
+        assert!(message.payload() == pattern(message.args()[0] as usize, message.payload().len()));
+        Ok(())
+    })?;
+    let (rounds, stop_file) =
+        (std::env::var("ROUNDS").map_or(u64::MAX, |text| text.parse().unwrap()), std::env::var("STOP_FILE"));
+    let (mut random, mut round) = (fastrand::Rng::with_seed(job.rank() as u64), 0);
+    job.barrier()?;
+    eprintln!("putting");
+    while job.load(stop(job.rank()))? == 0 {
+        round += 1;
+        let most = [3000, 3000, 100_000, MOST][round as usize % 4];
+        let sent = pattern(round as usize, random.usize(1..most));
+        let put = job.start_put(area, &sent)?;
+        for index in 0..3 {
+            let number = 3 * (round as u32 - 1) + index;
+            job.request(
+                next(job),
+                check,
+                &[number],
+                &pattern(number as usize, random.usize(..job.max_medium()) >> (4 * index)),
+            )?;
+            atomics.start_update(Add, sum(next(job)), 1)?;
+        }
+        job.start_put(flag(next(job)), &[round])?;
+        job.wait_until(|| job.load(flag(job.rank())) != Ok(0))?;
+        assert_eq!(job.load(flag(job.rank()))?, round, "a put came twice");
+        job.store(flag(job.rank()), 0)?;
+        job.wait(put)?;
+        let mut back = vec![0; sent.len()];
+        job.get(area, &mut back)?;
+        assert!(back == sent, "wrong data in round {round}");
+        job.flush()?;
+        job.barrier()?;
+        assert_eq!(job.load(flag(job.rank()))?, 0, "a put came twice");
+        assert_eq!(atomics.load(sum(next(job)))?, 3 * round, "an atomic was lost or repeated");
+        if job.rank() == 0 && (round == rounds || stop_file.as_ref().is_ok_and(|file| std::fs::exists(file).unwrap())) {
+            (0..job.size()).try_for_each(|rank| job.store(stop(rank), 1))?;
+        }
+        job.barrier()?;
+    }
+    job.wait_for_messages(|| u64::from(arrived.load(Relaxed)) == 3 * round)?;
+    let repaired =
+        job.traffic().events.iter().find(|(name, _)| *name == "connections repaired").map_or(0, |(_, count)| *count);
+    eprintln!("{round} rounds, {repaired} connections repaired");
+    Ok(())
+}
+
+/// Rank 0 fetches and adds on rank 1 for as long as that works.
+pub fn fetches(job: &farside::Job) -> Result<()> {
+    let (word, atomics) = (job.alloc::<u64>(1)?.on(1).at(0), job.atomic_domain::<u64>(&[Add])?);
+    for expected in 0..if job.rank() == 0 { 100_000 } else { 0 } {
+        assert_eq!(atomics.fetch_add(word, 1)?, expected);
+    }
+    job.barrier()
+}
+
+/// The ranks of `hosts` hosts run the program while `fault` keeps striking them all.
+fn under(fault: &str, ranks: usize, rounds: &str) -> Job {
+    // A small MTU makes a message several bursts.
+    let job = Job::new("exactly-once", ranks).impatient().set("ROUNDS", rounds).set("FARSIDE_IBV_RETRIES", "0");
+    job.device("atomics=1 mtu=3 break_after=150 break_every=400").device(fault)
+}
+
+#[track_caller]
+fn is_repaired(job: Job, least: u64) {
+    let printed = job.passes().printed();
+    let counts = printed.lines().filter_map(|line| line.strip_suffix(" connections repaired")?.rsplit(' ').next());
+    assert!(counts.map(|count| count.parse::<u64>().unwrap()).sum::<u64>() >= least, "{printed}");
+}
+
+#[test]
+fn a_port_that_flaps_loses_and_repeats_nothing() {
+    is_repaired(under("break=1 outage=15", 2, "80"), 10);
+}
+
+#[test]
+fn a_roce_address_is_found_again_at_another_index_after_a_flap() {
+    is_repaired(under("break=1 outage=15 roce=1 srq=0", 3, "30"), 5);
+}
+
+#[test]
+fn flaps_are_repaired_on_xrc_and_with_fences() {
+    let job = under("break=1 outage=15 xrc=1", 4, "30").hosts(2).set("FARSIDE_IBV_XRC", "on");
+    is_repaired(job.set("FARSIDE_IBV_FENCE_PUTS", "on"), 5);
+}
+
+#[test]
+fn a_queue_pair_that_dies_is_replaced() {
+    is_repaired(under("break=3 break_every=150", 2, "40"), 20);
+}
+
+#[test]
+fn a_connection_that_stops_without_a_word_has_a_deadline_of_our_own() {
+    let job = Job::new("exactly-once", 2).impatient().set("ROUNDS", "20");
+    // On one of four steps in a row, the rank is the origin.
+    is_repaired(job.device_of(0, "break=4 break_after=200 break_every=100"), 1);
+}
+
+#[test]
+fn a_lower_mtu_is_taken_up_in_mid_run() {
+    for rank in [0, 1] {
+        let ended = Job::new("exactly-once", 2)
+            .impatient()
+            .set("ROUNDS", "30")
+            .device_of(rank, "break=6 break_after=200")
+            .passes();
+        assert_eq!([0, 1].map(|rank| ended.count(rank, "mtu")), [3, 3]);
+    }
+}
+
+#[test]
+fn a_read_that_soft_roce_cuts_short_is_not_believed() {
+    let (_root, option) = sysfs(&[("class/infiniband/hca0/node_desc", "rxe")]);
+    is_repaired(under("break=7 atomics=0", 2, "60").device(&option), 5);
+}
+
+#[test]
+fn an_atomic_whose_answer_is_lost_fails_the_job_and_never_gives_a_wrong_value() {
+    let job = Job::new("fetches", 2).impatient().set("FARSIDE_IBV_RETRIES", "0").device("atomics=1");
+    let job = job.device_of(1, "break=1 outage=15 break_after=200 break_every=50");
+    job.fails(IbvFailed, &["from rank 0 (", "the answer to a NIC atomic was lost", "FARSIDE_IBV_ATOMICS=off"]);
+}
+
+#[test]
+fn a_device_that_does_not_count_packets_fails_the_job_rather_than_guess() {
+    let job = Job::new("endless", 2).impatient().device("counts=0").device_of(0, "break=1 outage=200 break_after=400");
+    job.fails(IbvFailed, &["nobody knows whether a request was performed", "status 12", "FARSIDE_IBV_TIMEOUT"]);
+}
