@@ -5,11 +5,14 @@
 mod allocator;
 #[path = "../common/mod.rs"]
 mod common;
+mod crowded;
+mod curves;
 mod instructions;
 mod plots;
 mod probes;
 mod ranks;
 mod smp;
+mod sweep;
 mod udp;
 
 use std::path::PathBuf;
@@ -27,7 +30,7 @@ const MIB: usize = 1 << 20;
 struct Options {
     #[command(flatten)]
     run: common::Options,
-    /// Draw smp.svg, udp.svg and programs.svg in this folder
+    /// Draw the plots in this folder
     #[arg(long, value_name = "DIR")]
     plots: Option<PathBuf>,
 }
@@ -39,11 +42,19 @@ fn main() -> ExitCode {
     }
     let (options, place) = (Options::parse(), Place::pinned());
     let instructions = Instructions::new(&place);
-    let rows = [smp::rows(&place, &instructions), udp::rows(&place), instructions.rows()];
+    let rows = [
+        smp::rows(&place, &instructions),
+        udp::rows(&place),
+        crowded::rows(&place),
+        sweep::rows(&place),
+        instructions.rows(),
+    ];
     let title = format!("farside and its peers, on CPUs {:?}", place.cpus);
     common::conclude(options.run.report(&title, rows.into_iter().flatten().collect()).and_then(|report| {
         if let (Some(report), Some(folder)) = (&report, &options.plots) {
-            plots::draw(report, folder).map_err(|why| format!("cannot draw in {}: {why}", folder.display()))?;
+            plots::draw(report, folder)
+                .and_then(|()| curves::draw(report, folder))
+                .map_err(|why| format!("cannot draw in {}: {why}", folder.display()))?;
         }
         Ok(report)
     }))

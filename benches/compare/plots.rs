@@ -53,10 +53,11 @@ const PLOTS: [(&str, &str, [Panel; 6]); 3] = [
 
 const INK: RGBColor = RGBColor(30, 30, 30);
 const FAINT: RGBColor = RGBColor(105, 105, 105);
-const PEER: RGBColor = RGBColor(230, 159, 0);
+pub const OURS_IN_C: RGBColor = RGBColor(86, 180, 233);
+pub const PEER: RGBColor = RGBColor(230, 159, 0);
 const CONTENDERS: [(&str, RGBColor); 6] = [
     (RUST, RGBColor(0, 114, 178)),
-    (C, RGBColor(86, 180, 233)),
+    (C, OURS_IN_C),
     (GASNET, PEER),
     (UCX, PEER),
     (OPEN_MPI, PEER),

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <netinet/udp.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -70,6 +71,28 @@ static double fetch_add(void) {
   pin(0);
   ping = shared(4096);
   return median_ns(add, 1024, seconds);
+}
+
+static pthread_barrier_t meeting;
+
+static void *meet_for_ever(void *cpu) {
+  pin(cpu != NULL);
+  for (;;) pthread_barrier_wait(&meeting);
+  return NULL;
+}
+
+// The mean time in which four threads meet, two on each CPU, over five times `seconds`.
+static double pthread_barrier(void) {
+  pthread_t thread;
+  pthread_barrier_init(&meeting, NULL, 4);
+  for (int index = 1; index < 4; index++)
+    require(pthread_create(&thread, NULL, meet_for_ever, index % 2 ? &meeting : NULL) == 0, "pthread_create");
+  pin(0);
+  pthread_barrier_wait(&meeting);
+  double start = now_ns();
+  long count = 0;
+  for (; now_ns() - start < 5e9 * seconds; count++) pthread_barrier_wait(&meeting);
+  return (now_ns() - start) / count;
 }
 
 static char *from, *to;
@@ -161,6 +184,7 @@ int main(int count, char **arguments) {
   alarm(30 + seconds);
   if (!strcmp(name, "cache-line-round-trip")) printf("%f ns\n", cache_line_round_trip());
   else if (!strcmp(name, "fetch-add")) printf("%f ns\n", fetch_add());
+  else if (!strcmp(name, "pthread-barrier-4")) printf("%f ns\n", pthread_barrier());
   else if (!strcmp(name, "memcpy-1MiB")) printf("%f B/s\n", copy_bandwidth(1 << 20));
   else if (!strcmp(name, "memcpy-64MiB")) printf("%f B/s\n", copy_bandwidth(64 << 20));
   else if (!strcmp(name, "udp-round-trip")) printf("%f ns\n", udp(32, 1, 0));

@@ -19,7 +19,7 @@ pub fn plain(compiler: &str, name: &str) -> Outcome<PathBuf> {
     let program = Path::new(SCRATCH).join(format!("compare-{name}"));
     if is_stale(&program, &[]) {
         let mut command = Place::default().command(compiler)?;
-        output(command.args(["-O3", &format!("{SOURCES}/{name}.c"), "-lm", "-o"]).arg(&program))?;
+        output(command.args(["-O3", &format!("{SOURCES}/{name}.c"), "-lm", "-pthread", "-o"]).arg(&program))?;
     }
     Ok(program)
 }

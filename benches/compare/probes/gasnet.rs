@@ -1,9 +1,12 @@
 //! Probes that run one C source on GASNet itself and on farside's GASNet interface, as their users would.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use super::build::Installation;
 use super::callgrind::Counts;
 use super::{Conduit, SECONDS};
-use crate::common::{C, GASNET, Outcome, Place, Probe, number, output};
+use crate::common::{C, Failure, GASNET, Outcome, Place, Probe, number, output};
 
 /// These keep udp on loopback and off shared memory.
 const LOOPBACK: [(&str, &str); 4] = [
@@ -50,6 +53,23 @@ impl Library {
     /// The figure of one of `programs.c`.
     pub fn program(&self, ranks: usize, name: &'static str) -> Probe {
         self.probe("programs", ranks, name, |figure| figure)
+    }
+
+    /// A probe for each size of one of `sweep.c`'s operations, from the smallest. One run reads all sizes for a round.
+    pub fn sweep(&self, operation: &'static str) -> impl Iterator<Item = Probe> + use<> {
+        let (library, runs) = (self.clone(), Rc::new(RefCell::new(Vec::<Outcome<String>>::new())));
+        (0..).map(move |line| {
+            let (library, runs, mut rounds) = (library.clone(), runs.clone(), 0);
+            Probe::new(library.label, move || {
+                let mut runs = runs.borrow_mut();
+                if runs.len() == rounds {
+                    runs.push(library.run(&[], "sweep", 2, operation));
+                }
+                rounds += 1;
+                let too_slow = Failure::Absent("a smaller size already took over 20 ms".into());
+                number(runs[rounds - 1].clone()?.lines().nth(line).ok_or(too_slow)?)
+            })
+        })
     }
 
     pub fn counts(&self) -> Counts {

@@ -7,7 +7,7 @@ pub mod open_mpi;
 pub mod rust;
 pub mod ucx;
 
-use crate::common::{BARE, Place, Probe, number, output};
+use crate::common::{BARE, Outcome, Place, Probe, number, output};
 
 /// How long one reading lasts. Short readings keep those of a round close together, on a machine whose speed drifts.
 pub const SECONDS: &str = "0.1";
@@ -30,8 +30,10 @@ impl Conduit {
 /// A figure of `limits.c`, whose `main` has the names.
 pub fn bare(place: &Place, name: &'static str) -> Probe {
     let place = place.clone();
-    Probe::new(format!("{BARE} {name}"), move || {
-        place.pair()?;
-        number(&output(place.command(build::plain("cc", "limits")?)?.args([name, SECONDS]))?)
-    })
+    Probe::new(format!("{BARE} {name}"), move || bare_figure(&place, name))
+}
+
+pub fn bare_figure(place: &Place, name: &str) -> Outcome<f64> {
+    place.pair()?;
+    number(&output(place.command(build::plain("cc", "limits")?)?.args([name, SECONDS]))?)
 }

@@ -55,7 +55,7 @@ impl Rust {
         Counts::new(RUST, move |callgrind| output(&mut rust.job(2, callgrind, "counts")?))
     }
 
-    fn read(&self, ranks: usize, part: &str) -> Outcome<f64> {
+    pub fn read(&self, ranks: usize, part: &str) -> Outcome<f64> {
         number(&output(&mut self.job(ranks, &[], part)?)?)
     }
 

@@ -7,7 +7,7 @@ use farside::{Job, Result};
 use crate::common::Samples;
 use crate::probes::SECONDS;
 
-fn budget() -> f64 {
+pub fn budget() -> f64 {
     SECONDS.parse().expect("it is a number")
 }
 
