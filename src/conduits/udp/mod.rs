@@ -2,6 +2,7 @@
 //!
 //! This file opens it: ranks exchange addresses and ports, and try them.
 
+mod directory;
 mod driver;
 mod interfaces;
 mod protocol;
@@ -14,7 +15,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use driver::{Directory, Udp};
+use directory::Directory;
+use driver::Udp;
 use interfaces::{Candidate, Interfaces};
 use protocol::wire::Sequence;
 use protocol::{Config, NEVER, Time};

@@ -3,9 +3,9 @@
 use super::inbound::{self, Inbound};
 use super::operations::{Ledger, Operations, check_early};
 use super::outbound::{self, Outbound};
-use super::pacer::Pacer;
-use super::wire::{HEADER, Header, Reject, Sequence};
-use super::{HELD_BUDGET, Link, MAX_AHEAD, MILLISECOND, Memory, NEVER, Network, Shared, Time, Unreachable};
+use super::probe_limit::ProbeLimit;
+use super::wire::{Gap, HEADER, Header, MOST_GAPS, Reject, Sequence};
+use super::{HELD_BUDGET, MAX_AHEAD, MILLISECOND, Memory, NEVER, Shared, TURN, Time, Unreachable};
 
 /// How long a flow with nothing to do keeps its queues.
 const LINGER: Time = 100 * MILLISECOND;
@@ -14,7 +14,7 @@ const LINGER: Time = 100 * MILLISECOND;
 #[derive(Clone, Copy)]
 pub struct Dormant {
     outbound: outbound::Position,
-    inbound: inbound::Position,
+    pub inbound: inbound::Position,
     pub ledger: Ledger,
 }
 
@@ -33,13 +33,15 @@ impl Dormant {
 pub struct Flow {
     peer: usize,
     pub outbound: Outbound,
-    inbound: Inbound,
+    pub inbound: Inbound,
     pub operations: Operations,
     /// Whether the endpoint has it on the list of flows that may have something to send.
     pub listed: bool,
+    /// Its place among the flows that have puts or gets outstanding.
+    pub place_among_busy: Option<u32>,
     /// When the endpoint next looks at it.
     pub timer: Time,
-    /// It waits for the pacer to let it probe.
+    /// It waits for its turn to probe.
     queued: bool,
     /// The serial of the last probe, until that is answered.
     probed: Option<Sequence>,
@@ -56,6 +58,7 @@ impl Flow {
             inbound: Inbound::new(dormant.inbound),
             operations: Operations::new(dormant.ledger),
             listed: false,
+            place_among_busy: None,
             timer: NEVER,
             queued: false,
             probed: None,
@@ -72,7 +75,7 @@ impl Flow {
     /// What to keep instead of the flow, if it has been idle for long enough.
     pub fn poll_dormant(&self, now: Time) -> Option<Dormant> {
         (now >= self.linger_end() && !self.listed).then_some(Dormant {
-            outbound: self.outbound.position,
+            outbound: self.outbound.rest(),
             inbound: self.inbound.position,
             ledger: self.operations.ledger,
         })
@@ -97,7 +100,7 @@ impl Flow {
             Header::DATA => {
                 distance < MAX_AHEAD as isize && usize::from(header.offset) + body.len() <= header.total.into()
             }
-            Header::ACK => body.len() <= MAX_AHEAD / 8,
+            Header::ACK => body.len() <= MOST_GAPS * size_of::<Gap>(),
             kind => kind == Header::PROBE,
         };
         if !well_formed || !self.outbound.is_plausible(header) {
@@ -111,17 +114,17 @@ impl Flow {
 
         self.last_heard = now;
         if self.probed.take_if(|serial| header.echo.since(*serial) >= 0).is_some() {
-            shared.pacer.handle_answer();
+            shared.probe_limit.handle_answer();
         }
-        let bitmap = if header.kind == Header::ACK { body } else { &[] };
-        self.outbound.handle_ack(now, header, bitmap, &mut shared.outgoing, &mut shared.counters);
+        let gaps = if header.kind == Header::ACK { body } else { &[] };
+        self.outbound.handle_ack(now, header, gaps, &mut shared.outgoing, &mut shared.counters);
         if header.kind != Header::ACK || header.flags & Header::ANSWER != 0 {
             self.inbound.handle_arrival(now, header);
         }
         if header.kind != Header::DATA {
             return Ok(());
         }
-        shared.share.handle_data(now, header.length.into(), &mut self.counted);
+        shared.station.share.handle_data(now, header.length.into(), &mut self.counted);
         match distance {
             ..0 => shared.counters.duplicates += 1,
             0 if whole => self.apply(now, body, shared, memory),
@@ -159,55 +162,47 @@ impl Flow {
         }
     }
 
-    /// Sends the data that the windows allow, and an acknowledgement if one is due. Returns whether data left.
-    pub fn transmit(
-        &mut self,
-        now: Time,
-        link: &mut Link<impl Network>,
-        shared: &mut Shared,
-        memory: &impl Memory,
-    ) -> bool {
+    /// Sends one turn of the data that the windows allow, and an acknowledgement if one is due. Returns whether data left.
+    pub fn transmit(&mut self, now: Time, shared: &mut Shared, memory: &impl Memory) -> bool {
         self.operations.serve(&mut self.outbound, shared, memory);
-        let (stamp, mut any) = (self.stamp(shared), false);
-        while self.outbound.has_work() && self.outbound.transmit(now, &stamp, link, &mut shared.counters) {
-            any = true;
-            if !self.operations.serve(&mut self.outbound, shared, memory) {
+        let (stamp, mut sent) = (self.stamp(shared), 0);
+        self.outbound.resume();
+        while self.outbound.has_work() && sent < TURN {
+            let more = self.outbound.transmit(now, (self.peer, &stamp), TURN - sent, shared);
+            sent += more;
+            if more == 0 || sent >= TURN || !self.operations.serve(&mut self.outbound, shared, memory) {
                 break;
             }
         }
-        if any {
+        if sent > 0 {
+            self.outbound.end_turn(now, sent >= TURN, self.operations.has_unsent());
             self.inbound.handle_stamp_sent();
         }
         if self.inbound.ack_due() <= now {
-            self.send_ack(stamp, 0, link);
+            self.send_ack(stamp, shared);
             shared.counters.acks += 1;
         }
-        any
+        sent > 0
     }
 
     /// Asks for a turn to probe, if the peer's answer is overdue.
-    pub fn queue_probe(&mut self, now: Time, pacer: &mut Pacer) {
+    pub fn queue_probe(&mut self, now: Time, limit: &mut ProbeLimit) {
         if now >= self.probe_at() {
             self.queued = true;
-            pacer.push(self.peer);
+            limit.push(self.peer);
         }
     }
 
     /// Takes that turn, after waiting for at most `wait`. Returns whether a probe was still needed.
-    pub fn probe(
-        &mut self,
-        now: Time,
-        wait: Time,
-        link: &mut Link<impl Network>,
-        shared: &mut Shared,
-    ) -> Result<bool, Unreachable> {
+    pub fn probe(&mut self, now: Time, wait: Time, shared: &mut Shared) -> Result<bool, Unreachable> {
         self.queued = false;
         let Some(late) = now.checked_sub(self.probe_at()) else { return Ok(false) };
         let (serial, silence) = self.outbound.handle_timeout(now, late.min(wait));
-        if silence >= shared.timeout {
+        if silence >= shared.station.config.timeout {
             return Err(Unreachable(self.peer));
         }
-        self.send_ack(Header { serial, ..self.stamp(shared) }, Header::ANSWER, link);
+        let stamp = self.stamp(shared);
+        self.send_ack(Header { serial, flags: stamp.flags | Header::ANSWER, ..stamp }, shared);
         shared.counters.probes += 1;
         self.probed = Some(serial);
         Ok(true)
@@ -220,22 +215,25 @@ impl Flow {
 
     /// When `queue_probe`, `transmit` or `poll_dormant` next has something to do.
     pub fn deadline(&self) -> Time {
-        self.probe_at().min(self.outbound.retry_at()).min(self.inbound.ack_due()).min(self.linger_end())
+        self.probe_at().min(self.outbound.resume_at()).min(self.inbound.ack_due()).min(self.linger_end())
     }
 
     /// The part of the header that is the same for every datagram sent now.
     fn stamp(&self, shared: &Shared) -> Header {
-        let token = shared.token.wrapping_add(self.peer as u64);
-        let mut header = Header { token, source: shared.rank, window: shared.share.window(), ..Header::default() };
+        let mut header = Header {
+            token: shared.station.token_of(self.peer),
+            source: shared.station.config.rank as u32,
+            window: shared.station.share.window(),
+            flags: Header::lane_flags(shared.lane),
+            ..Header::default()
+        };
         self.inbound.stamp(&mut header);
         header
     }
 
-    fn send_ack(&mut self, mut header: Header, flags: u8, link: &mut Link<impl Network>) {
-        let mut datagram = [0; HEADER + MAX_AHEAD / 8];
-        let length = HEADER + self.inbound.write_ack(&mut header, &mut datagram[HEADER..]);
-        Header { length: length as u16, flags, ..header }.write(&mut datagram);
-        // If the socket is full this one is as good as lost, and the peer will ask again.
-        link.send(&datagram[..length]);
+    fn send_ack(&mut self, mut header: Header, shared: &mut Shared) {
+        let gaps = self.inbound.write_ack(&mut header);
+        header.length = (HEADER + size_of_val(&gaps[..])) as u16;
+        shared.departures.add_copy(self.peer, bytemuck::bytes_of(&header), bytemuck::cast_slice(&gaps));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::pool::Pool;
-use super::wire::{Header, Sequence};
+use super::wire::{Gap, Header, MOST_GAPS, Sequence};
 use super::{ACK_DELAY, MAX_AHEAD, NEVER, Time};
 
 /// What the receiving half remembers while its peer is idle.
@@ -93,7 +93,7 @@ impl Inbound {
     /// Fills in the acknowledgement that every datagram carries.
     pub fn stamp(&self, header: &mut Header) {
         (header.ack, header.echo) = (self.position.next, self.position.serial);
-        header.flags = if self.held.is_empty() { 0 } else { Header::GAPS };
+        header.flags |= if self.held.is_empty() { 0 } else { Header::GAPS };
     }
 
     /// Data has left with the stamp on it. That is enough, unless there is more to say.
@@ -103,14 +103,19 @@ impl Inbound {
         }
     }
 
-    /// Makes `header` that of a full acknowledgement, and returns the length of the `bitmap` that goes with it.
-    pub fn write_ack(&mut self, header: &mut Header, bitmap: &mut [u8]) -> usize {
-        (header.kind, header.flags, header.total) = (Header::ACK, 0, self.probed);
+    /// Makes a stamped `header` that of an acknowledgement, and returns the gaps that go with it.
+    pub fn write_ack(&mut self, header: &mut Header) -> Vec<Gap> {
+        (header.kind, header.total) = (Header::ACK, self.probed);
         (self.ack_due, self.probed) = (NEVER, 0);
-        for (bit, _) in self.held.iter().skip(1).enumerate().filter(|(_, frames)| frames.is_some()) {
-            bitmap[bit / 8] |= 1 << (bit % 8);
+        let (mut gaps, mut rest) = (Vec::new(), self.held.iter().map(Option::is_some).peekable());
+        while rest.peek().is_some() && gaps.len() < MOST_GAPS {
+            let mut count = |wanted: bool| std::iter::from_fn(|| rest.next_if_eq(&wanted)).count() as u16;
+            gaps.push(Gap { missing: count(false), held: count(true) });
         }
-        self.held.len().saturating_sub(1).div_ceil(8)
+        if rest.peek().is_none() {
+            header.flags &= !Header::GAPS;
+        }
+        gaps
     }
 
     pub fn ack_due(&self) -> Time {

@@ -37,13 +37,13 @@ impl Inbox {
         self.0.shrink_to_fit();
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Incoming<'_>> {
+    pub fn iter(&self, lane: Lane) -> impl Iterator<Item = Incoming<'_>> {
         let mut words = &self.0[..];
         std::iter::from_fn(move || {
             let head = *words.split_off_first()?;
             let length = usize::from(head as u16);
             let bytes = &bytemuck::cast_slice(words.split_off(..length.div_ceil(8))?)[..length];
-            Some(Incoming { source: (head >> 32) as usize, lane: Lane::FIRST, tag: (head >> 16) as u16, bytes })
+            Some(Incoming { source: (head >> 32) as usize, lane, tag: (head >> 16) as u16, bytes })
         })
     }
 }

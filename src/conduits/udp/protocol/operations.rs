@@ -86,6 +86,11 @@ impl Operations {
         !self.gets.is_empty()
     }
 
+    /// Whether the peer waits for answers that have yet to be queued.
+    pub fn has_unsent(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
     pub fn is_idle(&self) -> bool {
         self.gets.is_empty() && self.wanted.is_empty() && self.partial.is_empty() && self.refusal.is_none()
     }

@@ -1,4 +1,4 @@
-//! Buffers for datagrams, shared by all peers so that memory follows the traffic and not the size of the job.
+//! Buffers for datagrams, shared by all of a lane's peers so that memory follows the traffic and not the size of the job.
 
 /// The most bytes kept for reuse.
 const SPARE: usize = 4 << 20;
@@ -11,6 +11,10 @@ pub struct Pool {
     free: [Vec<Vec<u8>>; 2],
     spare: usize,
     lent: usize,
+    /// A batch of departures points into buffers, so those that come back are neither freed nor used again yet.
+    is_withholding: bool,
+    /// Oldest first. They do not count as lent, since no acknowledgement will follow their release.
+    withheld: Vec<Vec<u8>>,
 }
 
 impl Pool {
@@ -28,9 +32,39 @@ impl Pool {
     #[inline]
     pub fn give(&mut self, buffer: Vec<u8>) {
         self.lent -= buffer.capacity();
+        if self.is_withholding { self.withheld.push(buffer) } else { self.keep(buffer) }
+    }
+
+    #[inline]
+    fn keep(&mut self, buffer: Vec<u8>) {
         if self.spare < SPARE {
             self.spare += buffer.capacity();
             self.free[usize::from(buffer.capacity() >= LARGE)].push(buffer);
+        }
+    }
+
+    #[inline]
+    pub fn start_withholding(&mut self) {
+        self.is_withholding = true;
+    }
+
+    #[inline]
+    pub fn withheld(&self) -> usize {
+        self.withheld.len()
+    }
+
+    /// Releases the oldest `count` of the buffers withheld.
+    #[cold]
+    pub fn release_withheld(&mut self, count: usize) {
+        let rest = self.withheld.split_off(count);
+        std::mem::replace(&mut self.withheld, rest).into_iter().for_each(|buffer| self.keep(buffer));
+    }
+
+    #[inline]
+    pub fn stop_withholding(&mut self) {
+        self.is_withholding = false;
+        if !self.withheld.is_empty() {
+            self.release_withheld(self.withheld.len());
         }
     }
 

@@ -70,9 +70,13 @@ impl Store {
         &self.chunks[extent.chunk.wrapping_sub(self.first) as usize][extent.start as usize..][..extent.len()]
     }
 
+    /// It borrows no other part of the chunk, since another thread may be sending that.
     #[inline]
-    pub fn get_mut(&mut self, extent: Extent) -> &mut [u8] {
-        &mut self.chunks[extent.chunk.wrapping_sub(self.first) as usize][extent.start as usize..][..extent.len()]
+    pub fn header_mut(&mut self, extent: Extent) -> &mut [u8] {
+        let (chunk, start) = (&mut self.chunks[extent.chunk.wrapping_sub(self.first) as usize], extent.start as usize);
+        assert!(start + HEADER <= chunk.len());
+        // SAFETY: the range has been checked.
+        unsafe { std::slice::from_raw_parts_mut(chunk.as_mut_ptr().add(start), HEADER) }
     }
 
     /// The datagrams from `first` to `last`, as one range for each chunk.

@@ -1,9 +1,10 @@
-//! The bytes of a datagram: a fixed header, then frames, a bitmap of acknowledgements, or padding.
+//! The bytes of a datagram: a fixed header, then frames, the gaps in what has arrived, or padding.
 //!
 //! Numbers are in the host's byte order, like the data that puts carry.
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::base::lane::{Lane, MAX_LANES};
 use crate::base::segments::Refusal;
 use crate::conduits::conduit::Class;
 
@@ -27,6 +28,10 @@ pub struct Sequence(pub u32);
 impl Sequence {
     pub fn plus(self, count: usize) -> Sequence {
         Sequence(self.0.wrapping_add(count as u32))
+    }
+
+    pub fn previous(self) -> Sequence {
+        Sequence(self.0.wrapping_sub(1))
     }
 
     /// How far this lies after `earlier`; negative if it lies before.
@@ -59,13 +64,14 @@ pub struct Header {
     /// Of `ACK`: the length of a `PROBE` that arrived, or 0.
     pub total: u16,
     pub kind: u8,
+    /// The flags, and above them the lane.
     pub flags: u8,
 }
 
 impl Header {
     /// The body is frames.
     pub const DATA: u8 = 1;
-    /// Bit `i` of the body says that datagram `ack + 1 + i` is held.
+    /// The body is [`Gap`]s, the first of which starts at `ack`.
     pub const ACK: u8 = 2;
     /// The body is padding, to try whether the path carries this length.
     pub const PROBE: u8 = 3;
@@ -74,11 +80,32 @@ impl Header {
     pub const ANSWER: u8 = 1;
     /// The source holds datagrams beyond `ack` that this datagram does not list.
     pub const GAPS: u8 = 2;
+    const LANE_SHIFT: u32 = u8::BITS - MAX_LANES.ilog2();
+
+    pub fn lane_flags(lane: Lane) -> u8 {
+        (lane.index() as u8) << Header::LANE_SHIFT
+    }
+
+    #[inline]
+    pub fn lane(&self) -> Lane {
+        Lane::at((self.flags >> Header::LANE_SHIFT).into())
+    }
 
     pub fn write(&self, datagram: &mut [u8]) {
         datagram[..HEADER].copy_from_slice(bytemuck::bytes_of(self));
     }
 }
+
+/// Datagrams that have not arrived, and those after them that have.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Gap {
+    pub missing: u16,
+    pub held: u16,
+}
+
+/// The most gaps in an acknowledgement, which must pass the narrowest path.
+pub const MOST_GAPS: usize = (super::path::FLOOR as usize - HEADER) / size_of::<Gap>();
 
 /// Why a datagram was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

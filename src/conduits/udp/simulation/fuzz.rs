@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::network::{Conditions, Dice, Wire};
-use super::{Segments, Setup, TOKEN, run_random_world};
+use super::{Segments, Setup, TOKEN, run_random_world, send};
 use crate::base::address::Address;
+use crate::base::lane::Lane;
 use crate::conduits::conduit::{Class, Outgoing};
 use crate::conduits::udp::protocol::wire::{HEADER, Header, Sequence};
 use crate::conduits::udp::protocol::{MAX_MESSAGE, MICROSECOND};
@@ -41,7 +42,9 @@ pub fn datagrams(mut input: &[u8]) {
             4 => {
                 let batch = endpoint.take_messages(class);
                 assert!(
-                    batch.iter().all(|message| message.bytes.len() <= MAX_MESSAGE && (1..3).contains(&message.source))
+                    batch
+                        .iter(Lane::FIRST)
+                        .all(|message| message.bytes.len() <= MAX_MESSAGE && (1..3).contains(&message.source))
                 );
                 endpoint.release(class, batch);
             }
@@ -52,9 +55,10 @@ pub fn datagrams(mut input: &[u8]) {
                 assert!(accepted || *segments.0.borrow() == before, "a dropped datagram wrote to a segment");
             }
         }
-        endpoint.transmit(wire.now, &mut wire);
-        endpoint.handle_timeout(wire.now, &mut wire).expect("the timeout is never");
-        let stream = endpoint.stream(1);
+        endpoint.transmit(wire.now);
+        endpoint.handle_timeout(wire.now).expect("the timeout is never");
+        send(&mut endpoint, &mut wire);
+        let stream = endpoint.counts().get(1);
         assert!(stream.completed <= stream.issued);
     }
 }

@@ -3,21 +3,25 @@
 pub mod fuzz;
 mod network;
 #[cfg(test)]
+mod sharing;
+#[cfg(test)]
 mod tests;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use network::{Conditions, Dice, Wire};
 
 use super::protocol::wire::Sequence;
-use super::protocol::{Config, Endpoint, MAX_MESSAGE, MILLISECOND, Memory, NEVER, Time, Unreachable};
+use super::protocol::{Config, Endpoint, MAX_MESSAGE, MILLISECOND, Memory, NEVER, Station, Time, Unreachable};
 use crate::base::address::Address;
+use crate::base::lane::Lane;
 use crate::conduits::conduit::{Class, Outgoing};
 
 const TOKEN: u64 = 0x0123_4567_89ab_cdef;
-/// Segment 0 has a region of this length for each rank to put into. Segment 1 is this much noise, to get from.
+/// Segment 0 has a region of this length for each actor to put into. Segment 1 is this much noise, to get from.
 const REGION: usize = 256 << 10;
 
 #[derive(Clone)]
@@ -72,7 +76,9 @@ struct Pair {
     sent: [usize; 3],
 }
 
-struct Rank {
+/// One lane of one rank.
+struct Actor {
+    station: Arc<Station>,
     endpoint: Endpoint<Segments>,
     segments: Segments,
     pairs: BTreeMap<usize, Pair>,
@@ -87,6 +93,7 @@ struct Rank {
 #[derive(Clone, Copy)]
 struct Setup {
     ranks: usize,
+    lanes: usize,
     start: u32,
     ceiling: u16,
     receive_buffer: usize,
@@ -94,18 +101,24 @@ struct Setup {
 }
 
 impl Setup {
-    const PAIR: Setup = Setup { ranks: 2, start: 0, ceiling: 1472, receive_buffer: 8 << 20, timeout: NEVER };
+    const PAIR: Setup = Setup { ranks: 2, lanes: 1, start: 0, ceiling: 1472, receive_buffer: 8 << 20, timeout: NEVER };
 
-    fn endpoint(&self, rank: usize, segments: &Segments) -> Endpoint<Segments> {
+    fn station(&self, rank: usize) -> Arc<Station> {
         let Setup { receive_buffer, timeout, .. } = *self;
         let config = Config { rank, token: TOKEN, start: Sequence(self.start), receive_buffer, timeout };
-        Endpoint::new(config, (0..self.ranks).map(|_| self.ceiling), segments.clone())
+        Station::new(config, (0..self.ranks).map(|_| self.ceiling))
+    }
+
+    fn endpoint(&self, rank: usize, segments: &Segments) -> Endpoint<Segments> {
+        Endpoint::new(self.station(rank), Lane::FIRST, segments.clone())
     }
 }
 
 struct World {
     wire: Wire,
-    ranks: Vec<Rank>,
+    /// Every rank's first lane, then every rank's second, and so on.
+    actors: Vec<Actor>,
+    ranks: usize,
     noise: Vec<u8>,
     /// Operations planned and not yet seen to be complete.
     unfinished: usize,
@@ -116,37 +129,33 @@ struct World {
 impl World {
     fn new(setup: Setup, conditions: Conditions, dice: Dice) -> World {
         let noise: Vec<u8> = (0..REGION as u32).map(|at| (at.wrapping_mul(at ^ 0x9e37_79b9) >> 13) as u8 | 1).collect();
-        let rank = |rank| {
-            let segments = Segments(Rc::default());
-            let (pairs, received) = Default::default();
-            Rank {
-                endpoint: setup.endpoint(rank, &segments),
-                segments,
-                pairs,
-                received,
-                computing: false,
-                wake_at: NEVER,
-            }
+        let ranks: Vec<_> = (0..setup.ranks).map(|rank| (setup.station(rank), Segments(Rc::default()))).collect();
+        let actor = |index: usize| {
+            let ((station, segments), (pairs, received)) = (ranks[index % setup.ranks].clone(), Default::default());
+            let endpoint = Endpoint::new(station.clone(), Lane::at(index / setup.ranks), segments.clone());
+            Actor { station, endpoint, segments, pairs, received, computing: false, wake_at: NEVER }
         };
-        let (wire, ranks) = (Wire::new(setup.ranks, conditions, dice), (0..setup.ranks).map(rank).collect());
-        World { wire, ranks, noise, unfinished: 0, blocking: false }
+        let (wire, actors) = (Wire::new(setup.ranks, conditions, dice), (0..setup.ranks * setup.lanes).map(actor));
+        World { wire, actors: actors.collect(), ranks: setup.ranks, noise, unfinished: 0, blocking: false }
     }
 
+    /// `from` is an actor, and `to` a rank.
     fn plan(&mut self, from: usize, to: usize, operations: impl IntoIterator<Item = Operation>) {
-        if self.ranks[to].segments.0.borrow()[0].is_empty() {
-            *self.ranks[to].segments.0.borrow_mut() = [vec![0; self.ranks.len() * REGION], self.noise.clone()];
+        if self.actors[to].segments.0.borrow()[0].is_empty() {
+            *self.actors[to].segments.0.borrow_mut() = [vec![0; self.actors.len() * REGION], self.noise.clone()];
         }
         for operation in operations {
-            self.ranks[from].pairs.entry(to).or_default().plan.push_back(operation);
+            self.actors[from].pairs.entry(to).or_default().plan.push_back(operation);
             self.unfinished += 1;
         }
         self.wire.schedule(self.wire.now, from, Vec::new());
     }
 
-    /// Plans `count` random operations from each rank to each other.
+    /// Plans `count` random operations from each actor to each other rank.
     fn plan_randomly(&mut self, count: usize) {
-        let ranks = self.ranks.len();
-        for (from, to) in (0..ranks * ranks).map(|pair| (pair / ranks, pair % ranks)).filter(|(from, to)| from != to) {
+        let ranks = self.ranks;
+        let pairs = (0..self.actors.len() * ranks).map(|pair| (pair / ranks, pair % ranks));
+        for (from, to) in pairs.filter(|(from, to)| from % ranks != *to) {
             let operations: Vec<_> = (0..count).map(|_| Operation::random(&mut self.wire.dice)).collect();
             self.plan(from, to, operations);
         }
@@ -167,11 +176,11 @@ impl World {
         let limit = self.wire.now + limit;
         while self.step(limit).expect("nobody gives up") {}
         let zeroes = vec![0; REGION];
-        for rank in &self.ranks {
-            assert!(rank.endpoint.is_drained() && rank.endpoint.outstanding().is_empty());
-            assert_eq!(rank.endpoint.deadline(), NEVER, "an idle rank has no timer");
-            assert!(rank.segments.0.borrow()[0].chunks(REGION).all(|region| region == zeroes), "a put landed twice");
-            let counters = rank.endpoint.counters();
+        for actor in &self.actors {
+            assert!(actor.endpoint.is_drained() && actor.endpoint.outstanding().is_empty());
+            assert_eq!(actor.endpoint.deadline(), NEVER, "an idle rank has no timer");
+            assert!(actor.segments.0.borrow()[0].chunks(REGION).all(|region| region == zeroes), "a put landed twice");
+            let counters = actor.endpoint.counters();
             assert_eq!((counters.stray, counters.malformed, counters.out_of_bounds), (0, 0, 0));
         }
         took
@@ -179,25 +188,28 @@ impl World {
 
     /// Runs the next event, if there is one by `limit`.
     fn step(&mut self, limit: Time) -> Result<bool, Unreachable> {
-        let Some((index, datagram)) = self.wire.next_event(limit) else { return Ok(false) };
-        let (now, rank) = (self.wire.now, &mut self.ranks[index]);
+        let Some((mut index, datagram)) = self.wire.next_event(limit) else { return Ok(false) };
+        let now = self.wire.now;
         if !datagram.is_empty() {
-            rank.endpoint.handle_datagrams(now, &datagram);
+            index += self.ranks * self.actors[index].station.split_by_lane(&mut &datagram[..]).0.index();
+            self.actors[index].endpoint.handle_datagrams(now, &datagram);
         }
-        rank.endpoint.transmit(now, &mut self.wire);
-        rank.endpoint.handle_timeout(now, &mut self.wire)?;
+        let endpoint = &mut self.actors[index].endpoint;
+        endpoint.transmit(now);
+        endpoint.handle_timeout(now)?;
         self.deliver(index);
-        let mut pairs = std::mem::take(&mut self.ranks[index].pairs);
+        let mut pairs = std::mem::take(&mut self.actors[index].pairs);
         for (&peer, pair) in &mut pairs {
             self.complete(index, peer, pair);
             while self.start(index, peer, pair).is_some() {}
         }
-        let rank = &mut self.ranks[index];
-        rank.pairs = pairs;
-        rank.endpoint.transmit(now, &mut self.wire);
-        let deadline = rank.endpoint.deadline();
-        if deadline < rank.wake_at || rank.wake_at <= now {
-            rank.wake_at = deadline;
+        let actor = &mut self.actors[index];
+        actor.pairs = pairs;
+        actor.endpoint.transmit(now);
+        send(&mut actor.endpoint, &mut self.wire);
+        let deadline = actor.endpoint.deadline();
+        if deadline < actor.wake_at || actor.wake_at <= now {
+            actor.wake_at = deadline;
             if deadline != NEVER {
                 self.wire.schedule(deadline, index, Vec::new());
             }
@@ -207,28 +219,28 @@ impl World {
 
     /// Checks that messages come once, whole and in order.
     fn deliver(&mut self, index: usize) {
-        let rank = &mut self.ranks[index];
-        for class in Class::ALL.into_iter().filter(|&class| class == Class::Internal || !rank.computing) {
-            if !rank.endpoint.has_messages(class) {
+        let actor = &mut self.actors[index];
+        for class in Class::ALL.into_iter().filter(|&class| class == Class::Internal || !actor.computing) {
+            if !actor.endpoint.has_messages(class) {
                 continue;
             }
-            let batch = rank.endpoint.take_messages(class);
-            for message in batch.iter() {
-                let number = rank.received.entry((message.source, class as usize)).or_default();
+            let batch = actor.endpoint.take_messages(class);
+            for message in batch.iter(Lane::FIRST) {
+                let number = actor.received.entry((message.source, class as usize)).or_default();
                 assert_eq!(message.tag, message_tag(*number, message.bytes.len()), "out of order, or cut short");
                 assert!(self.noise[*number % 4096..].starts_with(message.bytes), "a message is garbled");
                 (*number, self.unfinished) = (*number + 1, self.unfinished - 1);
             }
-            rank.endpoint.release(class, batch);
+            actor.endpoint.release(class, batch);
         }
     }
 
     /// Checks the transfers that are said to be complete. A put is then wiped, so that a second landing shows.
     fn complete(&mut self, index: usize, peer: usize, pair: &mut Pair) {
-        let completed = self.ranks[index].endpoint.stream(peer).completed;
+        let completed = self.actors[index].endpoint.counts().get(peer).completed;
         while pair.transfers.front().is_some_and(|transfer| transfer.sequence <= completed) {
             let Some(Transfer { offset, length, mut target, .. }) = pair.transfers.pop_front() else { break };
-            let mut segments = self.ranks[peer].segments.0.borrow_mut();
+            let mut segments = self.actors[peer].segments.0.borrow_mut();
             let landed = &mut target.as_deref_mut().unwrap_or(&mut segments[0][index * REGION + offset..])[..length];
             assert!(*landed == self.noise[offset..offset + length], "a transfer is complete without its data");
             landed.copy_from_slice(&vec![0; length]);
@@ -237,7 +249,7 @@ impl World {
     }
 
     fn start(&mut self, index: usize, peer: usize, pair: &mut Pair) -> Option<()> {
-        let (endpoint, operation) = (&mut self.ranks[index].endpoint, pair.plan.front_mut()?);
+        let (endpoint, operation) = (&mut self.actors[index].endpoint, pair.plan.front_mut()?);
         let putting = matches!(operation, Operation::Put(_));
         let remaining = match operation {
             &mut Operation::Send(class, length) => {
@@ -286,8 +298,17 @@ impl World {
             _ => self.unfinished += 1,
         }
         let now = self.wire.now;
-        endpoint.dispatch(peer, self.blocking, || now, &mut self.wire);
+        endpoint.dispatch(peer, self.blocking, || now);
         Some(())
+    }
+}
+
+/// Sends all that the endpoint has decided on, until the network refuses.
+fn send(endpoint: &mut Endpoint<Segments>, wire: &mut Wire) {
+    while let Some(mut batch) = endpoint.take_batch(|| wire.now) {
+        // SAFETY: the endpoint is borrowed.
+        unsafe { batch.send(wire) };
+        endpoint.return_batch(batch, || wire.now);
     }
 }
 
@@ -299,6 +320,7 @@ fn message_tag(number: usize, length: usize) -> u16 {
 fn run_random_world(mut dice: Dice, operations: usize) {
     let setup = Setup {
         ranks: 2 + dice.below(2),
+        lanes: dice.pick(&[1, 1, 2]),
         // Most runs cross the point where the numbers wrap, or where their sign changes.
         start: dice.pick(&[0, i32::MAX as u32, u32::MAX]).wrapping_sub(dice.below(200) as u32),
         ceiling: dice.pick(&[1472, 1472, 8972, 65_507, 548]),
@@ -313,6 +335,7 @@ fn run_random_world(mut dice: Dice, operations: usize) {
         jitter: dice.pick(&[0, 20_000, 2_000_000]),
         longest: dice.pick(&[65_507, 65_507, 1472, 1372, 548]),
         queue: dice.pick(&[80 << 10, 4 << 20]),
+        ..Conditions::CLEAN
     };
     let mut world = World::new(setup, conditions, dice);
     world.blocking = world.wire.dice.percent(20);

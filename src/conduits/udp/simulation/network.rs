@@ -48,8 +48,9 @@ pub struct Conditions {
     pub jitter: Time,
     /// Longer datagrams vanish.
     pub longest: usize,
-    /// The bytes that may wait for the link into a rank, which carries one each nanosecond.
+    /// The bytes that may wait for the link into a rank, and the nanoseconds that it takes for each.
     pub queue: usize,
+    pub byte_time: Time,
 }
 
 impl Conditions {
@@ -61,6 +62,7 @@ impl Conditions {
         jitter: 0,
         longest: 1472,
         queue: 4 << 20,
+        byte_time: 1,
     };
 }
 
@@ -100,13 +102,13 @@ impl Wire {
     }
 
     fn carry(&mut self, peer: usize, datagram: &[u8]) {
-        let Conditions { loss, duplication, latency, jitter, longest, queue, .. } = self.conditions;
+        let Conditions { loss, duplication, latency, jitter, longest, queue, byte_time, .. } = self.conditions;
         self.datagrams += 1;
         if datagram.len() > longest || self.dice.percent(loss) {
             return;
         }
-        let carried = self.busy_until[peer].max(self.now) + datagram.len() as Time;
-        if carried - self.now > queue as Time {
+        let carried = self.busy_until[peer].max(self.now) + datagram.len() as Time * byte_time;
+        if carried - self.now > queue as Time * byte_time {
             self.overflows += 1;
             return;
         }

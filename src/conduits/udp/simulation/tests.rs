@@ -17,7 +17,7 @@ fn pair(conditions: Conditions) -> World {
 }
 
 fn counters(world: &World, rank: usize) -> Counters {
-    world.ranks[rank].endpoint.counters()
+    world.actors[rank].endpoint.counters()
 }
 
 /// The time that `count` of an operation take from rank 0 to rank 1.
@@ -138,23 +138,25 @@ fn small_operations_share_datagrams() {
 #[test]
 fn a_lone_operation_leaves_at_once_and_a_close_follower_waits() {
     let mut world = pair(Conditions::CLEAN);
-    let (endpoint, wire) = (&mut world.ranks[0].endpoint, &mut world.wire);
+    let (endpoint, wire) = (&mut world.actors[0].endpoint, &mut world.wire);
     for (now, datagrams) in [(SECOND, 1), (SECOND + 100 * MICROSECOND, 2), (SECOND + 101 * MICROSECOND, 2)] {
         assert!(endpoint.try_send(1, Outgoing { class: Class::Request, tag: 0, body: &[], trailer: &[] }));
-        endpoint.dispatch(1, false, || now, wire);
+        endpoint.dispatch(1, false, || now);
+        send(endpoint, wire);
         assert_eq!(wire.datagrams, datagrams);
     }
-    assert!(endpoint.has_output() && endpoint.transmit(2 * SECOND, wire));
+    assert!(endpoint.has_output() && endpoint.transmit(2 * SECOND));
+    send(endpoint, wire);
     assert_eq!(wire.datagrams, 3);
 }
 
 #[test]
 fn a_rank_that_takes_no_requests_is_neither_flooded_nor_given_up() {
     let mut world = World::new(Setup { timeout: SECOND, ..Setup::PAIR }, Conditions::CLEAN, Dice::new(6, &[]));
-    world.ranks[1].computing = true;
+    world.actors[1].computing = true;
     world.plan(0, 1, [Operation::Send(Class::Request, 1000); 1000]);
     world.run(600 * SECOND).unwrap();
-    let refused = std::mem::take(&mut world.ranks[0].pairs.get_mut(&1).unwrap().plan);
+    let refused = std::mem::take(&mut world.actors[0].pairs.get_mut(&1).unwrap().plan);
     assert!((700..900).contains(&refused.len()));
 
     world.wire.now += 600 * SECOND;
@@ -162,8 +164,8 @@ fn a_rank_that_takes_no_requests_is_neither_flooded_nor_given_up() {
     world.run(SECOND).unwrap();
     assert_eq!(world.unfinished, 1000);
 
-    world.ranks[1].computing = false;
-    world.ranks[0].pairs.get_mut(&1).unwrap().plan = refused;
+    world.actors[1].computing = false;
+    world.actors[0].pairs.get_mut(&1).unwrap().plan = refused;
     world.wire.schedule(world.wire.now, 1, Vec::new());
     world.finish();
 }
@@ -183,9 +185,9 @@ fn a_short_partition_heals_and_a_long_one_names_the_peer() {
     // Here the request gets through and is acknowledged, so only the wait for data can notice.
     world.plan(1, 0, [Operation::Get(200_000)]);
     world.run(25 * MICROSECOND).unwrap();
-    assert!(world.ranks[1].endpoint.is_drained() && world.unfinished == 1);
+    assert!(world.actors[1].endpoint.is_drained() && world.unfinished == 1);
     world.wire.conditions.loss = 100;
-    world.ranks[0].endpoint = Setup::PAIR.endpoint(0, &world.ranks[0].segments);
+    world.actors[0].endpoint = Setup::PAIR.endpoint(0, &world.actors[0].segments);
     let start = world.wire.now;
     assert_eq!(world.run(60 * SECOND), Err(Unreachable(0)));
     assert!((9 * SECOND..11 * SECOND).contains(&(world.wire.now - start)));
@@ -196,7 +198,7 @@ fn crowd(conditions: Conditions) -> World {
     let mut world =
         World::new(Setup { ranks: 201, timeout: 60 * SECOND, ..Setup::PAIR }, conditions, Dice::new(11, &[]));
     for rank in 1..=200 {
-        world.ranks[rank].segments.0.borrow_mut()[0] = vec![0; REGION];
+        world.actors[rank].segments.0.borrow_mut()[0] = vec![0; REGION];
         world.plan(0, rank, [Operation::Send(Class::Request, 8)]);
     }
     world
@@ -216,10 +218,10 @@ fn many_peers_whose_answers_were_lost_are_all_asked_again_soon() {
     world.run(SECOND).unwrap();
     world.wire.conditions.loss = 100;
     while world.step(500 * MICROSECOND).unwrap() {}
-    assert!(!world.ranks[0].endpoint.is_drained());
+    assert!(!world.actors[0].endpoint.is_drained());
     world.wire.conditions.loss = 0;
     while world.step(3 * MILLISECOND).unwrap() {}
-    assert!(world.ranks[0].endpoint.is_drained());
+    assert!(world.actors[0].endpoint.is_drained());
 }
 
 #[test]
@@ -308,8 +310,8 @@ fn a_bad_datagram_that_comes_early_does_not_take_the_place_of_the_real_one() {
         // Rank 1 sends, and its first datagram is lost.
         world.step(0).unwrap();
         while world.wire.next_event(SECOND).is_some_and(|(_, datagram)| datagram.is_empty()) {}
-        world.ranks[0].endpoint.handle_datagrams(0, &datagram(&[frame], |header| header.sequence = Sequence(1)));
-        world.ranks[1].wake_at = 0;
+        world.actors[0].endpoint.handle_datagrams(0, &datagram(&[frame], |header| header.sequence = Sequence(1)));
+        world.actors[1].wake_at = 0;
         world.run(SECOND).unwrap();
         let Counters { malformed, out_of_bounds, .. } = counters(&world, 0);
         assert_eq!((world.unfinished, malformed + out_of_bounds), (0, 1));
@@ -341,14 +343,14 @@ fn peers_that_get_without_end_leave_room_for_their_targets_own_sends() {
         for _ in 0..60 {
             let from = Address { rank: 0, segment: 1, offset: 0 };
             // SAFETY: the target outlives every step of the world.
-            unsafe { world.ranks[rank].endpoint.try_get(from, target.as_mut_ptr(), REGION) }.unwrap();
+            unsafe { world.actors[rank].endpoint.try_get(from, target.as_mut_ptr(), REGION) }.unwrap();
         }
         world.wire.schedule(0, rank, Vec::new());
     }
     let (mut looks, mut refusals) = (0, 0);
     while world.step(SECOND).unwrap() {
         looks += 1;
-        refusals += usize::from(!world.ranks[0].endpoint.has_room(1, Class::Internal, 8));
+        refusals += usize::from(!world.actors[0].endpoint.has_room(1, Class::Internal, 8));
     }
     assert!(target == world.noise && refusals < looks / 100, "{refusals} of {looks}");
 }

@@ -2,7 +2,7 @@
 
 use super::super::congestion::cost;
 use super::super::pool::Pool;
-use super::super::wire::{Header, Sequence};
+use super::super::wire::{Gap, Header, Sequence};
 use super::super::{Counters, Time};
 use super::{Fate, Outbound, REORDERING};
 
@@ -15,8 +15,9 @@ impl Outbound {
         header.ack.since(self.position.first) <= self.sent as isize && header.echo.since(self.position.serial) <= 0
     }
 
-    /// Takes the acknowledgement in a plausible `header`, with the `bitmap` of an `ACK`.
-    pub fn handle_ack(&mut self, now: Time, header: &Header, bitmap: &[u8], pool: &mut Pool, counters: &mut Counters) {
+    /// Takes the acknowledgement in a plausible `header`, with the `gaps` of an `ACK`.
+    #[inline]
+    pub fn handle_ack(&mut self, now: Time, header: &Header, gaps: &[u8], pool: &mut Pool, counters: &mut Counters) {
         let fresh = header.echo.since(self.position.echoed);
         if fresh >= 0 {
             (self.position.echoed, self.position.peer_window) = (header.echo, header.window);
@@ -26,8 +27,12 @@ impl Outbound {
         }
         if self.sent == 0 {
             self.silence = if fresh > 0 { 0 } else { self.silence };
-            return;
+        } else {
+            self.apply_ack(now, header, gaps, pool, counters);
         }
+    }
+
+    fn apply_ack(&mut self, now: Time, header: &Header, gaps: &[u8], pool: &mut Pool, counters: &mut Counters) {
         let applied = header.ack.since(self.position.first);
         let mut progress = applied > 0;
         for _ in 0..applied {
@@ -41,20 +46,24 @@ impl Outbound {
             // The peer would have applied it by now, so what it held in that place was not ours.
             (first.fate, self.lost) = (Fate::Lost, self.lost + 1);
         }
-        let base = header.ack.since(self.position.first) + 1;
-        for bit in (0..bitmap.len() * 8).filter(|bit| bitmap[bit / 8] >> (bit % 8) & 1 == 1) {
-            if let Some(index) = usize::try_from(base + bit as isize).ok().filter(|&index| index < self.sent) {
+        let mut listed = header.ack.since(self.position.first);
+        for Gap { missing, held } in gaps.chunks_exact(size_of::<Gap>()).map(bytemuck::pod_read_unaligned) {
+            let start = listed + missing as isize;
+            listed = start + held as isize;
+            for index in start.max(0) as usize..self.sent.min(listed.max(0) as usize) {
                 progress |= self.settle(index, now, header.echo);
             }
         }
         if progress {
             self.handle_progress(now);
         }
-        if header.flags & Header::GAPS == 0 {
-            self.detect_losses(now, header.echo, counters);
-            let (unit, position) = (cost(self.size()), &mut self.position);
-            position.congestion.handle_echo(header.echo, position.serial, unit, position.peer_window);
-        }
+        let known = match (header.flags & Header::GAPS, header.kind) {
+            (0, _) => self.sent,
+            (_, Header::ACK) => self.sent.min(listed.max(0) as usize),
+            _ => return,
+        };
+        self.detect_losses(now, header.echo, known, counters);
+        self.congestion.handle_echo(self.circumstances(now), header.echo, self.position.serial);
     }
 
     /// Notes that the peer has entry `index`. Returns whether that is news.
@@ -66,17 +75,18 @@ impl Outbound {
         match fate {
             Fate::InFlight => self.in_flight -= cost,
             Fate::Lost => self.lost -= 1,
+            Fate::Unreported => {}
             Fate::Held | Fate::Unsent => return false,
         }
         // If the timer is overdue then this rank was not looking, and the wait was its own.
         if datagram.serial == echo && now <= self.probe_at {
-            position.round_trip.handle_sample(now.saturating_sub(datagram.sent_at));
+            position.round_trip.handle_sample(now.saturating_sub(datagram.sent_at), datagram.unloaded);
         }
         if fate == Fate::Lost || (datagram.resent && datagram.serial.since(echo) > 0) {
             // The transmission that was given up has arrived after all.
             position.reordering = position.reordering.saturating_mul(2).min(*REORDERING.end());
         }
-        position.congestion.handle_delivered(cost);
+        self.congestion.handle_delivered(cost);
         true
     }
 
@@ -86,8 +96,9 @@ impl Outbound {
         (self.position.first, self.sent, self.first_losses) = (self.position.first.plus(1), self.sent - 1, 0);
     }
 
-    fn detect_losses(&mut self, now: Time, echo: Sequence, counters: &mut Counters) {
-        let position = &mut self.position;
+    /// Only of the first entries is it `known` whether they have arrived.
+    fn detect_losses(&mut self, now: Time, echo: Sequence, known: usize, counters: &mut Counters) {
+        let (circumstances, position) = (self.circumstances(now), &mut self.position);
         let loss_age = position.round_trip.loss_age(position.reordering > *REORDERING.start());
         for (index, datagram) in self.queue.range_mut(..self.sent).enumerate() {
             let overtaken = echo.since(datagram.serial);
@@ -96,12 +107,19 @@ impl Outbound {
                 break;
             }
             let old = now.saturating_sub(datagram.sent_at) > loss_age;
-            if datagram.fate != Fate::InFlight || !(overtaken >= position.reordering.into() || overtaken >= 0 && old) {
+            let is_open = matches!(datagram.fate, Fate::InFlight | Fate::Unreported);
+            if !is_open || !(overtaken >= position.reordering.into() || overtaken >= 0 && old) {
                 continue;
             }
             let cost = cost(datagram.extent.len());
-            (datagram.fate, self.in_flight, self.lost) = (Fate::Lost, self.in_flight - cost, self.lost + 1);
-            position.congestion.handle_lost(cost);
+            if std::mem::replace(&mut datagram.fate, Fate::Unreported) == Fate::InFlight {
+                self.in_flight -= cost;
+            }
+            if index >= known {
+                continue;
+            }
+            (datagram.fate, self.lost) = (Fate::Lost, self.lost + 1);
+            self.congestion.handle_lost(circumstances, cost);
             self.first_losses += u8::from(index == 0);
             if self.first_losses == BLACK_HOLE_LOSSES {
                 self.first_losses = 0;

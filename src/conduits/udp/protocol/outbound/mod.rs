@@ -8,9 +8,10 @@ mod trains;
 
 use std::collections::VecDeque;
 
-use super::congestion::{Congestion, INITIAL_WINDOW, RoundTrip};
+use super::congestion::{Circumstances, Congestion, INITIAL_WINDOW, Window, cost};
 use super::path::Path;
 use super::pool::Pool;
+use super::round_trip::RoundTrip;
 use super::store::{Extent, Store};
 use super::wire::{HEADER, Sequence};
 use super::{NEVER, TRAIN_BYTES, TRAIN_DATAGRAMS, Time};
@@ -30,7 +31,8 @@ pub struct Position {
     /// The latest serial that the peer has seen.
     echoed: Sequence,
     peer_window: u32,
-    congestion: Congestion,
+    /// Out of date while the flow is active.
+    window: Window,
     round_trip: RoundTrip,
     path: Path,
     reordering: u8,
@@ -43,7 +45,7 @@ impl Position {
             serial: start,
             echoed: start,
             peer_window: INITIAL_WINDOW,
-            congestion: Congestion::new(start),
+            window: Window::INITIAL,
             round_trip: RoundTrip::default(),
             path: Path::new(ceiling),
             reordering: *REORDERING.start(),
@@ -55,6 +57,8 @@ impl Position {
 enum Fate {
     Unsent,
     InFlight,
+    /// It has been overtaken, but lies beyond the gaps that an acknowledgement has room for.
+    Unreported,
     Lost,
     /// The peer has it, but cannot apply it yet.
     Held,
@@ -69,6 +73,8 @@ struct Datagram {
     urgent: bool,
     fate: Fate,
     resent: bool,
+    /// So little was in flight before it that it met no queue of this flow's making.
+    unloaded: bool,
     /// Of its last transmission.
     serial: Sequence,
     sent_at: Time,
@@ -76,6 +82,7 @@ struct Datagram {
 
 pub struct Outbound {
     pub position: Position,
+    congestion: Congestion,
     /// Entry `i` is datagram `first + i`. The last one takes more frames for as long as it is unsent.
     queue: VecDeque<Datagram>,
     store: Store,
@@ -93,7 +100,8 @@ pub struct Outbound {
     pub acknowledged: u64,
     pub last_sent: Time,
     probe_at: Time,
-    retry_at: Time,
+    /// When to go on sending, if only the pacer or the end of a turn holds data back.
+    resume_at: Time,
     backoff: u8,
     /// The time spent in probe timeouts since the last progress. Time in which this rank was stopped is not in it.
     silence: Time,
@@ -103,6 +111,7 @@ impl Outbound {
     pub fn new(position: Position, acknowledged: u64) -> Outbound {
         Outbound {
             position,
+            congestion: Congestion::new(position.window, position.serial),
             queue: VecDeque::new(),
             store: Store::default(),
             sent: 0,
@@ -113,10 +122,22 @@ impl Outbound {
             acknowledged,
             last_sent: 0,
             probe_at: NEVER,
-            retry_at: NEVER,
+            resume_at: NEVER,
             backoff: 0,
             silence: 0,
         }
+    }
+
+    /// What to keep while the peer is idle.
+    pub fn rest(&self) -> Position {
+        Position { window: self.congestion.window, ..self.position }
+    }
+
+    #[inline]
+    fn circumstances(&self, now: Time) -> Circumstances {
+        let Position { round_trip, peer_window, .. } = &self.position;
+        let (round_trip, smoothed) = (round_trip.least(), round_trip.smoothed());
+        Circumstances { now, round_trip, smoothed, unit: cost(self.size()), peer_window: *peer_window }
     }
 
     /// The length of a full datagram.
@@ -136,7 +157,7 @@ impl Outbound {
     /// Whether anything waits to be sent, or sent again.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.sent < self.queue.len() || self.lost > 0 || self.retry_at != NEVER
+        self.sent < self.queue.len() || self.lost > 0
     }
 
     pub fn awaits_ack(&self) -> bool {
@@ -188,8 +209,8 @@ impl Outbound {
             in_bulk = self.queue.len() >= 8;
         }
         let extent = self.store.start(size, || if in_bulk { size * train(size) } else { size }, pool);
-        let (fate, serial) = (Fate::Unsent, Sequence::default());
-        self.queue.push_back(Datagram { extent, operation: 0, urgent: false, fate, resent: false, serial, sent_at: 0 });
+        let (fate, (operation, urgent, resent, unloaded, serial, sent_at)) = (Fate::Unsent, Default::default());
+        self.queue.push_back(Datagram { extent, operation, urgent, fate, resent, unloaded, serial, sent_at });
         size - HEADER
     }
 
@@ -233,8 +254,8 @@ impl Outbound {
         self.probe_at
     }
 
-    pub fn retry_at(&self) -> Time {
-        self.retry_at
+    pub fn resume_at(&self) -> Time {
+        self.resume_at
     }
 }
 

@@ -1,156 +1,145 @@
 //! Sends the datagrams that the windows allow, in trains.
 
-use std::io::IoSlice;
-
 use super::super::congestion::{INITIAL_WINDOW, cost};
+use super::super::departures::Departures;
 use super::super::wire::{HEADER, Header};
-use super::super::{Counters, Link, MAX_AHEAD, MICROSECOND, NEVER, Network, TRAIN_DATAGRAMS, Time, Train};
+use super::super::{MAX_AHEAD, NEVER, Shared, Time};
 use super::{Datagram, Fate, Outbound};
 
-/// How soon to try again when the socket is full.
-const RETRY: Time = 50 * MICROSECOND;
-
 impl Outbound {
-    /// Sends what is lost and then what is new, as far as the windows allow. Returns whether anything left.
+    /// Starts a turn.
+    #[inline]
+    pub fn resume(&mut self) {
+        self.resume_at = NEVER;
+    }
+
+    /// Ends a turn in which data left. It may have been `used_up`, and the flow may have `more` data to queue.
+    #[inline]
+    pub fn end_turn(&mut self, now: Time, used_up: bool, more: bool) {
+        if !more && !self.has_work() {
+            self.congestion.handle_starved();
+        } else if used_up {
+            self.resume_at = self.resume_at.min(now + 1);
+        }
+    }
+
+    /// Sends what is lost and then what is new, as far as the windows allow, and starts no train after `enough` bytes.
+    /// Returns how many left.
     pub fn transmit(
         &mut self,
         now: Time,
-        stamp: &Header,
-        link: &mut Link<impl Network>,
-        counters: &mut Counters,
-    ) -> bool {
-        self.retry_at = NEVER;
+        (peer, stamp): (usize, &Header),
+        enough: usize,
+        shared: &mut Shared,
+    ) -> usize {
         if let Some(last) = self.queue.back_mut().filter(|last| last.fate == Fate::Unsent) {
             last.extent = self.store.measure(last.extent).0;
         }
-        let (mut start, mut any, mut bulk) = (0, false, false);
-        loop {
+        let (mut start, mut sent, mut bulk) = (0, 0, false);
+        while sent < enough {
             start = match self.lost {
                 0 => self.sent,
                 _ => (start..self.sent).find(|&index| self.queue[index].fate == Fate::Lost).unwrap_or(self.sent),
             };
-            let count = self.stamp_train(start, stamp);
+            let count = self.stamp_train(now, start, stamp);
             if count == 0 {
                 break;
             }
-            let length = self.queue[start].extent.len();
-            let taken = match count {
-                _ if length > self.size() => self.send_pieces(start, link),
-                1 => link.send(self.store.get(self.queue[start].extent)).into(),
-                _ => self.send_train(start, count, link),
-            };
-            self.mark_sent(start..start + taken, now, counters);
-            (any, bulk) = (any || taken > 0, bulk || length >= self.size());
-            if taken < count {
-                self.retry_at = now + RETRY;
-                break;
+            let (first, last) = (self.queue[start].extent, self.queue[start + count - 1].extent);
+            if first.len() > self.size() {
+                self.send_pieces(start, peer, &mut shared.departures);
+            } else {
+                let (train, runs) = ((first.len(), count), self.store.runs(first, last));
+                // SAFETY: the store's chunks are the pool's and never move, and a datagram that is in flight is not written.
+                unsafe { shared.departures.add_stored(peer, train, runs, &mut shared.outgoing) };
             }
+            self.mark_sent(start, count, now, shared);
+            (sent, bulk) = (sent + count * first.len(), bulk || first.len() >= self.size());
         }
         if bulk {
-            self.probe_path(now, stamp, link);
+            self.probe_path(now, (peer, stamp), &mut shared.departures);
         }
-        any
+        sent
     }
 
-    /// Writes the headers of the entries from `start` that may leave as one train, and returns their number.
-    fn stamp_train(&mut self, start: usize, stamp: &Header) -> usize {
+    /// Puts in flight the entries from `start` that may leave as one train, and returns their number.
+    fn stamp_train(&mut self, now: Time, start: usize, stamp: &Header) -> usize {
         let Some(&Datagram { fate, extent, .. }) = self.queue.get(start) else { return 0 };
-        let (length, size) = (extent.len(), self.size());
-        let most = if length == size { self.train() } else { 1 };
-        let position = &mut self.position;
-        let window = position.congestion.window().min(position.peer_window);
-        let (mut count, mut in_flight) = (0, self.in_flight);
-        for datagram in self.queue.range(start..).take(most.min(MAX_AHEAD.saturating_sub(start))) {
+        let (length, circumstances) = (extent.len(), self.circumstances(now));
+        let most = if length == self.size() { self.train() } else { 1 }.min(MAX_AHEAD.saturating_sub(start));
+        let (before, last) = (self.in_flight, self.queue.len() - 1);
+        let limit = self.congestion.limit(circumstances, before);
+        let mut index = start;
+        for datagram in self.queue.range_mut(start..).take(most) {
             let bytes = datagram.extent.len();
             if datagram.fate != fate || bytes > length {
                 break;
             }
-            if in_flight > 0 && in_flight + cost(bytes) > window {
-                position.congestion.handle_blocked();
+            let in_flight = self.in_flight + cost(bytes);
+            if self.in_flight > 0 && in_flight > limit {
+                if index == start {
+                    self.resume_at = self.congestion.handle_blocked(circumstances, in_flight).unwrap_or(NEVER);
+                }
                 break;
             }
-            in_flight += cost(bytes);
-            let answer = datagram.urgent || fate == Fate::Lost || in_flight >= (window / 2).min(INITIAL_WINDOW);
+            let answer = datagram.urgent || fate == Fate::Lost || in_flight >= (limit / 2).min(INITIAL_WINDOW);
+            self.position.serial = self.position.serial.plus(1);
             let header = Header {
                 kind: Header::DATA,
                 flags: stamp.flags | if answer { Header::ANSWER } else { 0 },
-                sequence: position.first.plus(start + count),
-                serial: position.serial.plus(count + 1),
+                sequence: self.position.first.plus(index),
+                serial: self.position.serial,
                 length: bytes as u16,
                 total: (bytes - HEADER) as u16,
                 ..*stamp
             };
-            header.write(self.store.get_mut(datagram.extent));
-            count += 1;
+            header.write(self.store.header_mut(datagram.extent));
+            (datagram.fate, datagram.resent) = (Fate::InFlight, fate == Fate::Lost);
+            (datagram.serial, datagram.sent_at, datagram.unloaded) = (header.serial, now, in_flight <= INITIAL_WINDOW);
+            self.backlog -= if fate == Fate::Lost || index == last { 0 } else { bytes };
+            (self.in_flight, index) = (in_flight, index + 1);
             if bytes < length {
                 break;
             }
         }
-        count
+        self.congestion.handle_sent(self.in_flight - before);
+        index - start
     }
 
-    /// Returns how many of the entries left.
-    #[inline(never)]
-    fn send_train(&self, start: usize, count: usize, link: &mut Link<impl Network>) -> usize {
-        let (first, last) = (self.queue[start].extent, self.queue[start + count - 1].extent);
-        let mut runs = [IoSlice::new(&[]); TRAIN_DATAGRAMS];
-        let mut filled = 0;
-        for run in self.store.runs(first, last) {
-            (runs[filled], filled) = (IoSlice::new(run), filled + 1);
-        }
-        link.send_train(Train { length: first.len(), count, runs: &runs[..filled] })
-    }
-
-    /// Sends an entry that was packed before the path shrank, in pieces that fit. Returns 1 if any left; the
-    /// others are then as good as lost.
+    /// Sends an entry that was packed before the path shrank, in pieces that fit.
     #[cold]
-    fn send_pieces(&self, index: usize, link: &mut Link<impl Network>) -> usize {
+    fn send_pieces(&self, index: usize, peer: usize, departures: &mut Departures) {
         let (head, frames) = self.store.get(self.queue[index].extent).split_at(HEADER);
         let (header, step): (Header, _) = (bytemuck::pod_read_unaligned(head), self.size() - HEADER);
-        let sent = frames.chunks(step).enumerate().filter(|&(number, piece)| {
+        for (number, piece) in frames.chunks(step).enumerate() {
             let last = (number + 1) * step >= frames.len();
             // Only the last piece has the new serial, whose echo would otherwise declare the rest lost.
-            let serial = if last { header.serial } else { self.position.serial };
+            let serial = if last { header.serial } else { header.serial.previous() };
             let (offset, length) = ((number * step) as u16, (HEADER + piece.len()) as u16);
-            let datagram = [bytemuck::bytes_of(&Header { offset, length, serial, ..header }), piece].concat();
-            link.send(&datagram)
-        });
-        sent.count().min(1)
+            departures.add_copy(peer, bytemuck::bytes_of(&Header { offset, length, serial, ..header }), piece);
+        }
     }
 
-    fn mark_sent(&mut self, entries: std::ops::Range<usize>, now: Time, counters: &mut Counters) {
-        if entries.is_empty() {
-            return;
-        }
-        let resent = entries.start < self.sent;
+    fn mark_sent(&mut self, start: usize, count: usize, now: Time, shared: &mut Shared) {
+        let resent = start < self.sent;
         if resent || self.sent == 0 {
             self.probe_at = now + self.probe_timeout();
         }
-        let last = self.queue.len() - 1;
-        for (index, datagram) in entries.clone().zip(self.queue.range_mut(entries.clone())) {
-            self.position.serial = self.position.serial.plus(1);
-            (datagram.fate, datagram.resent) = (Fate::InFlight, resent);
-            (datagram.serial, datagram.sent_at) = (self.position.serial, now);
-            self.in_flight += cost(datagram.extent.len());
-            self.backlog -= if resent || index == last { 0 } else { datagram.extent.len() };
-        }
         if resent {
-            self.lost -= entries.len();
-            counters.retransmits += entries.len() as u64;
+            self.lost -= count;
+            shared.counters.retransmits += count as u64;
         } else {
-            self.sent = entries.end;
+            self.sent = start + count;
         }
-        counters.sent += entries.len() as u64;
+        shared.counters.sent += count as u64;
         self.last_sent = now;
     }
 
-    fn probe_path(&mut self, now: Time, stamp: &Header, link: &mut Link<impl Network>) {
+    fn probe_path(&mut self, now: Time, (peer, stamp): (usize, &Header), departures: &mut Departures) {
         let position = &mut self.position;
         if let Some(length) = position.path.poll_probe(now, position.round_trip.probe_timeout(0)) {
-            let mut datagram = vec![0; length];
-            Header { kind: Header::PROBE, serial: position.serial, length: length as u16, ..*stamp }
-                .write(&mut datagram);
-            link.send(&datagram);
+            let header = Header { kind: Header::PROBE, serial: position.serial, length: length as u16, ..*stamp };
+            departures.add_copy(peer, bytemuck::bytes_of(&header), &vec![0; length - HEADER]);
         }
     }
 }

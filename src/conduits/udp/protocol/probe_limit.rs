@@ -16,16 +16,16 @@ const TRICKLE: Time = 10 * MILLISECOND;
 /// The trickle quickens so that no peer waits much longer than this for its turn.
 const LONGEST_WAIT: Time = 5000 * MILLISECOND;
 
-pub struct Pacer {
+pub struct ProbeLimit {
     /// The peers whose probes are due, oldest first. Some may have answered since.
     waiting: VecDeque<u32>,
     earned: u32,
     next_drop: Time,
 }
 
-impl Pacer {
-    pub fn new() -> Pacer {
-        Pacer { waiting: VecDeque::new(), earned: BURST, next_drop: 0 }
+impl ProbeLimit {
+    pub fn new() -> ProbeLimit {
+        ProbeLimit { waiting: VecDeque::new(), earned: BURST, next_drop: 0 }
     }
 
     pub fn push(&mut self, peer: usize) {
@@ -59,6 +59,6 @@ impl Pacer {
     }
 
     pub fn trim(&mut self) {
-        *self = Pacer::new();
+        *self = ProbeLimit::new();
     }
 }

@@ -1,0 +1,316 @@
+//! One lane's end of the protocol: it finds the flow for each operation, datagram and timer.
+
+use std::sync::Arc;
+
+use super::departures::{Batch, Departures};
+use super::flow::Flow;
+use super::inbox::{self, Inbox};
+use super::operations::Ledger;
+use super::peers::{Peer, Peers};
+use super::pool::Pool;
+use super::probe_limit::ProbeLimit;
+use super::wire::{self, Header, Reject};
+use super::{
+    BATCH, Counters, LONE, MAX_MESSAGE, Memory, NEVER, OUTGOING_BUDGET, Shared, Station, Time, Unreachable, path,
+};
+use crate::base::address::Address;
+use crate::base::lane::Lane;
+use crate::base::segments::is_lone;
+use crate::conduits::conduit::{Class, Outgoing, Started};
+use crate::conduits::counts::StreamCounts;
+use crate::conduits::refusals::Refusals;
+
+/// `try_send`, `try_put` and `try_get` only queue. The caller follows each with `dispatch`, and `handle_datagrams` and
+/// `release` with `transmit`. What those and `handle_timeout` decide to send is in the next `take_batch`.
+pub struct Endpoint<M> {
+    pub(super) peers: Peers,
+    pub(super) shared: Shared,
+    memory: M,
+    spare_inboxes: [Inbox; 3],
+    /// No flow that is not listed has an earlier deadline.
+    deadline: Time,
+    /// The unsent bytes that the last operation found before it.
+    waiting: usize,
+    /// The same for an operation that left its dispatch to the next.
+    joined: Option<usize>,
+}
+
+impl<M: Memory> Endpoint<M> {
+    pub fn new(station: Arc<Station>, lane: Lane, memory: M) -> Endpoint<M> {
+        let peers = Peers::new(station.clone());
+        let shared = Shared {
+            // Up to a quarter is not returned while it is unused; the rest must hold the longest message.
+            credit: ((16 << 20) / station.ceilings.len()).clamp(2 * MAX_MESSAGE, 256 << 10) as u32,
+            station,
+            lane,
+            inboxes: Default::default(),
+            outgoing: Pool::default(),
+            held: Pool::default(),
+            departures: Departures::default(),
+            probe_limit: ProbeLimit::new(),
+            counters: Counters::default(),
+            refusals: Arc::default(),
+        };
+        Endpoint { peers, shared, memory, spare_inboxes: Default::default(), deadline: NEVER, waiting: 0, joined: None }
+    }
+
+    /// It leaves a dormant flow asleep, since a sender may ask for as long as its peer computes.
+    #[inline]
+    pub fn has_room(&self, peer: usize, class: Class, length: usize) -> bool {
+        let has_credit = |ledger: &Ledger| ledger.has_credit(class, length, self.shared.credit);
+        match self.peers.get(peer) {
+            None => true,
+            Some(Peer::Dormant(dormant)) => has_credit(&dormant.ledger),
+            Some(Peer::Active(flow)) => self.shared.admits(&flow.outbound) && has_credit(&flow.operations.ledger),
+        }
+    }
+
+    #[inline]
+    pub fn try_send(&mut self, peer: usize, message: Outgoing<'_>) -> bool {
+        assert!(message.len() <= MAX_MESSAGE, "core keeps to the conduit's limits");
+        let room = self.has_room(peer, message.class, message.len());
+        if room {
+            let Flow { outbound, operations, .. } = self.peers.touch(peer);
+            self.waiting = outbound.unsent_bytes();
+            operations.send(message, outbound, &mut self.shared.outgoing);
+        }
+        room
+    }
+
+    /// # Safety
+    /// `source` is readable for `length` bytes.
+    #[inline]
+    pub unsafe fn try_put(&mut self, to: Address, source: *const u8, length: usize) -> Option<Started> {
+        let (Flow { outbound, operations, .. }, shared) = (self.peers.touch(to.rank), &mut self.shared);
+        if !shared.admits(outbound) || (is_lone(to.segment) && !operations.may_get()) {
+            return None;
+        }
+        let datagrams =
+            if length <= path::FLOOR.into() { usize::MAX } else { shared.allowance(outbound, OUTGOING_BUDGET)? };
+        self.waiting = outbound.unsent_bytes();
+        // SAFETY: the caller's promise.
+        let length = unsafe {
+            operations.put((to.segment, to.offset), (source, length), datagrams, outbound, &mut shared.outgoing)
+        };
+        if is_lone(to.segment) {
+            operations.confirm(outbound, &mut shared.outgoing);
+        }
+        Some(Started { length, sequence: self.peers.publish(to.rank), holds_buffer: false })
+    }
+
+    /// # Safety
+    /// `target` is writable for `length` bytes until the get completes or the endpoint is dropped.
+    #[inline]
+    pub unsafe fn try_get(&mut self, from: Address, target: *mut u8, length: usize) -> Option<Started> {
+        let (Flow { outbound, operations, .. }, shared) = (self.peers.touch(from.rank), &mut self.shared);
+        if !shared.admits(outbound) || !operations.may_get() {
+            return None;
+        }
+        self.waiting = outbound.unsent_bytes();
+        // SAFETY: the caller's promise.
+        let length =
+            unsafe { operations.get((from.segment, from.offset), (target, length), outbound, &mut shared.outgoing) };
+        Some(Started { length, sequence: self.peers.publish(from.rank), holds_buffer: true })
+    }
+
+    /// Takes the place of `dispatch`: the next one treats its own operation and the one just queued as one.
+    pub fn join_next(&mut self) {
+        self.joined = Some(self.waiting);
+    }
+
+    /// Sends the operation just queued for `peer`, unless it is worth holding back to travel with later ones.
+    /// The clock is read only if it matters, since that would cost as much as a small operation.
+    #[inline]
+    pub fn dispatch(&mut self, peer: usize, urgent: bool, clock: impl FnOnce() -> Time) {
+        let waiting = self.joined.take().unwrap_or(self.waiting);
+        if !urgent && (1..BATCH).contains(&waiting) {
+            return;
+        }
+        let (outbound, now) = (&self.peers.touch(peer).outbound, clock());
+        if urgent || waiting > 0 || !outbound.awaits_ack() || now.saturating_sub(outbound.last_sent) >= LONE {
+            let unlisted = self.peers.listed.pop_if(|last| *last as usize == peer).is_some();
+            self.transmit_to(peer, !unlisted, now);
+        }
+    }
+
+    /// Takes a datagram, or a train of them, from anybody. Returns whether any was accepted.
+    pub fn handle_datagrams(&mut self, now: Time, mut train: &[u8]) -> bool {
+        let token = self.shared.station.token_of(self.shared.station.config.rank);
+        let (mut accepted, mut last_source) = (false, None);
+        loop {
+            let verdict = wire::split(std::mem::take(&mut train), token).and_then(|(header, body, rest)| {
+                train = rest;
+                let source = self.source_of(&header).ok_or(Reject::Malformed)?;
+                if let Some(other) = last_source.replace(source).filter(|&other| other != source) {
+                    self.peers.publish(other);
+                }
+                self.peers.touch(source).handle_datagram(now, (&header, body), &mut self.shared, &self.memory)
+            });
+            match verdict {
+                Ok(()) => accepted = true,
+                Err(reject) => self.shared.counters.count(reject),
+            }
+            if train.is_empty() {
+                last_source.map(|source| self.peers.publish(source));
+                return accepted;
+            }
+        }
+    }
+
+    #[inline]
+    fn source_of(&self, header: &Header) -> Option<usize> {
+        let (source, station) = (header.source as usize, &self.shared.station);
+        let is_peer = source < station.ceilings.len() && source != station.config.rank;
+        (is_peer && header.lane() == self.shared.lane).then_some(source)
+    }
+
+    /// Whether `train` starts with data that has overtaken some. Taking it would make that seem lost.
+    pub fn is_early(&self, train: &[u8]) -> bool {
+        let station = &self.shared.station;
+        let Ok((header, ..)) = wire::split(train, station.token_of(station.config.rank)) else { return false };
+        let next = self.source_of(&header).map(|source| self.peers.next_expected(source));
+        header.kind == Header::DATA && next.is_some_and(|next| header.sequence.since(next) > 0)
+    }
+
+    /// Gives a turn to each flow with something that is due or was held back. Returns whether data left.
+    pub fn transmit(&mut self, now: Time) -> bool {
+        let mut any = false;
+        for index in 0..self.peers.listed.len() {
+            any |= self.transmit_to(self.peers.listed[index] as usize, false, now);
+        }
+        self.peers.listed.clear();
+        any
+    }
+
+    fn transmit_to(&mut self, peer: usize, still_listed: bool, now: Time) -> bool {
+        let flow = self.peers.flow(peer);
+        let any = flow.transmit(now, &mut self.shared, &self.memory);
+        flow.listed = still_listed;
+        let deadline = flow.deadline();
+        self.peers.set_timer(peer, deadline);
+        self.deadline = self.deadline.min(deadline).min(self.shared.probe_limit.next_turn(self.peers.active()));
+        any
+    }
+
+    /// Runs the timers that are due, and frees the queues of idle peers. Returns whether data left.
+    pub fn handle_timeout(&mut self, now: Time) -> Result<bool, Unreachable> {
+        if now < self.deadline {
+            return Ok(false);
+        }
+        let mut any = false;
+        while let Some(peer) = self.peers.take_timer(now) {
+            let flow = self.peers.flow(peer);
+            if let Some(dormant) = flow.poll_dormant(now) {
+                self.peers.retire(peer, dormant);
+                continue;
+            }
+            if now >= flow.deadline() {
+                any |= flow.transmit(now, &mut self.shared, &self.memory);
+                flow.queue_probe(now, &mut self.shared.probe_limit);
+            }
+            let deadline = flow.deadline().max(now + 1);
+            self.peers.set_timer(peer, deadline);
+        }
+        let active = self.peers.active();
+        while let Some((peer, wait)) = self.shared.probe_limit.take_turn(now, active) {
+            let flow = self.peers.flow(peer);
+            if flow.probe(now, wait, &mut self.shared)? {
+                self.shared.probe_limit.handle_probe(now, active);
+            }
+            let deadline = flow.deadline();
+            self.peers.set_timer(peer, deadline);
+        }
+        self.deadline = self.peers.next_timer().min(self.shared.probe_limit.next_turn(active));
+        if active == 0 {
+            self.trim();
+        }
+        Ok(any)
+    }
+
+    /// Frees what only traffic needs.
+    fn trim(&mut self) {
+        self.peers.trim();
+        self.shared.departures.trim();
+        self.shared.probe_limit.trim();
+        self.shared.outgoing.trim();
+        self.shared.held.trim();
+        self.shared.inboxes.iter_mut().chain(&mut self.spare_inboxes).for_each(Inbox::trim);
+    }
+
+    /// When `handle_timeout` or `take_batch` is next needed.
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        self.deadline.min(self.shared.departures.deadline())
+    }
+
+    /// What is to be sent now, unless an earlier batch has yet to be returned. The endpoint can be used meanwhile.
+    #[inline]
+    pub fn take_batch(&mut self, clock: impl FnOnce() -> Time) -> Option<Box<Batch>> {
+        self.shared.departures.take(clock, &self.shared.outgoing)
+    }
+
+    /// Takes back a batch, with whatever the network has refused of it.
+    #[inline]
+    pub fn return_batch(&mut self, batch: Box<Batch>, clock: impl FnOnce() -> Time) {
+        self.shared.departures.take_back(batch, clock, &mut self.shared.outgoing);
+    }
+
+    /// Whether `transmit` may have something to do.
+    pub fn has_output(&self) -> bool {
+        !self.peers.listed.is_empty()
+    }
+
+    pub fn has_messages(&self, class: Class) -> bool {
+        !self.shared.inboxes[class as usize].is_empty()
+    }
+
+    /// Takes the messages of a class, to deliver and then `release`.
+    pub fn take_messages(&mut self, class: Class) -> Inbox {
+        let spare = std::mem::take(&mut self.spare_inboxes[class as usize]);
+        std::mem::replace(&mut self.shared.inboxes[class as usize], spare)
+    }
+
+    /// Returns the credit of a `batch` that has been delivered.
+    pub fn release(&mut self, class: Class, mut batch: Inbox) {
+        let mut messages = batch.iter(self.shared.lane).peekable();
+        while let Some(first) = messages.next() {
+            let mut amount = inbox::cost(first.bytes.len());
+            while let Some(next) = messages.next_if(|next| next.source == first.source) {
+                amount += inbox::cost(next.bytes.len());
+            }
+            let ledger = self.peers.ledger(first.source);
+            if let Some(amount) = ledger.release(class, amount, self.shared.credit) {
+                let outbound = &mut self.peers.touch(first.source).outbound;
+                outbound.append(&wire::credit_frame(class, amount), &mut self.shared.outgoing);
+            }
+        }
+        drop(messages);
+        if self.peers.active() > 0 {
+            batch.clear();
+            self.spare_inboxes[class as usize] = batch;
+        }
+    }
+
+    /// How far each stream has come. They are up to date whenever a method here has returned.
+    pub fn counts(&self) -> &Arc<StreamCounts> {
+        &self.peers.counts
+    }
+
+    /// Every peer with puts or gets outstanding, and the last number issued.
+    pub fn outstanding(&self) -> Vec<(usize, u64)> {
+        self.peers.busy().map(|peer| (peer, self.peers.counts.get(peer).issued)).collect()
+    }
+
+    /// Whether everything sent has been acknowledged.
+    pub fn is_drained(&self) -> bool {
+        self.peers.flows().all(|(_, flow)| flow.outbound.is_empty())
+    }
+
+    pub fn refusals(&self) -> &Arc<Refusals> {
+        &self.shared.refusals
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.shared.counters
+    }
+}
