@@ -64,6 +64,8 @@ impl Contenders {
             Row::new("udp-named-barrier", Nanoseconds, c.time("named-barrier"))
                 .against(gasnet.time("named-barrier"), NoSlower),
             collective("allreduce-8B"),
+            Row::new("udp-put-beside-get", Nanoseconds, rust.part(2, "put-beside-get"))
+                .against(rust.part(2, "get-beside-puts").labelled("another thread's 128 MiB get"), AtMost(0.02)),
         ]
     }
 
@@ -109,14 +111,12 @@ impl Contenders {
     fn programs(&self) -> Vec<Row> {
         let Contenders { place, rust, c, gasnet } = self;
         let in_c = |row: Row, name| row.also(c.program(2, name)).beside(gasnet.program(2, name));
-        let row = |name, unit| {
-            in_c(Row::new(format!("udp-{name}"), unit, rust.part(2, name)), name)
-                .beside(open_mpi::probe(place, TCP, "", name))
-        };
+        let mpi = |name| open_mpi::probe(place, TCP, "", name);
+        let row = |name, unit| in_c(Row::new(format!("udp-{name}"), unit, rust.part(2, name)), name).beside(mpi(name));
         vec![
             in_c(self.updates("gups-one-sided"), "gups-one-sided"),
             row("gups-batched", PerSecond),
-            row("heat", Nanoseconds),
+            in_c(Row::new("udp-heat", Nanoseconds, rust.part(2, "heat")).against(mpi("heat"), AtMost(0.9)), "heat"),
         ]
     }
 
@@ -132,7 +132,7 @@ impl Contenders {
         let stream = bare(place, "udp-stream-gso");
         let row = |name, bench| {
             Row::new(format!("udp-{name}-mtu1500"), BytesPerSecond, rust.bench(bench, MIB))
-                .against(stream.clone(), AtLeast(0.6))
+                .against(stream.clone(), AtLeast(0.8))
                 .also(c.rate(name, MIB))
                 .against(gasnet.rate(name, MIB), AtLeast(4.0))
         };

@@ -7,7 +7,7 @@ use farside::testing::Test;
 use farside::{Builder, ErrorCode};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{common, event, exchange, own_socket};
+use crate::{common, event, exchange, exchange_on_threads, own_socket};
 
 fn udp(ranks: usize) -> Test {
     Test::new(ranks).set("FARSIDE_CONDUIT", "udp").set("FARSIDE_SHARED_MEMORY", "off")
@@ -26,6 +26,30 @@ fn a_job_on_one_host_has_one_socket_a_rank_and_on_loopback_only() {
 fn data_moves_without_offloads_and_with_the_smallest_buffer() {
     udp(3).set("FARSIDE_UDP_OFFLOAD", "off").run(|job| exchange(job, 1, 4));
     udp(3).set("FARSIDE_UDP_BUFFER", "64K").run(|job| exchange(job, 1, 4));
+}
+
+#[test]
+fn threads_on_their_own_lanes_or_on_shared_ones_move_their_data_through_the_smallest_buffer() {
+    for lanes in ["6", "2"] {
+        udp(3).set("FARSIDE_LANES", lanes).set("FARSIDE_UDP_BUFFER", "64K").run(|job| exchange_on_threads(job, 40));
+    }
+}
+
+#[test]
+fn small_operations_overtake_the_large_get_of_another_lane() {
+    udp(2).run(|job| {
+        let (block, word) = (job.alloc::<u8>(64 << 20)?, job.alloc::<u64>(1)?.on(1).at(0));
+        if job.rank() == 0 {
+            let get = job.start_copy(block.on(0), block.on(1))?;
+            let lane = job.raw().open_lane();
+            let _on_lane = lane.enter();
+            job.store(word, 7)?;
+            assert_eq!(job.load(word)?, 7);
+            assert!(!job.raw().has_happened(get)?);
+            job.wait(get)?;
+        }
+        job.barrier()
+    });
 }
 
 #[test]

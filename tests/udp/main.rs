@@ -28,6 +28,31 @@ fn exchange(job: &Job, distance: usize, rounds: u64) -> Result<()> {
     job.free(block)
 }
 
+/// Threads exchange blocks of all sizes with the next rank, each on a lane of its own, and check every byte.
+fn exchange_on_threads(job: &Job, rounds: u64) -> Result<()> {
+    const THREADS: usize = 6;
+    const WORDS: usize = 1 << 16;
+    let (blocks, peer) = (job.alloc::<u64>(THREADS * WORDS)?, (job.rank() + 1) % job.size());
+    let sums = job.alloc::<u64>(1)?;
+    let exchange = |thread: usize| {
+        (0..rounds).try_for_each(|round| {
+            let length = WORDS >> ((thread as u64 + 3 * round) % 17);
+            let words: Vec<u64> = (0..length as u64).map(|at| at << 32 | round << 8 | thread as u64).collect();
+            let (block, mut fetched) = (blocks.on(peer).slice(thread * WORDS..).slice(..length), vec![0; length]);
+            job.start_put_with_signal(block, &words, sums.on(peer).at(0), farside::Signal::Add(1))?;
+            job.flush_to(peer)?;
+            job.get(block, &mut fetched).map(|()| assert!(fetched == words))
+        })
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..THREADS).map(|thread| scope.spawn(move || exchange(thread))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })?;
+    job.barrier()?;
+    assert_eq!(job.load(sums.on(job.rank()).at(0))?, THREADS as u64 * rounds);
+    job.barrier()
+}
+
 /// Where this process's one UDP socket listens.
 fn own_socket() -> std::net::SocketAddr {
     let descriptors = std::fs::read_dir("/proc/self/fd").unwrap();

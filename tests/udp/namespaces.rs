@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::lab::{self, Lab, ROOT};
-use crate::{common, event, exchange, own_socket};
+use crate::{common, event, exchange, exchange_on_threads, own_socket};
 
 const INFO: (&str, &str) = ("FARSIDE_LOG", "info");
 
@@ -70,6 +70,20 @@ fn the_conformance_suite_passes_at_1_percent_loss() {
 #[ignore = "system test: needs root, iproute2 and nftables"]
 fn the_conformance_suite_passes_at_10_percent_loss() {
     conformance_at_loss(10);
+}
+
+#[test]
+#[ignore = "system test: needs root, iproute2 and nftables"]
+fn the_lanes_of_many_threads_each_recover_from_loss() {
+    let program = common::program(|| {
+        let job = farside::init()?;
+        exchange_on_threads(&job, 40)?;
+        assert!(event(&job, "udp.retransmits") > 100 && event(&job, "udp.malformed") == 0);
+        job.finalize()
+    });
+    let lab = Lab::new(2);
+    lab.router.filter("meta l4proto udp numgen random mod 100 < 5 drop");
+    lab.run(&program, 1, &[("FARSIDE_LANES", "6")], 0);
 }
 
 /// Ranks that exchange data until a round has taken four seconds, and then some more.

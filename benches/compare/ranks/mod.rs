@@ -1,5 +1,6 @@
 //! What this program does as a rank of a job: the measurements that `farside bench` does not make.
 
+mod beside;
 mod collectives;
 mod counts;
 mod gups;
@@ -50,6 +51,8 @@ fn measure(job: &Job, part: &str) -> Result<f64> {
         "memory" => memory::after_all_to_all(job),
         "scan-array" => scan::array(job),
         "scan-vec" => Ok(scan::vec()),
+        "put-beside-get" => Ok(beside::measure(job)?.put),
+        "get-beside-puts" => Ok(beside::measure(job)?.get),
         "mean-put" => pieces::mean_put(job),
         "atomic-updates" => pieces::atomic_updates(job),
         "strided-put-16" => pieces::strided_put(job, 2),

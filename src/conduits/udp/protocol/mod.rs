@@ -178,3 +178,9 @@ impl Shared {
         outbound.unsent_bytes() < BACKLOG && (self.outgoing.lent() < OUTGOING_BUDGET || outbound.is_empty())
     }
 }
+
+/// A part of `span` that varies with `seed` as if at random.
+#[inline]
+fn some_of(span: Time, seed: Time) -> Time {
+    span * (seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) / 256
+}

@@ -102,9 +102,11 @@ fn isolated_loss_costs_little_bandwidth_or_latency() {
         let [clean, lossy] = [0, 1].map(|loss| {
             let mut world = pair(Conditions { loss, ..Conditions::CLEAN });
             world.blocking = blocking;
-            time(&mut world, operation, count)
+            let took = time(&mut world, operation, count);
+            assert_eq!(counters(&world, 0).retransmits + counters(&world, 1).retransmits > 0, loss > 0);
+            took
         });
-        assert!(lossy > clean && lossy < clean * 3 / 2, "{operation:?}: {lossy} against {clean}");
+        assert!(lossy < clean * 3 / 2, "{operation:?}: {lossy} against {clean}");
     }
 }
 

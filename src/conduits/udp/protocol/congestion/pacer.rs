@@ -1,6 +1,6 @@
 //! Spreads a long path's window over its round trip, in bursts that a shallow queue can hold.
 
-use super::super::{MICROSECOND, MILLISECOND, Time};
+use super::super::{MICROSECOND, MILLISECOND, Time, some_of};
 use super::{Circumstances, INITIAL_WINDOW};
 
 /// The time between bursts.
@@ -30,7 +30,7 @@ impl Pacer {
             return 0;
         }
         self.paused_until = 0;
-        let most = ((rate * CATCH_UP as f64) as u32).max(INITIAL_WINDOW).min(path.peer_window / 2).max(2 * path.unit);
+        let most = ((rate * CATCH_UP as f64) as u32).max(INITIAL_WINDOW).min(path.peer_window / 2).max(4 * path.unit);
         let earned = (rate * path.now.saturating_sub(self.filled_at) as f64) as u32;
         if earned > 0 {
             (self.credit, self.filled_at) = (self.credit.saturating_add(earned).min(most), path.now);
@@ -48,7 +48,9 @@ impl Pacer {
         if path.now >= self.paused_until {
             let time_for = |cost: u32| (f64::from(cost) / rate) as Time + 1;
             let interval = INTERVAL.min(time_for(path.peer_window / 4));
-            self.paused_until = path.now + interval.max(time_for(path.unit.saturating_sub(self.credit)));
+            let pause = interval.max(time_for(path.unit.saturating_sub(self.credit)));
+            // A sender that kept perfect time would take every place that a full queue frees, and lock others out.
+            self.paused_until = path.now + pause + some_of(2 * time_for(path.unit).min(CATCH_UP), path.now);
         }
         self.paused_until
     }

@@ -14,7 +14,7 @@ use super::pool::Pool;
 use super::round_trip::RoundTrip;
 use super::store::{Extent, Store};
 use super::wire::{HEADER, Sequence};
-use super::{NEVER, TRAIN_BYTES, TRAIN_DATAGRAMS, Time};
+use super::{NEVER, TRAIN_BYTES, TRAIN_DATAGRAMS, Time, some_of};
 
 /// How many later transmissions must overtake a datagram before it counts as lost: at first, and at most.
 const REORDERING: std::ops::RangeInclusive<u8> = 3..=192;
@@ -236,7 +236,7 @@ impl Outbound {
     /// With up to a quarter added, so that senders that lost together do not try again together.
     fn probe_timeout(&self) -> Time {
         let timeout = self.position.round_trip.probe_timeout(self.backoff);
-        timeout + timeout * Time::from(self.last_sent.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes()[0]) / 1024
+        timeout + some_of(timeout / 4, self.last_sent)
     }
 
     /// The timer ran out, and the probe then `waited` for its turn. Returns the probe's serial, and how long the peer has
