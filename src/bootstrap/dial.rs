@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::address::{Place, worth_trying};
 use super::key::Key;
-use super::link::{Link, Poller, connect, is_out_of_descriptors};
+use super::link::{Link, connect, is_out_of_descriptors};
 use super::listener::{Challenge, Verified};
+use super::poller::Poller;
 use crate::base::clock::Moment;
 
 /// How long an address has before the next one is tried beside it.
@@ -16,10 +17,8 @@ const HEAD_START: Duration = Duration::from_millis(100);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// One round of attempts to connect to a rank.
-pub(super) struct Dial<'a> {
+pub(super) struct Dial {
     wanted: usize,
-    key: &'a Key,
-    poller: &'a Poller,
     untried: std::vec::IntoIter<Place>,
     attempts: Vec<Attempt>,
     next_start: Moment,
@@ -38,25 +37,17 @@ struct Attempt {
 #[derive(Default)]
 pub(super) struct Failures(pub Vec<(String, io::Error)>);
 
-impl<'a> Dial<'a> {
-    pub fn new(wanted: usize, places: Vec<Place>, key: &'a Key, poller: &'a Poller) -> Dial<'a> {
+impl Dial {
+    pub fn new(wanted: usize, places: Vec<Place>) -> Dial {
         let untried = worth_trying(places).into_iter();
-        Dial {
-            wanted,
-            key,
-            poller,
-            untried,
-            attempts: vec![],
-            next_start: Moment::now(),
-            failures: Failures::default(),
-        }
+        Dial { wanted, untried, attempts: vec![], next_start: Moment::now(), failures: Failures::default() }
     }
 
     /// The outcome, once there is one. Until then, call it when the poller wakes and at least every [`tick`](Dial::tick).
-    pub fn poll(&mut self) -> Option<Result<(Link, Verified), Failures>> {
+    pub fn poll(&mut self, key: &Key, poller: &Poller) -> Option<Result<(Link, Verified), Failures>> {
         loop {
             for mut attempt in std::mem::take(&mut self.attempts) {
-                match attempt.advance(self.key, self.wanted) {
+                match attempt.advance(key, self.wanted) {
                     Ok(Some(verified)) => return Some(Ok((attempt.link, verified))),
                     Ok(None) => self.attempts.push(attempt),
                     Err(cause) => self.failures.0.push((attempt.place.to_string(), cause)),
@@ -67,7 +58,7 @@ impl<'a> Dial<'a> {
                 return self.attempts.is_empty().then(|| Err(std::mem::take(&mut self.failures)));
             };
             self.next_start = Moment::now() + HEAD_START;
-            match place.address().and_then(|address| connect(&address, self.poller)) {
+            match place.address().and_then(|address| connect(&address, poller)) {
                 Ok(link) => self.attempts.push(Attempt { place, link, started: Moment::now(), challenge: None }),
                 Err(cause) => self.failures.0.push((place.to_string(), cause)),
             }
@@ -101,7 +92,7 @@ impl Attempt {
             }
             self.challenge = Some(Challenge::start(&mut self.link).map_err(io::Error::other)?);
         }
-        self.challenge.as_ref().map_or(Ok(None), |challenge| challenge.hear(&mut self.link, key, wanted))
+        self.challenge.as_ref().map_or(Ok(None), |challenge| challenge.hear(&mut self.link, key, Some(wanted)))
     }
 }
 

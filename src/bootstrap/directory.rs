@@ -1,41 +1,49 @@
 //! Where each rank of a job runs, and how its status server is reached.
 
-use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 use socket2::SockAddr;
 
+use super::address::Place;
 use super::key::{Key, Nonce, Proof};
 use super::link::abstract_address;
+use super::table::Table;
 
 /// How many status servers a page names.
 const CONTACTS: usize = 8;
 
-/// What each rank adds to the job's first gather.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Location {
+/// The tables of a job's layout. Their values are the salt that tells the job from others with its key, a [`Host`], a
+/// process id with a port, and a leader with the places where it listens.
+const SALT: usize = 0;
+const HOSTS: usize = 1;
+const PROCESSES: usize = 2;
+pub(super) const LEADERS: usize = 3;
+
+/// A name and an address, which there is none of in a job whose links are Unix sockets.
+type Host<'a> = (&'a str, Option<IpAddr>);
+
+/// What each rank tells rank 0 when it has joined the tree.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Location {
+    pub rank: usize,
     pub host: String,
     pub pid: u32,
-    /// None in a job whose links are Unix sockets.
+    /// Of its status server, unless that is a Unix socket.
     pub address: Option<SocketAddr>,
-    /// Whether it is on rank 0's host for certain.
-    pub is_beside_root: bool,
-    /// Rank 0's tells the job from others with its key.
-    pub salt: Option<Nonce>,
+    /// The rank through which it has joined, or itself.
+    pub leader: usize,
+    /// Where a leader accepts shortcuts.
+    pub places: Vec<Place>,
 }
 
-/// It lasts as long as the job, so it is packed: 12 bytes for a rank, and 20 and its name for a host.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Directory {
     pub token: Token,
     pub family: u64,
-    /// By rank: the host's index, the process id and the port.
-    ranks: Box<[(u32, u32, u16)]>,
-    /// By host: where its name ends, and its address, which is unspecified for Unix sockets.
-    hosts: Box<[(u32, Ipv6Addr)]>,
-    names: Box<str>,
+    hosts: Table,
+    processes: Table,
 }
 
 /// What a caller must know. It is on each status page, and so known to the job's owner alone.
@@ -53,51 +61,52 @@ pub(crate) struct Contacts {
 }
 
 impl Directory {
-    pub fn new(key: &Key, all: &[Location]) -> Directory {
-        // A rank that came over loopback is known to other hosts by an address that they used for rank 0's host.
-        let beside_root = all.iter().filter(|rank| rank.is_beside_root);
-        let public = beside_root.filter_map(|rank| rank.address).map(|at| at.ip()).find(|ip| !ip.is_loopback());
-        let (mut known, mut hosts, mut names) = (HashMap::new(), Vec::new(), String::new());
-        let mut ranks = Vec::with_capacity(all.len());
-        for rank in all {
-            let ip = match rank.address.map(|at| public.filter(|_| at.ip().is_loopback()).unwrap_or(at.ip())) {
-                None => Ipv6Addr::UNSPECIFIED,
-                Some(IpAddr::V4(ip)) => ip.to_ipv6_mapped(),
-                Some(IpAddr::V6(ip)) => ip,
-            };
-            let host = *known.entry((&rank.host, ip)).or_insert_with(|| {
-                names += &rank.host;
-                hosts.push((names.len() as u32, ip));
-                hosts.len() as u32 - 1
-            });
-            ranks.push((host, rank.pid, rank.address.map_or(0, |at| at.port())));
-        }
-        let token = Token(key.prove("status", &all[0].salt.unwrap_or_default()));
-        Directory { token, family: family(key), ranks: ranks.into(), hosts: hosts.into(), names: names.into() }
+    /// The layout of a job whose ranks, in order, are here.
+    pub(super) fn lay_out(all: &[Location], salt: Nonce) -> Vec<Table> {
+        // A rank that reached rank 0 over loopback is known to other hosts by the address that they used for rank 0.
+        let public = all[0].address.map(|at| at.ip());
+        let ip = |at: SocketAddr| public.filter(|_| at.ip().is_loopback()).unwrap_or(at.ip());
+        vec![
+            Table::from_values(all.iter().map(|_| salt)),
+            Table::from_values(all.iter().map(|rank| (&rank.host, rank.address.map(ip)))),
+            Table::from_values(all.iter().map(|rank| (rank.pid, rank.address.map_or(0, |at| at.port())))),
+            Table::from_values(all.iter().map(|rank| (rank.leader, &all[rank.leader].places))),
+        ]
+    }
+
+    pub(super) fn new(key: &Key, layout: &[Table]) -> Directory {
+        let token = Token(key.prove("status", &layout[SALT].get::<Nonce>(0).unwrap_or_default()));
+        Directory { token, family: family(key), hosts: layout[HOSTS].clone(), processes: layout[PROCESSES].clone() }
+    }
+
+    pub(super) fn host_in(layout: &[Table], rank: usize) -> &str {
+        layout[HOSTS].get(rank).unwrap_or_default()
     }
 
     pub fn size(&self) -> usize {
-        self.ranks.len()
+        self.hosts.size()
     }
 
     /// Equal for the ranks of one host.
     pub fn host_index(&self, rank: usize) -> usize {
-        self.ranks[rank].0 as usize
+        self.hosts.number_of(rank)
     }
 
     pub fn host(&self, rank: usize) -> &str {
-        let index = self.host_index(rank);
-        let start = index.checked_sub(1).map_or(0, |before| self.hosts[before].0);
-        &self.names[start as usize..self.hosts[index].0 as usize]
+        self.hosts.get::<Host<'_>>(rank).unwrap_or_default().0
+    }
+
+    fn process(&self, rank: usize) -> (u32, u16) {
+        self.processes.get(rank).unwrap_or_default()
     }
 
     pub fn pid(&self, rank: usize) -> u32 {
-        self.ranks[rank].1
+        self.process(rank).0
     }
 
     pub fn contact(&self, rank: usize) -> Contact {
-        let ip = Some(self.hosts[self.host_index(rank)].1).filter(|ip| !ip.is_unspecified());
-        (rank, ip.map(|ip| SocketAddr::new(ip.to_canonical(), self.ranks[rank].2)))
+        let (_, ip) = self.hosts.get::<Host<'_>>(rank).unwrap_or_default();
+        (rank, ip.map(|ip| SocketAddr::new(ip, self.process(rank).1)))
     }
 
     /// It names `rank`, and others from all over the job.
@@ -139,15 +148,16 @@ mod tests {
 
     #[test]
     fn ranks_that_came_over_loopback_get_their_hosts_public_address() {
-        let rank = |host: &str, address: &str, is_beside_root| Location {
+        let locate = |(rank, (host, address)): (usize, (&str, &str))| Location {
+            rank,
             host: host.into(),
             pid: 7,
             address: address.parse().ok(),
-            is_beside_root,
-            salt: None,
+            leader: rank,
+            places: vec![],
         };
-        let all = [rank("a", "127.0.0.1:1", true), rank("bb", "10.0.0.2:2", false), rank("a", "10.0.0.1:3", true)];
-        let directory = Directory::new(&Key::new(b"key"), &all);
+        let all = [("a", "10.0.0.1:1"), ("bb", "10.0.0.2:2"), ("a", "127.0.0.1:3")].into_iter().enumerate().map(locate);
+        let directory = Directory::new(&Key::new(b"key"), &Directory::lay_out(&all.collect::<Vec<_>>(), [0; 16]));
         let seen = [0, 1, 2].map(|rank| format!("{} {}", directory.host(rank), directory.contact(rank).1.unwrap()));
         assert_eq!(seen, ["a 10.0.0.1:1", "bb 10.0.0.2:2", "a 10.0.0.1:3"]);
         assert_eq!(directory.host_index(0), directory.host_index(2));

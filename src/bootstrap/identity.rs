@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::embedder::Embedder;
 use super::key::{Key, random_name};
-use super::link::Poller;
 use super::listener::Listener;
 use super::manager::ManagerClient;
+use super::poller::Poller;
 use super::starter::{self, Numbering, Starter};
 use super::ticket;
 use crate::base::clock::Moment;

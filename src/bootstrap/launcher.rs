@@ -5,7 +5,8 @@ use std::io::{self, Read};
 
 use socket2::{Domain, Socket, Type};
 
-use super::link::{Poller, abstract_address, is_out_of_descriptors};
+use super::link::{abstract_address, is_out_of_descriptors};
+use super::poller::Poller;
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
 

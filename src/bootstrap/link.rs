@@ -1,4 +1,4 @@
-//! A stream socket that carries [frames](framing) and never blocks, and the poller that sleeps on many of them.
+//! A stream socket that carries [frames](framing) and never blocks.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -6,17 +6,17 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 use rustix::net::SocketFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 
+use super::files;
 use super::fork::ParentOnly;
+use super::poller::{Poller, Ready};
 use crate::base::clock::Moment;
 use crate::base::descriptors::Guarded;
-use crate::base::error::{Error, Result};
 use crate::base::framing::{self, Received};
 use crate::base::wait::await_readable;
 
@@ -35,6 +35,14 @@ pub(crate) struct Link {
     patience: Option<Duration>,
     /// Why the stream has ended.
     ended: Option<io::ErrorKind>,
+    poller: Poller,
+    /// Whether the poller also wakes when the socket can be written. On a Unix socket it would after every frame.
+    awaits_room: bool,
+    /// Whether the last read found nothing, so that the poller will announce the next input.
+    is_drained: bool,
+    is_finished: bool,
+    /// How many bytes have come.
+    pub received: usize,
 }
 
 impl Link {
@@ -56,6 +64,11 @@ impl Link {
             longest_frame: STRANGER_FRAME,
             patience: None,
             ended: None,
+            poller: poller.clone(),
+            awaits_room: false,
+            is_drained: false,
+            is_finished: false,
+            received: 0,
         })
     }
 
@@ -112,16 +125,51 @@ impl Link {
     }
 
     pub fn send(&mut self, frame: &impl Serialize) {
-        self.output.extend(framing::frame(frame, &[]));
+        self.queue(frame);
         self.flush();
+    }
+
+    /// Leaves a frame for the next [`flush`](Link::flush).
+    pub fn queue(&mut self, frame: &impl Serialize) {
+        self.output.extend(framing::frame(frame, &[]));
+    }
+
+    /// Sends a frame and, if a Unix socket takes it at once, a file with it.
+    pub fn send_with_file(&mut self, frame: &impl Serialize, file: Option<BorrowedFd<'_>>) {
+        self.queue(frame);
+        if let Some(file) = file {
+            let sent = files::send(&self.socket, self.output.as_slices().0, &[file]);
+            self.output.drain(..sent.unwrap_or(0));
+        }
+        self.flush();
+    }
+
+    /// Reads what has come on a Unix socket, for [`receive`](Link::receive), and returns any file that came with it.
+    pub fn receive_file(&mut self) -> Option<OwnedFd> {
+        let mut chunk = [0; 4096];
+        let (read, files) = files::receive(&self.socket, &mut chunk).ok()?;
+        self.input.extend(&chunk[..read]);
+        files?.pop()
+    }
+
+    fn await_room(&mut self, awaits_room: bool) {
+        if std::mem::replace(&mut self.awaits_room, awaits_room) != awaits_room {
+            self.poller.watch_for_room(self.socket.as_fd(), awaits_room);
+        }
     }
 
     /// Writes what the socket takes, and says whether that was everything. A broken link shows in `receive`.
     pub fn flush(&mut self) -> bool {
+        if self.output.is_empty() {
+            return true;
+        }
         while !self.output.is_empty() {
             match self.socket.send_with_flags(self.output.as_slices().0, libc::MSG_NOSIGNAL) {
                 Ok(sent) => drop(self.output.drain(..sent)),
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return false,
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                    self.await_room(true);
+                    return false;
+                }
                 Err(cause) => {
                     // The socket reports a timeout once, to whichever call comes first.
                     self.ended = self.ended.or(Some(cause.kind()).filter(|&kind| is_out_of_reach(kind)));
@@ -129,13 +177,35 @@ impl Link {
                 }
             }
         }
+        self.await_room(false);
         self.output.shrink_to(KEPT);
         true
+    }
+
+    /// Ends the stream in this direction, once everything has been written.
+    pub fn finish_sending(&mut self) {
+        if self.flush() && !std::mem::replace(&mut self.is_finished, true) {
+            let _ = self.socket.shutdown(std::net::Shutdown::Write);
+        }
+    }
+
+    /// Like [`receive`](Link::receive), without asking the socket unless there may be input.
+    pub fn receive_if<T: DeserializeOwned>(&mut self, ready: &Ready) -> io::Result<Option<T>> {
+        if self.is_drained && !ready.includes(self.socket.unchecked()) {
+            self.flush();
+            return Ok(None);
+        }
+        self.receive()
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.socket.unchecked()
     }
 
     /// The next frame if it has all arrived. After the last frame, an error once the other end has gone.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         self.flush();
+        self.is_drained = false;
         loop {
             if let Some(Received { value, length, .. }) = framing::parse(&self.input, self.longest_frame)? {
                 self.input.drain(..length);
@@ -149,11 +219,17 @@ impl Link {
             match (&*self.socket).read(&mut chunk) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => match self.has_lost_its_host() {
                     true => self.ended = Some(io::ErrorKind::TimedOut),
-                    false => return Ok(None),
+                    false => {
+                        self.is_drained = true;
+                        return Ok(None);
+                    }
                 },
                 Err(cause) => self.ended = Some(cause.kind()),
                 Ok(0) => self.ended = Some(io::ErrorKind::UnexpectedEof),
-                Ok(read) => self.input.extend(&chunk[..read]),
+                Ok(read) => {
+                    self.received += read;
+                    self.input.extend(&chunk[..read]);
+                }
             }
         }
     }
@@ -189,7 +265,10 @@ pub(crate) fn connect(address: &SockAddr, poller: &Poller) -> io::Result<Link> {
     let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
     match socket.connect(address) {
         Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => Err(cause),
-        _ => Link::new(socket, poller),
+        connected => Link::new(socket, poller).map(|mut link| {
+            link.await_room(connected.is_err());
+            link
+        }),
     }
 }
 
@@ -210,36 +289,6 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 /// The address of the abstract Unix socket `name`, which leaves nothing behind in any file system.
 pub(super) fn abstract_address(name: &str) -> io::Result<SockAddr> {
     SockAddr::unix(format!("\0{name}"))
-}
-
-/// Becomes readable when any socket added to it changes. Whoever clears it must then read each until it would block.
-pub(crate) struct Poller(Guarded<OwnedFd>);
-
-impl Poller {
-    pub fn new() -> Result<Poller> {
-        let epoll =
-            epoll::create(epoll::CreateFlags::CLOEXEC).map_err(|cause| Error::system("create an epoll", cause))?;
-        Ok(Poller(Guarded::new(epoll)))
-    }
-
-    pub fn add(&self, socket: impl AsFd) -> io::Result<()> {
-        let changes = epoll::EventFlags::IN | epoll::EventFlags::OUT | epoll::EventFlags::ET;
-        Ok(epoll::add(&self.0, socket, epoll::EventData::new_u64(0), changes)?)
-    }
-
-    /// Only to sleep on.
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.0.unchecked()
-    }
-
-    pub fn sleep(&self, timeout: Option<Duration>) {
-        await_readable(&[self.descriptor()], timeout);
-    }
-
-    pub fn clear(&self) {
-        let mut events = [std::mem::MaybeUninit::uninit(); 64];
-        while epoll::wait(&self.0, &mut events, Some(&Timespec::default())).is_ok_and(|(_, spare)| spare.is_empty()) {}
-    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,8 @@ use socket2::Socket;
 
 use super::address::{self, Place};
 use super::key::{Key, Nonce, Proof, nonce};
-use super::link::{Link, Poller, accept};
+use super::link::{Link, accept};
+use super::poller::Poller;
 use crate::base::clock::Moment;
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -18,12 +19,12 @@ use crate::base::machine::host_name;
 
 /// Changes whenever ranks of two builds could misunderstand each other, on any socket or in shared memory. It is text
 /// so that `strings` finds it in a program.
-static PROTOCOL: &str = "farside protocol 2";
+static PROTOCOL: &str = "farside protocol 3";
 /// The label of the proof that a listener gives. Like the handshake, it is the same in every version.
 const LISTENER_PROOF: &str = "door";
 /// With more callers than this that have not proved the key, the oldest is dropped. A rank would call again.
 const MOST_CALLERS: usize = 128;
-/// The same, once every rank is in.
+/// The same, once none is expected.
 const MOST_LATECOMERS: usize = 4;
 /// When descriptors run out, how long a caller has to prove the key before it makes way for the next.
 pub(super) const GRACE: Duration = Duration::from_millis(250);
@@ -44,6 +45,8 @@ pub(super) enum Purpose {
     Join(Hello),
     /// This rank cannot join, so the job need not wait for it.
     GiveUp(usize, Error),
+    /// This leader has frames for the listener's host.
+    Shortcut(usize),
 }
 
 /// The frames of a handshake. All but the last keep their form in every version.
@@ -92,10 +95,10 @@ impl Listener {
         Ok(())
     }
 
-    /// Once nobody is expected any more: leaves the descriptors to the rest of init, and to the program.
-    pub fn economize(&mut self) {
+    /// Once the job has formed: leaves the descriptors to the rest of init, and to the program.
+    pub fn economize(&mut self, expects_callers: bool) {
         self.spare = None;
-        self.keep_latest(MOST_LATECOMERS);
+        self.keep_latest(if expects_callers { MOST_CALLERS } else { MOST_LATECOMERS });
     }
 
     fn keep_latest(&mut self, callers: usize) {
@@ -185,6 +188,8 @@ pub(super) struct Challenge(Nonce);
 
 /// The caller's side of a handshake with a listener that has proved the key.
 pub(super) struct Verified {
+    /// The listener's.
+    pub rank: usize,
     proof: Proof,
     protocol: String,
 }
@@ -196,17 +201,17 @@ impl Challenge {
         Ok(Challenge(challenge))
     }
 
-    /// Reads the answer, which should be rank `wanted`'s. Another job key is `PermissionDenied`.
-    pub fn hear(&self, link: &mut Link, key: &Key, wanted: usize) -> io::Result<Option<Verified>> {
+    /// Reads the answer, which should be from the `wanted` rank, if there is one. Another job key is `PermissionDenied`.
+    pub fn hear(&self, link: &mut Link, key: &Key, wanted: Option<usize>) -> io::Result<Option<Verified>> {
         match link.receive()? {
             None => Ok(None),
             Some(Greeting::Answer { proof, .. }) if !key.verify(LISTENER_PROOF, &self.0, &proof) => {
                 link.send(&Greeting::OtherKey);
                 Err(io::Error::new(io::ErrorKind::PermissionDenied, "another job answers"))
             }
-            Some(Greeting::Answer { challenge, protocol, rank, .. }) if rank == wanted => {
+            Some(Greeting::Answer { challenge, protocol, rank, .. }) if wanted.is_none_or(|wanted| wanted == rank) => {
                 link.trust();
-                Ok(Some(Verified { proof: key.prove("caller", &challenge), protocol }))
+                Ok(Some(Verified { rank, proof: key.prove("caller", &challenge), protocol }))
             }
             Some(_) => Err(io::Error::new(io::ErrorKind::InvalidData, "something else answers")),
         }
@@ -216,7 +221,7 @@ impl Challenge {
 impl Verified {
     /// Ends the handshake of `rank`. If the two ends differ in version, both learn of it.
     pub fn enter(self, link: &mut Link, rank: usize, purpose: Purpose) -> Result<()> {
-        let Verified { proof, protocol: theirs } = self;
+        let Verified { proof, protocol: theirs, .. } = self;
         if theirs != protocol() {
             link.send(&Greeting::OtherProtocol { proof, protocol: protocol().into(), rank, host: host_name() });
             return Err(mismatch(rank, &host_name(), protocol(), &format!("rank 0 speaks {theirs}")));
@@ -227,7 +232,7 @@ impl Verified {
 }
 
 /// Keeps the compiler from folding the text into instructions.
-fn protocol() -> &'static str {
+pub(super) fn protocol() -> &'static str {
     std::hint::black_box(PROTOCOL)
 }
 

@@ -1,7 +1,6 @@
 //! Forming the job, and the control tree that stays open until it ends.
 
 mod address;
-mod arrivals;
 mod closing;
 mod control;
 mod dial;
@@ -9,6 +8,7 @@ mod directory;
 mod dropped;
 mod embedder;
 mod ending;
+mod files;
 mod fork;
 mod hosts;
 mod identity;
@@ -19,9 +19,11 @@ mod listener;
 mod manager;
 mod monitor;
 mod neighbourhood;
-mod parts;
+mod placer;
+mod poller;
 mod rendezvous;
 mod starter;
+mod table;
 mod ticket;
 mod tree;
 
@@ -36,7 +38,7 @@ pub(crate) use ending::{STALLED, can_write_output, end_process, exit_status, flu
 pub(crate) use hosts::Hosts;
 pub use identity::is_launched;
 pub(crate) use key::random_name;
-pub(crate) use link::Poller;
 pub(crate) use manager::farewell;
 pub(crate) use monitor::{Monitor, Network, Outage, Verdict};
 pub(crate) use neighbourhood::{Handout, Neighbourhood};
+pub(crate) use poller::Poller;

@@ -1,30 +1,59 @@
-//! How a rank finds its place in the control tree: it calls at rank 0's listener, and then at that of the parent it is given.
+//! How a rank finds its place in the control tree. The first rank to start on each host becomes its leader and calls rank
+//! 0, and the others call that leader. Each is given a parent, and calls it.
+//!
+//! A rank that has any trouble with its leader calls rank 0 itself, and so leads a group of one.
 
 use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use super::address::{self, Place};
-use super::arrivals::Reply;
 use super::dial::{Dial, Failures};
 use super::identity::Identity;
 use super::key::random_name;
 use super::launcher::Launcher;
-use super::link::{Link, Poller};
-use super::listener::{Hello, Listener, Purpose, Verified};
+use super::link::{Link, connect};
+use super::listener::{Challenge, Hello, Listener, Purpose, Verified, protocol};
+use super::placer::{FAN_OUT, Placer, Position, Reply, needs_leaders};
+use super::poller::Poller;
+use super::table::TableStore;
 use crate::base::clock::{Moment, count_blocking};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
+use crate::base::process::peer_user;
 
 /// How long a rank that is on its way out spends on rank 0.
 const LAST_CALL: Duration = Duration::from_secs(2);
 /// How long the C library waits for three name servers that do not answer.
 const LONGEST_LOOKUP: Duration = Duration::from_secs(30);
 
-/// A rank that has a position.
+/// How often a rank tries to find or become its host's leader. One that was busy, or has failed, hangs up.
+const ELECTIONS: usize = 12;
+
+/// A rank that has its place.
+#[derive(Default)]
 pub(super) struct Placement {
-    pub position: usize,
     pub parent: Option<(usize, Link)>,
-    pub listener: Option<Listener>,
+    pub depth: usize,
+    /// Whether it is the first that rank 0 has placed.
+    pub is_first: bool,
+    /// The rank through which it has joined, or itself.
+    pub leader: usize,
+    /// The address by which its host has reached rank 0.
+    pub ip: Option<IpAddr>,
+    /// Where its children find it.
+    pub places: Vec<Place>,
+    pub listeners: Vec<(Listener, Option<Placer>)>,
+    pub store: Option<TableStore>,
+    /// A leader's, for the ranks that it places.
+    pub store_file: Option<OwnedFd>,
+}
+
+enum Role {
+    /// With the listener at which its host's other ranks call, unless it could not have one.
+    Leader(Option<(Listener, Place)>),
+    Follower(Placement),
 }
 
 /// One rank's search for its place in the tree.
@@ -45,21 +74,121 @@ impl Rendezvous<'_> {
     pub fn run(&mut self, listener: Option<Listener>) -> Result<Placement> {
         let identity = self.identity;
         if identity.size == 1 || listener.is_some() {
-            return Ok(Placement { position: 0, parent: None, listener });
+            return Ok(self.as_root(listener));
         }
+        let role = if identity.rank != 0 && needs_leaders(identity.size) { self.elect()? } else { Role::Leader(None) };
+        let local = match role {
+            Role::Follower(placement) => return Ok(placement),
+            Role::Leader(local) => local,
+        };
         let (outcome, action) = match identity.rank {
             // A name may start to resolve late, as in Kubernetes. A port that cannot be had stays so.
             0 => (self.retry(Rendezvous::open_root, |failures| failures.0[0].1.raw_os_error().is_none())?, "listen"),
             // With a ticket, rank 0 is known to listen already.
             _ => (self.retry(Rendezvous::call_root, |why| why.may_pass() || !identity.has_ticket())?, "reach rank 0"),
         };
-        outcome.map_err(|failures| {
+        let mut placement = outcome.map_err(|failures| {
             let fix = match identity.has_ticket() {
                 true => "look for a firewall that blocks TCP to rank 0's host, or for an error of rank 0",
                 false => "start rank 0, and set FARSIDE_ROOT to its host and a free port that no firewall blocks",
             };
             self.describe(ErrorCode::RootUnreachable, action, &failures, fix)
-        })
+        })?;
+        if let Some((listener, place)) = local {
+            let placer = Placer::new(self.hello(vec![place]), placement.depth, placement.ip);
+            placement.listeners.push((listener, Some(placer)));
+            (placement.store, placement.store_file) = TableStore::create(identity.size).unzip();
+        }
+        Ok(placement)
+    }
+
+    fn hello(&self, places: Vec<Place>) -> Hello {
+        Hello { rank: self.identity.rank, size: self.identity.size, host: host_name(), places }
+    }
+
+    fn as_root(&self, listener: Option<Listener>) -> Placement {
+        let placing = listener.map(|listener| (listener, Some(Placer::new(self.hello(Vec::new()), 0, None))));
+        Placement { listeners: placing.into_iter().collect(), ..Placement::default() }
+    }
+
+    /// The leader is whoever first listens at an abstract socket. Its name is the same only for ranks that would agree on
+    /// everything that rank 0 checks, so any other rank calls rank 0 and is told what is wrong.
+    fn elect(&mut self) -> Result<Role> {
+        let (Identity { root, size, key, patience, .. }, user) = (self.identity, rustix::process::geteuid());
+        let proof = key.prove("leader", format!("{} {size} {} {root}", protocol(), user.as_raw()).as_bytes());
+        let place =
+            Place::Abstract(format!("farside-leader-{:032x}", bytemuck::pod_read_unaligned::<u128>(&proof[..16])));
+        // A leader answers once it has reached rank 0. Should it be stopped, this leaves time to be counted without it.
+        let until = self.deadline - *patience / 2;
+        for election in 0..ELECTIONS {
+            match place.address().and_then(|address| connect(&address, self.poller)) {
+                Ok(link) if peer_user(link.socket()) != Some(user) => break,
+                Ok(link) => match self.follow(link, until)? {
+                    Some(placement) => return Ok(Role::Follower(placement)),
+                    None if until.has_passed() => break,
+                    None => {}
+                },
+                Err(_) => match Listener::open(&place, self.poller) {
+                    Ok(listener) => return Ok(Role::Leader(Some((listener, place)))),
+                    // Another rank has the name, and has yet to listen.
+                    Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
+                        self.sleep(Duration::from_micros(100 << election))?
+                    }
+                    Err(_) => break,
+                },
+            }
+        }
+        Ok(Role::Leader(None))
+    }
+
+    /// Joins through the leader at the other end of `link`, unless that hangs up or has not answered by `until`.
+    fn follow(&mut self, mut link: Link, until: Moment) -> Result<Option<Placement>> {
+        let (challenge, key) = (Challenge::start(&mut link)?, &self.identity.key);
+        let Ok(verified) = self.await_input(until, || challenge.hear(&mut link, key, None))? else { return Ok(None) };
+        let Ok((listener, hello)) = self.open_own_listener(None) else { return Ok(None) };
+        let (leader, mut file) = (verified.rank, None);
+        verified.enter(&mut link, hello.rank, Purpose::Join(hello.clone()))?;
+        // The file comes with the reply's first byte, and a plain read would drop it.
+        let reply = self.await_input(self.deadline, || {
+            let is_readable = link.socket().peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok();
+            file = file.take().or_else(|| is_readable.then(|| link.receive_file())?);
+            if is_readable { link.receive() } else { Ok(None) }
+        })?;
+        let position = match reply {
+            Ok(Reply::Placed(position)) => position,
+            Ok(Reply::Failed(error)) => return Err(self.defer_to_root(&mut link, error)),
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => {
+                return Err(self.withdraw(super::tree::silent_rank(leader)));
+            }
+            _ => return Ok(None),
+        };
+        let store = file.and_then(|file| TableStore::map(file, hello.size));
+        let ip = position.ip;
+        Ok(Some(Placement {
+            leader,
+            ip,
+            store,
+            places: Vec::new(),
+            ..self.take_position(link, position, listener, hello)?
+        }))
+    }
+
+    /// Calls the parent, unless that is the rank at the other end of `link`, which has given out the position.
+    fn take_position(
+        &mut self,
+        mut link: Link,
+        position: Position,
+        listener: Listener,
+        hello: Hello,
+    ) -> Result<Placement> {
+        let Position { number, depth, parent, .. } = position;
+        if number > FAN_OUT {
+            // Its descriptor may be the last.
+            drop(link);
+            link = self.call_parent(&parent, &hello)?;
+        }
+        let (parent, listeners) = (Some((parent.rank, link)), vec![(listener, None)]);
+        Ok(Placement { parent, depth, listeners, places: hello.places, ..Placement::default() })
     }
 
     fn retry<T>(
@@ -89,9 +218,7 @@ impl Rendezvous<'_> {
             self.deadline = self.deadline.min(Moment::now() + LAST_CALL);
             drop(self.call_root()?);
         }
-        Ok(listener
-            .map(|listener| Placement { position: 0, parent: None, listener: Some(listener) })
-            .map_err(|why| Failures::one(root, why)))
+        Ok(listener.map(|listener| self.as_root(Some(listener))).map_err(|why| Failures::one(root, why)))
     }
 
     fn open_listener(&self, place: &Place) -> io::Result<Listener> {
@@ -113,25 +240,22 @@ impl Rendezvous<'_> {
             Err(failures) => return Ok(Err(failures)),
             Ok(opened) => opened,
         };
-        let (listener, hello) = match self.open_own_listener(&link) {
+        let ip = link.local_ip();
+        let (listener, hello) = match self.open_own_listener(ip) {
             Ok(opened) => opened,
             Err(error) => return Err(self.give_up(link, verified, error)),
         };
-        let (position, parent) = match self.enter(&mut link, verified, &hello)? {
-            Ok(Reply::Placement { position, parent }) => (position, parent),
+        let position = match self.enter(&mut link, verified, &hello)? {
+            Ok(Reply::Placed(position)) => position,
             Ok(_) => return Ok(Err(Failures::one(&self.identity.root, io::ErrorKind::InvalidData.into()))),
             Err(failures) => return Ok(Err(failures)),
         };
-        if parent.rank != 0 {
-            // Its descriptor may be the last.
-            drop(link);
-            link = self.call_parent(&parent, &hello)?;
-        }
-        Ok(Ok(Placement { position, parent: Some((parent.rank, link)), listener: Some(listener) }))
+        let (leader, is_first) = (hello.rank, position.number == 1);
+        Ok(Ok(Placement { leader, is_first, ip, ..self.take_position(link, position, listener, hello)? }))
     }
 
-    fn open_own_listener(&self, to_root: &Link) -> Result<(Listener, Hello)> {
-        let ip = to_root.local_ip();
+    /// Listens for children: at `ip` or, without one, on a Unix socket.
+    fn open_own_listener(&self, ip: Option<IpAddr>) -> Result<(Listener, Hello)> {
         let place = ip.map_or_else(|| random_name().map(Place::Abstract), |ip| Ok(Place::Tcp((ip, 0).into())))?;
         let listener = self.open_listener(&place).map_err(|cause| self.identity.failure_to("listen", cause))?;
         let at_listener = |ip| Place::Tcp((ip, listener.port()).into());
@@ -140,7 +264,7 @@ impl Rendezvous<'_> {
             Some(ip) if address::is_exact(&self.identity.root) => vec![at_listener(ip)],
             Some(_) => address::offered(ip)?.into_iter().map(at_listener).collect(),
         };
-        Ok((listener, Hello { rank: self.identity.rank, size: self.identity.size, host: host_name(), places }))
+        Ok((listener, self.hello(places)))
     }
 
     fn call_parent(&mut self, parent: &Hello, hello: &Hello) -> Result<Link> {
@@ -154,12 +278,17 @@ impl Rendezvous<'_> {
         };
         let action = format!("reach rank {} ({})", parent.rank, parent.host);
         let fix = "look for a rank that died, or a firewall that blocks TCP between the hosts";
-        let error = self.describe(ErrorCode::RankMissing, &action, &failures, fix);
+        Err(self.withdraw(self.describe(ErrorCode::RankMissing, &action, &failures, fix)))
+    }
+
+    /// Tells rank 0, if it answers at once, that this rank cannot join. Returns the job's first failure.
+    fn withdraw(&mut self, error: Error) -> Error {
         self.deadline = Moment::now() + LAST_CALL;
-        Err(match self.dial_root()? {
-            Ok((link, verified)) => self.give_up(link, verified, error),
-            Err(_) => error,
-        })
+        match self.dial_root() {
+            Ok(Ok((link, verified))) => self.give_up(link, verified, error),
+            Ok(Err(_)) => error,
+            Err(earlier) => earlier,
+        }
     }
 
     fn dial_root(&mut self) -> Attempt<(Link, Verified)> {
@@ -174,9 +303,9 @@ impl Rendezvous<'_> {
     }
 
     fn dial(&mut self, rank: usize, places: Vec<Place>) -> Attempt<(Link, Verified)> {
-        let mut dial = Dial::new(rank, places, &self.identity.key, self.poller);
+        let mut dial = Dial::new(rank, places);
         loop {
-            if let Some(outcome) = dial.poll() {
+            if let Some(outcome) = dial.poll(&self.identity.key, self.poller) {
                 return Ok(outcome);
             }
             match self.deadline.rest() {
@@ -219,11 +348,19 @@ impl Rendezvous<'_> {
     }
 
     fn await_reply(&mut self, link: &mut Link) -> Result<io::Result<Reply>> {
+        self.await_input(self.deadline, || link.receive())
+    }
+
+    fn await_input<T>(
+        &mut self,
+        until: Moment,
+        mut read: impl FnMut() -> io::Result<Option<T>>,
+    ) -> Result<io::Result<T>> {
         loop {
-            if let Some(outcome) = link.receive().transpose() {
+            if let Some(outcome) = read().transpose() {
                 return Ok(outcome);
             }
-            match self.deadline.rest() {
+            match until.rest() {
                 Some(left) => self.sleep(left)?,
                 None => return Ok(Err(io::ErrorKind::TimedOut.into())),
             }

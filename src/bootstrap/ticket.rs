@@ -5,8 +5,8 @@
 
 use super::address::{self, LONGEST_LIST, Place};
 use super::key::random_name;
-use super::link::Poller;
 use super::listener::Listener;
+use super::poller::Poller;
 use crate::base::error::{Error, ErrorCode, Result};
 
 /// The most bytes in a ticket.

@@ -7,6 +7,7 @@ use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
 use crate::base::wait::NAP;
 use crate::bootstrap::STALLED;
+use crate::bootstrap::poller::Ready;
 use crate::bootstrap::tree::{Exit, Frame};
 
 /// How long rank 0 has to say which exit code came first. It may be stopped.
@@ -17,10 +18,10 @@ impl Control {
     pub fn leave(&self) -> Result<()> {
         let mut state = self.state.lock();
         // A rank that starts again must not find this job's listener.
-        state.admission.shut();
+        state.admission = Default::default();
         state.leaving = true;
         drop(state);
-        self.gather(Vec::new(), None).map(drop)
+        self.exchange(Ok(Vec::new()), None).map(drop)
     }
 
     /// Sends this rank's statistics and trace to rank 0. They are there once a later gather or departure is over.
@@ -101,7 +102,7 @@ impl Control {
         let mut state = self.state.lock();
         while !is_over(&state) && !deadline.has_passed() {
             self.served.wait_for(&mut state, 5 * NAP);
-            state.read_links(&self.poller);
+            state.read_links(&Ready::All, &self.poller);
             state.follow_search(self.rank());
         }
     }

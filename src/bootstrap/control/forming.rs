@@ -1,51 +1,29 @@
-//! Growing the control tree: taking a place in it, and letting in the ranks that come later.
+//! Forming the job: taking a place in the control tree, and waiting until every rank has one.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use super::{Control, LINGER, State, failure_line};
 use crate::base::clock::Moment;
 use crate::base::diagnostics::Diagnostics;
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, ErrorCode, Result, name_ranks};
+use crate::base::machine::host_name;
+use crate::base::process::listed_id;
 use crate::base::settings::Settings;
-use crate::base::wait::NAP;
-use crate::bootstrap::arrivals::{Arrivals, Reply};
-use crate::bootstrap::directory::family;
+use crate::bootstrap::address::Place;
+use crate::bootstrap::directory::{Directory, Location, family};
 use crate::bootstrap::embedder::Embedder;
-use crate::bootstrap::identity::{Identity, Refusal, Start};
+use crate::bootstrap::identity::{Refusal, Start};
+use crate::bootstrap::key::nonce;
 use crate::bootstrap::launcher::Launcher;
-use crate::bootstrap::link::{Link, Poller};
-use crate::bootstrap::listener::{GRACE, Hello, Listener, Purpose};
+use crate::bootstrap::listener::GRACE;
 use crate::bootstrap::monitor::Monitor;
 use crate::bootstrap::rendezvous::Rendezvous;
-use crate::bootstrap::tree::{Frame, Tree};
-
-/// The most links in [`Admission::refused`].
-const MOST_REFUSED: usize = 256;
-
-pub(super) struct Admission {
-    /// Open until this rank's children have joined. Rank 0's stays open, to tell a latecomer that its rank is taken.
-    listener: Option<Listener>,
-    pub arrivals: Option<Arrivals>,
-    /// Ranks that were told of a failure. They wait for their link to close, which is after the job has printed it.
-    refused: Vec<Link>,
-    /// How many all-gathers the job has agreed by.
-    pub agreements: usize,
-}
-
-impl Admission {
-    pub fn new(listener: Option<Listener>, identity: &Identity) -> Admission {
-        let arrivals = (identity.rank == 0).then(|| Arrivals::new(identity.size));
-        Admission { listener, arrivals, refused: Vec::new(), agreements: 0 }
-    }
-
-    pub fn shut(&mut self) {
-        (self.listener, self.refused) = Default::default();
-    }
-}
+use crate::bootstrap::tree::{Frame, silent_rank};
 
 impl Control {
-    /// Joins the job that the embedder, the settings or the launcher describe. It returns once this rank and its
-    /// children have their places.
+    /// Joins the job that the embedder, the settings or the launcher describe. It returns once the job has
+    /// formed or has failed, in which case the first gather gives the error.
     ///
     /// `monitor` is given the rank, the job's size and its [`family`].
     pub fn join<M: Monitor + 'static>(
@@ -72,7 +50,7 @@ impl Control {
         let mut rendezvous =
             Rendezvous { identity: &identity, poller: &poller, launcher: &mut launcher, deadline, root_knows: false };
         let (placement, root_knows) = (rendezvous.run(listener), rendezvous.root_knows);
-        let placement = placement.inspect_err(|error| {
+        let mut placement = placement.inspect_err(|error| {
             // Under `farside run` every rank hears of a missing one, and the launcher names it.
             let launcher_knows = launcher.is_some() && error.code() == ErrorCode::RankMissing;
             let shares_output = launcher.is_some() || identity.has_ticket();
@@ -83,158 +61,114 @@ impl Control {
             identity.depart(root_knows);
         })?;
         let monitor = monitor(identity.rank, identity.size, family(&identity.key));
+        let (ip, leader, places) = (placement.ip, placement.leader, std::mem::take(&mut placement.places));
         let control = Control::new(identity, poller, launcher, placement, monitor.clone(), diagnostics, settings);
-        control.await_arrivals(deadline);
-        control.await_children();
+        if control.rank() != 0 {
+            let arrived = Frame::Arrived(vec![control.locate(ip, leader, places)]);
+            control.state.lock().handle(control.rank(), arrived);
+        }
+        control.during_step(0, || control.await_layout(deadline));
         Ok((control, monitor))
     }
 
-    /// This rank's distance from rank 0 in the tree, and the all-gathers so far. Each goes up the tree and down again.
-    pub fn rounds(&self) -> (usize, usize) {
-        let state = self.state.lock();
-        let above = std::iter::successors(Some(state.position), |&at| (at > 0).then(|| Tree::parent_position(at)));
-        (above.count() - 1, state.admission.agreements)
+    /// What starting has cost this rank so far, in words.
+    pub fn describe_cost(&self) -> String {
+        let State { depth, steps, frames, links, .. } = &*self.state.lock();
+        let bytes: usize = links.iter().map(|(_, link)| link.received).sum();
+        format!(
+            "is at depth {depth} of the tree, after {steps} all-gathers, and has read {frames} frames of {bytes} bytes"
+        )
     }
 
-    /// Keeps rank 0 at its listener until everybody is in, or the job has failed.
-    fn await_arrivals(&self, deadline: Moment) {
+    /// Starts the status server on the network of `ip`, and says where this rank is. A rank that cannot listen runs on.
+    fn locate(&self, ip: Option<IpAddr>, leader: usize, places: Vec<Place>) -> Location {
+        let is_local = |root: &str| {
+            root.starts_with("localhost:") || root.parse().is_ok_and(|at: SocketAddr| at.ip().is_loopback())
+        };
+        let listen = |ip: IpAddr| self.monitor.listen(&SocketAddr::new(ip, 0).into(), &self.poller);
+        let address = ip.map(|ip| {
+            // Only the layout will tell whether other hosts know this one, and by what address.
+            let port = match ip.is_loopback() && !self.identity.root.split(',').all(is_local) {
+                true => listen(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into())),
+                false => listen(ip),
+            };
+            SocketAddr::new(ip, port.unwrap_or(0))
+        });
+        Location { rank: self.rank(), host: host_name(), pid: listed_id(), address, leader, places }
+    }
+
+    /// Serves the tree until the job has formed or failed. `deadline` is rank 0's, for every rank to arrive.
+    fn await_layout(&self, deadline: Moment) {
+        // Rank 0 started earlier and knows better who is missing, and a parent knows better than its children.
+        let margin = 3 * LINGER + LINGER / 4 * self.state.lock().depth as u32;
+        let mut deadline =
+            Some(if self.rank() == 0 { deadline } else { Moment::now() + self.identity.patience + margin });
         loop {
             self.serve();
+            self.look();
             let mut state = self.state.lock();
-            let Some(arrivals) = state.admission.arrivals.as_ref().filter(|arrivals| !arrivals.is_full()) else {
-                return;
-            };
-            if state.tree.failure.is_some() {
+            match state.tree.parent {
+                _ if state.tree.has_formed() => {}
+                None if state.tree.is_whole() => self.send_layout(&mut state),
+                None if state.tree.is_called() => self.give_up_on_missing(&mut state),
+                _ if deadline.take_if(|deadline| deadline.has_passed()).is_none() => {}
+                None => state.handle(0, Frame::RollCall(2 * LINGER)),
+                Some(parent) => state.handle(self.rank(), Frame::Failed(silent_rank(parent))),
+            }
+            let due = state.tree.advance(Moment::now());
+            state.transmit();
+            if state.tree.has_formed() {
+                return self.take_layout(state);
+            }
+            if state.require_going().is_err() {
                 return;
             }
-            let Some(left) = deadline.rest() else {
-                let error = arrivals.missing(
-                    &self.identity,
-                    state.admission.listener.as_ref().map_or(0, |listener| listener.wrong_keys),
-                );
-                return state.handle(self.rank(), Frame::Failed(error));
-            };
+            let is_due = self.rank() == 0 && state.tree.is_called();
             drop(state);
-            self.poller.sleep(Some(left.min(GRACE)));
+            let next = due.into_iter().chain(deadline).fold(Moment::now() + GRACE, Moment::min);
+            self.poller.sleep(Some(next.rest_up_to(GRACE).filter(|_| !is_due).unwrap_or_default()));
         }
     }
 
-    /// Bounds the wait for a child that rank 0 has placed, but that died on its way here or cannot connect.
-    fn await_children(&self) {
-        // Rank 0 started earlier, and knows better who is missing.
-        let deadline = Moment::now() + self.identity.patience + LINGER;
-        loop {
-            let mut state = self.state.lock();
-            if !state.tree.awaits_children() || state.tree.failure.is_some() {
-                return;
-            }
-            let Some(left) = deadline.rest() else {
-                let summary = format!("a rank that rank 0 admitted never reached rank {} ({})", self.rank(), self.host);
-                let fix = "look for a rank that died, or a firewall that blocks TCP between the hosts";
-                return state.handle(self.rank(), Frame::Failed(Error::new(ErrorCode::RankMissing, summary).fix(fix)));
-            };
-            drop(state);
-            self.poller.sleep(Some(left.min(GRACE)));
-            self.serve();
+    fn send_layout(&self, state: &mut State) {
+        if state.tree.failure.is_none() {
+            let locals: Vec<IpAddr> = state.links.iter().filter_map(|(_, link)| link.local_ip()).collect();
+            let ip = locals.iter().find(|ip| !ip.is_loopback()).or(locals.first());
+            state.tree.form(self.locate(ip.copied(), 0, Vec::new()), nonce().unwrap_or_default());
         }
     }
 
-    pub(super) fn stop_listening(&self) {
-        // Ranks that are missing have had their time.
-        let has_waited = self.state.lock().tree.failure.as_ref().is_some_and(|it| it.code() == ErrorCode::RankMissing);
-        let deadline = Moment::now() + if has_waited { LINGER } else { 3 * LINGER };
-        while self.state.lock().owes_explanations() && !deadline.has_passed() {
-            self.poller.sleep(Some(10 * NAP));
-            self.serve();
-        }
-        self.state.lock().admission.shut();
-    }
-}
-
-impl State {
-    pub(super) fn admit(&mut self, identity: &Identity, poller: &Poller) {
-        identity.end_if_orphaned();
-        while let Some(listener) = &mut self.admission.listener {
-            let callers = listener.admit(identity.rank, &identity.key, poller);
-            let is_last_round = callers.is_empty();
-            callers.into_iter().for_each(|(link, purpose)| self.receive_caller(link, purpose));
-            self.keep_listener_usable(identity, poller);
-            if is_last_round {
-                break;
-            }
-        }
-        if self.position != 0 && !self.tree.awaits_children() {
-            self.admission.listener = None;
-        }
-    }
-
-    /// Fails the job if ranks are expected and there is no descriptor for them. Those that know of the failure then give
-    /// theirs up, so that the rest can be told.
-    fn keep_listener_usable(&mut self, identity: &Identity, poller: &Poller) {
-        let is_expecting = self.is_expecting();
-        while let Some(listener) = &mut self.admission.listener {
-            if !is_expecting {
-                return listener.economize();
-            }
-            let Err(cause) = listener.restock(poller) else { return };
-            self.handle(identity.rank, Frame::Failed(identity.failure_to("accept another rank", cause)));
-            match self.admission.refused.pop().or_else(|| self.links.pop().map(|(_, link)| link)) {
-                Some(link) => link.close(Moment::now() + LINGER),
-                None => return,
-            }
-        }
-    }
-
-    fn is_expecting(&self) -> bool {
-        self.admission.arrivals.as_ref().map_or(self.tree.awaits_children(), |arrivals| !arrivals.is_full())
-    }
-
-    fn receive_caller(&mut self, mut link: Link, purpose: Purpose) {
-        let Some(arrivals) = &mut self.admission.arrivals else {
-            if let (Purpose::Join(hello), true) = (purpose, self.tree.awaits_children()) {
-                link.send(&Reply::Adopted);
-                self.adopt(hello.rank, link);
-            }
-            return;
+    fn give_up_on_missing(&self, state: &mut State) {
+        let (identity, ranks) = (&self.identity, (0..self.size()).filter(|&rank| !state.tree.has_arrived(rank)));
+        let summary =
+            format!("{} did not arrive at {} within {:?}", name_ranks(ranks), identity.root, identity.patience);
+        let error = Error::new(ErrorCode::RankMissing, summary);
+        let error = match state.admission.listeners.first().map_or(0, |(listener, _)| listener.wrong_keys) {
+            0 if identity.has_ticket() => error.fix("look for a rank that died, or a firewall that blocks TCP"),
+            0 => error.fix("check that every rank was started with this FARSIDE_ROOT, or raise FARSIDE_JOIN_TIMEOUT"),
+            wrong_keys => error
+                .evidence(format!("callers turned away for a wrong job key: {wrong_keys}"))
+                .fix("give every rank the same FARSIDE_JOB_KEY"),
         };
-        let (has_formed, is_full) = (arrivals.is_closed(), arrivals.is_full());
-        let (placed, is_stray) = match purpose {
-            Purpose::Join(hello @ Hello { rank, .. }) => {
-                (arrivals.place(hello).map(|placement| (rank, placement)), is_full)
-            }
-            Purpose::GiveUp(rank, error) => {
-                arrivals.count_withdrawal(rank);
-                (Err(error), has_formed)
-            }
-        };
-        match (placed, self.tree.failure.clone()) {
-            (Err(error), _) if is_stray => link.send(&Reply::Refused(error)),
-            (_, Some(error)) | (Err(error), None) => {
-                link.send(&Reply::Failed(error.clone()));
-                self.handle(0, Frame::Failed(error));
-                if self.admission.refused.len() < MOST_REFUSED {
-                    self.admission.refused.push(link);
-                }
-            }
-            (Ok((rank, (position, parent))), None) => {
-                let is_child = parent.rank == 0;
-                link.send(&Reply::Placement { position, parent });
-                if is_child {
-                    self.adopt(rank, link);
-                }
-            }
+        state.handle(0, Frame::Failed(error));
+    }
+
+    fn take_layout(&self, mut state: parking_lot::MutexGuard<'_, State>) {
+        let directory = Arc::new(Directory::new(self.key(), state.tree.layout.as_deref().unwrap_or_default()));
+        state.directory = Some(self.directory.get_or_init(|| directory.clone()).clone());
+        let (kept, patience) = (usize::from(self.rank() == 0 || state.tree.takes_shortcuts()), state.patience);
+        state.admission.listeners.truncate(kept);
+        for (listener, placer) in &mut state.admission.listeners {
+            *placer = None;
+            listener.economize(self.rank() != 0);
         }
-    }
-
-    fn adopt(&mut self, rank: usize, link: Link) {
-        self.links.push((rank, link));
-        self.tree.adopt(rank);
-        self.transmit();
-    }
-
-    /// Whether the job failed while it formed, and ranks may yet call here to learn why.
-    fn owes_explanations(&self) -> bool {
-        let awaits_some = self.admission.arrivals.as_ref().map_or(self.tree.awaits_children(), Arrivals::has_untold);
-        self.tree.failure.is_some() && self.admission.listener.is_some() && self.launcher.is_none() && awaits_some
+        (state.admission.store_file, state.next_scan) = (None, Moment::now());
+        // It fails only on a Unix socket, which needs none.
+        state.links.iter_mut().for_each(|(_, link)| drop(link.set_patience(patience)));
+        drop(state);
+        if let contact @ (_, None) = directory.contact(self.rank()) {
+            let _ = directory.token.address(contact).and_then(|address| self.monitor.listen(&address, &self.poller));
+        }
+        self.monitor.open(directory);
     }
 }

@@ -9,7 +9,7 @@ use super::{Control, State};
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::spawn_deaf;
-use crate::bootstrap::link::Poller;
+use crate::bootstrap::poller::Poller;
 use crate::bootstrap::tree::Frame;
 use crate::bootstrap::{Directory, Network, Outage, STALLED, Verdict};
 
@@ -41,9 +41,9 @@ impl State {
         if self.left || self.tree.failure.is_some() {
             return;
         }
-        // Before the first gather is taken up, rank 0 may have gone after printing that gather's error. If its host is
+        // Before a gather's outcome is taken up, rank 0 may have gone after printing that gather's error. If its host is
         // lost, its first child has probably gone with it, and no other knows which of its siblings are left.
-        self.speaks |= rank == 0 && (self.position == 1 || is_cut_off) && self.tree.gathered.is_none();
+        self.speaks |= rank == 0 && (self.is_first || is_cut_off) && self.tree.gathered.is_none();
         let host = self.directory.as_ref().map(|directory| format!(" ({})", directory.host(rank))).unwrap_or_default();
         if !is_cut_off {
             let error = Error::new(ErrorCode::PeerLost, format!("rank {rank}{host} died, or ended without finalize"));

@@ -1,10 +1,14 @@
 //! The control tree over real sockets. Init drives it at first, and the service thread from then on.
 
+mod admission;
 mod agreement;
 mod departure;
 mod forming;
 mod losses;
+mod shortcuts;
 mod steps;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, OnceLock};
@@ -12,31 +16,35 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use self::forming::Admission;
+use self::admission::Admission;
 use self::losses::FaultSearch;
+use self::shortcuts::Shortcuts;
 use super::closing::CloseDetector;
 use super::directory::Directory;
 use super::dropped;
 use super::identity::Identity;
 use super::key::Key;
 use super::launcher::Launcher;
-use super::link::{Link, Poller, is_out_of_reach};
+use super::link::{Link, is_out_of_reach};
 use super::monitor::Monitor;
+use super::placer::needs_leaders;
+use super::poller::Poller;
+use super::poller::Ready;
 use super::rendezvous::Placement;
 use super::tree::{Frame, Tree};
 use crate::base::clock::Moment;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode};
-use crate::base::machine::host_name;
 use crate::base::settings::Settings;
 use crate::base::settings::watch::LINK_TIMEOUT;
 
 /// How long a rank that is giving up still tries to tell others why.
 const LINGER: Duration = Duration::from_secs(1);
+/// The least time between two reads of every socket. Nothing announces that a host has fallen silent.
+const SCAN: Duration = Duration::from_millis(100);
 
 pub(crate) struct Control {
     identity: Identity,
-    host: String,
     diagnostics: Diagnostics,
     poller: Poller,
     monitor: Arc<dyn Monitor>,
@@ -50,8 +58,14 @@ pub(crate) struct Control {
 
 struct State {
     tree: Tree,
-    position: usize,
+    depth: usize,
+    /// Whether it is rank 0's first child.
+    is_first: bool,
     links: Vec<(usize, Link)>,
+    shortcuts: Shortcuts,
+    next_scan: Moment,
+    /// How many frames have come from neighbours.
+    frames: usize,
     admission: Admission,
     launcher: Option<Launcher>,
     monitor: Arc<dyn Monitor>,
@@ -97,13 +111,19 @@ impl Control {
         diagnostics: &Diagnostics,
         settings: &Settings,
     ) -> Self {
-        let Placement { position, parent, listener } = placement;
+        let Placement { parent, depth, is_first, leader, listeners, store, store_file, .. } = placement;
+        let Identity { rank, size, .. } = identity;
+        let is_leader = leader == rank && rank != 0 && needs_leaders(size);
         let close_detector = Arc::new(CloseDetector::new(identity.rank, diagnostics));
         let state = State {
-            tree: Tree::new(identity.rank, identity.size, position, parent.as_ref().map(|&(rank, _)| rank)),
-            position,
+            tree: Tree::new(rank, size, parent.as_ref().map(|&(rank, _)| rank), is_leader, store),
+            depth,
+            is_first,
             links: parent.into_iter().collect(),
-            admission: Admission::new(listener, &identity),
+            shortcuts: Shortcuts::new(rank, identity.key.clone(), poller.clone()),
+            next_scan: Moment::now(),
+            frames: 0,
+            admission: Admission::new(listeners, store_file),
             launcher,
             monitor: monitor.clone(),
             directory: None,
@@ -113,17 +133,15 @@ impl Control {
             has_service_thread: false,
             leaving: false,
             left: false,
-            speaks: position == 0,
+            speaks: rank == 0,
             reported: false,
             is_aborting: false,
             search: None,
             cut_off: Vec::new(),
         };
-        let (host, diagnostics) = (host_name(), diagnostics.clone());
         Control {
             identity,
-            host,
-            diagnostics,
+            diagnostics: diagnostics.clone(),
             poller,
             monitor,
             directory: OnceLock::new(),
@@ -200,6 +218,7 @@ impl Control {
             }
         }
         let deadline = Moment::now() + LINGER;
+        state.shortcuts.close();
         state.links.drain(..).for_each(|(_, link)| link.close(deadline));
         if let Some(launcher) = state.launcher.take().filter(|_| state.left && !state.reported) {
             launcher.tell("finalized");
@@ -220,17 +239,27 @@ impl Control {
     /// Reads and writes whatever the sockets allow.
     pub fn serve(&self) {
         let mut state = self.state.lock();
-        self.poller.clear();
-        state.admit(&self.identity, &self.poller);
-        state.read_links(&self.poller);
+        let (mut ready, now) = (self.poller.clear(), Moment::now());
+        if now >= state.next_scan {
+            (ready, state.next_scan) = (Ready::All, now + SCAN);
+        }
+        // Most wake-ups are for a link, and asking the other sockets would be most of their cost.
+        let has_others = ready.includes_others(state.links.iter().map(|(_, link)| link.descriptor()));
+        if has_others {
+            self.identity.end_if_orphaned();
+            state.admit(&self.identity, &self.poller);
+        }
+        state.read_links(&ready, &self.poller);
         state.follow_search(self.rank());
-        let forming = state.steps == 0 && state.tree.gathered.is_none();
-        if let Some(error) = state.launcher.as_mut().and_then(Launcher::missing_rank).filter(|_| forming) {
+        let missing = state.launcher.as_mut().filter(|_| has_others).and_then(Launcher::missing_rank);
+        if let Some(error) = missing.filter(|_| !state.tree.has_formed()) {
             state.handle(self.rank(), Frame::Failed(error));
         }
         self.served.notify_all();
         drop(state);
-        self.monitor.clone().serve(self, &self.poller);
+        if has_others {
+            self.monitor.clone().serve(self, &self.poller);
+        }
     }
 
     /// Keeps the status page fresh and looks for a stall, if the [`rest`](Control::rest) is over.
@@ -262,7 +291,12 @@ impl Control {
 }
 
 impl State {
-    fn handle(&mut self, from: usize, mut frame: Frame) {
+    fn handle(&mut self, from: usize, frame: Frame) {
+        self.take_frame(from, frame);
+        self.transmit();
+    }
+
+    fn take_frame(&mut self, from: usize, mut frame: Frame) {
         // Whatever fails once the program has closed our descriptors fails for that reason.
         if matches!(frame, Frame::Failed(_)) && self.close_detector.has_found() {
             frame = Frame::Failed(self.close_detector.report());
@@ -273,21 +307,34 @@ impl State {
         self.tree.handle(from, frame);
         self.left |= self.leaving && self.tree.gathered.is_some();
         self.reported |= self.tree.exit.is_some();
-        self.transmit();
     }
 
     fn transmit(&mut self) {
-        for (to, frame) in self.tree.transmits.drain(..) {
-            self.links.iter_mut().filter(|(rank, _)| *rank == to).for_each(|(_, link)| link.send(&frame));
-        }
+        self.transmit_and_advance(&Ready::NONE);
     }
 
-    fn read_links(&mut self, poller: &Poller) {
+    /// Frames for one link go in one write.
+    fn transmit_and_advance(&mut self, ready: &Ready) {
+        while let Some((leader, frame)) = self.tree.shortcuts.pop_front() {
+            let refused = self.shortcuts.queue(leader, || self.tree.places_of(leader), frame);
+            refused.into_iter().for_each(|frame| self.tree.detour(frame));
+        }
+        self.shortcuts.advance(ready).into_iter().for_each(|frame| self.tree.detour(frame));
+        for (to, frame) in self.tree.transmits.drain(..) {
+            self.links.iter_mut().filter(|(rank, _)| *rank == to).for_each(|(_, link)| link.queue(&frame));
+        }
+        self.links.iter_mut().for_each(|(_, link)| _ = link.flush());
+    }
+
+    fn read_links(&mut self, ready: &Ready, poller: &Poller) {
         let mut index = 0;
         while let Some((rank, link)) = self.links.get_mut(index) {
             let rank = *rank;
-            match link.receive() {
-                Ok(Some(frame)) => self.handle(rank, frame),
+            match link.receive_if(ready) {
+                Ok(Some(frame)) => {
+                    self.frames += 1;
+                    self.take_frame(rank, frame);
+                }
                 Ok(None) => index += 1,
                 Err(cause) => {
                     let local = self.links.remove(index).1.local_ip();
@@ -295,6 +342,8 @@ impl State {
                 }
             }
         }
+        self.shortcuts.receive(ready).into_iter().for_each(|(leader, frame)| self.take_frame(leader, frame));
+        self.transmit_and_advance(ready);
     }
 }
 

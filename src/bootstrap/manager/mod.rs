@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 pub(super) use self::pmi::inherited_socket;
 use self::pmi::{Pmi, Wire};
 use self::pmix::Pmix;
-use super::link::Poller;
+use super::poller::Poller;
 use super::starter::Starter;
 use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};

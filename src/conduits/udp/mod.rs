@@ -50,10 +50,13 @@ pub(crate) fn open(setup: &Setup<'_>) -> Result<Box<dyn Rdma>> {
     let mut survey =
         Survey { rank, socket: &socket, token, control, hosts, candidates: &candidates, ports: &ports, arrivals };
     let findings = control.while_waiting(|| survey.run(timeout.unwrap_or(INIT_PATIENCE).min(INIT_PATIENCE)));
-    let findings = control.agree_answering(findings, socket.as_fd(), &mut || survey.answer())?;
+    let findings = control.gather_answering(findings, socket.as_fd(), &mut || survey.answer())?;
     survey.answer();
 
-    let by_host = findings.iter().enumerate().map(|(rank, findings)| (hosts.index_of(rank), findings));
+    // Only this host's findings count for more than that somebody has made them.
+    let ours = hosts.ranks_on(here).iter().map(|&rank| findings.get(rank)).collect::<Result<Vec<_>>>()?;
+    let all = findings.distinct()?;
+    let by_host = ours.iter().map(|findings| (here, findings)).chain(all.iter().map(|findings| (usize::MAX, findings)));
     let choices = survey::choose(hosts.count(), here, by_host);
     let mut routes: Vec<Candidate> = choices.iter().zip(&candidates).map(|(&index, all)| all[index].clone()).collect();
     if place == 0 {

@@ -85,10 +85,7 @@ impl Job {
             let _ = self.leave();
             return Err(error);
         }
-        let (rank, (depth, gathers)) = (engine.rank, engine.control.rounds());
-        engine
-            .diagnostics
-            .debug(format_args!("rank {rank} is at depth {depth} of the tree, after {gathers} all-gathers"));
+        engine.diagnostics.debug(format_args!("rank {} {}", engine.rank, engine.control.describe_cost()));
         Ok(self)
     }
 

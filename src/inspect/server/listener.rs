@@ -7,9 +7,10 @@ use socket2::{SockAddr, Socket, Type};
 
 use super::queries::{Answer, Question};
 use crate::base::descriptors::Guarded;
+use crate::bootstrap::Poller;
 use crate::bootstrap::Token;
 use crate::bootstrap::key::{Nonce, Proof, nonce};
-use crate::bootstrap::link::{Link, Poller, accept};
+use crate::bootstrap::link::{Link, accept};
 
 /// With more callers than this, the oldest is dropped.
 const MOST_CALLERS: usize = 64;
