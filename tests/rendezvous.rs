@@ -10,6 +10,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::process::Stdio;
 
 use common::{Outcome, Running, command, eventually, program, read_until, start};
+use rustix::process::Signal;
 use socket2::{Domain, Socket, Type};
 
 /// Checks that a put reaches the next rank, and keeps the job open until standard input ends.
@@ -63,6 +64,41 @@ impl Job {
         });
         stream.unwrap()
     }
+}
+
+/// Jobs with too many ranks for all to call rank 0.
+impl Job {
+    const LARGE: usize = 20;
+
+    /// Starts `leader` before any other, which makes it the host's leader.
+    fn start_leader(&self, leader: usize, changes: &[(&str, &str)]) -> Running {
+        let running = self.start(leader, changes);
+        eventually("it leads", || sockets_of(&running).iter().any(|name| name.starts_with("@farside-leader-")));
+        running
+    }
+
+    /// Starts all ranks but these.
+    fn start_others(&self, except: &[usize], changes: &[(&str, &str)]) -> Vec<Running> {
+        (0..self.size).filter(|rank| !except.contains(rank)).map(|rank| self.start(rank, changes)).collect()
+    }
+}
+
+/// The name of each Unix socket that a rank holds, which is empty if it has none.
+fn sockets_of(rank: &Running) -> Vec<String> {
+    let held = std::fs::read_dir(format!("/proc/{}/fd", rank.child.id())).unwrap().flatten();
+    let held: Vec<_> = held.filter_map(|entry| std::fs::read_link(entry.path()).ok()).collect();
+    let all = std::fs::read_to_string("/proc/net/unix").unwrap();
+    let name = |line: &str| {
+        let mut words = line.split_whitespace().skip(6);
+        held.contains(&format!("socket:[{}]", words.next()?).into()).then(|| words.next().unwrap_or("").to_owned())
+    };
+    all.lines().filter_map(name).collect()
+}
+
+#[track_caller]
+fn assert_printed_once(outcomes: &[Outcome]) {
+    let printed: usize = outcomes.iter().map(|outcome| outcome.stderr.matches("farside: error").count()).sum();
+    assert_eq!(printed, 1, "{outcomes:#?}");
 }
 
 fn finish(ranks: impl IntoIterator<Item = Running>) -> Vec<Outcome> {
@@ -156,7 +192,7 @@ fn a_bad_setting_on_one_rank_fails_every_rank_with_one_diagnosis() {
     let ranks = [job.start(0, &[]), job.start(1, &[]), job.start(2, &[("FARSIDE_SEGMENT_SIZE", "lots")])];
     let outcomes = finish(ranks);
     assert_failed(&outcomes, "BAD_SETTING", "on rank 2");
-    assert_eq!(outcomes.iter().map(|outcome| outcome.stderr.matches("farside: error").count()).sum::<usize>(), 1);
+    assert_printed_once(&outcomes);
 }
 
 #[test]
@@ -231,4 +267,91 @@ fn addresses_that_refuse_or_never_answer_do_not_hide_the_one_that_works() {
     let _silent = std::net::TcpListener::bind(("127.0.0.3", port)).unwrap();
     let list = format!("127.0.0.2,127.0.0.3,127.0.0.1:{port}");
     assert_formed(&finish([job.start(0, &[]), job.start(1, &[("FARSIDE_ROOT", &list)])]));
+}
+
+#[test]
+fn the_ranks_of_a_large_job_share_their_leaders_tables_and_all_name_it_when_it_dies() {
+    let job = Job::new(Job::LARGE);
+    let leader = job.start_leader(7, &[]);
+    let mut ranks = job.start_others(&[7], &[]);
+    await_joined(&mut ranks);
+    let tables = |rank: &Running| {
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", rank.child.id())).unwrap();
+        maps.lines().find(|line| line.contains("farside-tables"))?.split_whitespace().nth(4).map(String::from)
+    };
+    assert!(tables(&leader).is_some() && ranks[1..].iter().all(|rank| tables(rank) == tables(&leader)));
+    drop(leader);
+    let outcomes = finish(ranks);
+    assert_failed(&outcomes, "PEER_LOST", "rank 7 ");
+    assert_printed_once(&outcomes);
+}
+
+#[test]
+fn a_leader_that_dies_before_rank_0_starts_is_replaced() {
+    let job = Job::new(Job::LARGE);
+    let leader = job.start_leader(19, &[]);
+    let others = job.start_others(&[0, 19], &[]);
+    eventually("the others wait for it", || others.iter().all(|rank| !sockets_of(rank).is_empty()));
+    drop(leader);
+    assert_formed(&finish([job.start(0, &[])].into_iter().chain(others).chain([job.start(19, &[])])));
+}
+
+#[test]
+fn a_rank_that_is_missing_or_claimed_twice_behind_a_leader_is_named_to_all_once() {
+    let job = Job::new(Job::LARGE);
+    let mut ranks = job.start_others(&[0, 5], &[]);
+    eventually("all have started", || ranks.iter().all(|rank| !sockets_of(rank).is_empty()));
+    ranks.push(job.start(0, &[("FARSIDE_JOIN_TIMEOUT", "3")]));
+    let outcomes = finish(ranks);
+    assert_failed(&outcomes, "RANK_MISSING", ": rank 5 did not arrive");
+    assert_printed_once(&outcomes);
+
+    let mut ranks = job.start_others(&[0, 5], &[]);
+    ranks.push(job.start(6, &[]));
+    eventually("all have started", || ranks.iter().all(|rank| !sockets_of(rank).is_empty()));
+    ranks.push(job.start(0, &[]));
+    let outcomes = finish(ranks);
+    assert_failed(&outcomes, "RANK_TAKEN", "rank 6 ");
+    assert_printed_once(&outcomes);
+}
+
+#[test]
+fn a_leader_that_is_stopped_is_named_and_the_ranks_that_wait_for_it_are_not() {
+    let (job, patience) = (Job::new(Job::LARGE), [("FARSIDE_JOIN_TIMEOUT", "6")]);
+    let leader = job.start_leader(7, &[]);
+    leader.signal(Signal::STOP);
+    let mut ranks = job.start_others(&[0, 7], &patience);
+    eventually("all have started", || ranks.iter().all(|rank| !sockets_of(rank).is_empty()));
+    ranks.push(job.start(0, &patience));
+    assert_failed(&finish(ranks), "RANK_MISSING", ": rank 7 did not arrive");
+}
+
+#[test]
+fn a_rank_that_differs_from_its_hosts_leader_is_told_how_by_rank_0() {
+    let job = Job::new(Job::LARGE);
+    let ranks = [job.start_leader(1, &[]), job.start(0, &[])];
+    assert_failed(&finish([job.start(2, &[("FARSIDE_JOB_KEY", "barley")])]), "WRONG_JOB_KEY", "");
+    eventually("the leader has joined", || {
+        std::fs::read_to_string(format!("/proc/{}/maps", ranks[0].child.id())).unwrap().contains("farside-tables")
+    });
+    let ranks = ranks.into_iter().chain([job.start(2, &[("FARSIDE_SIZE", "21")])]);
+    assert_failed(&finish(ranks), "BAD_SETTING", "FARSIDE_SIZE is 20 on rank 0 but 21 on rank 2");
+}
+
+#[test]
+fn a_leader_or_a_follower_with_too_few_descriptors_fails_every_rank_at_once_or_none() {
+    for (limit, leads) in [5, 6, 8, 11, 16, 26].into_iter().flat_map(|limit| [(limit, true), (limit, false)]) {
+        let job = Job::new(Job::LARGE);
+        let script = format!(r#"ulimit -n {limit}; exec "$@""#);
+        let limited = [&["sh", "-c", &script, "sh"].map(OsString::from)[..], &job.program].concat();
+        let mut ranks = Vec::from_iter((!leads).then(|| job.start_leader(2, &[])));
+        ranks.push(job.start_program(&limited, 1, &[]));
+        ranks.extend(job.start_others(if leads { &[0, 1] } else { &[0, 1, 2] }, &[]));
+        eventually("all have started", || ranks[2..].iter().all(|rank| !sockets_of(rank).is_empty()));
+        ranks.push(job.start(0, &[]));
+        let outcomes = finish(ranks);
+        if outcomes.iter().any(|outcome| outcome.status != 0) {
+            assert_failed(&outcomes, "SYSTEM", "rank 1 ");
+        }
+    }
 }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::listener::Hello;
 use crate::base::error::Error;
 
-/// The most children that one placer gives a rank.
-pub(super) const FAN_OUT: usize = 16;
+/// The children that one placer gives a rank.
+const FAN_OUT: usize = 16;
 
 /// The answer to a rank that has asked to join.
 #[derive(Serialize, Deserialize)]
@@ -32,6 +32,8 @@ pub(super) struct Position {
     /// The distance from rank 0.
     pub depth: usize,
     pub parent: Hello,
+    /// Whether the parent is the placer, which has made the caller's link part of the tree.
+    pub is_adopted: bool,
     /// From a leader: the address by which its host has reached rank 0.
     pub ip: Option<IpAddr>,
 }
@@ -47,12 +49,16 @@ impl Placer {
         Placer { placed: vec![(own, depth)], ip }
     }
 
-    /// Numbers the places breadth first.
+    /// Fills the places breadth first. But the leader of rank 0's host is a child of rank 0 however late it comes, or
+    /// that host would take in each table twice: in parts on the way up, and whole on the way down.
     pub fn place(&mut self, hello: Hello) -> Position {
-        let number = self.placed.len();
-        let (parent, above) = self.placed[(number - 1) / FAN_OUT].clone();
-        self.placed.push((hello, above + 1));
-        Position { number, depth: above + 1, parent, ip: self.ip }
+        let (number, own) = (self.placed.len(), &self.placed[0].0);
+        let is_beside = |other: &Hello| other.host == own.host;
+        let is_first_beside = is_beside(&hello) && !self.placed[1..].iter().any(|(other, _)| is_beside(other));
+        let above = if is_first_beside { 0 } else { (number - 1) / FAN_OUT };
+        let (parent, depth) = self.placed[above].clone();
+        self.placed.push((hello, depth + 1));
+        Position { number, depth: depth + 1, parent, is_adopted: above == 0, ip: self.ip }
     }
 }
 

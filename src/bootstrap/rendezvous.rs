@@ -15,7 +15,7 @@ use super::key::random_name;
 use super::launcher::Launcher;
 use super::link::{Link, connect};
 use super::listener::{Challenge, Hello, Listener, Purpose, Verified, protocol};
-use super::placer::{FAN_OUT, Placer, Position, Reply, needs_leaders};
+use super::placer::{Placer, Position, Reply, needs_leaders};
 use super::poller::Poller;
 use super::table::TableStore;
 use crate::base::clock::{Moment, count_blocking};
@@ -77,15 +77,20 @@ impl Rendezvous<'_> {
             return Ok(self.as_root(listener));
         }
         let role = if identity.rank != 0 && needs_leaders(identity.size) { self.elect()? } else { Role::Leader(None) };
-        let local = match role {
+        let mut local = match role {
             Role::Follower(placement) => return Ok(placement),
             Role::Leader(local) => local,
+        };
+        let call_root = |rendezvous: &mut Self| match rendezvous.call_root()? {
+            // Reaching rank 0 matters more than leading.
+            Err(failures) if failures.shortage().is_some() && local.take().is_some() => rendezvous.call_root(),
+            outcome => Ok(outcome),
         };
         let (outcome, action) = match identity.rank {
             // A name may start to resolve late, as in Kubernetes. A port that cannot be had stays so.
             0 => (self.retry(Rendezvous::open_root, |failures| failures.0[0].1.raw_os_error().is_none())?, "listen"),
             // With a ticket, rank 0 is known to listen already.
-            _ => (self.retry(Rendezvous::call_root, |why| why.may_pass() || !identity.has_ticket())?, "reach rank 0"),
+            _ => (self.retry(call_root, |why| why.may_pass() || !identity.has_ticket())?, "reach rank 0"),
         };
         let mut placement = outcome.map_err(|failures| {
             let fix = match identity.has_ticket() {
@@ -181,8 +186,8 @@ impl Rendezvous<'_> {
         listener: Listener,
         hello: Hello,
     ) -> Result<Placement> {
-        let Position { number, depth, parent, .. } = position;
-        if number > FAN_OUT {
+        let Position { depth, parent, is_adopted, .. } = position;
+        if !is_adopted {
             // Its descriptor may be the last.
             drop(link);
             link = self.call_parent(&parent, &hello)?;

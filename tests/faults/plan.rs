@@ -51,7 +51,7 @@ impl Plan {
         };
         let layout = seed / 13 % 3;
         let is_mixed = layout == 2 || (phase == Phase::Handout && (layout == 1 || other.is_some()));
-        // With more than 17 ranks, the control tree has an inner node.
+        // With more than 17 ranks, the host has a leader and the control tree has inner nodes.
         let sizes: &[usize] = if is_mixed { &[4, 4, 5, 6, 7, 19] } else { &[2, 2, 3, 3, 4, 5, 6, 19] };
         let size = if other.is_some() { 3 } else { *random.choice(sizes).unwrap() };
         let neighbours = match layout {

@@ -1,4 +1,4 @@
-//! Strikes at one exact point, the handing out of shared memory, which is the only `sendmsg` of a rank's init.
+//! Strikes at one exact point, the handing out of shared memory, for which alone a rank's init uses `sendmsg`.
 
 use std::sync::OnceLock;
 

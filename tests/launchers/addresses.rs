@@ -58,7 +58,10 @@ fn a_firewall_before_a_parent_fails_every_rank_at_once() {
     let start = |rank: usize, host: usize| {
         let mut command = lab.hosts[host].command(&program[0]);
         command.args(&program[1..]).env("FARSIDE_RANK", rank.to_string()).env("FARSIDE_SIZE", "18");
-        common::start(command.env("FARSIDE_ROOT", "10.77.0.2:7000").env("FARSIDE_JOB_KEY", "sesame"))
+        // Ranks that spell the root differently have no leader in common, as if each had a host of its own.
+        common::start(
+            command.env("FARSIDE_ROOT", format!("10.77.0.2:{}7000", "0".repeat(rank))).env("FARSIDE_JOB_KEY", "sesame"),
+        )
     };
     // Rank 0's sixteen children are on host 1, so the last rank's parent is too.
     let mut ranks: Vec<_> = (0..17).map(|rank| start(rank, rank.min(1))).collect();

@@ -10,7 +10,7 @@ use crate::base::wait::NAP;
 use crate::bootstrap::identity::Identity;
 use crate::bootstrap::link::Link;
 use crate::bootstrap::listener::{Hello, Listener, Purpose};
-use crate::bootstrap::placer::{FAN_OUT, Placer, Reply};
+use crate::bootstrap::placer::{Placer, Reply};
 use crate::bootstrap::poller::Poller;
 use crate::bootstrap::tree::Frame;
 
@@ -97,7 +97,7 @@ impl State {
             }
             (Ok(hello), None) => {
                 let position = self.admission.listeners[index].1.as_mut().map(|placer| placer.place(hello));
-                let is_child = position.as_ref().is_none_or(|position| position.number <= FAN_OUT);
+                let is_child = position.as_ref().is_none_or(|position| position.is_adopted);
                 let file = self.admission.store_file.as_ref().filter(|_| position.is_some()).map(AsFd::as_fd);
                 link.send_with_file(&position.map_or(Reply::Adopted, Reply::Placed), file);
                 if is_child {

@@ -43,7 +43,7 @@ impl Job {
         let mut job = Job { nodes, hosts, now: Moment::now(), stopped: None, bytes_in: vec![0; hosts], root_frames: 0 };
         let mut order: Vec<usize> = (1..size).filter(|&rank| Some(rank) != absent).collect();
         random.shuffle(&mut order);
-        let hello = |rank| Hello { rank, size, host: String::new(), places: Vec::new() };
+        let hello = |rank: usize| Hello { rank, size, host: (rank % hosts).to_string(), places: Vec::new() };
         let mut root = Placer::new(hello(0), 0, None);
         let mut leaders: Vec<Option<(usize, Placer)>> = (0..hosts).map(|_| None).collect();
         for ranks in order.chunks(order.len().div_ceil(START_MILLISECONDS as usize).max(1)) {
@@ -125,9 +125,10 @@ impl Job {
             let frames: Vec<_> = node.transmits.drain(..).chain(node.shortcuts.drain(..)).collect();
             for (to, mut frame) in frames.into_iter().filter(|&(to, _)| Some(to) != stopped) {
                 self.root_frames += usize::from(from == 0 || to == 0);
-                if self.host(from) != self.host(to) {
-                    let (bytes, host) = (framing::frame(&frame, &[]), to % self.hosts);
-                    self.bytes_in[host] += bytes.len();
+                let (host, is_far) = (self.host(to), self.host(from) != self.host(to));
+                if is_far || matches!(frame, Frame::Tables(_)) {
+                    let bytes = framing::frame(&frame, &[]);
+                    self.bytes_in[host] += if is_far { bytes.len() } else { 0 };
                     frame = framing::parse(&bytes, usize::MAX).unwrap().unwrap().value;
                 }
                 self.nodes[to].handle(from, frame);
