@@ -89,6 +89,30 @@ fn a_put_and_its_signal_share_a_datagram() {
 }
 
 #[test]
+fn answers_that_wait_for_a_signal_to_go_back_still_leave_when_none_does() {
+    udp(2).run(|job| {
+        const ROUNDS: u64 = 200;
+        let (inbox, word, peer) = (job.alloc::<u64>(1)?, job.alloc::<u64>(1)?, 1 - job.rank());
+        let is_done = job.alloc::<u64>(1)?.on(1).at(0);
+        let signal =
+            |round| job.start_put_with_signal(inbox.on(peer), &[round], word.on(peer).at(0), farside::Signal::Add(1));
+        for round in 1..=ROUNDS {
+            signal(round)?;
+            job.wait_for_word(word.on(job.rank()).at(0), |count| count >= round)?;
+        }
+        if job.rank() == 0 {
+            job.wait(signal(0)?)?;
+            job.store(is_done, 1)?;
+        } else {
+            job.wait_for_word(word.on(1).at(0), |count| count > ROUNDS)?;
+            // A load of this rank's own memory does not poll.
+            common::eventually("rank 0 has its answer", || job.load(is_done).unwrap() == 1);
+        }
+        job.barrier()
+    });
+}
+
+#[test]
 fn a_full_port_range_fails_init_on_every_rank() {
     // Whether or not the port is free, two ranks cannot both have it.
     udp(2).set("FARSIDE_UDP_PORTS", "29517").run_unjoined(|_| {

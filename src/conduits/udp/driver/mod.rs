@@ -203,8 +203,10 @@ impl Conduit for Udp {
     fn try_send(&self, lane: Lane, peer: usize, message: Outgoing<'_>) -> Result<bool> {
         self.step(self.lane(lane), message.class != Class::Internal, |endpoint| {
             let has_room = endpoint.try_send(peer, message);
-            if has_room {
-                endpoint.dispatch(peer, false, || self.now());
+            match message.class {
+                _ if !has_room => {}
+                Class::Internal => endpoint.dispatch_internal(peer, || self.now()),
+                _ => endpoint.dispatch(peer, false, || self.now()),
             }
             has_room
         })
@@ -255,7 +257,7 @@ impl Conduit for Udp {
 
     fn push(&self, lanes: LaneSet) -> Result<()> {
         let mut held = self.lanes.among(lanes).filter(|(_, lane)| lane.has_output() || lane.is_due(0));
-        held.try_for_each(|(_, lane)| self.step(lane, true, |endpoint| endpoint.transmit(self.now())).map(drop))
+        held.try_for_each(|(_, lane)| self.step(lane, true, |endpoint| endpoint.push(self.now())).map(drop))
     }
 
     fn arm(&self) -> Result<Sleep<'_>> {
@@ -288,8 +290,14 @@ impl Conduit for Udp {
 
 impl Transfers for Udp {
     unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, mode: Mode) -> Result<Option<Started>> {
-        // SAFETY: the caller's promise.
-        self.start((to.rank, length), mode, |endpoint| unsafe { endpoint.try_put(to, source, length) })
+        // SAFETY: the caller's promise, which ends at `halt`. After that the endpoint sends nothing new.
+        self.start((to.rank, length), mode, |endpoint| unsafe {
+            if mode.lends_source {
+                endpoint.try_put_lent(to, source, length)
+            } else {
+                endpoint.try_put(to, source, length)
+            }
+        })
     }
 
     unsafe fn try_get(&self, from: Address, target: *mut u8, length: usize, mode: Mode) -> Result<Option<Started>> {

@@ -7,7 +7,8 @@ use std::io::IoSlice;
 use std::ops::Range;
 
 use super::pool::Pool;
-use super::{MICROSECOND, NEVER, TRAIN_DATAGRAMS, Time};
+use super::store::{LINE, lead};
+use super::{MICROSECOND, NEVER, TRAIN_BYTES, TRAIN_DATAGRAMS, Time};
 
 /// How soon to try again when the socket is full.
 const RETRY: Time = 50 * MICROSECOND;
@@ -64,8 +65,25 @@ impl Departures {
             let (start, batch) = (self.next.copies.len(), &mut *self.next);
             batch.copies.extend_from_slice(header);
             batch.copies.extend_from_slice(body);
-            batch.entries.push((peer, Entry::Copy(start..batch.copies.len())));
+            let (bytes, length) = (Bytes::Copied(start..batch.copies.len()), header.len() + body.len());
+            batch.entries.push((peer, Entry { bytes, length, count: 1, taken: 0 }));
         }
+    }
+
+    /// Adds the train that `write` makes, of datagrams of `length` bytes, and returns the number that `write` gives.
+    #[inline]
+    pub fn add_written(&mut self, peer: usize, length: usize, write: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
+        let Batch { copies, entries, .. } = &mut *self.next;
+        let before = copies.len();
+        copies.reserve(TRAIN_BYTES + LINE);
+        let start = before + lead(&copies[before..]);
+        copies.resize(start, 0);
+        let count = write(copies);
+        match count {
+            0 => copies.truncate(before),
+            _ => entries.push((peer, Entry { bytes: Bytes::Copied(start..copies.len()), length, count, taken: 0 })),
+        }
+        count
     }
 
     /// Adds `count` datagrams of `length` bytes, or fewer for the last.
@@ -82,7 +100,7 @@ impl Departures {
     ) {
         let (start, batch) = (self.next.runs.len(), &mut *self.next);
         runs.for_each(|run| batch.runs.push(run));
-        batch.entries.push((peer, Entry::Stored { runs: start..batch.runs.len(), length, count, taken: 0 }));
+        batch.entries.push((peer, Entry { bytes: Bytes::Stored(start..batch.runs.len()), length, count, taken: 0 }));
         pool.start_withholding();
     }
 
@@ -125,6 +143,10 @@ impl Departures {
             pool.release_withheld(batch.withheld);
         }
         batch.clear();
+        if self.next.entries.is_empty() {
+            // This one is in the cache.
+            std::mem::swap(&mut self.next, &mut batch);
+        }
         self.previous = Previous::Sent(batch);
     }
 
@@ -151,11 +173,19 @@ pub struct Batch {
 // SAFETY: the runs are plain bytes, which are only read.
 unsafe impl Send for Batch {}
 
-enum Entry {
-    /// One datagram, in `copies`.
-    Copy(Range<usize>),
-    /// A train, of which the network has already `taken` some datagrams.
-    Stored { runs: Range<usize>, length: usize, count: usize, taken: usize },
+/// A train, of which the network has already `taken` some datagrams.
+struct Entry {
+    bytes: Bytes,
+    length: usize,
+    count: usize,
+    taken: usize,
+}
+
+enum Bytes {
+    /// In `copies`.
+    Copied(Range<usize>),
+    /// In `runs`.
+    Stored(Range<usize>),
 }
 
 impl Batch {
@@ -165,21 +195,23 @@ impl Batch {
     /// The endpoint that gave this batch is alive.
     #[inline]
     pub unsafe fn send(&mut self, network: &mut impl Network) {
-        // SAFETY: the pool withholds the buffer. A datagram's header is written again only once the peer has shown that
-        // a later one arrived, and so after this has sent it.
-        let bytes = |run: &*const [u8]| unsafe { &**run };
-        while let Some((peer, entry)) = self.entries.get_mut(self.sent) {
-            let is_sent = match entry {
-                Entry::Copy(range) => network.send(*peer, &self.copies[range.clone()]),
-                Entry::Stored { runs, count: 1, .. } => network.send(*peer, bytes(&self.runs[runs.start])),
-                Entry::Stored { runs, length, count, taken } => {
-                    let mut slices = [IoSlice::new(&[]); TRAIN_DATAGRAMS];
-                    let mut rest = &mut slices[..runs.len()];
-                    rest.iter_mut().zip(&self.runs[runs.clone()]).for_each(|(to, run)| *to = IoSlice::new(bytes(run)));
-                    IoSlice::advance_slices(&mut rest, *taken * *length);
-                    *taken += network.send_train(*peer, Train { length: *length, count: *count - *taken, runs: rest });
-                    taken == count
-                }
+        while let Some((peer, Entry { bytes, length, count, taken })) = self.entries.get_mut(self.sent) {
+            let runs = match bytes {
+                Bytes::Copied(range) => &[&raw const self.copies[range.clone()]],
+                Bytes::Stored(range) => &self.runs[range.clone()],
+            };
+            // SAFETY: the pool withholds the buffers. A datagram's header is written again only once the peer has shown
+            // that a later one arrived, and so after this has sent it.
+            let read = |run: &*const [u8]| unsafe { &**run };
+            let is_sent = if *count == 1 {
+                network.send(*peer, read(&runs[0]))
+            } else {
+                let mut slices = [IoSlice::new(&[]); TRAIN_DATAGRAMS];
+                let mut rest = &mut slices[..runs.len()];
+                rest.iter_mut().zip(runs).for_each(|(slice, run)| *slice = IoSlice::new(read(run)));
+                IoSlice::advance_slices(&mut rest, *taken * *length);
+                *taken += network.send_train(*peer, Train { length: *length, count: *count - *taken, runs: rest });
+                taken == count
             };
             if !is_sent {
                 return;
@@ -191,6 +223,7 @@ impl Batch {
     fn clear(&mut self) {
         self.entries.clear();
         self.copies.clear();
+        self.copies.shrink_to(8 * TRAIN_BYTES);
         self.runs.clear();
         self.sent = 0;
     }

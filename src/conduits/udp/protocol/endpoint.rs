@@ -6,12 +6,13 @@ use super::departures::{Batch, Departures};
 use super::flow::Flow;
 use super::inbox::{self, Inbox};
 use super::operations::Ledger;
+use super::outbound::Lent;
 use super::peers::{Peer, Peers};
 use super::pool::Pool;
 use super::probe_limit::ProbeLimit;
 use super::wire::{self, Header, Reject};
 use super::{
-    BATCH, Counters, LONE, MAX_MESSAGE, Memory, NEVER, OUTGOING_BUDGET, Shared, Station, Time, Unreachable, path,
+    BATCH, Counters, LENT, LONE, MAX_MESSAGE, Memory, NEVER, OUTGOING_BUDGET, Shared, Station, Time, Unreachable, path,
 };
 use crate::base::address::Address;
 use crate::base::lane::Lane;
@@ -19,6 +20,7 @@ use crate::base::segments::is_lone;
 use crate::conduits::conduit::{Class, Outgoing, Started};
 use crate::conduits::counts::StreamCounts;
 use crate::conduits::refusals::Refusals;
+use crate::conduits::software::part;
 
 /// `try_send`, `try_put` and `try_get` only queue. The caller follows each with `dispatch`, and `handle_datagrams` and
 /// `release` with `transmit`. What those and `handle_timeout` decide to send is in the next `take_batch`.
@@ -33,6 +35,9 @@ pub struct Endpoint<M> {
     waiting: usize,
     /// The same for an operation that left its dispatch to the next.
     joined: Option<usize>,
+    /// A peer with which the program takes turns, and whose signal has just come. The answers to that wait for the next
+    /// `transmit`, so that the program's own signal can carry them. A datagram costs as much as a stencil's step.
+    awaits_turn: Option<usize>,
 }
 
 impl<M: Memory> Endpoint<M> {
@@ -51,7 +56,8 @@ impl<M: Memory> Endpoint<M> {
             counters: Counters::default(),
             refusals: Arc::default(),
         };
-        Endpoint { peers, shared, memory, spare_inboxes: Default::default(), deadline: NEVER, waiting: 0, joined: None }
+        let (spare_inboxes, waiting, joined, awaits_turn) = Default::default();
+        Endpoint { peers, shared, memory, spare_inboxes, deadline: NEVER, waiting, joined, awaits_turn }
     }
 
     /// It leaves a dormant flow asleep, since a sender may ask for as long as its peer computes.
@@ -98,6 +104,28 @@ impl<M: Memory> Endpoint<M> {
         Some(Started { length, sequence: self.peers.publish(to.rank), holds_buffer: false })
     }
 
+    /// Like `try_put`, but it copies only a source that is short.
+    ///
+    /// # Safety
+    /// `source` is readable for `length` bytes until the put completes or the endpoint is no longer used.
+    #[inline]
+    pub unsafe fn try_put_lent(&mut self, to: Address, source: *const u8, length: usize) -> Option<Started> {
+        if length < *LENT.start() || is_lone(to.segment) || self.shared.outgoing.lent() >= OUTGOING_BUDGET {
+            // SAFETY: the caller's promise.
+            return unsafe { self.try_put(to, source, length) };
+        }
+        let (Flow { outbound, operations, .. }, shared) = (self.peers.touch(to.rank), &mut self.shared);
+        if !shared.admits(outbound) {
+            return None;
+        }
+        self.waiting = outbound.unsent_bytes();
+        let length = part(to.offset, length, *LENT.end());
+        let data = Lent { source, length: length as u32, segment: Some(to.segment), offset: to.offset };
+        // SAFETY: the caller's promise, and the put completes when its datagrams are acknowledged.
+        unsafe { operations.put_lent(data, outbound, &mut shared.outgoing) };
+        Some(Started { length, sequence: self.peers.publish(to.rank), holds_buffer: true })
+    }
+
     /// # Safety
     /// `target` is writable for `length` bytes until the get completes or the endpoint is dropped.
     #[inline]
@@ -122,14 +150,27 @@ impl<M: Memory> Endpoint<M> {
     /// The clock is read only if it matters, since that would cost as much as a small operation.
     #[inline]
     pub fn dispatch(&mut self, peer: usize, urgent: bool, clock: impl FnOnce() -> Time) {
-        let waiting = self.joined.take().unwrap_or(self.waiting);
+        let (joined, ends_wait) = (self.joined.take(), self.awaits_turn.take_if(|other| *other == peer).is_some());
+        let (urgent, waiting) = (urgent || ends_wait, joined.unwrap_or(self.waiting));
         if !urgent && (1..BATCH).contains(&waiting) {
             return;
         }
-        let (outbound, now) = (&self.peers.touch(peer).outbound, clock());
-        if urgent || waiting > 0 || !outbound.awaits_ack() || now.saturating_sub(outbound.last_sent) >= LONE {
+        let (flow, now) = (self.peers.touch(peer), clock());
+        // A signal that takes its turn is as good as awaited.
+        let is_turn = joined.is_some() && flow.handle_own_signal(now);
+        let outbound = &flow.outbound;
+        if urgent || is_turn || waiting > 0 || !outbound.awaits_ack() || now.saturating_sub(outbound.last_sent) >= LONE
+        {
             let unlisted = self.peers.listed.pop_if(|last| *last as usize == peer).is_some();
             self.transmit_to(peer, !unlisted, now);
+        }
+    }
+
+    /// Takes the place of `dispatch` after an internal message, which may be the answer to a signal.
+    #[inline]
+    pub fn dispatch_internal(&mut self, peer: usize, clock: impl FnOnce() -> Time) {
+        if self.awaits_turn != Some(peer) || self.joined.is_some() {
+            self.dispatch(peer, false, clock);
         }
     }
 
@@ -144,7 +185,12 @@ impl<M: Memory> Endpoint<M> {
                 if let Some(other) = last_source.replace(source).filter(|&other| other != source) {
                     self.peers.publish(other);
                 }
-                self.peers.touch(source).handle_datagram(now, (&header, body), &mut self.shared, &self.memory)
+                let flow = self.peers.touch(source);
+                flow.handle_datagram(now, (&header, body), &mut self.shared, &self.memory)?;
+                if header.flags & Header::SIGNAL != 0 && flow.handle_signal(now) {
+                    self.awaits_turn = Some(source);
+                }
+                Ok(())
             });
             match verdict {
                 Ok(()) => accepted = true,
@@ -174,11 +220,18 @@ impl<M: Memory> Endpoint<M> {
 
     /// Gives a turn to each flow with something that is due or was held back. Returns whether data left.
     pub fn transmit(&mut self, now: Time) -> bool {
+        self.awaits_turn = None;
+        self.push(now)
+    }
+
+    /// Like `transmit`, but leaves the answers to a signal for the one that the program is about to send.
+    pub fn push(&mut self, now: Time) -> bool {
         let mut any = false;
         for index in 0..self.peers.listed.len() {
-            any |= self.transmit_to(self.peers.listed[index] as usize, false, now);
+            let peer = self.peers.listed[index] as usize;
+            any |= self.awaits_turn != Some(peer) && self.transmit_to(peer, false, now);
         }
-        self.peers.listed.clear();
+        self.peers.listed.retain(|&peer| self.awaits_turn == Some(peer as usize));
         any
     }
 

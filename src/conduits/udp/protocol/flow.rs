@@ -5,7 +5,7 @@ use super::operations::{Ledger, Operations, check_early};
 use super::outbound::{self, Outbound};
 use super::probe_limit::ProbeLimit;
 use super::wire::{Gap, HEADER, Header, MOST_GAPS, Reject, Sequence};
-use super::{HELD_BUDGET, MAX_AHEAD, MILLISECOND, Memory, NEVER, Shared, TURN, Time, Unreachable};
+use super::{HELD_BUDGET, MAX_AHEAD, MILLISECOND, Memory, NEVER, PROMPT, Shared, TURN, Time, Unreachable};
 
 /// How long a flow with nothing to do keeps its queues.
 const LINGER: Time = 100 * MILLISECOND;
@@ -48,6 +48,10 @@ pub struct Flow {
     /// The last period in which `Share` counted this peer.
     counted: u32,
     last_heard: Time,
+    /// When the peer last sent a put with a signal, unless this rank has sent one since.
+    signalled_at: Option<Time>,
+    /// The program met the last such signal with one of its own, and promptly.
+    takes_turns: bool,
 }
 
 impl Flow {
@@ -64,6 +68,8 @@ impl Flow {
             probed: None,
             counted: 0,
             last_heard: 0,
+            signalled_at: None,
+            takes_turns: false,
         }
     }
 
@@ -141,6 +147,20 @@ impl Flow {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Notes a signal from the peer. Returns whether the program will probably send one back at once.
+    pub fn handle_signal(&mut self, now: Time) -> bool {
+        self.takes_turns &= self.signalled_at.replace(now).is_none_or(|earlier| now.saturating_sub(earlier) < PROMPT);
+        self.takes_turns
+    }
+
+    /// Notes that a put and its signal have been queued. Returns whether they promptly follow the peer's.
+    pub fn handle_own_signal(&mut self, now: Time) -> bool {
+        self.outbound.end_signal();
+        let is_prompt = self.signalled_at.take().map(|signalled_at| now.saturating_sub(signalled_at) < PROMPT);
+        self.takes_turns = is_prompt.unwrap_or(self.takes_turns);
+        is_prompt == Some(true)
     }
 
     /// Applies the next datagram, which has been checked, and those held behind it.

@@ -58,6 +58,11 @@ const ACK_DELAY: Time = 50 * MICROSECOND;
 const LONE: Time = 25 * MICROSECOND;
 /// Operations that are held back leave once they have this many bytes.
 const BATCH: usize = 48 << 10;
+/// The lengths of data that is read from where it lies each time that it is sent. Shorter data is copied, since it can
+/// then share trains with other operations. Longer data is queued in several steps.
+const LENT: std::ops::RangeInclusive<usize> = 192 << 10..=1 << 20;
+/// A program that sends a peer a signal this soon after one from that peer is taking turns with it.
+const PROMPT: Time = 50 * MICROSECOND;
 /// The most unsent bytes to one peer before its operations are refused.
 const BACKLOG: usize = 2 * TRAIN_BYTES;
 /// A flow that has sent this many bytes in one step lets other flows and lanes have their turns.

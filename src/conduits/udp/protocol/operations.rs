@@ -2,11 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::outbound::Outbound;
+use super::outbound::{Lent, Outbound, append};
 use super::pool::Pool;
 use super::wire::{self, Frame, Frames, Reject, Sequence};
-use super::{MAX_MESSAGE, Memory, SERVING_BUDGET, Shared, inbox};
-use crate::base::copy::copy;
+use super::{LENT, MAX_MESSAGE, Memory, SERVING_BUDGET, Shared, inbox};
 use crate::base::segments::{Refusal, is_lone};
 use crate::conduits::conduit::{Class, Outgoing, Stream};
 use crate::conduits::software::{Unfilled, Unsent, part};
@@ -59,6 +58,8 @@ struct Get {
 /// An answer that the peer waits for.
 enum Wanted {
     Data(Unsent),
+    /// Data that is long, and in a segment that cannot be withdrawn.
+    Bulk(Unsent),
     Outcome(Option<Refusal>),
 }
 
@@ -151,6 +152,17 @@ impl Operations {
         done
     }
 
+    /// Queues a put whose source is not copied.
+    ///
+    /// # Safety
+    /// As for [`Outbound::lend`].
+    pub unsafe fn put_lent(&mut self, data: Lent, outbound: &mut Outbound, pool: &mut Pool) {
+        self.ledger.issued += 1;
+        // SAFETY: the caller's promise.
+        unsafe { outbound.lend(data, usize::MAX, pool) };
+        outbound.end_operation(self.ledger.issued, true);
+    }
+
     /// Keeps the put that was just queued from completing until its target has said whether it was applied.
     #[cold]
     pub fn confirm(&mut self, outbound: &mut Outbound, pool: &mut Pool) {
@@ -198,6 +210,15 @@ impl Operations {
         let end = outbound.queued_end().plus(datagrams);
         while let Some(wanted) = self.wanted.front_mut() {
             let found = match wanted {
+                Wanted::Bulk(unsent) => {
+                    let source = unsent.locate(memory).expect("`check` found it, and the segment stays");
+                    let data = Lent { source, length: unsent.remaining as u32, segment: None, offset: unsent.offset };
+                    // SAFETY: `Memory` vouches for the range.
+                    if unsent.advance(unsafe { outbound.lend(data, datagrams, &mut shared.outgoing) }) {
+                        self.wanted.pop_front();
+                    }
+                    break;
+                }
                 Wanted::Data(unsent) => unsent.locate(memory).map(|source| (source, unsent)).map_err(Some),
                 Wanted::Outcome(refusal) => Err(*refusal),
             };
@@ -291,7 +312,9 @@ impl Operations {
                     }
                 }
                 Frame::Get { segment, offset, length } => {
-                    self.wanted.push_back(Wanted::Data(Unsent { segment, offset, remaining: length as usize }));
+                    let unsent = Unsent { segment, offset, remaining: length as usize };
+                    let is_bulk = unsent.remaining >= *LENT.start() && !is_lone(segment);
+                    self.wanted.push_back(if is_bulk { Wanted::Bulk(unsent) } else { Wanted::Data(unsent) });
                 }
                 Frame::Confirm => self.wanted.push_back(Wanted::Outcome(self.refusal.take())),
                 Frame::Outcome(refusal) => {
@@ -340,18 +363,4 @@ pub fn check_early(frames: &[u8], memory: &impl Memory) -> Result<(), Reject> {
 fn check_range(memory: &impl Memory, segment: u32, offset: u64, length: usize) -> Result<(), Reject> {
     let is_plausible = is_lone(segment) || memory.locate(segment, offset, length).is_some();
     if is_plausible { Ok(()) } else { Err(Reject::OutOfBounds) }
-}
-
-/// Adds `length` bytes that may lie in a segment to `bytes`.
-///
-/// # Safety
-/// `source` is readable for `length` bytes.
-#[inline]
-unsafe fn append(bytes: &mut Vec<u8>, source: *const u8, length: usize) {
-    let room = &mut bytes.spare_capacity_mut()[..length];
-    // SAFETY: `room` has `length` bytes, which the copy initializes.
-    unsafe {
-        copy(room.as_mut_ptr().cast(), source, length);
-        bytes.set_len(bytes.len() + length);
-    }
 }

@@ -68,6 +68,17 @@ impl Pool {
         }
     }
 
+    /// Counts datagrams that need a buffer only while they are sent, until the `refund`.
+    #[inline]
+    pub fn charge(&mut self, bytes: usize) {
+        self.lent += bytes;
+    }
+
+    #[inline]
+    pub fn refund(&mut self, bytes: usize) {
+        self.lent -= bytes;
+    }
+
     /// The bytes of the buffers in use.
     pub fn lent(&self) -> usize {
         self.lent

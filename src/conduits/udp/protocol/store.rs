@@ -7,6 +7,15 @@ use std::collections::VecDeque;
 use super::pool::Pool;
 use super::wire::HEADER;
 
+/// The kernel copies faster from the start of a cache line.
+pub const LINE: usize = 64;
+
+/// The bytes before the first whole line of a buffer, which stay unused.
+#[inline]
+pub fn lead(buffer: &[u8]) -> usize {
+    buffer.as_ptr().addr().wrapping_neg() % LINE
+}
+
 /// Where one datagram lies.
 #[derive(Clone, Copy)]
 pub struct Extent {
@@ -34,12 +43,21 @@ impl Store {
     #[inline]
     pub fn start(&mut self, size: usize, capacity: impl FnOnce() -> usize, pool: &mut Pool) -> Extent {
         if self.chunks.back().is_none_or(|chunk| chunk.capacity() - chunk.len() < size) {
-            self.chunks.push_back(pool.take(capacity()));
+            let mut chunk = pool.take(capacity() + LINE);
+            chunk.resize(lead(&chunk), 0);
+            self.chunks.push_back(chunk);
         }
         let (chunk, tail) = (self.first.wrapping_add(self.chunks.len() as u32 - 1), self.tail());
         let start = tail.len() as u32;
         tail.extend_from_slice(&[0; HEADER]);
         Extent { chunk, start, length: 0 }
+    }
+
+    /// An extent for a datagram of `length` bytes that are not here. It keeps its place in the order of the chunks.
+    #[inline]
+    pub fn placeholder(&self, length: usize) -> Extent {
+        let chunk = self.first.wrapping_add(self.chunks.len().saturating_sub(1) as u32);
+        Extent { chunk, start: 0, length: length as u32 }
     }
 
     /// Ends the `last` datagram with some `padding`.
@@ -85,7 +103,7 @@ impl Store {
         (from..=to).map(move |index| {
             let chunk = &self.chunks[index];
             let end = if index == to { last.start as usize + last.len() } else { chunk.len() };
-            &chunk[if index == from { first.start as usize } else { 0 }..end]
+            &chunk[if index == from { first.start as usize } else { lead(chunk) }..end]
         })
     }
 

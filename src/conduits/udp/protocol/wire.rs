@@ -80,6 +80,8 @@ impl Header {
     pub const ANSWER: u8 = 1;
     /// The source holds datagrams beyond `ack` that this datagram does not list.
     pub const GAPS: u8 = 2;
+    /// The datagram ends with a put and the message that follows it.
+    pub const SIGNAL: u8 = 4;
     const LANE_SHIFT: u32 = u8::BITS - MAX_LANES.ilog2();
 
     pub fn lane_flags(lane: Lane) -> u8 {

@@ -48,7 +48,9 @@ enum Operation {
 impl Operation {
     fn random(dice: &mut Dice) -> Operation {
         let longest = dice.pick(&[8, 8, 80, 80, 1500, 1500, MAX_MESSAGE, 70_000]);
-        let length = dice.below(longest + 1);
+        // Now and then one is long enough not to be copied.
+        let longest = if longest > MAX_MESSAGE && dice.percent(25) { REGION } else { longest };
+        let length = if longest == REGION { longest - dice.below(60_000) } else { dice.below(longest + 1) };
         match dice.below(5) {
             class @ 0..3 => Operation::Send(Class::ALL[class], length.min(MAX_MESSAGE)),
             3 => Operation::Put(length.max(1)),
@@ -274,12 +276,14 @@ impl World {
                 }
                 let mut target = (!putting).then(|| vec![0; *length]);
                 let at = |segment, offset: usize| Address { rank: peer, segment, offset: offset as u64 };
-                // SAFETY: both buffers have `length` bytes, and a get's is kept until it completes.
+                // SAFETY: both buffers have `length` bytes, and are kept until the transfer completes.
                 let started = unsafe {
                     match &mut target {
-                        None => {
-                            endpoint.try_put(at(0, index * REGION + offset), self.noise[offset..].as_ptr(), *length)
-                        }
+                        None => endpoint.try_put_lent(
+                            at(0, index * REGION + offset),
+                            self.noise[offset..].as_ptr(),
+                            *length,
+                        ),
                         Some(target) => endpoint.try_get(at(1, offset), target.as_mut_ptr(), *length),
                     }
                 }?;

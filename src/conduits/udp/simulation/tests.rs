@@ -44,6 +44,17 @@ fn a_long_datagram_gets_through_in_pieces_that_are_refused_lost_and_reordered() 
 }
 
 #[test]
+fn data_that_is_not_copied_survives_loss_and_a_path_that_narrows() {
+    for operation in [Operation::Put(REGION - 3), Operation::Get(REGION - 3)] {
+        let mut world = pair(Conditions { loss: 5, ..Conditions::CLEAN });
+        time(&mut world, operation, 3);
+        world.wire.conditions.longest = 1300;
+        time(&mut world, operation, 2);
+        assert!(counters(&world, 0).path_shrinks + counters(&world, 1).path_shrinks > 0);
+    }
+}
+
+#[test]
 fn every_fault_at_once_across_the_wrap_around() {
     let conditions =
         Conditions { loss: 30, duplication: 30, refusal: 10, jitter: 200 * MICROSECOND, ..Conditions::CLEAN };
@@ -150,6 +161,39 @@ fn a_lone_operation_leaves_at_once_and_a_close_follower_waits() {
     assert!(endpoint.has_output() && endpoint.transmit(2 * SECOND));
     send(endpoint, wire);
     assert_eq!(wire.datagrams, 3);
+}
+
+#[test]
+fn ranks_that_signal_each_other_in_turns_send_one_datagram_a_step_unless_they_are_slow() {
+    let message = Outgoing { class: Class::Internal, tag: 0, body: &[], trailer: &[] };
+    for (step, datagrams) in [(10 * MICROSECOND, 1), (90 * MICROSECOND, 2)] {
+        let mut world = pair(Conditions { latency: MICROSECOND, ..Conditions::CLEAN });
+        (0..2).for_each(|rank| world.actors[rank].segments.0.borrow_mut()[0] = vec![0; 8]);
+        let World { actors, wire, .. } = &mut world;
+        for turn in 0..100 {
+            let (endpoint, now) = (&mut actors[turn % 2].endpoint, wire.now + step);
+            wire.now = now;
+            // SAFETY: the source has that length.
+            unsafe { endpoint.try_put(Address { rank: 1 - turn % 2, segment: 0, offset: 0 }, [1].as_ptr(), 1) }
+                .unwrap();
+            endpoint.join_next();
+            assert!(endpoint.try_send(1 - turn % 2, message));
+            endpoint.dispatch_internal(1 - turn % 2, || now);
+            send(endpoint, wire);
+            while let Some((rank, datagram)) = wire.next_event(SECOND) {
+                let (endpoint, now) = (&mut actors[rank].endpoint, wire.now);
+                endpoint.handle_datagrams(now, &datagram);
+                // As core does, the target answers the signal and pushes.
+                if rank != turn % 2 {
+                    assert!(endpoint.try_send(1 - rank, message));
+                    endpoint.dispatch_internal(1 - rank, || now);
+                }
+                endpoint.push(now);
+                send(endpoint, wire);
+            }
+        }
+        assert_eq!(wire.datagrams / 100, datagrams, "{}", wire.datagrams);
+    }
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl Outbound {
         let mut progress = applied > 0;
         for _ in 0..applied {
             self.settle(0, now, header.echo);
-            self.retire_first();
+            self.retire_first(pool);
         }
         self.store.free_before(self.queue.front().map(|first| first.extent), pool);
         if applied >= 0
@@ -90,8 +90,10 @@ impl Outbound {
         true
     }
 
-    fn retire_first(&mut self) {
+    #[inline]
+    fn retire_first(&mut self, pool: &mut Pool) {
         let datagram = self.queue.pop_front().expect("only what was sent is acknowledged");
+        pool.refund(if datagram.is_stored() { 0 } else { datagram.extent.len() });
         self.acknowledged = self.acknowledged.max(datagram.operation);
         (self.position.first, self.sent, self.first_losses) = (self.position.first.plus(1), self.sent - 1, 0);
     }

@@ -4,10 +4,12 @@
 //! comes, the timer sends a short probe to draw one, so a peer that is merely slow is never sent anything twice.
 
 mod acks;
+mod lent;
 mod trains;
 
 use std::collections::VecDeque;
 
+pub use self::lent::{Lent, append};
 use super::congestion::{Circumstances, Congestion, INITIAL_WINDOW, Window, cost};
 use super::path::Path;
 use super::pool::Pool;
@@ -64,13 +66,24 @@ enum Fate {
     Held,
 }
 
+enum Body {
+    /// Its frames are in the store.
+    Stored,
+    Lent(Lent),
+    /// Frames that were lent. They travel in pieces, and those of all transmissions must fit together.
+    Frozen(Box<[u8]>),
+}
+
 struct Datagram {
+    body: Body,
     /// Room for the header, then frames. That of the last one is measured only when it is finished or sent.
     extent: Extent,
     /// The last put or get that ends here, or 0.
     operation: u64,
     /// Somebody may wait for the acknowledgement.
     urgent: bool,
+    /// It ends with a put and the message that follows that.
+    signals: bool,
     fate: Fate,
     resent: bool,
     /// So little was in flight before it that it met no queue of this flow's making.
@@ -78,6 +91,19 @@ struct Datagram {
     /// Of its last transmission.
     serial: Sequence,
     sent_at: Time,
+}
+
+impl Datagram {
+    /// Whether it takes more frames, if it is the last.
+    #[inline(always)]
+    fn is_open(&self) -> bool {
+        self.fate == Fate::Unsent && self.is_stored()
+    }
+
+    #[inline(always)]
+    fn is_stored(&self) -> bool {
+        matches!(self.body, Body::Stored)
+    }
 }
 
 pub struct Outbound {
@@ -167,7 +193,8 @@ impl Outbound {
     #[inline]
     pub fn unsent_bytes(&self) -> usize {
         match self.queue.back() {
-            Some(last) if last.fate == Fate::Unsent => self.backlog + self.store.measure(last.extent).0.len(),
+            Some(last) if last.is_open() => self.backlog + self.store.measure(last.extent).0.len(),
+            Some(last) if last.fate == Fate::Unsent => self.backlog + last.extent.len(),
             _ => 0,
         }
     }
@@ -185,7 +212,7 @@ impl Outbound {
     #[inline(always)]
     pub fn open(&mut self, needed: usize, pool: &mut Pool) -> (&mut Vec<u8>, usize) {
         let size = self.size();
-        let room = self.queue.back().filter(|last| last.fate == Fate::Unsent).map_or(0, |last| {
+        let room = self.queue.back().filter(|last| last.is_open()).map_or(0, |last| {
             let (extent, spare) = self.store.measure(last.extent);
             size.saturating_sub(extent.len()).min(spare)
         });
@@ -201,17 +228,47 @@ impl Outbound {
 
     /// Pads the last datagram with its `room`, as those of a train must be equally long. Returns the next one's room.
     fn start_datagram(&mut self, room: usize, pool: &mut Pool) -> usize {
-        let (size, mut in_bulk) = (self.size(), false);
-        if let Some(last) = self.queue.back_mut().filter(|last| last.fate == Fate::Unsent) {
-            last.extent = self.store.finish(last.extent, room);
-            self.backlog += last.extent.len();
-            // A flow earns a chunk for a whole train by filling a few datagrams.
-            in_bulk = self.queue.len() >= 8;
-        }
+        // A flow earns a chunk for a whole train by filling a few datagrams.
+        let (size, in_bulk) = (self.size(), self.finish_last(room) && self.queue.len() >= 8);
         let extent = self.store.start(size, || if in_bulk { size * train(size) } else { size }, pool);
-        let (fate, (operation, urgent, resent, unloaded, serial, sent_at)) = (Fate::Unsent, Default::default());
-        self.queue.push_back(Datagram { extent, operation, urgent, fate, resent, unloaded, serial, sent_at });
+        self.add(extent, Body::Stored);
         size - HEADER
+    }
+
+    /// Comes before another datagram is added. Returns whether the last one was open.
+    #[inline]
+    fn finish_last(&mut self, padding: usize) -> bool {
+        let Some(last) = self.queue.back_mut().filter(|last| last.fate == Fate::Unsent) else { return false };
+        if last.is_stored() {
+            last.extent = self.store.finish(last.extent, padding);
+        }
+        self.backlog += last.extent.len();
+        last.is_stored()
+    }
+
+    #[inline(always)]
+    fn add(&mut self, extent: Extent, body: Body) {
+        let (fate, (operation, urgent, signals, resent, unloaded, serial, sent_at)) =
+            (Fate::Unsent, Default::default());
+        self.queue.push_back(Datagram {
+            body,
+            extent,
+            operation,
+            urgent,
+            signals,
+            fate,
+            resent,
+            unloaded,
+            serial,
+            sent_at,
+        });
+    }
+
+    /// Notes that the last datagram ends with a put and the message that follows that.
+    pub fn end_signal(&mut self) {
+        if let Some(last) = self.queue.back_mut() {
+            last.signals = true;
+        }
     }
 
     /// Notes that a put or get ends in the last datagram, and whether its acknowledgement is `urgent`.
