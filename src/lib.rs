@@ -74,7 +74,8 @@ pub use self::collectives::{Pending, Team, ops};
 pub use self::conduits::routes::Path;
 pub use self::core::{
     Atomic, AtomicOp, Atomics, Buffer, Builder, Dimension, Event, Fetch, Group, Job, Mechanism, Pattern,
-    PendingBarrier, Piece, RemoteFunction, Reply, Scope, Segment, SegmentSize, Signal, Transfer, init, is_launched,
+    PendingBarrier, Piece, RemoteFunction, Reply, Resolved, Scope, Segment, SegmentSize, Signal, Transfer, init,
+    is_launched,
 };
 pub use self::inspect::{Tally, Traffic};
 pub use self::structures::{Aggregator, GlobalArray, Layout, LocalPart, Lock, LockGuard};

@@ -46,6 +46,8 @@ impl Contenders {
             Row::new("smp-put-word", Nanoseconds, rust.part(2, "put-word"))
                 .against(self.mpi("with flush", "put-8B"), AtMost(0.1))
                 .beside(gasnet.time("put-8B")),
+            Row::new("smp-put-resolved", Nanoseconds, rust.part(2, "put-resolved"))
+                .against(gasnet.time("put-8B"), AtMost(1.2)),
             transfer("get-8B", "get-latency", "get"),
             Row::new("smp-fetch-add", Nanoseconds, rust.bench("fetch-add", 8))
                 .against(atomic.clone(), AtMost(1.3))

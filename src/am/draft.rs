@@ -11,7 +11,7 @@ use crate::conduits::conduit::Outgoing;
 use crate::conduits::routes::Reservation;
 
 /// A medium message whose payload is being written. To a rank on this host, it is written straight into that rank's
-/// queue, and holds up the messages behind it: so send it soon. Dropping it sends nothing.
+/// queue, which is slower and has less room meanwhile: so send it soon. Dropping it sends nothing.
 ///
 /// Until then, this thread may put and get, but not send, poll or join a collective.
 ///

@@ -2,13 +2,17 @@
 
 use super::frame::{Destination, Kind, MAX_ARGS, Tag, check_sizes};
 use super::handlers::Handler;
-use crate::base::copy::seldom;
+use crate::base::copy::{self, seldom};
 use crate::base::error::{Error, Result};
 use crate::base::lane::Lane;
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::{Refusal, no_such_rank};
 use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing};
 use crate::conduits::routes::Routes;
+
+/// A neighbour's ring is claimed before a long payload of up to this many bytes is copied. A claim afterwards would wait
+/// for the copy's cache misses, and only then take its own.
+const MOST_BEHIND_CLAIM: usize = 16 << 10;
 
 const _: () = assert!(Routes::SMALL <= 4 * MAX_ARGS, "a small message has few enough arguments");
 
@@ -98,7 +102,7 @@ impl<E: Host + ?Sized> Sender<'_, E> {
     /// Sends a long message to the owner of `to`, who is the peer.
     pub fn send_long(&self, handler: Handler, args: &[u32], payload: &[u8], to: GlobalSlice<u8>) -> Result<bool> {
         self.check(args.len(), 0)?;
-        let mapped = self.host.routes().segments.resolve(to, payload.len())?.is_some();
+        let mapped = self.host.routes().segments.resolve(to, payload.len())?;
         let address = to.start.address();
         let destination =
             Destination { segment: address.segment.into(), offset: address.offset, length: payload.len() as u64 };
@@ -108,9 +112,24 @@ impl<E: Host + ?Sized> Sender<'_, E> {
         back[..size_of::<Destination>()].copy_from_slice(bytemuck::bytes_of(&destination));
         let trailer = &trailer[..size_of_val(args) + size_of::<Destination>()];
 
+        let routes = self.host.routes();
+        if let Some(target) = mapped.filter(|_| payload.len() <= MOST_BEHIND_CLAIM && !routes.counting)
+            && let Some(reservation) = routes.reserve_nearby(self.peer, self.class, trailer.len())
+        {
+            // SAFETY: `resolve` has checked the range.
+            unsafe { copy::write(target, payload) };
+            reservation.send(Outgoing {
+                class: self.class,
+                tag: Tag::new(handler, args, Kind::Landed).0,
+                body: &[],
+                trailer,
+            });
+            return Ok(true);
+        }
+
         // Where a put would itself be a message, a payload that fits travels with its own.
-        let native = self.host.routes().network_to(self.peer).is_some();
-        let (kind, body) = if !mapped && !native && payload.len() <= self.max_medium() {
+        let native = routes.network_to(self.peer).is_some();
+        let (kind, body) = if mapped.is_none() && !native && payload.len() <= self.max_medium() {
             (Kind::Packed, payload)
         } else if self.patience == Patience::Refuse && !self.has_room(trailer.len())? {
             return Ok(false);

@@ -83,7 +83,7 @@ fn network_cookie() -> u64 {
     cookie
 }
 
-fn affinity() -> Vec<u64> {
+pub(super) fn affinity() -> Vec<u64> {
     let Ok(allowed) = rustix::thread::sched_getaffinity(None) else { return vec![u64::MAX] };
     let mut words = Vec::new();
     for cpu in (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)) {

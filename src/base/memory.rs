@@ -1,12 +1,13 @@
 //! Memory that ranks share: files without a name, and mappings of them.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::ptr::{NonNull, null_mut};
 
 use bytesize::ByteSize;
 use rustix::fs::{MemfdFlags, Mode, OFlags, ftruncate, memfd_create};
 use rustix::io::Errno;
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 
 use crate::base::descriptors::move_high;
@@ -14,6 +15,32 @@ use crate::base::error::{Error, ErrorCode, Result};
 
 /// Where files in memory come from if a sandbox refuses `memfd_create`. They have no name there either.
 pub(crate) const DEV_SHM: &str = "/dev/shm";
+
+/// The size of a huge page on x86-64, and on aarch64 with 4 KiB pages.
+const HUGE_PAGE: usize = 2 << 20;
+/// The most files in one mapping.
+pub(crate) const MAX_STRIPES: usize = 16;
+/// Less than this is faulted in too quickly to be worth a file of its own.
+const LEAST_STRIPE: usize = 64 << 20;
+
+/// How many files a segment of `length` bytes should be. A page fault takes a lock of its file's, so with one file all
+/// of a host's threads would fault in turn.
+pub(crate) fn stripes_for(length: usize) -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.map_or(MAX_STRIPES, |limit| limit as usize / 64);
+    // The room in `/dev/shm` is checked for each file by itself.
+    let most = if room_without_memfd().is_some() { 1 } else { descriptors.clamp(1, MAX_STRIPES) };
+    (length / LEAST_STRIPE).clamp(1, most)
+}
+
+/// The files for [`Mapping::striped`]. `count` is 1, or comes from [`stripes_for`].
+pub(crate) fn create_stripes(label: &str, length: usize, count: usize) -> Result<Vec<OwnedFd>> {
+    stripes(length, count).map(|stripe| create(label, stripe.len())).collect()
+}
+
+fn stripes(length: usize, count: usize) -> impl Iterator<Item = Range<usize>> {
+    let each = length.div_ceil(count).next_multiple_of(HUGE_PAGE);
+    (0..length).step_by(each).map(move |start| start..length.min(start + each))
+}
 
 /// A zero-filled memory file. `label` shows in `/proc` and nowhere else.
 pub(crate) fn create(label: &str, length: usize) -> Result<OwnedFd> {
@@ -87,25 +114,54 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Shares the first `length` bytes of a file, which is not 0.
-    pub fn new(file: impl AsFd, length: usize) -> Result<Mapping> {
-        // SAFETY: the kernel picks the address, so no existing memory changes.
-        Mapping::adopt(unsafe { mmap(null_mut(), length, ACCESS, SHARED, file, 0) }, length)
+    /// Shares `length` bytes, in whole pages, of files from [`create_stripes`]. It starts on a huge page.
+    pub fn striped(files: &[OwnedFd], length: usize) -> Result<Mapping> {
+        // A limit on address space may leave no room for the alignment.
+        let whole = Mapping::reserve_aligned(length).or_else(|_| Mapping::reserve(length))?;
+        for (file, stripe) in files.iter().zip(stripes(length, files.len())) {
+            // SAFETY: it replaces a part of `whole`, which nothing uses yet.
+            unsafe { mmap(whole.at(stripe.start).cast(), stripe.len(), ACCESS, SHARED | MapFlags::FIXED, file, 0) }
+                .map_err(|cause| Error::system(format_args!("map {} bytes", stripe.len()), cause))?;
+        }
+        Ok(whole)
     }
 
-    /// Like the mapping of a file from [`create`], for a rank that has nobody to hand it to and so can do without one.
-    pub fn unshared(label: &str, length: usize) -> Result<Mapping> {
-        let file = memfd_create(label, MemfdFlags::CLOEXEC).ok().map(move_high);
-        match file.and_then(|file| set_length(file, length).ok()) {
-            Some(file) => Mapping::new(file, length),
-            // SAFETY: as in `new`.
+    /// Like `striped`, for a rank that has nobody to hand the files to and so can do without them.
+    pub fn unshared(label: &str, length: usize, count: usize) -> Result<Mapping> {
+        let create = |stripe: Range<usize>| {
+            set_length(move_high(memfd_create(label, MemfdFlags::CLOEXEC).ok()?), stripe.len()).ok()
+        };
+        match stripes(length, count).map(create).collect::<Option<Vec<_>>>() {
+            Some(files) => Mapping::striped(&files, length),
+            // SAFETY: the kernel picks the address, so no existing memory changes.
             None => Mapping::adopt(unsafe { mmap_anonymous(null_mut(), length, ACCESS, SHARED) }, length),
         }
     }
 
+    /// Addresses without memory.
+    fn reserve(length: usize) -> Result<Mapping> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: as in `unshared`.
+        Mapping::adopt(unsafe { mmap_anonymous(null_mut(), length, ProtFlags::empty(), flags) }, length)
+    }
+
+    fn reserve_aligned(length: usize) -> Result<Mapping> {
+        let room = std::mem::ManuallyDrop::new(Mapping::reserve(length.saturating_add(HUGE_PAGE))?);
+        let part = |range: Range<usize>| Mapping::adopt(Ok(room.at(range.start).cast()), range.len());
+        let start = room.base.align_offset(HUGE_PAGE);
+        drop((part(0..start), part(start + length..room.length)));
+        part(start..start + length)
+    }
+
+    /// Asks for huge pages, which the system grants if its settings for shared memory allow.
+    pub fn prefer_huge_pages(&self) {
+        // SAFETY: the advice changes no contents.
+        let _ = unsafe { madvise(self.base.as_ptr().cast(), self.length, Advice::LinuxHugepage) };
+    }
+
     /// Maps `length` zeroes, which is not 0, for this process alone.
     pub fn private(length: usize) -> Result<Mapping> {
-        // SAFETY: as in `new`.
+        // SAFETY: as in `unshared`.
         Mapping::adopt(unsafe { mmap_anonymous(null_mut(), length, ACCESS, MapFlags::PRIVATE) }, length)
     }
 

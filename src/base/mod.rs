@@ -15,6 +15,7 @@ pub(crate) mod lane;
 pub(crate) mod limits;
 pub(crate) mod machine;
 pub(crate) mod memory;
+pub(crate) mod numa;
 pub(crate) mod pointer;
 pub(crate) mod process;
 pub(crate) mod segments;

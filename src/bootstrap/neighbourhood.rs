@@ -17,7 +17,7 @@ use super::key::{Key, Proof, random_name};
 use super::link::accept;
 use crate::base::descriptors::{Guarded, move_high};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::memory::{self, Mapping};
+use crate::base::memory::{self, MAX_STRIPES, Mapping};
 use crate::base::process::peer_user;
 
 /// The socket on which a rank would hand out memory. Each opens one before it knows whether it leads.
@@ -56,18 +56,23 @@ impl Neighbourhood {
         Neighbourhood { ranks, index, name: leaders_name, listener }
     }
 
-    /// Collective over the job: maps `length` bytes of zeroed memory, the same in the whole neighbourhood.
-    pub fn share(&self, control: &Control, label: &str, length: usize) -> Result<Mapping> {
+    /// Collective over the job: maps `length` bytes of zeroed memory, the same in the whole neighbourhood. It is made
+    /// of as many files as the leader's `stripes`.
+    pub fn share(&self, control: &Control, label: &str, length: usize, stripes: usize) -> Result<Mapping> {
         let length = memory::whole_pages(length.max(1));
         if self.ranks.len() == 1 {
-            let mapping = Mapping::unshared(label, length);
+            let mapping = Mapping::unshared(label, length, stripes);
             let mapped = control.agree(mapping.as_ref().map(|_| true).map_err(Error::clone))?;
             return Neighbourhood::require_all(control, mapping.map(Some)?, &mapped);
         }
-        let file = if self.index == 0 { memory::create(label, length).map(Some) } else { self.fetch(control) };
+        let file = if self.index == 0 {
+            memory::create_stripes(label, length, stripes).map(Some)
+        } else {
+            self.fetch(control)
+        };
         let mapping = file.as_ref().map_err(Error::clone).and_then(|file| {
             // A neighbour without a file leaves it to the leader to say why.
-            file.as_ref().map(|file| Mapping::new(file, length)).transpose()
+            file.as_ref().map(|file| Mapping::striped(file, length)).transpose()
         });
         let outcome = mapping.as_ref().map(Option::is_some).map_err(Error::clone);
         let mapped = match &self.listener {
@@ -75,7 +80,7 @@ impl Neighbourhood {
                 let (file, mut callers) = (file.ok().flatten(), Vec::new());
                 let refuse = |cause| drop(control.fail(control.failure_to("accept a neighbour", cause)));
                 control.agree_while(outcome, &mut || {
-                    self.hand_out(listener, &mut callers, control.key(), file.as_ref(), refuse)
+                    self.hand_out(listener, &mut callers, control.key(), file.as_deref().unwrap_or_default(), refuse)
                 })?
             }
             None => control.agree(outcome)?,
@@ -98,7 +103,7 @@ impl Neighbourhood {
         listener: &UnixListener,
         callers: &mut Vec<UnixStream>,
         key: &Key,
-        file: Option<&OwnedFd>,
+        files: &[OwnedFd],
         refuse: impl Fn(io::Error),
     ) {
         // Each caller is answered before the next is accepted, so that a large host needs few descriptors.
@@ -109,13 +114,13 @@ impl Neighbourhood {
             let mut proof = Proof::default();
             match caller.read(&mut proof) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => callers.push(caller),
-                Ok(_) if key.verify("neighbour", self.name.as_bytes(), &proof) => send_file(&caller, file),
+                Ok(_) if key.verify("neighbour", self.name.as_bytes(), &proof) => send_files(&caller, files),
                 _ => {}
             }
         }
     }
 
-    fn fetch(&self, control: &Control) -> Result<Option<OwnedFd>> {
+    fn fetch(&self, control: &Control) -> Result<Option<Vec<OwnedFd>>> {
         let connect = || UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.name)?);
         let stream = match connect() {
             Ok(stream) => move_high(stream),
@@ -128,7 +133,7 @@ impl Neighbourhood {
         }
         let proof = control.key().prove("neighbour", self.name.as_bytes());
         let _ = rustix::net::send(&stream, &proof, SendFlags::NOSIGNAL);
-        control.await_socket(stream.as_fd()).and_then(|()| receive_file(&stream))
+        control.await_socket(stream.as_fd()).and_then(|()| receive_files(&stream))
     }
 }
 
@@ -136,17 +141,17 @@ fn is_same_user(stream: &UnixStream) -> bool {
     peer_user(stream) == Some(rustix::process::geteuid())
 }
 
-fn send_file(stream: &UnixStream, file: Option<&OwnedFd>) {
-    let files: Vec<_> = file.iter().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+fn send_files(stream: &UnixStream, files: &[OwnedFd]) {
+    let files: Vec<_> = files.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_STRIPES))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(&files));
     let _ = rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL);
 }
 
 /// `None` if the leader sent no file, or has gone.
-fn receive_file(stream: &UnixStream) -> Result<Option<OwnedFd>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+fn receive_files(stream: &UnixStream) -> Result<Option<Vec<OwnedFd>>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_STRIPES))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
     let received = rustix::io::retry_on_intr(|| {
         rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
@@ -156,7 +161,9 @@ fn receive_file(stream: &UnixStream) -> Result<Option<OwnedFd>> {
         return Err(Error::system("receive the host's shared memory", rustix::io::Errno::MFILE));
     }
     Ok(ancillary.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next().map(move_high),
+        RecvAncillaryMessage::ScmRights(files) => {
+            Some(files.map(move_high).collect::<Vec<_>>()).filter(|all| !all.is_empty())
+        }
         _ => None,
     }))
 }
@@ -184,9 +191,8 @@ mod tests {
             stream.write_all(&proof).map(|()| stream).unwrap()
         };
         let stream = std::thread::spawn(call).join().unwrap();
-        leader
-            .hand_out(leader.listener.as_ref().unwrap(), &mut Vec::new(), &key, Some(&file), |cause| panic!("{cause}"));
-        receive_file(&stream).unwrap().is_some()
+        leader.hand_out(leader.listener.as_ref().unwrap(), &mut Vec::new(), &key, &[file], |cause| panic!("{cause}"));
+        receive_files(&stream).unwrap().is_some()
     }
 
     #[test]

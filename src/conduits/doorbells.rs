@@ -75,14 +75,14 @@ impl Doorbells {
     /// Wakes this rank's threads, to see what the caller has done.
     #[inline]
     pub fn wake_threads(&self) {
-        self.fencing.light();
+        self.fencing.before_ringing();
         self.own().ring();
     }
 
     /// Wakes the threads of these neighbours, for one fence.
     #[inline(always)]
     pub fn wake(&self, ranks: impl IntoIterator<Item = usize>) {
-        self.fencing.light();
+        self.fencing.before_ringing();
         ranks.into_iter().for_each(|rank| self.all()[usize::from(self.indices[rank])].ring());
     }
 }

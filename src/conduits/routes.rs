@@ -16,6 +16,9 @@ use crate::base::segments::SegmentTable;
 use crate::base::wait::Fencing;
 use crate::bootstrap::Neighbourhood;
 
+/// Internal protocols copy and queue their messages, and gain nothing from longer ones.
+const MAX_INTERNAL: usize = 8192 + MAX_TRAILER;
+
 /// The way that data travels to a rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -43,8 +46,9 @@ pub(crate) struct Routes {
     network: Option<Box<dyn Rdma>>,
     /// The network conduit's name, or smp if there is none.
     pub path: Path,
-    /// The most bytes that every route takes in a message.
+    /// The most bytes in an internal message.
     pub max_message: usize,
+    max_medium: usize,
     pub doorbells: Doorbells,
     pub activity: Activity,
     /// Statistics or a trace are being kept, so nothing may take a short cut past the counting.
@@ -74,8 +78,9 @@ impl Routes {
         let (smp, doorbells, activity) = local?;
         let (path, network) = setup.open_network()?.map_or((Path::Smp, None), |(path, conduit)| (path, Some(conduit)));
         let limit = network.as_ref().map_or(usize::MAX, |network| network.limits().max_message);
-        let (max_message, segments) = (limit.min(smp.limits().max_message), setup.segments.clone());
-        Ok(Routes { smp, network, path, max_message, doorbells, activity, counting, segments })
+        let (limit, segments) = (limit.min(smp.limits().max_message), setup.segments.clone());
+        let (max_message, max_medium) = (limit.min(MAX_INTERNAL), limit - MAX_TRAILER);
+        Ok(Routes { smp, network, path, max_message, max_medium, doorbells, activity, counting, segments })
     }
 
     /// Whether `peer` shares memory with this rank, or is this rank.
@@ -87,7 +92,7 @@ impl Routes {
     /// The most bytes in an active message's payload.
     #[inline(always)]
     pub fn max_medium(&self) -> usize {
-        self.max_message - MAX_TRAILER
+        self.max_medium
     }
 
     pub fn conduits(&self) -> impl Iterator<Item = &dyn Conduit> {
@@ -162,6 +167,12 @@ impl Routes {
     #[inline(always)]
     pub fn has_nearby_mail(&self, class: Class) -> bool {
         if class == Class::Internal { self.smp.has_mail(class) } else { self.smp.expect_mail(class) }
+    }
+
+    /// Looks for neighbours that have stalled halfway through a send to this rank. While there are any, only
+    /// [`Conduit::receive`] is sure to deliver the messages of the others.
+    pub fn find_stalled_senders(&self) -> bool {
+        self.smp.find_gaps()
     }
 
     /// [`Conduit::receive`] for neighbours' messages, once `has_nearby_mail` has found one.

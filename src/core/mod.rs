@@ -26,5 +26,5 @@ pub(crate) use self::transfer::Local;
 pub(crate) use self::transfer::atomics::Update;
 pub use self::transfer::{
     Atomic, AtomicOp, Atomics, Dimension, Event, Fetch, Group, Implicit, Mechanism, Pattern, Piece, RawEvents,
-    RawTransfer, Scope, Transfer,
+    RawTransfer, Resolved, Scope, Transfer,
 };

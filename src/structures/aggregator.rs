@@ -11,6 +11,9 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::no_such_rank;
 use crate::core::Job;
 
+/// A rank keeps a batch for each peer, so larger ones would cost more memory than they save time.
+const MOST_BATCHED: usize = 8192;
+
 /// Collects items for each rank, and sends them in batches. Any number of threads may share it.
 ///
 /// A batch leaves when it is full, and at [`flush`](Aggregator::flush), [`Job::quiesce`] or the aggregator's drop.
@@ -58,7 +61,12 @@ impl Job {
             }
             .map(|()| Vec::new())
         }))?;
-        let batches = Arc::new(Batches::new(function, size_of::<T>(), self.max_medium(), self.size()));
+        let batches = Arc::new(Batches::new(
+            function,
+            size_of::<T>(),
+            self.max_medium().min(MOST_BATCHED.max(size_of::<T>())),
+            self.size(),
+        ));
         self.messenger().add_buffer(&batches);
         Ok(Aggregator { job: self, batches, item: PhantomData })
     }

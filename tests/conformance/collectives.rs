@@ -99,6 +99,12 @@ fn so_it_does_on_more_ranks_than_read_each_others_notes() {
     everywhere(10, |job| [1, 600].into_iter().try_for_each(|count| check_every_collective(&job.world(), count)));
 }
 
+/// Each block is large enough to travel by put, and so is half of it.
+#[test]
+fn so_it_does_with_data_that_is_put() {
+    on_every_layout(3, |job| check_every_collective(&job.world(), 66_001));
+}
+
 #[test]
 fn data_larger_than_any_buffer_arrives_though_one_member_is_slow() {
     on_every_layout(3, |job| {

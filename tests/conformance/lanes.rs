@@ -172,3 +172,35 @@ fn several_handler_threads_run_requests_at_once_and_quiesce_waits_for_them() {
         (0..100).try_for_each(send)
     });
 }
+
+/// A draft to a neighbour has claimed room in its ring, like a sender that was preempted halfway.
+#[test]
+fn a_sender_that_stalls_holds_up_no_other() {
+    everywhere(2, |job| {
+        let (answers, drafts) = (Count::default(), Count::default());
+        let (answer, late) = (answers.handler(job)?, drafts.clone());
+        let ask = job.register(move |token, _| token.reply(answer, &[], &[]))?;
+        let take_draft = job.register(move |_, message| {
+            assert!(message.payload() == pattern(7, 3000));
+            late.add();
+            Ok(())
+        })?;
+        job.barrier()?;
+        let mut draft = job.raw().prepare_request(opposite(job), 3000..=3000)?;
+        draft.payload().copy_from_slice(&pattern(7, 3000));
+        let others = || {
+            (1..=20).try_for_each(|turn| {
+                job.request(opposite(job), ask, &[], &[]).and_then(|()| answers.reach(job, turn))
+            })?;
+            // These take the ring round many times.
+            (0..6000).try_for_each(|turn| job.request(opposite(job), ask, &[], &[0; 500][..turn % 2 * 500]))?;
+            answers.reach(job, 6020)?;
+            job.barrier()
+        };
+        std::thread::scope(|scope| scope.spawn(others).join().unwrap())?;
+        draft.send(take_draft, &[], 3000)?;
+        job.quiesce()?;
+        assert_eq!(drafts.get(), 1);
+        Ok(())
+    });
+}

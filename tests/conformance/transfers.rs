@@ -263,3 +263,19 @@ fn counters_show_the_path_that_carried_the_data() {
         });
     }
 }
+
+#[test]
+fn a_resolved_slice_stores_and_loads_within_its_bounds() {
+    on_both_kinds_of_memory(2, 4096, |job, memory| {
+        let far = memory(opposite(job)).slice(1..).cast::<[u8; 8]>().slice(..100);
+        let words = job.resolve(far)?;
+        (0..100).try_for_each(|index| words.store(index, [index as u8; 8]))?;
+        assert_eq!((words.load(99)?, job.load(far.at(42))?), ([99; 8], [42; 8]));
+        for outcome in
+            [words.store(100, [0; 8]), words.load(usize::MAX).map(drop), job.resolve(far.slice(..101)).map(drop)]
+        {
+            assert_eq!(code(outcome), ErrorCode::OutOfBounds);
+        }
+        job.barrier()
+    });
+}

@@ -9,6 +9,7 @@ mod common;
 mod descriptors;
 mod limits;
 mod namespaces;
+mod placement;
 mod sandboxes;
 mod stacks;
 

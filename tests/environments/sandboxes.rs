@@ -31,13 +31,13 @@ fn refuse_memfd_and_netlink(errno: i32) -> std::io::Result<()> {
     }
 }
 
-fn filtered(command: &mut Command) -> &mut Command {
+pub fn filtered(command: &mut Command) -> &mut Command {
     // SAFETY: the closure only makes system calls.
     unsafe { command.pre_exec(|| refuse_memfd_and_netlink(libc::EPERM)) }
 }
 
 /// A script that has mounts of its own, in which `"$@"` is `program`.
-fn isolated(script: &str, program: &[std::ffi::OsString]) -> Command {
+pub fn isolated(script: &str, program: &[std::ffi::OsString]) -> Command {
     let mut command = common::command("unshare");
     command.args(["--mount", "sh", "-c", script, "sh"]).args(program);
     command

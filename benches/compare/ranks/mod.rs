@@ -47,6 +47,7 @@ fn measure(job: &Job, part: &str) -> Result<f64> {
         "allreduce-8B" => collectives::all_reduce(job),
         "allreduce-8B-for-long" => collectives::all_reduce_for_long(job),
         "put-word" => small::put_word(job),
+        "put-resolved" => small::put_resolved(job),
         "put-rate" => small::put_rate(job),
         "memory" => memory::after_all_to_all(job),
         "scan-array" => scan::array(job),

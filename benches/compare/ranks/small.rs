@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use farside::{GlobalPtr, GlobalSlice, Job, Result};
+use farside::{GlobalPtr, GlobalSlice, Job, Resolved, Result};
 
 use super::timing::median_seconds;
 
@@ -29,6 +29,22 @@ pub fn put_word(job: &Job) -> Result<f64> {
     if job.rank() == 0 {
         seconds = median_seconds(|| put(job, word, PUTS).map(drop))?.0;
         assert_eq!(job.load(word)?, 1);
+    }
+    job.barrier().map(|()| 1e9 * seconds / PUTS as f64)
+}
+
+/// The same through a handle that was resolved beforehand. Each turn reads the handle from memory, and hides the index.
+pub fn put_resolved(job: &Job) -> Result<f64> {
+    #[inline(never)]
+    fn put(words: &mut Resolved<'_, u64>, count: u64) -> Result<()> {
+        let words = black_box(words);
+        (1..count + 1).try_for_each(|turn| words.store(hidden(0) as usize, turn))
+    }
+    const PUTS: u64 = 10_000;
+    let (mut words, mut seconds) = (job.resolve(job.alloc::<u64>(1)?.on(1))?, 0.0);
+    if job.rank() == 0 {
+        seconds = median_seconds(|| put(&mut words, PUTS))?.0;
+        assert_eq!(words.load(0)?, PUTS);
     }
     job.barrier().map(|()| 1e9 * seconds / PUTS as f64)
 }

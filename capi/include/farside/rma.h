@@ -3,7 +3,7 @@
 typedef uint64_t gex_RMA_Value_t;
 
 #define SIZEOF_GEX_RMA_VALUE_T 8
-#define FARSIDE_BULK 8192
+#define FARSIDE_BULK 32768
 
 /* The ways out of the inline path. They give GEX_EVENT_NO_OP if GEX_FLAG_IMMEDIATE made them give up. */
 extern gex_Event_t farside_put(gex_TM_t, gex_Rank_t, void *_dest, const void *_src, size_t _nbytes,

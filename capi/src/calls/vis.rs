@@ -55,6 +55,7 @@ extern "C" fn gex_VIS_SetPeerCompletionHandler(handler: u8, payload: *const u8, 
 impl Operation<'_> {
     /// # Safety
     /// The local memory that the pattern names is the caller's to lend until the transfer is complete.
+    #[inline(always)]
     unsafe fn start(self, remote: GlobalSlice<u8>, local: *mut u8, pattern: Pattern<'_>) -> Handle {
         // SAFETY: the caller's promise.
         let done = unsafe {
@@ -66,6 +67,7 @@ impl Operation<'_> {
         self.finish(done.or_end_job())
     }
 
+    #[inline(always)]
     fn finish(self, done: Event) -> Handle {
         match (self.direction, ARMED.take()) {
             (Direction::Get, None) => complete(self.how, Implicit::Gets, done),
@@ -191,14 +193,19 @@ unsafe extern "C" fn farside_strided(
         remote_stride: remote_strides[level],
     };
     let bytes = Dimension { count: element, local_stride: 1, remote_stride: 1 };
-    let dimensions: Vec<_> = std::iter::once(bytes).chain((0..levels).map(level)).collect();
+    let (remote, local) = (valid(team).locate(rank, remote, length, flags), local as *mut u8);
     // SAFETY: the caller lends the local memory.
     unsafe {
-        call.start(valid(team).locate(rank, remote, length, flags), local as *mut u8, Pattern::Strided(&dimensions))
+        if levels == 1 {
+            return call.start(remote, local, Pattern::Strided(&[bytes, level(0)]));
+        }
+        let dimensions: Vec<_> = std::iter::once(bytes).chain((0..levels).map(level)).collect();
+        call.start(remote, local, Pattern::Strided(&dimensions))
     }
 }
 
 /// The lowest address that a shape touches, and the bytes from there to its end.
+#[inline(always)]
 fn extent(first: usize, strides: &[isize], counts: &[usize], element: usize) -> (usize, usize) {
     let widen = |(lowest, length): (usize, usize), (&stride, &count): (&isize, &usize)| {
         let reach = stride.unsigned_abs().checked_mul(count - 1)?;

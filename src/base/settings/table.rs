@@ -12,6 +12,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static dyn Entry> {
         &CONDUIT,
         &SEGMENT_SIZE,
         &SHARED_MEMORY,
+        &HUGE_PAGES,
         &LANES,
         &CONFIG,
         &LOG,
@@ -68,6 +69,17 @@ pub(crate) const SHARED_MEMORY: Setting<bool> = Setting {
         default: "on",
         accepts: "on or off",
         meaning: "`off` sends same-host traffic through the network conduit, for tests and benchmarks.",
+    },
+    parse: parse::switch,
+};
+
+pub(crate) const HUGE_PAGES: Setting<bool> = Setting {
+    about: About {
+        name: "FARSIDE_HUGE_PAGES",
+        default: "on",
+        accepts: "on or off",
+        meaning: "Asks for huge pages for segments, which Linux grants if its `transparent_hugepage/shmem_enabled` is \
+                  `advise`. `off` saves memory in a program that touches a large segment sparsely.",
     },
     parse: parse::switch,
 };

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::sharing;
 use crate::base::machine::Machine;
 
 /// With this many spins left, each starts to pause.
 const EAGER_UNTIL: u32 = 250;
 const HANG_BACK: u32 = 12;
 
-/// Beside programs that compute, each yield gives away a whole time slice, while a sleeper is woken at once.
+/// Even the fewest yields end after this long.
 const LONGEST_YIELDING: Duration = Duration::from_millis(10);
 
 /// What an embedder runs in place of `sched_yield`.
@@ -70,6 +71,7 @@ pub(crate) struct Backoff {
 impl Backoff {
     #[inline]
     pub fn new(crowding: Crowding) -> Backoff {
+        let crowding = if sharing::takes_turns() { Crowding::Crowded } else { crowding };
         Backoff { crowding, spins_left: crowding.patience().0, yields: 0, yielding_since: None }
     }
 
@@ -101,10 +103,7 @@ impl Backoff {
         let lasted = now - *self.yielding_since.get_or_insert(now);
         let patient = lasted < if self.yields < fewest { LONGEST_YIELDING } else { least };
         self.yields = self.yields.saturating_add(1);
-        if !hook() && patient {
-            std::thread::yield_now();
-        }
-        patient
+        if hook() { patient } else { patient && sharing::try_yield(now) }
     }
 }
 

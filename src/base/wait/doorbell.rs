@@ -2,42 +2,37 @@
 //!
 //! A sleeper announces itself, fences, looks for work once more, and sleeps. A ringer publishes work, fences, and looks
 //! for a sleeper. With both fences, at least one sees the other. Ringing happens for every message and sleeping is
-//! rare, so the sleeper pays for both: `membarrier` runs a fence on every CPU that is running a rank.
+//! rare, so ringers may leave their fence out. The two can then miss each other, but only while the ringer's store is
+//! on its way out of its CPU. So a sleeper first takes a short nap and looks again, before it sleeps for long.
 
 use std::sync::atomic::{Ordering, compiler_fence};
 use std::time::Duration;
 
-use rustix::thread::{MembarrierCommand, membarrier};
-
 use crate::base::sync::{AtomicU32, fence};
 
-/// Who pays for the fences. Ranks that ring each other use the same.
+/// Who fences. Ranks that ring each other use the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fencing {
+    /// Each sleep starts with a nap.
     Sleeper,
-    /// For a kernel without `membarrier`, and for crowded hosts, where sleeping is common.
+    /// For crowded hosts, where sleeping is common and a nap's timer would cost more than the fences.
     Both,
 }
 
 impl Fencing {
-    /// Whether this process can take part in [`Fencing::Sleeper`]. It is quickest before the process has threads.
-    pub fn enrol() -> bool {
-        membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok()
-    }
-
-    /// The ringer's fence.
+    /// Stands between the work and [`Doorbell::ring`].
     #[inline(always)]
-    pub fn light(self) {
+    pub fn before_ringing(self) {
         match self {
             Fencing::Sleeper => compiler_fence(Ordering::SeqCst),
             Fencing::Both => fence(Ordering::SeqCst),
         }
     }
 
-    /// The sleeper's fence. If it returns `false`, a wake-up may be missed.
-    pub fn heavy(self) -> bool {
+    /// Stands between the announcement and the last look. It says whether that look and the ringers miss nothing.
+    pub fn before_sleeping(self) -> bool {
         fence(Ordering::SeqCst);
-        self == Fencing::Both || membarrier(MembarrierCommand::GlobalExpedited).is_ok()
+        self == Fencing::Both
     }
 }
 
@@ -49,10 +44,11 @@ const SLEEPER: u32 = 1;
 pub(crate) struct Doorbell(AtomicU32);
 
 /// The word as a sleeper left it.
+#[derive(Clone, Copy)]
 pub(crate) struct Announcement(u32);
 
 impl Doorbell {
-    /// The first step of sleeping. A heavy fence and a last look follow.
+    /// The first step of sleeping. A fence and a last look follow.
     pub fn announce(&self) -> Announcement {
         Announcement(self.0.fetch_or(SLEEPER, Ordering::AcqRel) | SLEEPER)
     }
@@ -63,7 +59,7 @@ impl Doorbell {
         self.0.load(Ordering::Acquire) != announcement.0
     }
 
-    /// Wakes every sleeper. A light fence stands between the work and this.
+    /// Wakes every sleeper.
     #[inline(always)]
     pub fn ring(&self) {
         let word = self.0.load(Ordering::Relaxed);
@@ -142,7 +138,7 @@ mod models {
             let sleeper = |shared: Arc<(Doorbell, AtomicU32)>| {
                 move || loop {
                     let announcement = shared.0.announce();
-                    Fencing::Both.heavy();
+                    Fencing::Both.before_sleeping();
                     if shared.1.load(Ordering::Relaxed) == ringers {
                         break;
                     }
@@ -152,7 +148,7 @@ mod models {
             let ringer = |shared: Arc<(Doorbell, AtomicU32)>| {
                 move || {
                     shared.1.fetch_add(1, Ordering::Relaxed);
-                    Fencing::Both.light();
+                    Fencing::Both.before_ringing();
                     shared.0.ring();
                 }
             };

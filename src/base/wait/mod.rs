@@ -3,6 +3,7 @@
 mod backoff;
 mod bell;
 mod doorbell;
+mod sharing;
 mod worker;
 
 use std::os::fd::BorrowedFd;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::stream::{chunks, join, receive, send};
+use super::stream::{chunks, join, receive, receive_whole, send, send_whole};
 use crate::core::sync::{Port, Route, Scratch, Sink, Source};
 
 /// The largest block for which a message of its own costs more than forwarding it several times.
@@ -42,12 +42,12 @@ async fn exchange<'a>(port: &impl Port, to: impl Fn(usize) -> Source<'a>, from: 
     for steps in chunks(1..size, PEERS_AT_ONCE) {
         let give = async {
             for peer in steps.clone().map(|step| (rank + step) % size) {
-                send(port, Route::Direct(peer), to(peer)).await;
+                send_whole(port, Route::Direct(peer), to(peer), 1).await;
             }
         };
         let take = async {
             for peer in steps.clone().map(|step| (rank + size - step) % size) {
-                receive(port, Route::Direct(peer), from(peer)).await;
+                receive_whole(port, Route::Direct(peer), from(peer)).await;
             }
         };
         join(give, take).await;

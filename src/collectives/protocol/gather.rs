@@ -1,21 +1,32 @@
 //! Bulk gather, scatter and all-gather.
 //!
-//! On one node, members deal with the root directly. Otherwise blocks stream through a binary tree of ranks, in the
-//! order of those ranks, and no rank holds more than two chunks of others' data.
+//! On one node, or with blocks that are large enough to put, members deal with the root directly. Otherwise blocks
+//! stream through a binary tree of ranks, in the order of those ranks, and no rank holds more than two chunks of others'
+//! data.
 
 use std::ops::Range;
 
 use super::broadcast::share;
-use super::stream::{CHUNK, chunks, join, receive, send};
+use super::stream::{CHUNK, chunks, join, receive, receive_whole, send, send_whole};
 use super::tree::Tree;
-use crate::core::sync::{Nodes, Port, Roster, Route, Scratch, Sink, Source, receive_one};
+use crate::core::sync::{LEAST_PUT, Nodes, Port, Roster, Route, Scratch, Sink, Source, receive_one};
 
 pub(super) async fn gather(port: &impl Port, root: usize, input: Source<'_>, output: Sink<'_>) {
     let (roster, block) = (port.roster(), input.len());
-    let tree = place(roster, root);
+    if is_direct(roster, block) {
+        if roster.rank != root {
+            return send_whole(port, Route::Direct(root), input, 1).await;
+        }
+        output.write(root * block, input);
+        for rank in (0..roster.size).filter(|&rank| rank != root) {
+            receive_whole(port, Route::Direct(rank), output.slice(rank * block..(rank + 1) * block)).await;
+        }
+        return;
+    }
+    let tree = Tree::new(roster.size, root, roster.rank);
     let Some(parent) = tree.parent.map(Route::Direct) else {
         output.write(root * block, input);
-        for (child, ranks) in branches(roster, &tree) {
+        for (child, ranks) in branches(&tree) {
             receive(port, Route::Direct(child), output.slice(ranks.start * block..ranks.end * block)).await;
         }
         return;
@@ -48,9 +59,18 @@ pub(super) async fn gather(port: &impl Port, root: usize, input: Source<'_>, out
 
 pub(super) async fn scatter(port: &impl Port, root: usize, input: Source<'_>, output: Sink<'_>) {
     let (roster, block) = (port.roster(), output.len());
-    let tree = place(roster, root);
+    if is_direct(roster, block) {
+        if roster.rank != root {
+            return receive_whole(port, Route::Direct(root), output).await;
+        }
+        for rank in (0..roster.size).filter(|&rank| rank != root) {
+            send_whole(port, Route::Direct(rank), input.slice(rank * block..(rank + 1) * block), 1).await;
+        }
+        return output.write(0, input.slice(root * block..(root + 1) * block));
+    }
+    let tree = Tree::new(roster.size, root, roster.rank);
     let Some(parent) = tree.parent.map(Route::Direct) else {
-        for (child, ranks) in branches(roster, &tree) {
+        for (child, ranks) in branches(&tree) {
             send(port, Route::Direct(child), input.slice(ranks.start * block..ranks.end * block)).await;
         }
         return output.write(0, input.slice(root * block..(root + 1) * block));
@@ -121,30 +141,25 @@ async fn all_gather_among_leaders(port: &impl Port, nodes: &Nodes, block: usize,
         let length = distance.min(count - distance);
         let give = async {
             for part in around(own, length) {
-                send(port, Route::Direct(nodes.leaders.at(below)), *part).await;
+                send_whole(port, Route::Direct(nodes.leaders.at(below)), *part, 1).await;
             }
         };
         let take = async {
             for part in around(above, length) {
-                receive(port, Route::Direct(nodes.leaders.at(above)), part).await;
+                receive_whole(port, Route::Direct(nodes.leaders.at(above)), part).await;
             }
         };
         join(give, take).await;
     }
 }
 
-fn place(roster: &Roster, root: usize) -> Tree {
-    match roster.nodes.count() {
-        1 if roster.rank != root => Tree { parent: Some(root), lower: 0..0, higher: 0..0 },
-        _ => Tree::new(roster.size, root, roster.rank),
-    }
+fn is_direct(roster: &Roster, block: usize) -> bool {
+    roster.nodes.count() == 1 || block >= LEAST_PUT
 }
 
 /// The root's children, each with the ranks that it stands for.
-fn branches(roster: &Roster, tree: &Tree) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
-    let width = if roster.nodes.count() == 1 { 1 } else { roster.size };
-    let subtrees = chunks(tree.lower.clone(), width).chain(chunks(tree.higher.clone(), width));
-    subtrees.filter_map(|ranks| Some((Tree::top_of(&ranks)?, ranks)))
+fn branches(tree: &Tree) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
+    [tree.lower.clone(), tree.higher.clone()].into_iter().filter_map(|ranks| Some((Tree::top_of(&ranks)?, ranks)))
 }
 
 /// The parts of a subtree's stream and their bytes. Those that are not a child's are this rank's own.

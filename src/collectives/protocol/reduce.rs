@@ -4,14 +4,19 @@ use std::ops::Range;
 
 use super::Combine;
 use super::broadcast::share;
-use super::stream::{CHUNK, chunks, join, receive, receive_elements, send, send_elements, whole};
+use super::stream::{
+    CHUNK, chunks, join, receive, receive_elements, receive_whole, receive_whole_elements, send, send_elements,
+    send_whole, whole,
+};
 use super::tree::{Root, Tree};
-use crate::core::sync::{Doubling, Nodes, Port, Route, Scratch, Sink, Source};
+use crate::core::sync::{Doubling, LEAST_PUT, Nodes, Port, Route, Scratch, Sink, Source};
 
 /// The least that is worth giving to another member of a node to combine.
 const LEAST_SLICE: usize = 2048;
 /// The most that a member other than the root holds of a reduction at a time.
 const BATCH: usize = 1 << 20;
+/// The most that a leader holds of another's data at a time.
+const LANDING: usize = 4 << 20;
 
 pub(super) async fn all_reduce(
     port: &impl Port,
@@ -50,14 +55,16 @@ pub(super) async fn reduce(
         if rank != speaker {
             continue;
         }
-        for chunk in chunks(0..work.len(), whole(CHUNK, unit)) {
+        // Enough batches fill the tree's pipeline by themselves, and a whole one travels by put.
+        let step = if input.len() >= LEAST_PUT * nodes.count().ilog2().max(1).pow(2) as usize { BATCH } else { CHUNK };
+        for chunk in chunks(0..work.len(), whole(step, unit)) {
             let (mut own, work) = (reduced.slice(chunk.clone()), work.slice(chunk));
             for child in tree.children().into_iter().flatten() {
-                absorb(port, route(child), child < nodes.index, own, work, combine).await;
+                absorb_whole(port, route(child), child < nodes.index, own, work, combine).await;
                 own = *work;
             }
             match tree.parent {
-                Some(parent) => send_elements(port, route(parent), own, unit).await,
+                Some(parent) => send_to_absorb(port, route(parent), own, unit).await,
                 None => work.write(0, own),
             }
         }
@@ -178,11 +185,11 @@ async fn all_reduce_among_leaders(port: &impl Port, nodes: &Nodes, data: Sink<'_
     let (plan, unit) = (Doubling::new(nodes.count(), nodes.index), combine.unit());
     let route = |node| Route::Direct(nodes.leaders.at(node));
     if let Some(proxy) = plan.proxy() {
-        send_elements(port, route(proxy), *data, unit).await;
-        return receive(port, route(proxy), data).await;
+        send_to_absorb(port, route(proxy), *data, unit).await;
+        return receive_whole(port, route(proxy), data).await;
     }
     if let Some(client) = plan.client() {
-        absorb(port, route(client), false, *data, data, combine).await;
+        absorb_whole(port, route(client), false, *data, data, combine).await;
     }
     let (mut part, mut rounds): (Range<usize>, Vec<_>) = (0..data.len(), Vec::new());
     for partner in plan.partners() {
@@ -191,14 +198,15 @@ async fn all_reduce_among_leaders(port: &impl Port, nodes: &Nodes, data: Sink<'_
         let given = data.slice(if is_lower { low.clone() } else { high.clone() });
         part = if is_lower { high } else { low };
         let (route, kept) = (route(partner), data.slice(part.clone()));
-        join(send_elements(port, route, *given, unit), absorb(port, route, is_lower, *kept, kept, combine)).await;
+        join(send_to_absorb(port, route, *given, unit), absorb_whole(port, route, is_lower, *kept, kept, combine))
+            .await;
         rounds.push((route, kept, given));
     }
     for (route, kept, given) in rounds.into_iter().rev() {
-        join(send(port, route, *kept), receive(port, route, given)).await;
+        join(send_whole(port, route, *kept, 1), receive_whole(port, route, given)).await;
     }
     if let Some(client) = plan.client() {
-        send(port, route(client), *data).await;
+        send_whole(port, route(client), *data, 1).await;
     }
 }
 
@@ -211,8 +219,38 @@ fn absorb(
     out: Sink<'_>,
     combine: &dyn Combine,
 ) -> impl Future<Output = ()> {
-    receive_elements(port, route, own.len(), combine.unit(), move |range, theirs| {
+    receive_elements(port, route, own.len(), combine.unit(), combining(is_lower, own, out, combine))
+}
+
+/// [`absorb`] for what `send_to_absorb` sends.
+async fn absorb_whole(
+    port: &impl Port,
+    route: Route,
+    is_lower: bool,
+    own: Source<'_>,
+    out: Sink<'_>,
+    combine: &dyn Combine,
+) {
+    for part in chunks(0..own.len(), whole(LANDING, combine.unit())) {
+        let take = combining(is_lower, own.slice(part.clone()), out.slice(part.clone()), combine);
+        receive_whole_elements(port, route, part.len(), combine.unit(), take).await;
+    }
+}
+
+async fn send_to_absorb(port: &impl Port, route: Route, bytes: Source<'_>, unit: usize) {
+    for part in chunks(0..bytes.len(), whole(LANDING, unit)) {
+        send_whole(port, route, bytes.slice(part), unit).await;
+    }
+}
+
+fn combining(
+    is_lower: bool,
+    own: Source<'_>,
+    out: Sink<'_>,
+    combine: &dyn Combine,
+) -> impl FnMut(Range<usize>, Source<'_>) {
+    move |range, theirs| {
         let (out, own) = (out.slice(range.clone()), own.slice(range));
         if is_lower { combine.combine(out, theirs, own) } else { combine.combine(out, own, theirs) }
-    })
+    }
 }

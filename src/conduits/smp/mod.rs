@@ -11,12 +11,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, fence};
 
+use parking_lot::Mutex;
 use rustix::net::{RecvFlags, SendFlags, SocketAddrUnix};
 
 pub(crate) use self::ring::has_only_received;
-use self::ring::{Claim, INLINE, Label, MAX_MESSAGE, Ring};
+use self::ring::{Claim, Gaps, INLINE, Label, MAX_MESSAGE, Ring};
 use super::conduit::{Class, Conduit, Incoming, Limits, Outgoing, Polled, Sleep};
 use super::doorbells::Doorbells;
+use crate::base::copy::move_bytes;
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, Result};
 use crate::base::lane::{Lane, LaneSet};
@@ -47,6 +49,7 @@ pub(crate) struct Smp {
     doorbells: Doorbells,
     /// By class, the count of claims that `mark_queued` found.
     marks: [AtomicU32; 3],
+    gaps: [Mutex<Gaps>; 3],
     /// Wakes the service thread. A datagram says nothing, so a stranger's does no harm.
     service_bell: Guarded<UnixDatagram>,
     name: String,
@@ -98,6 +101,7 @@ impl Smp {
             ranks: ranks.as_slice().into(),
             doorbells,
             marks: Default::default(),
+            gaps: Default::default(),
             service_bell,
             name: name.clone(),
         })
@@ -167,23 +171,45 @@ impl Smp {
     pub fn drain(&self, class: Class, mut deliver: impl FnMut(Incoming<'_>)) -> Polled {
         let drained = self.own_ring(class).drain(
             #[inline(always)]
-            |Label { source, tag, .. }, bytes| {
-                if let Some(&source) = self.ranks.get(usize::from(source)) {
-                    deliver(Incoming { source, lane: Lane::FIRST, tag, bytes });
-                }
-            },
+            |label, bytes| self.hand_over(label, bytes, &mut deliver),
         );
-        if !drained {
-            return Polled::Contended;
+        self.after_draining(class, if drained { Polled::Progress } else { Polled::Contended })
+    }
+
+    /// Looks for senders that have stalled in this rank's rings. While there are any, only `receive` delivers.
+    pub fn find_gaps(&self) -> bool {
+        Class::ALL.into_iter().fold(false, |any, class| self.own_ring(class).find_gaps() | any)
+    }
+
+    #[cold]
+    fn drain_past_gaps(&self, class: Class, mut deliver: &mut dyn FnMut(Incoming<'_>)) -> Polled {
+        let Some(mut gaps) = self.gaps[class as usize].try_lock() else { return Polled::Contended };
+        let deliver = &mut |label, bytes: &[u8]| self.hand_over(label, bytes, &mut deliver);
+        let polled = self.own_ring(class).drain_past_gaps(&mut gaps, deliver);
+        drop(gaps);
+        self.after_draining(class, polled)
+    }
+
+    #[inline(always)]
+    fn hand_over(&self, Label { source, tag }: Label, bytes: &[u8], deliver: &mut impl FnMut(Incoming<'_>)) {
+        if let Some(&source) = self.ranks.get(usize::from(source)) {
+            deliver(Incoming { source, lane: Lane::FIRST, tag, bytes });
         }
-        self.doorbells.fencing.light();
+    }
+
+    #[inline(always)]
+    fn after_draining(&self, class: Class, polled: Polled) -> Polled {
+        if polled == Polled::Contended {
+            return polled;
+        }
+        self.doorbells.fencing.before_ringing();
         if self.own_sleepers().room_wanted.load(Relaxed) {
             self.offer_room();
         }
-        if class != Class::Internal {
+        if class != Class::Internal && polled == Polled::Progress {
             self.doorbells.own().ring();
         }
-        Polled::Progress
+        polled
     }
 
     #[cold]
@@ -248,7 +274,7 @@ impl Reservation<'_> {
     }
 
     #[inline(always)]
-    fn send(mut self, message: Outgoing<'_>) {
+    pub fn send(mut self, message: Outgoing<'_>) {
         let (body, trailer) = self.bytes().split_at_mut(message.body.len());
         copy_small(body, message.body);
         copy_small(trailer, message.trailer);
@@ -259,9 +285,9 @@ impl Reservation<'_> {
     #[inline(always)]
     pub fn publish(self, tag: u16, length: usize) {
         let Reservation { smp, claim, doorbell, class } = self;
-        claim.publish(Label { length: length as u16, source: smp.index as u16, tag });
+        claim.publish(Label { source: smp.index as u16, tag }, length);
         if class != Class::Internal {
-            smp.doorbells.fencing.light();
+            smp.doorbells.fencing.before_ringing();
             doorbell.ring();
         }
     }
@@ -292,7 +318,11 @@ impl Conduit for Smp {
     }
 
     fn receive(&self, class: Class, deliver: &mut dyn FnMut(Incoming<'_>)) -> Polled {
-        if self.has_mail(class) { self.drain(class, deliver) } else { Polled::Idle }
+        match self.own_ring(class).has_gaps() {
+            true => self.drain_past_gaps(class, deliver),
+            false if self.has_mail(class) => self.drain(class, deliver),
+            false => Polled::Idle,
+        }
     }
 
     fn push(&self, _: LaneSet) -> Result<()> {
@@ -358,7 +388,8 @@ fn copy_small(to: &mut [u8], from: &[u8]) {
         33..=64 => both_ends::<32>(to, from),
         2..=3 => both_ends::<2>(to, from),
         1 => to[0] = from[0],
-        _ => to.copy_from_slice(from),
+        // SAFETY: the slices have one length.
+        length => unsafe { move_bytes(to[..length].as_mut_ptr(), from.as_ptr(), length) },
     }
 }
 

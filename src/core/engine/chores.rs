@@ -13,6 +13,8 @@ pub(crate) enum Chore {
     Service,
     /// Requests go to the [pool](super::pool) of handler threads.
     Pool,
+    /// A neighbour has stalled halfway through a send, and polls must pass it.
+    StalledSender,
     /// Internal messages wait in this lane's outbox.
     Outbox(Lane),
 }
@@ -25,6 +27,7 @@ impl Chore {
             Chore::Always => 1 << MAX_LANES,
             Chore::Service => 2 << MAX_LANES,
             Chore::Pool => 4 << MAX_LANES,
+            Chore::StalledSender => 8 << MAX_LANES,
         }
     }
 }
@@ -49,11 +52,12 @@ impl Chores {
         LaneSet(self.0.load(Acquire) as u32)
     }
 
-    /// Only one thread at a time sets each chore.
     #[inline]
     pub fn set(&self, chore: Chore, is_pending: bool) {
-        if self.is_pending(chore) != is_pending {
-            self.0.fetch_xor(chore.bit(), SeqCst);
+        match (self.is_pending(chore), is_pending) {
+            (false, true) => drop(self.0.fetch_or(chore.bit(), SeqCst)),
+            (true, false) => drop(self.0.fetch_and(!chore.bit(), SeqCst)),
+            _ => {}
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Polling: one look at everything that may have work.
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use super::{Chore, Engine};
@@ -8,6 +9,15 @@ use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet};
 use crate::conduits::conduit::{Class, Incoming, Polled};
 use crate::inspect::{Delivery, Queue};
+
+/// The polls between two looks for stalled senders, which cost every sender a cache miss: about 40 µs of spinning.
+const POLLS_PER_LOOK: i32 = 4096;
+/// How many polls of the rings alone last as long as one of the network.
+const SLOW_POLL: i32 = 32;
+
+thread_local! {
+    static POLLS_UNTIL_LOOK: Cell<i32> = const { Cell::new(POLLS_PER_LOOK) };
+}
 
 /// Which handlers a poll runs. Internal operations are always served.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +49,8 @@ impl Engine {
     #[inline(always)]
     pub fn poll(&self, serve: Serve) -> Result<Polled> {
         self.routes.activity.note_poll();
-        if self.chores.any() || self.routes.has_nearby_mail(Class::Internal) {
+        POLLS_UNTIL_LOOK.set(POLLS_UNTIL_LOOK.get() - 1);
+        if POLLS_UNTIL_LOOK.get() < 0 || self.chores.any() || self.routes.has_nearby_mail(Class::Internal) {
             return self.poll_everything(serve);
         }
         let mut polled = Polled::Idle;
@@ -54,15 +65,20 @@ impl Engine {
 
     #[inline(never)]
     fn poll_everything(&self, serve: Serve) -> Result<Polled> {
+        POLLS_UNTIL_LOOK.set(POLLS_UNTIL_LOOK.get() - SLOW_POLL);
+        let passes_senders = (POLLS_UNTIL_LOOK.get() < 0 || self.chores.is_pending(Chore::StalledSender))
+            && self.look_for_stalled_senders();
         let mut polled = self.serve_internal(Lane::current().into())?;
         let mut has_traffic = polled == Polled::Progress;
         if self.chores.is_pending(Chore::Service) {
             polled = self.services().fold(polled, |polled, service| polled.max(service.advance(self)));
         }
         for (class, least) in [(Class::Reply, Serve::Replies), (Class::Request, Serve::Everything)] {
-            if serve >= least && self.routes.has_nearby_mail(class) {
+            if serve >= least && (passes_senders || self.routes.has_nearby_mail(class)) {
                 polled = polled.max(match class {
-                    _ if self.routes.counting || self.chores.is_pending(Chore::Pool) => self.run_near_slowly(class),
+                    _ if passes_senders || self.routes.counting || self.chores.is_pending(Chore::Pool) => {
+                        self.run_near_slowly(class)
+                    }
                     Class::Reply => self.run_near_replies(),
                     _ => self.run_near_requests(),
                 });
@@ -86,6 +102,23 @@ impl Engine {
             self.routes.activity.note_traffic();
         }
         Ok(polled)
+    }
+
+    /// Says whether a neighbour has stalled in one of this rank's rings, and if so makes every poll pass it.
+    #[cold]
+    pub(super) fn look_for_stalled_senders(&self) -> bool {
+        POLLS_UNTIL_LOOK.set(POLLS_PER_LOOK);
+        if !self.routes.find_stalled_senders() {
+            self.chores.set(Chore::StalledSender, false);
+            // Another thread may have found one just before that, and gone to sleep without having seen the chore.
+            if !self.routes.find_stalled_senders() {
+                return false;
+            }
+            self.chores.set(Chore::StalledSender, true);
+            self.routes.doorbells.wake_threads();
+        }
+        self.chores.set(Chore::StalledSender, true);
+        true
     }
 
     #[inline(never)]
@@ -114,7 +147,7 @@ impl Engine {
 
     #[cold]
     fn run_near_slowly(&self, class: Class) -> Polled {
-        self.routes.receive_nearby(class, |message| self.dispatch_slowly(class, false, message))
+        self.routes.conduit_to(self.rank).receive(class, &mut |message| self.dispatch_slowly(class, false, message))
     }
 
     #[inline]

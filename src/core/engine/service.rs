@@ -98,6 +98,7 @@ impl Engine {
             sleep.watched.extend(armed.descriptors.into_iter().map(|descriptor| (descriptor, conduit)));
             sleep.deadline = sleep.deadline.into_iter().chain(armed.deadline).min();
         }
+        self.look_for_stalled_senders();
         match self.serve_internal(LaneSet::ALL)? {
             Polled::Progress => sleep.deadline = Some(Instant::now()),
             // The thread that holds the work may need this CPU, and the descriptors would stay readable.

@@ -125,13 +125,23 @@ impl Engine {
             self.routes.conduit_to(peer).ask_for_room(peer);
         }
         let naps = matches!(reason, Reason::Condition | Reason::Drain | Reason::Signal(_)) || self.yield_hook.is_some();
-        let sure_of_waking = !naps && doorbells.fencing.heavy();
-        let Ok(polled) = self.poll(serve) else { return Ok(true) };
-        if ready()? || polled == Polled::Progress || self.require_alive().is_err() {
-            return Ok(true);
+        let mut is_sure_of_waking = doorbells.fencing.before_sleeping();
+        loop {
+            // A sender that has no room because of one that has stalled wakes nobody.
+            let naps = self.look_for_stalled_senders() || naps;
+            let Ok(polled) = self.poll(serve) else { return Ok(true) };
+            if ready()? || polled == Polled::Progress || self.require_alive().is_err() {
+                return Ok(true);
+            }
+            let naps = naps || polled == Polled::Contended;
+            let timeout = (naps || !is_sure_of_waking).then_some(NAP);
+            let is_rung = self.routes.activity.while_asleep(|| doorbells.own().sleep(announcement, timeout));
+            if is_rung || naps || is_sure_of_waking {
+                return Ok(is_rung);
+            }
+            // By now every ringer sees the announcement, and the next look sees the work of those that did not.
+            is_sure_of_waking = true;
         }
-        let timeout = (!sure_of_waking || polled == Polled::Contended).then_some(NAP);
-        Ok(self.routes.activity.while_asleep(|| doorbells.own().sleep(announcement, timeout)))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalSlice, Symmetric};
 use crate::core::engine::Serve;
-use crate::core::memory::{Buffer, Exposed, Segment, SegmentSize, Side, Source};
+use crate::core::memory::{Buffer, Exposed, Segment, SegmentSize, Side, Source, exposed};
 use crate::core::sync::Collective;
 
 /// Allocation. New memory is zero, unless the program has written outside its allocations, and starts on a cache line.
@@ -161,25 +161,25 @@ impl RawJob<'_> {
     /// while this rank has an operation on it under way.
     pub unsafe fn expose(self, memory: *mut [u8]) -> Result<Exposed> {
         // SAFETY: the caller's promise.
-        unsafe { self.job.memory.expose(memory) }
+        unsafe { exposed::expose(&self.job.engine, memory) }
     }
 
     /// Gives the memory that a ticket of this job names. A ticket may be adopted any number of times. This rank
     /// keeps about a hundred bytes for it, until each of those has been undone by [`forget`](RawJob::forget).
     pub fn adopt(self, ticket: &[u8]) -> Result<GlobalSlice<u8>> {
-        self.job.memory.adopt(ticket)
+        exposed::adopt(&self.job.engine, ticket)
     }
 
     /// Undoes one [`adopt`](RawJob::adopt), given any part of the memory. After the last, operations that have begun
     /// go on, and new ones fail with `NOT_ATTACHED`.
     pub fn forget<T>(self, memory: GlobalSlice<T>) -> Result<()> {
-        self.job.memory.forget(memory)
+        exposed::forget(&self.job.engine, memory)
     }
 
     /// Gives exposed memory back to the program. Once it returns, no other rank's operation touches the memory: each is
     /// refused, and fails on that rank with `NOT_ATTACHED`.
     pub fn withdraw(self, exposed: Exposed) {
-        self.job.memory.withdraw(exposed);
+        exposed::withdraw(&self.job.engine, exposed);
     }
 }
 

@@ -12,7 +12,7 @@ use crate::base::machine::Machine;
 use crate::base::segments::SegmentTable;
 use crate::base::settings::Settings;
 use crate::base::settings::join::NEIGHBOURHOOD_SIZE;
-use crate::base::settings::table::{CONDUIT, ConduitChoice, LANES, SEGMENT_SIZE, SHARED_MEMORY};
+use crate::base::settings::table::{CONDUIT, ConduitChoice, LANES, SHARED_MEMORY};
 use crate::base::wait::{Crowding, Fencing, YieldHook};
 use crate::bootstrap::{Control, Embedder, Handout, Hosts, Neighbourhood};
 use crate::conduits::Setup;
@@ -42,7 +42,6 @@ struct Profile {
     conduit: ConduitChoice,
     shared_memory: bool,
     most_neighbours: Option<usize>,
-    has_membarrier: bool,
     warnings: Vec<String>,
 }
 
@@ -93,14 +92,13 @@ fn assemble(
     let crowding = Crowding::assess(&profiles[rank].machine, &machines);
     // Every neighbour must reach the same answer, so this looks at the leader's crowding and not at its own.
     let common = Crowding::assess(&profiles[neighbours[0]].machine, &machines);
-    let has_membarrier = neighbours.iter().all(|&rank| profiles[rank].has_membarrier);
-    let fencing = if common == Crowding::Roomy && has_membarrier { Fencing::Sleeper } else { Fencing::Both };
+    let fencing = if common == Crowding::Roomy { Fencing::Sleeper } else { Fencing::Both };
     let leaders_name = profiles[neighbours[0]].handout.clone();
     let neighbourhood = Neighbourhood::new(rank, neighbours, handout, leaders_name);
 
     let count = neighbourhood.ranks.len();
     let footprint = Routes::footprint(count) + Channels::footprint(count);
-    let shared = Arc::new(neighbourhood.share(control, "farside-mailboxes", footprint)?);
+    let shared = Arc::new(neighbourhood.share(control, "farside-mailboxes", footprint, 1)?);
     let groups = (0..hosts.count()).flat_map(|host| hosts.ranks_on(host).chunks(most_neighbours));
     let mut leaders: Vec<usize> = groups.map(|group| group[0]).collect();
     leaders.sort_unstable();
@@ -136,12 +134,7 @@ fn assemble(
 
     let engine = Engine::new(routes, (control.clone(), watch), (crowding, yield_hook), diagnostics, ExitThread::ring);
     let channels = Channels::new(&engine, (shared, Routes::footprint(count)), &neighbourhood, &leaders, &hosts);
-    let memory = Memory::new(
-        engine.clone(),
-        (&hosts, neighbourhood),
-        |rank| &profiles[rank].machine,
-        settings.get(&SEGMENT_SIZE),
-    );
+    let memory = Memory::new(engine.clone(), (&hosts, neighbourhood), |rank| &profiles[rank].machine, &settings);
     Ok(Parts { engine, memory, channels, settings })
 }
 
@@ -152,7 +145,6 @@ fn profile(settings: &Settings, handout: &Handout) -> Result<Profile> {
         conduit: settings.get(&CONDUIT),
         shared_memory: settings.get(&SHARED_MEMORY),
         most_neighbours: settings.get(&NEIGHBOURHOOD_SIZE),
-        has_membarrier: Fencing::enrol(),
         warnings: settings.warnings().to_vec(),
     })
 }

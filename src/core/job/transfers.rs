@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::{Job, RawJob};
 use crate::base::error::Result;
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
-use crate::core::transfer::{Event, Local, Pattern, RawEvents, RawTransfer, Scope, Transfer};
+use crate::core::transfer::{Event, Local, Pattern, RawEvents, RawTransfer, Resolved, Scope, Transfer};
 
 /// Blocking put and get. All are one-sided, and complete while the target computes. Lengths may be 0, nothing need be
 /// aligned, and local memory may be anywhere.
@@ -51,6 +51,22 @@ impl Job {
     #[track_caller]
     pub fn load<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
         self.rma.load(from)
+    }
+
+    /// Checks `slice` once, for a loop of single stores and loads. On this host each is then one comparison and one
+    /// move. The memory of other hosts is reached as usual.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let squares = job.resolve(job.alloc::<usize>(100)?.on(0))?;
+    /// (0..100).try_for_each(|index| squares.store(index, index * index))?;
+    /// assert_eq!(squares.load(9)?, 81);
+    /// assert!(squares.load(100).is_err());
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn resolve<T: Pod>(&self, slice: GlobalSlice<T>) -> Result<Resolved<'_, T>> {
+        self.rma.resolve(slice)
     }
 
     /// Starts a put. `values` has been copied by the time it returns; the event says when they have arrived.
@@ -214,6 +230,7 @@ impl RawJob<'_> {
     /// # Safety
     /// Every local element that the pattern names is readable during the call, and its provenance is that of `local`
     /// or has been exposed.
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn start_put_pattern<T: Pod>(
         self,
@@ -230,6 +247,7 @@ impl RawJob<'_> {
     /// # Safety
     /// As for [`start_put_pattern`](RawJob::start_put_pattern), except that the elements stay writable and unused
     /// until the event has happened or a wait for it has failed.
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn start_get_pattern<T: Pod>(
         self,

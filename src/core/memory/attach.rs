@@ -13,7 +13,8 @@ use super::sizing::{self, Budget, SegmentSize, Wish};
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
 use crate::base::limits::Limits;
-use crate::base::memory::whole_pages;
+use crate::base::memory::{stripes_for, whole_pages};
+use crate::base::numa;
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::{self, MAX_SEGMENTS, Span};
 
@@ -89,7 +90,7 @@ impl Memory {
         Ok(segments::Segment { spans, skews: skews.into(), _mapping: None })
     }
 
-    /// A neighbourhood's segments lie one after another in one memfd, so that each rank maps once.
+    /// A neighbourhood's segments lie one after another in one mapping, so its cost does not grow with the ranks.
     fn make_segment(&self, size: SegmentSize) -> Result<segments::Segment> {
         let (leader, limits) = (self.neighbourhood.ranks[0], Limits::probe());
         let own = self.wish(size).map(|(wish, is_pinched)| Request { wish, is_pinched, leader, limits });
@@ -105,15 +106,18 @@ impl Memory {
         }
         let neighbours = &self.neighbourhood.ranks;
         let room = |rank: usize| whole_pages(lengths[rank] as usize);
-        let mapping = self.neighbourhood.share(
-            &self.engine.control,
-            "farside-segment",
-            neighbours.iter().copied().map(room).sum(),
-        )?;
+        let total = neighbours.iter().copied().map(room).sum();
+        let mapping = self.neighbourhood.share(&self.engine.control, "farside-segment", total, stripes_for(total))?;
+        if self.uses_huge_pages {
+            mapping.prefer_huge_pages();
+        }
         let mut spans: Box<[Span]> = lengths.iter().map(|&length| Span { length, base: None }).collect();
         let mut offset = 0;
         for &rank in neighbours {
             spans[rank].base = NonNull::new(mapping.at(offset));
+            if rank == self.engine.rank {
+                numa::prefer_own_nodes(mapping.at(offset), room(rank));
+            }
             offset += room(rank);
         }
         Ok(segments::Segment { spans, skews: Box::default(), _mapping: Some(mapping) })

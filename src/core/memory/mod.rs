@@ -3,7 +3,7 @@
 
 mod attach;
 mod buffer;
-mod exposed;
+pub(super) mod exposed;
 mod heap;
 mod sizing;
 
@@ -25,6 +25,8 @@ use crate::base::copy;
 use crate::base::error::{Error, ErrorCode};
 use crate::base::machine::Machine;
 use crate::base::segments::SegmentTable;
+use crate::base::settings::Settings;
+use crate::base::settings::table::{HUGE_PAGES, SEGMENT_SIZE};
 use crate::bootstrap::{Hosts, Neighbourhood};
 
 pub(super) struct Memory {
@@ -36,8 +38,7 @@ pub(super) struct Memory {
     neighbourhood: Neighbourhood,
     /// `FARSIDE_SEGMENT_SIZE`.
     configured: Option<u64>,
-    /// Keeps a conduit's keys and the segment table in step while threads adopt and forget the same ticket.
-    adopting: Mutex<()>,
+    uses_huge_pages: bool,
 }
 
 impl Memory {
@@ -45,7 +46,7 @@ impl Memory {
         engine: Arc<Engine>,
         (hosts, neighbourhood): (&Hosts, Neighbourhood),
         machine: impl Fn(usize) -> &'a Machine,
-        configured: Option<u64>,
+        settings: &Settings,
     ) -> Memory {
         Memory {
             segments: engine.routes.segments.clone(),
@@ -54,8 +55,8 @@ impl Memory {
             initial_limits: InitialLimits::new(engine.rank, &neighbourhood.ranks, |rank| machine(rank).limits),
             engine,
             neighbourhood,
-            configured,
-            adopting: Mutex::new(()),
+            configured: settings.get(&SEGMENT_SIZE),
+            uses_huge_pages: settings.get(&HUGE_PAGES),
         }
     }
 

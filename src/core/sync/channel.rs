@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use super::board::{Board, Label, NOTE, Notes, PARCEL};
 use super::gate::{Group, Stage};
 use super::remote::Topic;
-use super::{Claim, Common, JOB, Port, Roster, Route, Source, tag};
+use super::{Claim, Common, JOB, LEAST_PUT, Port, PutRoute, Roster, Route, Source, tag};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::Mapping;
 use crate::core::engine::{Engine, Letter, Recipient};
@@ -165,7 +165,7 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn topic(&self) -> Topic {
+    pub(super) fn topic(&self) -> Topic {
         Topic { channel: self.id, sequence: self.sequence() as u32 }
     }
 
@@ -175,8 +175,14 @@ impl Channel {
     }
 
     #[inline(always)]
-    fn count_move(&self) {
+    pub(super) fn count_move(&self) {
         self.moves.store(self.moves.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    /// Follows a message that was sent outside the port.
+    pub(super) fn count_message(&self) {
+        self.unpushed.store(true, Relaxed);
+        self.count_move();
     }
 
     #[inline(always)]
@@ -214,8 +220,12 @@ impl Channel {
         self.engine.watch.is_counting() && self.id != JOB
     }
 
-    fn count_piece(&self, peer: usize, bytes: usize) {
-        self.engine.watch.count_collective_piece((peer, self.engine.routes.is_neighbour(peer)), bytes);
+    /// For statistics.
+    #[inline]
+    pub(super) fn count_piece(&self, peer: usize, bytes: usize) {
+        if self.is_counting() {
+            self.engine.watch.count_collective_piece((peer, self.engine.routes.is_neighbour(peer)), bytes);
+        }
     }
 
     /// Tells a leader whose program may be computing that its part can begin.
@@ -293,6 +303,12 @@ impl Port for Channel {
             Route::Direct(rank) if self.roster().nodes.seat_of(rank).is_none() => self.message_room(),
             _ => PARCEL,
         }
+    }
+
+    fn put_route(&self, route: Route, length: usize) -> Option<PutRoute<'_>> {
+        let (Route::Direct(rank), LEAST_PUT..) = (route, length) else { return None };
+        let peer = self.roster.job_ranks.at(rank);
+        Some(PutRoute { channel: self, network: self.engine.routes.network_to(peer)?, peer })
     }
 
     fn try_send(&self, route: Route, bytes: Source<'_>) -> bool {

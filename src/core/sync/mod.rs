@@ -12,6 +12,7 @@ mod claim;
 mod deadlock;
 mod doubling;
 mod gate;
+mod landing;
 mod port;
 mod quiesce;
 mod remote;
@@ -38,6 +39,7 @@ use self::deadlock::Detector;
 pub(crate) use self::doubling::Doubling;
 #[cfg(test)]
 pub(crate) use self::gate::{Group, Stage};
+pub(crate) use self::landing::{LEAST_PUT, PutRoute, Puts, put_piece};
 pub(crate) use self::port::{Port, Route, receive_one, until};
 pub(super) use self::quiesce::quiesce;
 use self::remote::RemoteStreams;
@@ -67,6 +69,10 @@ mod tag {
     pub const GATHERED: u16 = 34;
     /// The sender's only thread has been waiting in one collective call for long.
     pub const BLOCKED: u16 = 35;
+    /// Where a collective's next large data is to be put.
+    pub const TICKET: u16 = 36;
+    /// How many more bytes of that have been put.
+    pub const LANDED: u16 = 37;
 }
 
 pub(crate) struct Channels {

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use super::gate::{Group, Stage};
-use super::{Claim, Roster, Source};
+use super::{Claim, PutRoute, Roster, Source};
 
 /// An ordered stream of messages within a team.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +45,11 @@ pub(crate) trait Port {
 
     /// The most bytes in one message. It is the same at both ends.
     fn piece(&self, route: Route) -> usize;
+
+    /// The way to put `length` bytes instead of sending them, if that is faster. Both ends get the same answer.
+    fn put_route(&self, _route: Route, _length: usize) -> Option<PutRoute<'_>> {
+        None
+    }
 
     /// Sends a message that is not empty, if there is room. Messages to different members may compete for room.
     fn try_send(&self, route: Route, bytes: Source<'_>) -> bool;

@@ -35,6 +35,9 @@ struct Stream {
     credited: u32,
     taken: u32,
     arrived: VecDeque<Scratch>,
+    /// For [large data](super::landing): the peer's ticket, and the bytes that it has put here, until they are taken.
+    ticket: Option<Vec<u8>>,
+    landed: usize,
 }
 
 impl RemoteStreams {
@@ -47,26 +50,48 @@ impl RemoteStreams {
         self.0.lock().remove(&topic);
     }
 
-    /// Takes a `DATA` or `CREDIT`, and gives the id of its channel. `None` if it makes no sense.
+    /// Takes a stream's message, and gives the id of its channel. `None` if it makes no sense.
     pub fn handle(&self, Incoming { source, tag, bytes, .. }: Incoming<'_>) -> Option<u64> {
         let (data, topic) = bytes.split_last_chunk::<{ size_of::<Topic>() }>()?;
         let topic: Topic = bytemuck::pod_read_unaligned(topic);
-        if tag == tag::DATA {
-            let data = Scratch::copy_of(Source::new(data));
-            self.with(topic, source, |stream| {
-                (stream.arrived.len() < WINDOW as usize).then(|| stream.arrived.push_back(data))
-            })?;
-        } else if let Some(stream) = self.0.lock().get_mut(&topic).and_then(|streams| streams.get_mut(&source)) {
+        match tag {
+            tag::DATA => {
+                let data = Scratch::copy_of(Source::new(data));
+                self.with(topic, source, |stream| {
+                    (stream.arrived.len() < WINDOW as usize).then(|| stream.arrived.push_back(data))
+                })?;
+            }
+            tag::TICKET => self.with(topic, source, |stream| stream.ticket = Some(data.into())),
+            tag::LANDED => {
+                let bytes = u64::from_ne_bytes(data.try_into().ok()?) as usize;
+                self.with(topic, source, |stream| stream.landed = stream.landed.saturating_add(bytes));
+            }
             // The last credits find no stream, since they come after the sender has finished.
-            stream.credited = stream.credited.wrapping_add(CREDITED);
+            _ => {
+                if let Some(stream) = self.0.lock().get_mut(&topic).and_then(|streams| streams.get_mut(&source)) {
+                    stream.credited = stream.credited.wrapping_add(CREDITED);
+                }
+            }
         }
         Some(topic.channel)
     }
 
+    pub fn take_ticket(&self, topic: Topic, peer: usize) -> Option<Vec<u8>> {
+        self.with(topic, peer, |stream| stream.ticket.take())
+    }
+
+    pub fn take_landed(&self, topic: Topic, peer: usize) -> usize {
+        self.with(topic, peer, |stream| std::mem::take(&mut stream.landed))
+    }
+
+    /// Sends a message with any of a stream's tags, without asking for credit.
+    pub fn send(outbox: &Outbox, topic: Topic, (peer, tag): (usize, u16), body: &[u8]) {
+        outbox.send(Recipient::on_first_lane(peer, tag), Letter { tag, body, trailer: bytes_of(&topic) });
+    }
+
     /// Sends unless credit or room is lacking. A stream's first message always goes, so an agreement never has to wait.
     pub fn try_send(&self, outbox: &Outbox, topic: Topic, peer: usize, bytes: Source<'_>) -> bool {
-        let to = Recipient::on_first_lane(peer, tag::DATA);
-        let is_clear = outbox.is_clear(to);
+        let is_clear = outbox.is_clear(Recipient::on_first_lane(peer, tag::DATA));
         let is_allowed = self.with(topic, peer, |stream| {
             let is_allowed = stream.sent.wrapping_sub(stream.credited) < WINDOW && (is_clear || stream.sent == 0);
             stream.sent = stream.sent.wrapping_add(is_allowed.into());
@@ -74,7 +99,7 @@ impl RemoteStreams {
         });
         if is_allowed {
             // SAFETY: the collective does nothing else during this call.
-            outbox.send(to, Letter { tag: tag::DATA, body: unsafe { bytes.as_slice() }, trailer: bytes_of(&topic) });
+            RemoteStreams::send(outbox, topic, (peer, tag::DATA), unsafe { bytes.as_slice() });
         }
         is_allowed
     }
@@ -87,7 +112,7 @@ impl RemoteStreams {
             Some((data, stream.taken.is_multiple_of(CREDITED)))
         })?;
         if is_due {
-            outbox.send(Recipient::on_first_lane(peer, tag::CREDIT), Letter::new(tag::CREDIT, bytes_of(&topic)));
+            RemoteStreams::send(outbox, topic, (peer, tag::CREDIT), &[]);
         }
         Some((data, is_due))
     }

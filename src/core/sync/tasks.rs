@@ -71,7 +71,7 @@ impl Channel {
         queue.machines.push_back(machine);
         // A thread that is rung for what comes after the first step must know that there is a task to advance.
         self.engine.chores.set(Chore::Service, true);
-        self.engine.routes.doorbells.fencing.light();
+        self.engine.routes.doorbells.fencing.before_ringing();
         queues.advance(index);
         self.engine.chores.set(Chore::Service, !queues.busy.is_empty());
         Ok(sequence)

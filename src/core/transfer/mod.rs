@@ -13,6 +13,7 @@ mod nonblocking;
 mod patterns;
 mod raw;
 mod relay;
+mod resolved;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ pub use self::nonblocking::{Scope, Transfer};
 pub use self::patterns::{Dimension, Pattern, Piece};
 pub use self::raw::{RawEvents, RawTransfer};
 use self::relay::Relay;
+pub use self::resolved::Resolved;
 use super::engine::{Engine, RemoteMemory};
 use crate::base::error::Result;
 use crate::base::pointer::GlobalSlice;

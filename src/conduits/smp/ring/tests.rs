@@ -5,10 +5,10 @@ use super::*;
 fn empty() -> Box<Ring> {
     Box::new(Ring {
         senders: Default::default(),
-        head: Default::default(),
+        receiver: Default::default(),
         receiving: Default::default(),
         slots: std::array::from_fn(|_| Slot::default()),
-        lines: UnsafeCell::new([[0; LINE]; ALL_LINES]),
+        lines: UnsafeCell::new([[0; LINE]; LINES as usize]),
         line_accesses: std::array::from_fn(|_| Plain::default()),
     })
 }
@@ -18,24 +18,40 @@ fn try_send(ring: &Ring, tag: u16, length: usize) -> bool {
 }
 
 fn fill(claim: Claim<'_>, tag: u16) {
-    let length = claim.bytes.len() as u16;
+    let length = claim.bytes.len();
     claim.bytes.fill(tag as u8);
-    claim.publish(Label { length, source: 0, tag });
+    claim.publish(Label { source: 0, tag }, length);
+}
+
+fn note(into: &mut Vec<(u16, usize)>, label: Label, bytes: &[u8]) {
+    assert!(bytes == vec![label.tag as u8; bytes.len()]);
+    into.push((label.tag, bytes.len()));
 }
 
 fn take(ring: &Ring, into: &mut Vec<(u16, usize)>) {
-    ring.drain(|label, bytes| {
-        assert!(bytes.iter().all(|&byte| byte == label.tag as u8));
-        into.push((label.tag, bytes.len()));
-    });
+    ring.drain(|label, bytes| note(into, label, bytes));
+}
+
+fn take_past_gaps(ring: &Ring, gaps: &mut Gaps, into: &mut Vec<(u16, usize)>) {
+    match ring.find_gaps() {
+        true => drop(ring.drain_past_gaps(gaps, &mut |label, bytes| note(into, label, bytes))),
+        false => take(ring, into),
+    }
+}
+
+#[cfg(not(loom))]
+fn about_to_wrap() -> Box<Ring> {
+    let (ring, start) = (empty(), Cursor { slot: 0u32.wrapping_sub(3 * SLOTS), line: 0u32.wrapping_sub(2 * LAP) });
+    for word in [&ring.senders.tail, &ring.senders.known_floor, &ring.receiver.head, &ring.receiver.floor] {
+        word.store(start.pack(), Relaxed);
+    }
+    ring
 }
 
 #[cfg(not(loom))]
 #[test]
 fn messages_arrive_whole_and_in_order_as_the_counters_wrap() {
-    let (ring, mut random) = (empty(), fastrand::Rng::with_seed(1));
-    let start = Cursor { slot: 0u32.wrapping_sub(3 * SLOTS), line: u32::MAX - 5000 }.pack();
-    [&ring.senders.tail, &ring.senders.known_head, &ring.head].iter().for_each(|word| word.store(start, Relaxed));
+    let (ring, mut random) = (about_to_wrap(), fastrand::Rng::with_seed(1));
     let (mut sent, mut received, mut refusals) = (Vec::new(), Vec::new(), 0);
     for tag in 0..20_000 {
         let length = if tag % 4000 < 3000 { random.usize(..=INLINE) } else { random.usize(..=MAX_MESSAGE) };
@@ -51,6 +67,76 @@ fn messages_arrive_whole_and_in_order_as_the_counters_wrap() {
     }
     assert!(refusals > 100);
     assert_eq!(sent, received);
+}
+
+/// A stalled sender has written its bytes already, so that any other claim of them would show.
+#[cfg(not(loom))]
+#[test]
+fn stalled_senders_hold_up_nobody_however_many_laps_pass_them() {
+    for seed in 0..12 {
+        let (ring, mut random, mut gaps) = (about_to_wrap(), fastrand::Rng::with_seed(seed), Gaps::default());
+        let (mut stalled, mut sent, mut received) = (Vec::<(Claim<'_>, u16)>::new(), Vec::new(), Vec::new());
+        let (count, odds) = if seed == 0 { (300 * SLOTS, u32::MAX) } else { (20_000, 20 << (seed % 4 * 3)) };
+        for tag in (0..count).map(|count| count as u16) {
+            let length = if seed > 0 && random.bool() { random.usize(..=8192) } else { random.usize(..=INLINE) };
+            let mut tries =
+                (0..8).map(|_| ring.claim(length).ok_or_else(|| take_past_gaps(&ring, &mut gaps, &mut received)));
+            let claim = tries.find_map(Result::ok).expect("a gap has blocked the ring");
+            if stalled.is_empty() || stalled.len() < 4 && random.u32(..odds) == 0 {
+                claim.bytes.fill(tag as u8);
+                stalled.push((claim, tag));
+            } else {
+                fill(claim, tag);
+                sent.push((tag, length));
+            }
+            if random.u32(..40) == 0 {
+                take_past_gaps(&ring, &mut gaps, &mut received);
+            }
+            if random.u32(..odds) == 0 {
+                // What was published before it may lie behind it, so the order is exact only if that has been taken.
+                (0..5).for_each(|_| take_past_gaps(&ring, &mut gaps, &mut received));
+                while sent.len() > received.len() {
+                    take_past_gaps(&ring, &mut gaps, &mut received);
+                }
+                let (claim, tag) = stalled.swap_remove(random.usize(..stalled.len()));
+                let length = claim.bytes.len();
+                claim.publish(Label { source: 0, tag }, length);
+                sent.push((tag, length));
+            }
+        }
+        (0..1000).for_each(|_| take_past_gaps(&ring, &mut gaps, &mut received));
+        assert!(sent == received && !stalled.is_empty(), "seed {seed}");
+        stalled.into_iter().for_each(|(claim, tag)| fill(claim, tag));
+        take_past_gaps(&ring, &mut gaps, &mut received);
+        assert!(!ring.has_gaps() && ring.peek().is_none() && ring.has_room(MAX_MESSAGE));
+    }
+}
+
+/// Time passes in turns, each as long as the tail's cache line takes to move. All senders that are not backing off read
+/// the tail, and then try to claim.
+#[cfg(not(loom))]
+#[test]
+fn with_128_senders_a_message_takes_few_compare_swaps() {
+    let tries_per_message = |skip: fn(u32, u32) -> u32| {
+        let (ring, mut random, mut senders) = (empty(), fastrand::Rng::with_seed(2), [(0, 0); 128]);
+        let (mut tries, mut received) = (0, Vec::new());
+        for turn in 0..20_000 {
+            random.shuffle(&mut senders);
+            let tail = ring.tail_with_room(0).unwrap();
+            for (losses, due) in senders.iter_mut().filter(|(_, due)| *due <= turn) {
+                tries += 1;
+                let has_won = ring.try_claim_at(tail, 0, 8).map(|claim| fill(claim, 0)).is_some();
+                *losses = if has_won { 0 } else { *losses + 1 };
+                *due = turn + 1 + skip(*losses, random.u32(..));
+            }
+            take(&ring, &mut received);
+        }
+        assert!(received.len() > 14_000, "the pauses waste {} turns", 20_000 - received.len());
+        tries as f64 / received.len() as f64
+    };
+    assert_eq!(tries_per_message(|_, _| 0), 128.0);
+    let tries = tries_per_message(turns_to_skip);
+    assert!(tries < 5.0, "{tries}");
 }
 
 #[cfg(loom)]
@@ -88,7 +174,7 @@ mod models {
     }
 
     /// The ring starts full. One sender finds the room that the receiver has made, and the other may learn of it only
-    /// from `known_head`.
+    /// from `known_floor`.
     #[test]
     fn a_quick_claim_takes_a_slot_only_after_its_last_message_was_read() {
         check(|ring| {
@@ -117,6 +203,26 @@ mod models {
             take(&ring, &mut received);
             received.sort_unstable();
             assert_eq!((received.len(), &received), (SLOTS as usize, &sent));
+        });
+    }
+
+    /// One sender's messages must keep their order, wherever the receiver finds the gaps.
+    #[test]
+    fn passing_a_gap_keeps_the_order_and_shares_no_memory() {
+        crate::base::sync::model::check(2, || {
+            let ring: Arc<Ring> = empty().into();
+            let senders = [[(1, 100), (2, 8)], [(3, 8), (4, 100)]].map(|messages| {
+                let ring = ring.clone();
+                thread::spawn(move || send_all(&ring, &messages))
+            });
+            let (mut gaps, mut received) = (Gaps::default(), Vec::new());
+            (0..2).for_each(|_| take_past_gaps(&ring, &mut gaps, &mut received));
+            let sent = senders.map(|sender| sender.join().unwrap());
+            (0..2).for_each(|_| take_past_gaps(&ring, &mut gaps, &mut received));
+            assert_eq!(received.len(), sent[0].len() + sent[1].len());
+            for sent in sent {
+                assert_eq!(received.iter().copied().filter(|message| sent.contains(message)).collect::<Vec<_>>(), sent);
+            }
         });
     }
 

@@ -82,8 +82,40 @@ impl Rma {
     /// # Safety
     /// The local memory holds those of its first `length` elements that the pattern names. For a get it stays valid and
     /// unused until the event or a failed wait.
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn launch_pattern<T>(
+        &self,
+        remote: GlobalSlice<T>,
+        local: Local,
+        length: usize,
+        pattern: Pattern<'_>,
+    ) -> Result<Event> {
+        // Planning would take far longer than copying a short row to a neighbour.
+        if size_of::<T>() > 0
+            && let Some((chunk, row, [here, there])) = pattern.as_one_row()
+            && here <= length
+            && let Some(mapped) = self.windows.locate(remote, there)
+        {
+            let side = |start: *const u8, stride: isize| Side {
+                start: start.expose_provenance(),
+                stride: stride.wrapping_mul(size_of::<T>() as isize),
+            };
+            let (to, from) = match local {
+                Local::Source(source) => (side(mapped, row.remote_stride), side(source, row.local_stride)),
+                Local::Target(target) => (side(target, row.local_stride), side(mapped, row.remote_stride)),
+            };
+            // SAFETY: both ends have been checked, and the caller vouches for the local one.
+            unsafe { copy_chunks(to, from, chunk * size_of::<T>(), row.count) };
+            return Ok(Event::COMPLETE);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_any_pattern(remote, local, length, pattern) }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn launch_any_pattern<T>(
         &self,
         remote: GlobalSlice<T>,
         local: Local,
@@ -131,7 +163,7 @@ impl Rma {
             return Ok(Event::COMPLETE);
         }
         let address = remote.start.address();
-        if reach.elements / reach.chunks * size < LARGE_PIECE {
+        if reach.elements / pattern.chunks(&reach) * size < LARGE_PIECE {
             count(Way::Relayed);
             let mut packer = Packer::new(self, address.rank, address.segment, is_get);
             // SAFETY: the caller's promise.

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::{Dimension, Pattern, Piece};
 use crate::base::copy;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -31,11 +33,10 @@ pub(super) struct Reach {
     pub local: usize,
     pub remote: usize,
     pub elements: usize,
-    /// The contiguous runs that the elements form.
-    pub chunks: usize,
 }
 
 impl Side {
+    #[inline]
     pub fn at(self, index: usize) -> usize {
         self.start.wrapping_add_signed(self.stride.wrapping_mul(index as isize))
     }
@@ -58,6 +59,7 @@ impl Side {
 
 /// # Safety
 /// Both sides are exposed addresses of `count` chunks, readable at `from` and writable at `to`.
+#[inline]
 pub(in crate::core) unsafe fn copy_chunks(to: Side, from: Side, chunk: usize, count: usize) {
     let address = std::ptr::with_exposed_provenance_mut::<u8>;
     // SAFETY: the caller's promise.
@@ -72,6 +74,34 @@ pub(in crate::core) unsafe fn copy_chunks(to: Side, from: Side, chunk: usize, co
 }
 
 impl Pattern<'_> {
+    /// If it is one row that runs upwards at both ends: the elements in a chunk, the dimension of the chunks, and how
+    /// many elements it spans locally and remotely.
+    #[inline(always)]
+    pub(super) fn as_one_row(self) -> Option<(usize, Dimension, [usize; 2])> {
+        let (chunk, row) = match self {
+            Pattern::Strided(&[row]) => (1, row),
+            Pattern::Strided(&[chunk, row]) if chunk == Dimension::contiguous(chunk.count) => (chunk.count, row),
+            _ => return None,
+        };
+        let span =
+            |stride: isize| usize::try_from(stride).ok()?.checked_mul(row.count.checked_sub(1)?)?.checked_add(chunk);
+        let spans = [span(row.local_stride)?, span(row.remote_stride)?];
+        if row.local_stride as usize == chunk && row.remote_stride as usize == chunk {
+            return (chunk > 0).then_some((spans[0], Dimension::contiguous(1), spans));
+        }
+        // A count whose product overflows is an error, which the general path gives.
+        chunk.checked_mul(row.count).is_some_and(|elements| elements > 0).then_some((chunk, row, spans))
+    }
+
+    /// The contiguous runs that the elements of a pattern form, if it has any.
+    pub(super) fn chunks(self, reach: &Reach) -> usize {
+        match self {
+            Pattern::Strided(dimensions) => reach.elements / simplify(dimensions).0,
+            Pattern::Indexed(indices) => indices.len(),
+            Pattern::Vector(pieces) => pieces.iter().filter(|piece| piece.count > 0).count(),
+        }
+    }
+
     pub(super) fn reach(self) -> Result<Reach> {
         let reach = match self {
             Pattern::Strided(dimensions) if dimensions.iter().any(|dimension| dimension.count == 0) => {
@@ -80,7 +110,7 @@ impl Pattern<'_> {
             Pattern::Strided(dimensions) => strided_reach(dimensions),
             Pattern::Indexed(indices) => {
                 let (remote, count) = (indices.iter().max().map_or(Some(0), |most| most.checked_add(1)), indices.len());
-                remote.map(|remote| Reach { local: count, remote, elements: count, chunks: count })
+                remote.map(|remote| Reach { local: count, remote, elements: count })
             }
             Pattern::Vector(pieces) => {
                 pieces.iter().filter(|piece| piece.count > 0).try_fold(Reach::default(), |reach, piece| {
@@ -88,7 +118,6 @@ impl Pattern<'_> {
                         local: reach.local.max(piece.local.checked_add(piece.count)?),
                         remote: reach.remote.max(piece.remote.checked_add(piece.count)?),
                         elements: reach.elements.checked_add(piece.count)?,
-                        chunks: reach.chunks + 1,
                     })
                 })
             }
@@ -171,13 +200,14 @@ fn strided_reach(dimensions: &[Dimension]) -> Option<Reach> {
     };
     let elements = dimensions.iter().try_fold(1usize, |product, dimension| product.checked_mul(dimension.count))?;
     let (local, remote) = (extent(|dimension| dimension.local_stride)?, extent(|dimension| dimension.remote_stride)?);
-    Some(Reach { local, remote, elements, chunks: elements / simplify(dimensions).0 })
+    Some(Reach { local, remote, elements })
 }
 
 /// The elements that are contiguous at both ends, and the dimensions left, innermost first. No count is 0, and their
 /// product fits a word.
-fn simplify(dimensions: &[Dimension]) -> (usize, Vec<Dimension>) {
-    let mut rest: Vec<Dimension> = dimensions.iter().copied().filter(|dimension| dimension.count > 1).collect();
+fn simplify(dimensions: &[Dimension]) -> (usize, SmallVec<[Dimension; 4]>) {
+    let mut rest: SmallVec<[Dimension; 4]> =
+        dimensions.iter().copied().filter(|dimension| dimension.count > 1).collect();
     rest.sort_by_key(|dimension| dimension.remote_stride.unsigned_abs());
     let mut chunk = 1;
     let continues = |chunk: usize, Dimension { local_stride, remote_stride, .. }: &Dimension| {
