@@ -98,6 +98,17 @@ fn empty_odd_and_long_payloads_pass_their_checks_with_ranks_standing_by() {
 }
 
 #[test]
+fn threads_run_the_benchmarks_that_take_them_and_their_data_is_checked() {
+    for conduit in ["smp", "udp"] {
+        let points = points(&mut bench(&format!("--threads 3 --sizes 0,9,70001 --conduit {conduit}")));
+        assert!(points.len() == 7 * 3 && points.iter().all(|point| point["threads"] == 3), "{points:#?}");
+    }
+    assert!(succeeds(&mut bench("put-rate --threads 2 --sizes 8")).contains("2 ranks, 2 threads."));
+    fails(&mut bench("barrier --threads 2"), 1, "--threads does not apply to barrier");
+    fails(&mut bench("--threads 0"), 2, "from 1 to 1024 threads");
+}
+
+#[test]
 fn a_size_is_reported_as_what_really_moved() {
     let points = points(&mut bench("fetch-add allreduce broadcast --sizes 9,16"));
     assert_eq!(listing(&points, &["bench", "bytes"]), ["fetch-add 8", "allreduce 16", "broadcast 9", "broadcast 16"]);

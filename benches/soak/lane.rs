@@ -21,9 +21,10 @@ const DOMAIN_COUNTER: usize = 1;
 const BALANCE: usize = 2;
 const ITEMS: usize = 3;
 
-/// What a rank's two lanes share.
+/// What a rank's lanes share.
 pub struct Commons<'job> {
     job: &'job Job,
+    threads: usize,
     regions: Symmetric<u8>,
     /// By lane.
     words: Symmetric<u64>,
@@ -37,16 +38,17 @@ pub struct Commons<'job> {
 
 impl<'job> Commons<'job> {
     /// Collective.
-    pub fn new(job: &'job Job) -> Result<Commons<'job>> {
-        let regions = job.alloc(2 * job.size() * REGION)?;
+    pub fn new(job: &'job Job, threads: usize) -> Result<Commons<'job>> {
+        let regions = job.alloc(threads * job.size() * REGION)?;
         Ok(Commons {
             job,
+            threads,
             regions,
-            words: job.alloc(2 * job.size())?,
+            words: job.alloc(threads * job.size())?,
             tallied: job.alloc(ITEMS)?,
             domain: job.atomic_domain(&[AtomicOp::Add, AtomicOp::Load])?,
             locks: (0..job.size()).map(|_| job.alloc_lock()).collect::<Result<_>>()?,
-            handlers: Handlers::register(job, move |rank, lane| region(regions, rank, lane))?,
+            handlers: Handlers::register(job, threads, move |rank, lane| region(regions, rank, lane))?,
         })
     }
 }
@@ -331,7 +333,7 @@ impl<'job> Lane<'job> {
     }
 
     fn replies(&self) -> u64 {
-        self.commons.handlers.seen.replies[self.id % 2].load(Ordering::Acquire)
+        self.commons.handlers.seen.replies[self.id % self.commons.threads].load(Ordering::Acquire)
     }
 
     fn read_back(&mut self, what: &str, rank: usize, range: Range<usize>) -> Result<()> {
@@ -354,7 +356,7 @@ impl<'job> Lane<'job> {
 }
 
 /// Collective, when all is quiet: every request has had its reply, and every rank has the sum of all lanes' tallies.
-pub fn audit_counts(lanes: &[Lane<'_>; 2]) -> Result<()> {
+pub fn audit_counts(lanes: &[Lane<'_>]) -> Result<()> {
     let Commons { job, tallied, domain, handlers, .. } = lanes[0].commons;
     lanes.iter().for_each(|lane| assert_eq!(lane.replies(), lane.replies_due, "replies after quiesce"));
     let words = tallied.on(job.rank());
@@ -364,18 +366,19 @@ pub fn audit_counts(lanes: &[Lane<'_>; 2]) -> Result<()> {
         job.load(words.at(BALANCE))?,
         handlers.seen.total.load(Ordering::Relaxed),
     ];
-    let both = lanes[0].models.iter().zip(&lanes[1].models);
-    let mut sums: Vec<u64> = both.flat_map(|(a, b)| (0..4).map(|tally| a.tallies[tally] + b.tallies[tally])).collect();
+    let sum = |index: usize| lanes.iter().map(|lane| lane.models[index / 4].tallies[index % 4]).sum();
+    let mut sums: Vec<u64> = (0..4 * job.size()).map(sum).collect();
     job.world().all_reduce_in_place(&mut sums, Sum)?;
     assert_eq!(found, sums[4 * job.rank()..][..4], "counter, domain counter, balance and items on rank {}", job.rank());
     Ok(())
 }
 
 /// Collective, when all is quiet: each rank's own view of its regions is what their lanes believe.
-pub fn audit_regions(lanes: &[Lane<'_>; 2]) -> Result<()> {
+pub fn audit_regions(lanes: &[Lane<'_>]) -> Result<()> {
     let Commons { job, regions, .. } = lanes[0].commons;
-    let of_rank = |rank: usize| lanes.each_ref().map(|lane| checksum(&lane.models[rank].region));
-    let (believed, mut sums) = ((0..job.size()).flat_map(of_rank).collect::<Vec<_>>(), vec![0; 2 * job.size()]);
+    let of_rank = |rank: usize| lanes.iter().map(move |lane| checksum(&lane.models[rank].region));
+    let (believed, mut sums) =
+        ((0..job.size()).flat_map(of_rank).collect::<Vec<_>>(), vec![0; lanes.len() * job.size()]);
     job.world().all_to_all(&believed, &mut sums)?;
     let mut found = vec![0; REGION];
     for (lane, sum) in sums.into_iter().enumerate() {

@@ -26,8 +26,8 @@ const GUEST_SECONDS: u64 = 900;
 /// Soaks farside in checked traffic, on the named conduits side by side.
 #[derive(Parser)]
 struct Options {
-    /// ibv runs on Soft-RoCE, in a QEMU guest
-    #[arg(value_parser = ["smp", "udp", "ibv"], default_values = ["smp", "udp", "ibv"])]
+    /// ibv runs on Soft-RoCE, in a QEMU guest; in mixed, pairs of ranks share memory and udp joins the pairs
+    #[arg(value_parser = ["smp", "udp", "mixed", "ibv"], default_values = ["smp", "udp", "mixed", "ibv"])]
     conduits: Vec<String>,
     /// How long to run
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..1 << 32))]
@@ -35,6 +35,12 @@ struct Options {
     /// The ranks in each job
     #[arg(long, default_value_t = 4)]
     ranks: usize,
+    /// The threads of each rank
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
+    threads: u16,
+    /// The percentage of datagrams that udp and mixed lose, in network namespaces of their own
+    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=20))]
+    loss: u8,
     /// Chooses each thread's operations, but not how threads interleave
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -47,7 +53,7 @@ fn main() -> std::io::Result<ExitCode> {
     allocator::start_counting();
     let options = Options::parse();
     if farside::is_launched() {
-        return Ok(rank::run(options.seconds, options.seed));
+        return Ok(rank::run(options.seconds, options.threads.into(), options.seed));
     }
     if cfg!(debug_assertions) && !options.bench {
         println!("soak: this build is not optimized; run `cargo bench --bench soak`");
@@ -56,7 +62,7 @@ fn main() -> std::io::Result<ExitCode> {
     let scratch = tempfile::tempdir()?;
     let start = |conduit: &String| match conduit.as_str() {
         "ibv" => in_guest(&options, scratch.path())?.spawn(),
-        _ => Command::new(FARSIDE)
+        _ => launcher(options.loss)
             .args(launch(&options, conduit))
             .arg(std::env::current_exe()?)
             .args(part(&options))
@@ -75,13 +81,31 @@ fn main() -> std::io::Result<ExitCode> {
     Ok(code)
 }
 
+fn launcher(loss: u8) -> Command {
+    if loss == 0 {
+        return Command::new(FARSIDE);
+    }
+    let rule = format!("type filter hook input priority 0; meta l4proto udp numgen random mod 100 < {loss} drop;");
+    let script = format!(
+        "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up mtu 1500 gso_max_segs 1 && \
+         nft 'table inet loss {{ chain input {{ {rule} }}; }}' && exec \"$@\""
+    );
+    let mut command = Command::new("unshare");
+    command.args(["--user", "--map-root-user", "--net", "sh", "-c", &script, "sh", FARSIDE]);
+    command
+}
+
 /// The launcher's arguments, up to the program.
 fn launch(options: &Options, conduit: &str) -> Vec<String> {
     // Each thread's region and the room to allocate in.
-    let segment = 2 * options.ranks * lane::REGION + (8 << 20);
-    let shared_memory = if conduit == "smp" { "on" } else { "off" };
+    let segment = usize::from(options.threads) * options.ranks * lane::REGION + (8 << 20);
+    let (conduit, sharing) = match conduit {
+        "smp" => (conduit, "SHARED_MEMORY=on"),
+        "mixed" => ("udp", "NEIGHBOURHOOD_SIZE=2"),
+        _ => (conduit, "SHARED_MEMORY=off"),
+    };
     words(&format!(
-        "run -n {} --conduit {conduit} --env FARSIDE_SHARED_MEMORY={shared_memory} \
+        "run -n {} --conduit {conduit} --env FARSIDE_{sharing} \
          --env FARSIDE_SEGMENT_SIZE={segment} --env FARSIDE_STALL_ABORT=300 --",
         options.ranks
     ))
@@ -89,7 +113,7 @@ fn launch(options: &Options, conduit: &str) -> Vec<String> {
 
 /// A rank's arguments.
 fn part(options: &Options) -> Vec<String> {
-    words(&format!("--seconds {} --seed {}", options.seconds, options.seed))
+    words(&format!("--seconds {} --threads {} --seed {}", options.seconds, options.threads, options.seed))
 }
 
 fn in_guest(options: &Options, scratch: &Path) -> std::io::Result<Command> {

@@ -22,7 +22,7 @@ pub struct Seen {
     /// By the sender's lane.
     requests: Vec<AtomicU32>,
     /// By this rank's thread.
-    pub replies: [AtomicU64; 2],
+    pub replies: Vec<AtomicU64>,
     pub total: AtomicU64,
 }
 
@@ -30,21 +30,22 @@ impl<'job> Handlers<'job> {
     /// Collective. A long reply lands at the start of `region(rank, lane)`.
     pub fn register(
         job: &'job Job,
+        threads: usize,
         region: impl Fn(usize, usize) -> GlobalSlice<u8> + Send + Sync + 'static,
     ) -> Result<Handlers<'job>> {
-        let requests = (0..2 * job.size()).map(|_| AtomicU32::new(0)).collect();
-        let seen = Arc::new(Seen { requests, replies: Default::default(), total: AtomicU64::new(0) });
+        let requests = (0..threads * job.size()).map(|_| AtomicU32::new(0)).collect();
+        let seen = Arc::new(Seen { requests, replies: bytemuck::zeroed_vec(threads), total: AtomicU64::new(0) });
         let [for_replies, for_requests, for_items] = [(); 3].map(|()| seen.clone());
 
         let count = job.register(move |token, message| {
             let [lane, _, offset, length] = arguments(message);
             check_payload("a reply", &token, message, piece(offset + 1, length))?;
-            for_replies.replies[lane % 2].fetch_add(1, Ordering::Release);
+            for_replies.replies[lane % threads].fetch_add(1, Ordering::Release);
             Ok(())
         })?;
         let echo = job.register(move |token, message| {
             let [lane, number, offset, length] = arguments(message);
-            assert_eq!(token.source(), lane / 2, "a request has the wrong source");
+            assert_eq!(token.source(), lane / threads, "a request has the wrong source");
             let expected = for_requests.requests[lane].fetch_add(1, Ordering::Relaxed);
             assert_eq!(number, expected as usize, "lane {lane}'s request is lost, repeated or out of order");
             check_payload("a request", &token, message, piece(offset, length))?;

@@ -1,4 +1,4 @@
-//! One rank of the soak: rounds of traffic from two threads, the audit after each, and the report.
+//! One rank of the soak: rounds of traffic from several threads, the audit after each, and the report.
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -15,15 +15,15 @@ use crate::lane::{self, Commons, Lane};
 /// The steps that each thread takes in a round.
 const STEPS: usize = 64;
 
-pub fn run(seconds: u64, seed: u64) -> ExitCode {
-    // Unwinding would wait for the other thread, which may be waiting for this one.
+pub fn run(seconds: u64, threads: usize, seed: u64) -> ExitCode {
+    // Unwinding would wait for the other threads, which may be waiting for this one.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
         process::exit(1)
     }));
     let job = farside::init().unwrap_or_else(fail);
-    let is_flat = soak(&job, seconds as f64, seed).unwrap_or_else(fail);
+    let is_flat = soak(&job, seconds as f64, threads, seed).unwrap_or_else(fail);
     job.finalize().unwrap_or_else(fail);
     if is_flat { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -34,27 +34,29 @@ fn fail<T>(error: Error) -> T {
 }
 
 /// Returns whether every rank's gauges stayed flat.
-fn soak(job: &Job, seconds: f64, seed: u64) -> Result<bool> {
-    let commons = Commons::new(job)?;
+fn soak(job: &Job, seconds: f64, threads: usize, seed: u64) -> Result<bool> {
+    let commons = Commons::new(job, threads)?;
     let mut seeds = Rng::with_seed(seed);
     let mut collectives = Collectives::new(job, seeds.fork())?;
-    let lane_seeds: Vec<u64> = (0..2 * job.size()).map(|_| seeds.u64(..)).collect();
-    let mut lanes = [0, 1].map(|thread| 2 * job.rank() + thread).map(|id| Lane::new(&commons, id, lane_seeds[id]));
+    let lane_seeds: Vec<u64> = (0..threads * job.size()).map(|_| seeds.u64(..)).collect();
+    let ids = threads * job.rank()..threads * (job.rank() + 1);
+    let mut lanes: Vec<_> = ids.map(|id| Lane::new(&commons, id, lane_seeds[id])).collect();
     touch_all_memory(job, &lanes)?;
 
     let (start, mut history, mut rounds) = (Instant::now(), History::new(), 0u64);
     while !history.is_complete() {
-        let [first, second] = &mut lanes;
-        // The thread is new each time, so that whatever a thread leaves behind adds up.
+        let (first, others) = lanes.split_first_mut().expect("there is a thread");
+        // The threads are new each time, so that whatever a thread leaves behind adds up.
         thread::scope(|scope| {
-            let other = scope.spawn(|| (0..STEPS).try_for_each(|_| second.step()).unwrap_or_else(fail));
+            let steps = |lane: &mut Lane<'_>| (0..STEPS).try_for_each(|_| lane.step()).unwrap_or_else(fail);
+            let others: Vec<_> = others.iter_mut().map(|lane| scope.spawn(move || steps(lane))).collect();
             for step in 0..STEPS {
                 first.step().unwrap_or_else(fail);
                 if step % 16 == 0 {
                     collectives.step().unwrap_or_else(fail);
                 }
             }
-            other.join().expect("a panic ends the process");
+            others.into_iter().for_each(|other| other.join().expect("a panic ends the process"));
         });
         job.quiesce()?;
         lane::audit_counts(&lanes)?;
@@ -70,10 +72,13 @@ fn soak(job: &Job, seconds: f64, seed: u64) -> Result<bool> {
     job.world().all_reduce_in_place::<u64>(&mut totals, Sum)?;
     let (table, is_flat) = gauges::judge(&job.world().all_gather_one(history.ends())?);
     if job.rank() == 0 {
-        let (path, ranks, elapsed) = (job.path_to(job.size() - 1)?, job.size(), start.elapsed().as_secs());
+        let (ranks, elapsed) = (job.size(), start.elapsed().as_secs());
+        let mut paths = vec![job.path_to(1 % ranks)?.to_string(), job.path_to(ranks - 1)?.to_string()];
+        paths.dedup();
+        let path = paths.join("+");
         let (operations, gigabytes, steps) = (totals[0], totals[1] as f64 / 1e9, collectives.steps);
         println!(
-            "{path}: {ranks} ranks, seed {seed}, {elapsed} s, {rounds} rounds: {operations} one-sided operations \
+            "{path}: {ranks} ranks of {threads} threads, seed {seed}, {elapsed} s, {rounds} rounds: {operations} one-sided operations \
              ({gigabytes:.1} GB) and {steps} collective steps, all with the right data\n{table}"
         );
     }
@@ -83,7 +88,7 @@ fn soak(job: &Job, seconds: f64, seed: u64) -> Result<bool> {
 }
 
 /// Pages become resident when they are first used, which would look like growth.
-fn touch_all_memory(job: &Job, lanes: &[Lane<'_>; 2]) -> Result<()> {
+fn touch_all_memory(job: &Job, lanes: &[Lane<'_>]) -> Result<()> {
     let zeroes = vec![0u8; 1 << 20];
     let blocks: Vec<_> = std::iter::from_fn(|| job.alloc::<u8>(zeroes.len()).ok()).collect();
     for block in blocks {

@@ -1,7 +1,7 @@
 //! Memory that ranks share: files without a name, and mappings of them.
 
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{NonNull, null_mut};
 
 use bytesize::ByteSize;
@@ -114,6 +114,12 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    /// Shares the first `length` bytes of a file, which is not 0.
+    pub fn new(file: impl AsFd, length: usize) -> Result<Mapping> {
+        // SAFETY: the kernel picks the address, so no existing memory changes.
+        Mapping::adopt(unsafe { mmap(null_mut(), length, ACCESS, SHARED, file, 0) }, length)
+    }
+
     /// Shares `length` bytes, in whole pages, of files from [`create_stripes`]. It starts on a huge page.
     pub fn striped(files: &[OwnedFd], length: usize) -> Result<Mapping> {
         // A limit on address space may leave no room for the alignment.
@@ -133,7 +139,7 @@ impl Mapping {
         };
         match stripes(length, count).map(create).collect::<Option<Vec<_>>>() {
             Some(files) => Mapping::striped(&files, length),
-            // SAFETY: the kernel picks the address, so no existing memory changes.
+            // SAFETY: as in `new`.
             None => Mapping::adopt(unsafe { mmap_anonymous(null_mut(), length, ACCESS, SHARED) }, length),
         }
     }
@@ -141,7 +147,7 @@ impl Mapping {
     /// Addresses without memory.
     fn reserve(length: usize) -> Result<Mapping> {
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-        // SAFETY: as in `unshared`.
+        // SAFETY: as in `new`.
         Mapping::adopt(unsafe { mmap_anonymous(null_mut(), length, ProtFlags::empty(), flags) }, length)
     }
 
@@ -161,7 +167,7 @@ impl Mapping {
 
     /// Maps `length` zeroes, which is not 0, for this process alone.
     pub fn private(length: usize) -> Result<Mapping> {
-        // SAFETY: as in `unshared`.
+        // SAFETY: as in `new`.
         Mapping::adopt(unsafe { mmap_anonymous(null_mut(), length, ACCESS, MapFlags::PRIVATE) }, length)
     }
 

@@ -135,6 +135,7 @@ impl<T> GlobalSlice<T> {
     }
 
     /// The same bytes, as however many whole `U` fit. Alignment does not matter.
+    #[inline]
     pub fn cast<U>(self) -> GlobalSlice<U> {
         let length = self.length.saturating_mul(size_of::<T>()).checked_div(size_of::<U>()).unwrap_or(0);
         GlobalSlice { start: self.start.with_offset(self.start.offset), length }

@@ -221,7 +221,7 @@ impl SegmentTable {
     }
 
     #[cold]
-    fn refuse(&self, address: Address, length: usize, count: usize, room: usize) -> Error {
+    pub fn refuse(&self, address: Address, length: usize, count: usize, room: usize) -> Error {
         let Address { rank, segment, offset } = address;
         let out_of_bounds = |summary: String| Error::new(ErrorCode::OutOfBounds, summary);
         match self.span(rank, segment) {

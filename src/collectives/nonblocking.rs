@@ -30,7 +30,10 @@ impl<'job> Team<'job> {
     /// Collective: starts a [`barrier`](Team::barrier).
     #[track_caller]
     pub fn start_barrier(&self) -> Result<Pending<'job, ()>> {
-        self.start_call(Call::without_data(Collective::Barrier), Box::new(Nothing), |_| ())
+        match self.channel.try_arrive()? {
+            Some(sequence) => Ok(Pending::arrived(self.clone(), sequence, || ())),
+            None => self.start_call(Call::without_data(Collective::Barrier), Box::new(Nothing), |_| ()),
+        }
     }
 
     /// Collective: starts a [`broadcast`](Team::broadcast). `data` has the same length on every member.

@@ -21,7 +21,14 @@ pub struct Pending<'job, R>(State<'job, R>);
 
 enum State<'job, R> {
     Finished(&'job Job, Result<R>),
-    Queued { team: Team<'job>, purpose: Purpose, sequence: u64, outcome: Arc<Outcome<R>> },
+    Queued {
+        team: Team<'job>,
+        purpose: Purpose,
+        sequence: u64,
+        outcome: Arc<Outcome<R>>,
+    },
+    /// A barrier that needs no task, with its number and what it gives.
+    Arrived(Team<'job>, u64, fn() -> R),
 }
 
 struct Outcome<R> {
@@ -35,6 +42,11 @@ impl<'job, R> Pending<'job, R> {
         Pending(State::Finished(job, value))
     }
 
+    #[inline(always)]
+    pub(super) fn arrived(team: Team<'job>, sequence: u64, value: fn() -> R) -> Self {
+        Pending(State::Arrived(team, sequence, value))
+    }
+
     /// Says whether the collective has finished here, after which `wait` returns at once. If not, it polls once first.
     #[inline]
     pub fn test(&mut self) -> Result<bool> {
@@ -43,10 +55,15 @@ impl<'job, R> Pending<'job, R> {
         {
             self.0 = State::Finished(team.job, outcome.take());
         }
+        if let &State::Arrived(ref team, sequence, value) = &self.0
+            && team.channel.test_task(|| team.channel.has_passed(sequence))?
+        {
+            self.0 = State::Finished(team.job, team.channel.take_verdict(sequence).map(|()| value()));
+        }
         match &self.0 {
             State::Finished(_, Ok(_)) => Ok(true),
             State::Finished(job, Err(error)) => job.channels().world.conclude(Err(error.clone())),
-            State::Queued { .. } => Ok(false),
+            State::Queued { .. } | State::Arrived(..) => Ok(false),
         }
     }
 
@@ -61,6 +78,10 @@ impl<'job, R> Pending<'job, R> {
             State::Queued { team, purpose, sequence, outcome } => {
                 team.channel.wait_for_task(sequence, purpose, || outcome.is_ready())?;
                 team.channel.conclude(outcome.take())
+            }
+            State::Arrived(Team { channel, .. }, sequence, value) => {
+                channel.wait_for_task(sequence, Purpose::new(Collective::Barrier), || channel.has_passed(sequence))?;
+                channel.conclude(channel.take_verdict(sequence).map(|()| value()))
             }
         }
     }
@@ -80,6 +101,7 @@ impl<R> std::fmt::Debug for Pending<'_, R> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.0 {
             State::Finished(..) => f.write_str("Pending { finished }"),
+            State::Arrived(_, sequence, _) => write!(f, "Pending {{ barrier number {sequence} }}"),
             State::Queued { purpose, sequence, .. } => {
                 write!(f, "Pending {{ {} number {sequence} }}", purpose.collective.name())
             }

@@ -2,16 +2,22 @@
 //!
 //! A thread asleep on a socket slows down another that polls it, and a thread that ticks for ever wastes a core's
 //! worth of wake-ups on a large host. So the service thread ticks only while there is traffic, and watches the
-//! conduits only while the program does not poll them.
+//! conduits only while the program does not poll them. A thread that polls all the time does the tick's work itself,
+//! and keeps postponing the timer on which the service thread rests, which then does not wake at all.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+};
 
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, Result};
+use crate::base::wait::NAP;
 
 /// What the service thread does in its next sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +26,7 @@ pub(crate) enum Duty {
     Parked,
     /// It watches the conduits for a tick, since the program has been sending without polling.
     Watching,
-    /// It sleeps for a tick, and leaves the conduits to the program.
+    /// It sleeps until the timer expires, and leaves the conduits to the program.
     Resting,
 }
 
@@ -35,15 +41,26 @@ pub(crate) struct Activity {
     /// The program's threads that are asleep in a wait.
     sleepers: AtomicUsize,
     wake_up: Guarded<OwnedFd>,
+    /// Ends a rest. Without one, as in a sandbox that refuses it, the service thread ticks.
+    timer: Option<Guarded<OwnedFd>>,
+    /// Since the service thread last chose its duty, the program has postponed the timer.
+    is_postponed: AtomicBool,
+    /// When it last did, in ticks from `began`.
+    postponed_at: AtomicU64,
+    began: Instant,
 }
 
 impl Activity {
-    pub fn new() -> Result<Activity> {
+    /// Only a rank with a network has traffic so steadily that the timer is worth a descriptor.
+    pub fn new(has_network: bool) -> Result<Activity> {
         let wake_up = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map(Guarded::new)
             .map_err(|cause| Error::system("create an eventfd", cause))?;
-        let (traffic, polled, has_polled, sleepers) = Default::default();
-        Ok(Activity { duty: AtomicU8::new(Duty::Watching as u8), traffic, polled, has_polled, sleepers, wake_up })
+        let timer = has_network.then(|| timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC));
+        let (timer, duty) = (timer.and_then(Result::ok).map(Guarded::new), AtomicU8::new(Duty::Watching as u8));
+        let (traffic, polled, has_polled, sleepers, is_postponed, postponed_at) = Default::default();
+        let began = Instant::now();
+        Ok(Activity { duty, traffic, polled, has_polled, sleepers, wake_up, timer, is_postponed, postponed_at, began })
     }
 
     /// Follows a call that may have left a conduit with a timer, or with something held back.
@@ -85,13 +102,40 @@ impl Activity {
         let _ = rustix::io::write(self.wake_up.unchecked(), &1u64.to_ne_bytes());
     }
 
-    /// For the service thread: decides and publishes its next duty.
-    pub fn next_duty(&self) -> Duty {
+    /// For a thread that polls. Once in each tick it lets the service thread rest on, and returns `true`: the caller then
+    /// does the work of that tick.
+    pub fn take_over_tick(&self) -> bool {
+        if self.duty.load(Relaxed) != Duty::Resting as u8 {
+            return false;
+        }
+        let tick = (self.began.elapsed().as_micros() / NAP.as_micros()) as u64;
+        let is_first = self.postponed_at.load(Relaxed) < tick && self.postponed_at.fetch_max(tick, Relaxed) < tick;
+        // Once traffic has ended the timer expires, and the service thread parks.
+        let is_taken = is_first && self.timer.is_some() && self.traffic.swap(false, SeqCst);
+        if is_taken {
+            raise(&self.is_postponed);
+            self.set_timer(2 * NAP);
+        }
+        is_taken
+    }
+
+    /// The descriptor that becomes readable after `delay`, if there is one.
+    pub fn set_timer(&self, delay: Duration) -> Option<BorrowedFd<'_>> {
+        let timer = self.timer.as_ref()?.unchecked();
+        let once = Itimerspec { it_interval: Timespec::default(), it_value: delay.try_into().ok()? };
+        timerfd_settime(timer, TimerfdTimerFlags::empty(), &once).ok().map(|_| timer)
+    }
+
+    /// For the service thread: decides and publishes its next duty. `has_expired` is about the timer.
+    pub fn next_duty(&self, has_expired: bool) -> Duty {
         let polled = self.polled.swap(false, SeqCst);
         if polled {
             raise(&self.has_polled);
         }
-        let duty = match (self.traffic.swap(false, SeqCst), polled) {
+        // A postponed timer has expired because the polls have stopped. Otherwise they have seen traffic, and hidden it.
+        let is_postponed = self.is_postponed.swap(false, Relaxed);
+        let traffic = self.traffic.swap(false, SeqCst) || is_postponed && !has_expired;
+        let duty = match (traffic, polled && !(is_postponed && has_expired)) {
             (false, _) => Duty::Parked,
             (true, true) if self.sleepers.load(SeqCst) == 0 => Duty::Resting,
             (true, _) => Duty::Watching,
@@ -110,8 +154,9 @@ impl Activity {
     }
 
     /// As [`Guarded::give_up`].
-    pub fn give_up_descriptor(&self) {
+    pub fn give_up_descriptors(&self) {
         self.wake_up.give_up();
+        self.timer.iter().for_each(Guarded::give_up);
     }
 
     pub fn clear_wake_up(&self) {

@@ -72,7 +72,11 @@ impl Routes {
     ) -> Result<Routes> {
         let local = Doorbells::new(memory.clone(), neighbourhood, setup.size, fencing).and_then(|doorbells| {
             let offset = Doorbells::footprint(neighbourhood.ranks.len());
-            Ok((Smp::open(memory.clone(), offset, neighbourhood, doorbells.clone())?, doorbells, Activity::new()?))
+            Ok((
+                Smp::open(memory.clone(), offset, neighbourhood, doorbells.clone())?,
+                doorbells,
+                Activity::new(neighbourhood.ranks.len() < setup.size)?,
+            ))
         });
         setup.control.agree(local.as_ref().map(drop).map_err(Error::clone))?;
         let (smp, doorbells, activity) = local?;

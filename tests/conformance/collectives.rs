@@ -99,6 +99,31 @@ fn so_it_does_on_more_ranks_than_read_each_others_notes() {
     everywhere(10, |job| [1, 600].into_iter().try_for_each(|count| check_every_collective(&job.world(), count)));
 }
 
+/// On one host, such a barrier waits in its channel and not in a queue.
+#[test]
+fn a_large_teams_barriers_can_be_left_under_way_among_other_calls() {
+    everywhere(9, |job| {
+        let world = job.world();
+        for round in 0..20 {
+            let mut first = world.start_barrier()?;
+            std::thread::scope(|scope| {
+                let waiter = scope.spawn(move || if round % 2 == 0 { first.wait() } else { first.test().map(drop) });
+                match round % 3 {
+                    0 => assert_eq!(world.all_reduce_one(1, Sum)?, 9),
+                    1 => assert_eq!(world.start_all_reduce(vec![1], Sum)?.wait()?, [9]),
+                    _ => world.start_barrier()?.wait()?,
+                }
+                waiter.join().unwrap()
+            })?;
+        }
+        let disputed = if job.rank() == 4 { None } else { Some(world.start_barrier()?) };
+        let outcome = disputed.is_none().then(|| world.all_reduce_one(1, Sum).map(drop));
+        world.barrier()?;
+        assert_eq!(code(outcome.unwrap_or_else(|| disputed.unwrap().wait())), ErrorCode::CollectiveMismatch);
+        Ok(())
+    });
+}
+
 /// Each block is large enough to travel by put, and so is half of it.
 #[test]
 fn so_it_does_with_data_that_is_put() {

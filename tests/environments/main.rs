@@ -12,6 +12,7 @@ mod namespaces;
 mod placement;
 mod sandboxes;
 mod stacks;
+mod wake_ups;
 
 use farside::testing::Test;
 use farside::{Job, Result};

@@ -55,3 +55,15 @@ fn no_fault_hangs_a_job_or_loses_data() {
     assert!(failures.is_empty(), "these seeds failed: {failures:?}");
     assert!(tally.keys().any(|what| !what.ends_with(trial::MISSED)), "no fault struck");
 }
+
+/// The same seeds, where every datagram has one chance in fifty of being lost.
+#[test]
+#[ignore = "system test: needs root and nftables"]
+fn neither_does_one_on_a_lossy_network() {
+    let script = "ip link set lo up mtu 1500 gso_max_segs 1 && nft 'table inet loss { chain input { \
+                  type filter hook input priority 0; meta l4proto udp numgen random mod 50 < 1 drop; }; }' && exec \"$@\"";
+    let mut command = common::command("unshare");
+    command.args(["--net", "sh", "-c", script, "sh"]).arg(std::env::current_exe().unwrap());
+    command.env("FARSIDE_TEST_SEEDS", std::env::var("FARSIDE_TEST_SEEDS").unwrap_or("13..39".into()));
+    assert!(command.args(["--exact", "no_fault_hangs_a_job_or_loses_data"]).status().unwrap().success());
+}

@@ -29,6 +29,8 @@ pub struct Plan {
     /// How many ranks share memory. Between 1 and all, the job mixes that with the network.
     pub neighbours: usize,
     pub has_launcher: bool,
+    /// Whether each rank puts from many threads at once.
+    pub has_threads: bool,
     pub fault: Fault,
     pub victim: usize,
     pub phase: Phase,
@@ -77,6 +79,7 @@ impl Plan {
             size,
             neighbours,
             has_launcher: other.is_none() && random.bool(),
+            has_threads: seed % 2 == 1,
             conduit: other.unwrap_or(if neighbours == size { "smp" } else { "udp" }.into()),
             fault,
             victim,

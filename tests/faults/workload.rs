@@ -16,7 +16,9 @@ use crate::plan::{Fault, Phase, Plan};
 /// Each rank puts up to this many blocks to each of the next few ranks. Each block has its own place, and is written once.
 const BLOCKS: usize = 24;
 const WORDS: usize = 1024;
-const TARGETS: usize = 3;
+const TARGETS: usize = 8;
+/// How many of those a rank with one thread uses.
+const FEW_TARGETS: usize = 3;
 const COLLECTIVES: usize = 8;
 
 struct Rank {
@@ -99,7 +101,7 @@ impl Rank {
         let rounds = if size > 8 { BLOCKS / 4 } else { BLOCKS };
         for block in 0..rounds {
             self.reach(Phase::Traffic, block, rounds);
-            for step in 0..TARGETS {
+            let put = |step: usize| {
                 let (target, words) = ((rank + 1 + step) % size, contents(rank, step, block));
                 let place = inbox.on(target).slice((step * BLOCKS + block) * WORDS..);
                 match block % 3 {
@@ -113,7 +115,15 @@ impl Rank {
                     job.get(place, &mut back)?;
                     assert!(back == words, "rank {rank} got wrong data from rank {target}");
                 }
-            }
+                Ok(())
+            };
+            match self.plan.has_threads {
+                false => (0..FEW_TARGETS).try_for_each(put),
+                true => std::thread::scope(|scope| {
+                    let threads: Vec<_> = (0..TARGETS).map(|step| scope.spawn(move || put(step))).collect();
+                    threads.into_iter().try_for_each(|thread| -> Result<()> { thread.join().unwrap() })
+                }),
+            }?;
             job.request((rank + 1) % size, in_order, &[block as u32], &[block as u8; 100])?;
         }
         job.wait_for_messages(|| heard.load(SeqCst) == rounds as u32)

@@ -67,7 +67,7 @@ impl Library {
                 }
                 rounds += 1;
                 let too_slow = Failure::Absent("a smaller size already took over 20 ms".into());
-                number(runs[rounds - 1].clone()?.lines().nth(line).ok_or(too_slow)?)
+                number(runs[rounds - 1].clone()?.split_whitespace().nth(line).ok_or(too_slow)?)
             })
         })
     }

@@ -71,7 +71,7 @@ impl Directory {
         self.published.write().remove(&(rank, endpoint));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, rank: usize, endpoint: u16) -> Option<Bound> {
         match self.attached.get().filter(|_| endpoint == 0) {
             Some(bases) => Some(Bound { base: *bases.get(rank)?, memory: job().segment(Segment::FIRST, rank).ok()? }),
@@ -80,7 +80,7 @@ impl Directory {
     }
 
     /// The same, where there must be one.
-    #[inline]
+    #[inline(always)]
     pub fn require(&self, rank: usize, endpoint: u16) -> Bound {
         self.find(rank, endpoint).unwrap_or_else(|| {
             fatal!(

@@ -95,13 +95,13 @@ impl Team {
     }
 
     /// The segment of the endpoint that `rank` names, for a call with these flags.
-    #[inline]
+    #[inline(always)]
     pub fn segment(&self, rank: Rank, flags: Flags) -> Bound {
         require_addresses(flags);
         DIRECTORY.require(self.job_rank(rank), self.remote_index)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, rank: Rank, address: usize, length: usize, flags: Flags) -> GlobalSlice<u8> {
         self.segment(rank, flags).slice(address, length)
     }

@@ -10,6 +10,8 @@ use crate::base::machine::Machine;
 const EAGER_UNTIL: u32 = 250;
 const HANG_BACK: u32 = 12;
 
+/// Most waits among ranks that take turns end within this many yields, so those need not be timed.
+const UNTIMED_YIELDS: u32 = 2;
 /// Even the fewest yields end after this long.
 const LONGEST_YIELDING: Duration = Duration::from_millis(10);
 
@@ -84,7 +86,7 @@ impl Backoff {
     }
 
     /// Spins or yields once, or returns `false` when it is time to sleep. `hook` says whether it yielded for us.
-    #[inline]
+    #[inline(always)]
     pub fn snooze(&mut self, pauses: bool, hook: impl FnOnce() -> bool) -> bool {
         if self.spins_left > 0 {
             self.spins_left -= 1;
@@ -94,16 +96,21 @@ impl Backoff {
             }
             return true;
         }
-        self.yield_once(hook)
+        let is_hooked = hook();
+        if !is_hooked && self.yields < UNTIMED_YIELDS && sharing::try_untimed_yield() {
+            self.yields += 1;
+            return true;
+        }
+        self.yield_once(is_hooked)
     }
 
-    fn yield_once(&mut self, hook: impl FnOnce() -> bool) -> bool {
+    fn yield_once(&mut self, is_hooked: bool) -> bool {
         let (_, fewest, least) = self.crowding.patience();
         let now = Instant::now();
         let lasted = now - *self.yielding_since.get_or_insert(now);
         let patient = lasted < if self.yields < fewest { LONGEST_YIELDING } else { least };
         self.yields = self.yields.saturating_add(1);
-        if hook() { patient } else { patient && sharing::try_yield(now) }
+        if is_hooked { patient } else { patient && sharing::try_yield(now) }
     }
 }
 

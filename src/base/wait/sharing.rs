@@ -20,6 +20,8 @@ const MOST_LOSSES: u32 = 3;
 const LONGEST_BAN: Duration = Duration::from_secs(1);
 /// This many shorter yields in a row make up for a lost slice.
 const AMENDS: u32 = 64;
+/// While no lost slice counts against a thread, this many yields may go untimed after each that is timed.
+const UNTIMED: u8 = 7;
 
 #[derive(Clone, Copy)]
 struct History {
@@ -34,6 +36,7 @@ thread_local! {
     static HISTORY: Cell<History> = const { Cell::new(History::NEW) };
     /// Whether `HISTORY` has doubts. Every wait reads it.
     static TAKES_TURNS: Cell<bool> = const { Cell::new(false) };
+    static UNTIMED_LEFT: Cell<u8> = const { Cell::new(0) };
 }
 
 /// Whether this thread's latest yields have run other threads.
@@ -42,16 +45,28 @@ pub(super) fn takes_turns() -> bool {
     TAKES_TURNS.get()
 }
 
+/// Yields, unless it is time to learn from a yield again. After a switch the CPU's caches and predictors are cold, so
+/// reading the clock and returning from calls would add a tenth to a crowded barrier.
+#[inline(always)]
+pub(super) fn try_untimed_yield() -> bool {
+    let Some(left) = UNTIMED_LEFT.get().checked_sub(1) else { return false };
+    UNTIMED_LEFT.set(left);
+    rustix::thread::sched_yield();
+    true
+}
+
 /// Yields, or returns `false` if the thread had better sleep.
+#[inline(always)]
 pub(super) fn try_yield(now: Instant) -> bool {
     let mut history = HISTORY.get();
     if !history.may_yield(now) {
         return false;
     }
-    std::thread::yield_now();
+    rustix::thread::sched_yield();
     history.record(now, now.elapsed());
     HISTORY.set(history);
     TAKES_TURNS.set(history.doubts > 0);
+    UNTIMED_LEFT.set(if history.losses == 0 && history.doubts == DOUBTS { UNTIMED } else { 0 });
     true
 }
 

@@ -1,7 +1,7 @@
 //! One member's call of a collective.
 
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::core::sync::{Claim, Collective, Combine, Purpose, Roster, Sink, Source};
+use crate::core::sync::{Claim, Collective, Combine, NOTE, Purpose, Roster, Sink, Source};
 
 /// A call whose buffers have the lengths that its form needs, or else a refusal to take part.
 #[derive(Clone, Copy)]
@@ -121,6 +121,8 @@ impl<'a> Call<'a> {
     /// Whether the agreement carries the data.
     #[inline(always)]
     pub fn is_small(&self, roster: &Roster, note_room: usize) -> bool {
+        // Each member reads only the root's note, so a larger one costs no more than a parcel would.
+        let note_room = if self.collective == Collective::Broadcast && roster.is_flat { NOTE } else { note_room };
         self.block == 0 || self.total(roster.size) <= note_room && (roster.is_in_order || !self.follows_ranks())
     }
 

@@ -13,7 +13,7 @@ use crate::inspect::{Delivery, Queue};
 /// The polls between two looks for stalled senders, which cost every sender a cache miss: about 40 µs of spinning.
 const POLLS_PER_LOOK: i32 = 4096;
 /// How many polls of the rings alone last as long as one of the network.
-const SLOW_POLL: i32 = 32;
+const SLOW_POLL: i32 = 128;
 
 thread_local! {
     static POLLS_UNTIL_LOOK: Cell<i32> = const { Cell::new(POLLS_PER_LOOK) };
@@ -66,6 +66,9 @@ impl Engine {
     #[inline(never)]
     fn poll_everything(&self, serve: Serve) -> Result<Polled> {
         POLLS_UNTIL_LOOK.set(POLLS_UNTIL_LOOK.get() - SLOW_POLL);
+        if POLLS_UNTIL_LOOK.get() < 0 && self.routes.activity.take_over_tick() {
+            self.require_alive().and_then(|()| self.tick())?;
+        }
         let passes_senders = (POLLS_UNTIL_LOOK.get() < 0 || self.chores.is_pending(Chore::StalledSender))
             && self.look_for_stalled_senders();
         let mut polled = self.serve_internal(Lane::current().into())?;

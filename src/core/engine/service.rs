@@ -17,13 +17,14 @@ use crate::conduits::conduit::{Conduit, Polled};
 struct Rest<'a> {
     watched: Vec<(BorrowedFd<'a>, &'a dyn Conduit)>,
     deadline: Option<Instant>,
+    timer: Option<BorrowedFd<'a>>,
 }
 
 impl Engine {
     /// `on_exit` is told when the job is to exit with a code.
     pub fn serve(&self, stop: &AtomicBool, on_exit: impl Fn(i32)) {
         Lane::share_first();
-        let (activity, mut control_is_ready) = (&self.routes.activity, true);
+        let (activity, mut control_is_ready, mut has_expired) = (&self.routes.activity, true, false);
         let (close_detector, mut next_look) = (&self.control.close_detector, Instant::now());
         while !stop.load(Ordering::SeqCst) {
             let is_time_to_look = Instant::now() >= next_look;
@@ -41,17 +42,17 @@ impl Engine {
                 self.control.notices().into_iter().for_each(|notice| self.take_notice(notice, &on_exit));
             }
             // After a failure only the control tree is left to serve.
-            let Rest { watched, deadline } = self.attend(activity.next_duty()).unwrap_or_default();
+            let Rest { watched, deadline, timer } = self.attend(activity.next_duty(has_expired)).unwrap_or_default();
             let closing = close_detector.descriptor().unwrap_or(self.control.descriptor());
             let own = [closing, self.control.descriptor(), activity.descriptor()];
             let descriptors: Vec<_> =
-                own.into_iter().chain(watched.iter().map(|&(descriptor, _)| descriptor)).collect();
+                own.into_iter().chain(watched.iter().map(|&(descriptor, _)| descriptor)).chain(timer).collect();
             let deadline = deadline.map_or(next_look, |deadline| deadline.min(next_look));
             let ready = await_readable(&descriptors, Some(deadline.saturating_duration_since(Instant::now())));
             if ready[0] && close_detector.check() {
                 break;
             }
-            control_is_ready = ready[1];
+            (control_is_ready, has_expired) = (ready[1], timer.is_some() && ready[ready.len() - 1]);
             if ready[2] {
                 activity.clear_wake_up();
             }
@@ -70,7 +71,7 @@ impl Engine {
     pub fn give_up_closed_descriptors(&self) -> bool {
         let are_closed = self.control.close_detector.has_found();
         if are_closed {
-            self.routes.activity.give_up_descriptor();
+            self.routes.activity.give_up_descriptors();
             self.routes.conduits().for_each(|conduit| conduit.give_up_descriptors());
         }
         are_closed
@@ -80,19 +81,17 @@ impl Engine {
     fn attend(&self, duty: Duty) -> Result<Rest<'_>> {
         let tick = Instant::now() + NAP;
         if duty == Duty::Resting {
-            // A thread that polls serves only its own lane, and the threads of the others may be computing.
-            if self.routes.rdma().is_some_and(|network| network.has_several_lanes()) {
-                self.poll_other_lanes(LaneSet::ALL)?;
-            }
-            return Ok(Rest { watched: Vec::new(), deadline: Some(tick) });
+            self.tick()?;
+            let timer = self.routes.activity.set_timer(NAP);
+            return Ok(Rest { timer, deadline: timer.is_none().then_some(tick), ..Rest::default() });
         }
         // Arming can cost system calls, so it waits until a burst is over.
         while self.serve_internal(LaneSet::ALL)? == Polled::Progress {
             if Instant::now() >= tick {
-                return Ok(Rest { watched: Vec::new(), deadline: Some(tick) });
+                return Ok(Rest { deadline: Some(tick), ..Rest::default() });
             }
         }
-        let mut sleep = Rest { watched: Vec::new(), deadline: (duty == Duty::Watching).then_some(tick) };
+        let mut sleep = Rest { deadline: (duty == Duty::Watching).then_some(tick), ..Rest::default() };
         for conduit in self.routes.conduits() {
             let armed = self.fatal(conduit.arm())?;
             sleep.watched.extend(armed.descriptors.into_iter().map(|descriptor| (descriptor, conduit)));
@@ -102,10 +101,17 @@ impl Engine {
         match self.serve_internal(LaneSet::ALL)? {
             Polled::Progress => sleep.deadline = Some(Instant::now()),
             // The thread that holds the work may need this CPU, and the descriptors would stay readable.
-            Polled::Contended => sleep = Rest { watched: Vec::new(), deadline: Some(tick) },
+            Polled::Contended => sleep = Rest { deadline: Some(tick), ..Rest::default() },
             Polled::Idle => {}
         }
         Ok(sleep)
+    }
+
+    /// What is due each tick while the program polls. A poll serves only its own thread's lane, and the threads of the
+    /// others may be computing.
+    pub(super) fn tick(&self) -> Result<()> {
+        let has_other_lanes = self.routes.rdma().is_some_and(|network| network.has_several_lanes());
+        if has_other_lanes { self.poll_other_lanes(LaneSet::ALL) } else { Ok(()) }
     }
 
     fn take_notice(&self, notice: Notice, on_exit: impl Fn(i32)) {

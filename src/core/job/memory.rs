@@ -118,6 +118,7 @@ impl Job {
     }
 
     /// One-sided: all of `rank`'s part of a segment.
+    #[inline(always)]
     pub fn segment<T: Pod>(&self, segment: Segment, rank: usize) -> Result<GlobalSlice<T>> {
         self.memory.segment(segment, rank)
     }

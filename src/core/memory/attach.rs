@@ -76,10 +76,14 @@ impl Memory {
         sizes.map_or(0, |sizes| sizes[self.engine.rank] as usize)
     }
 
+    #[inline(always)]
     pub fn segment<T: Pod>(&self, segment: Segment, rank: usize) -> Result<GlobalSlice<T>> {
-        let (table, address) = (&self.segments, Address { rank, segment: segment.0, offset: 0 });
-        let bytes = GlobalSlice::<u8>::new(address, table.span(rank, segment.0).map_or(0, |span| span.length as usize));
-        table.resolve(bytes, 0).map(|_| bytes.cast())
+        let slice =
+            |length: u64| GlobalSlice::<u8>::new(Address { rank, segment: segment.0, offset: 0 }, length as usize);
+        match self.segments.span(rank, segment.0) {
+            Some(span) => Ok(slice(span.length).cast()),
+            None => Err(self.segments.refuse(slice(0).start.address(), 0, 0, 0)),
+        }
     }
 
     fn borrow_segment(&self, base: NonNull<u8>, length: usize) -> Result<segments::Segment> {

@@ -17,7 +17,7 @@ use crate::base::copy::prefetch_for_writing;
 use crate::base::sync::{AtomicU32, AtomicU64, Plain};
 
 /// The most bytes in a note, beside its claim.
-pub(super) const NOTE: usize = if cfg!(loom) { 32 } else { 4096 };
+pub(crate) const NOTE: usize = if cfg!(loom) { 32 } else { 32 << 10 };
 /// Two would do, but with more a writer can fetch its next note while nobody is reading it.
 const NOTES: usize = if cfg!(loom) { 2 } else { 4 };
 /// The most bytes in a parcel.

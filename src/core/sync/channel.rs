@@ -1,8 +1,11 @@
 //! A channel: one member's end of one team, or of the job's own calls. Its collectives run one after another, in the order of their calls.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use parking_lot::Mutex;
 
 use super::board::{Board, Label, NOTE, Notes, PARCEL};
 use super::gate::{Group, Stage};
@@ -13,6 +16,9 @@ use crate::base::memory::Mapping;
 use crate::core::engine::{Engine, Letter, Recipient};
 use crate::inspect::TeamWatch;
 
+/// The most data in an agreement that merges notes, or in which each member reads all the others.
+const SMALL: usize = 4096;
+
 /// Who may advance a channel.
 pub(super) mod state {
     pub const FREE: u8 = 0;
@@ -21,7 +27,7 @@ pub(super) mod state {
     /// Whichever thread holds the lock on the tasks.
     pub const QUEUED: u8 = 2;
     /// The next to take a turn, which first passes the barrier that this member has arrived at.
-    pub const ABANDONED: u8 = 3;
+    pub const ARRIVED: u8 = 3;
     pub const DESTROYED: u8 = 4;
 }
 
@@ -43,6 +49,8 @@ pub(crate) struct Channel {
     unpushed: AtomicBool,
     /// The parcels that this member has posted.
     posted: AtomicU32,
+    /// By number, the errors of [non-blocking barriers](super::arrival) that have not been waited for.
+    pub(super) disputed_barriers: Mutex<BTreeMap<u64, Error>>,
     /// The members on this node, this one among them.
     seats: Box<[Seat]>,
     /// What the seats point into: the boards, or the notes of a member that is alone on its node.
@@ -99,14 +107,28 @@ impl Channel {
         let (seats, job_ranks) =
             (roster.nodes.local_ranks.iter().enumerate().map(seat).collect(), roster.job_ranks.clone());
         let watch = engine.watch.watch_team((id != JOB).then_some(id), roster.size, move |rank| job_ranks.at(rank));
-        let (state, sequence, moves, unpushed, posted) = Default::default();
+        let (state, sequence, moves, unpushed, posted, disputed_barriers) = Default::default();
         let _memory = (memory.clone(), private);
-        Channel { id, roster, engine, common, watch, state, sequence, moves, unpushed, posted, seats, _memory }
+        Channel {
+            id,
+            roster,
+            engine,
+            common,
+            watch,
+            state,
+            sequence,
+            moves,
+            unpushed,
+            posted,
+            disputed_barriers,
+            seats,
+            _memory,
+        }
     }
 
     #[inline(always)]
     pub fn sequence(&self) -> u64 {
-        self.sequence.load(Relaxed)
+        self.sequence.load(Acquire)
     }
 
     pub fn is_destroyed(&self) -> bool {
@@ -157,7 +179,7 @@ impl Channel {
         if self.roster.nodes.local_ranks.len() != self.roster.size {
             self.common.streams.close(self.topic());
         }
-        self.sequence.store(self.sequence() + 1, Relaxed);
+        self.sequence.store(self.sequence() + 1, Release);
     }
 
     pub(super) fn leave_boards(&self) {
@@ -248,7 +270,7 @@ impl Port for Channel {
 
     #[inline(always)]
     fn note_room(&self) -> usize {
-        NOTE.min(self.engine.routes.max_message - size_of::<Topic>() - size_of::<Claim>())
+        SMALL.min(NOTE).min(self.engine.routes.max_message - size_of::<Topic>() - size_of::<Claim>())
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@
 //! in shared memory within a node, and over internal messages between nodes.
 
 mod agreement;
+mod arrival;
 mod barrier;
 mod board;
 mod bytes;
@@ -32,6 +33,7 @@ use self::barrier::Leader;
 pub use self::barrier::PendingBarrier;
 pub(crate) use self::barrier::Voter;
 use self::board::Board;
+pub(crate) use self::board::NOTE;
 pub(crate) use self::bytes::{Scratch, Sink, Source};
 pub(crate) use self::channel::Channel;
 pub(crate) use self::claim::{Claim, Collective, OPERATORS, TYPES};

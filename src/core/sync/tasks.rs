@@ -51,9 +51,13 @@ impl Channel {
         let machine = Box::pin(machine);
         let queues = &mut *self.common.tasks.0.lock();
         let has_begun = turn.map(std::mem::forget).is_some();
-        let index = match self.try_change(if has_begun { state::HELD } else { state::FREE }, state::QUEUED) {
-            Ok(_) => {
-                let machines = std::mem::take(&mut queues.spare);
+        let taken = self.try_change(if has_begun { state::HELD } else { state::FREE }, state::QUEUED);
+        let index = match taken.or_else(|_| self.try_change(state::ARRIVED, state::QUEUED)) {
+            Ok(before) => {
+                let mut machines = std::mem::take(&mut queues.spare);
+                if before == state::ARRIVED {
+                    machines.push_back(Box::pin(self.clone().pass_arrival()));
+                }
                 queues.busy.push(Queue { machines, channel: self.clone(), last_call: purpose.numbered(0) });
                 queues.busy.len() - 1
             }
@@ -106,6 +110,11 @@ impl Channel {
 }
 
 impl Tasks {
+    #[inline]
+    pub fn try_lock(&self) -> Option<impl Sized> {
+        self.0.try_lock()
+    }
+
     /// The latest of the channel's collectives, if any is unfinished.
     pub fn last_call(&self, channel: &Channel) -> Option<NumberedCall> {
         self.0.lock().busy.iter().find(|queue| queue.channel.id == channel.id).map(|queue| queue.last_call)

@@ -47,7 +47,7 @@ pub(super) enum Progress {
     Between,
     /// The other members depend on this one's running the call to its end.
     Running,
-    /// The member has arrived at a vote, which the others can pass without it.
+    /// The member has arrived at a vote or a barrier, which the others can pass without it.
     Arrived,
 }
 
@@ -74,15 +74,21 @@ impl Channel {
     #[cold]
     #[track_caller]
     fn wait_for_turn(&self, purpose: Purpose) -> Result<Progress> {
-        if self.try_change(state::ABANDONED, state::HELD).is_ok() {
+        if self.id == JOB && self.try_change(state::ARRIVED, state::HELD).is_ok() {
             return Ok(Progress::Arrived);
         }
-        let awaited = self.common.tasks.last_call(self).unwrap_or(purpose.numbered(self.sequence()));
-        let reason = Reason::Collective(&self.watch, awaited);
-        self.engine.wait(reason, Serve::permitted(), || match self.try_change(state::FREE, state::HELD) {
-            Ok(_) => Ok(Some(Progress::Between)),
-            Err(state::QUEUED) => Ok(None),
-            Err(state) => Err(self.unavailable(state, purpose)),
+        let queued = self.common.tasks.last_call(self);
+        let awaited = queued.unwrap_or(Purpose::new(Collective::Barrier).numbered(self.sequence()));
+        self.engine.wait(Reason::Collective(&self.watch, awaited), Serve::permitted(), || {
+            if self.id != JOB {
+                self.try_pass_arrival();
+            }
+            match self.try_change(state::FREE, state::HELD) {
+                Ok(_) => Ok(Some(Progress::Between)),
+                Err(state::QUEUED) => Ok(None),
+                Err(state::ARRIVED) if self.id != JOB => Ok(None),
+                Err(state) => Err(self.unavailable(state, purpose)),
+            }
         })
     }
 
@@ -175,7 +181,7 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         match self.progress {
             Progress::Between => self.channel.release(state::FREE),
-            Progress::Arrived => self.channel.release(state::ABANDONED),
+            Progress::Arrived => self.channel.release(state::ARRIVED),
             // Unless the job has failed already, an operator has panicked, and the other members would wait for ever.
             Progress::Running => self.channel.fail_for_operator(),
         }

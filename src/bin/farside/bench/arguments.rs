@@ -29,6 +29,9 @@ pub struct Arguments {
     /// Bytes per operation, such as 8,64KiB [default: a sweep that suits each benchmark]
     #[arg(long, value_name = "LIST", value_delimiter = ',', allow_negative_numbers = true, value_parser = parse_size)]
     sizes: Vec<usize>,
+    /// The threads of rank 0 that operate at once; rates are their sum [only for puts, gets and am-rate]
+    #[arg(long, value_name = "T", default_value = "1", allow_negative_numbers = true, value_parser = parse_threads)]
+    pub threads: usize,
     /// How to print the results
     #[arg(long, value_enum, default_value = "table")]
     pub format: Format,
@@ -58,6 +61,7 @@ impl Arguments {
     pub fn points(&self, spans_hosts: bool) -> Vec<(Benchmark, usize)> {
         let is_usual = |name: &Benchmark| match self.fabric.has_threshold() {
             true => name.is_fabric(),
+            false if self.threads > 1 => name.takes_threads(),
             false => spans_hosts || !name.is_fabric(),
         };
         let usual = Benchmark::value_variants().iter().copied().filter(is_usual).collect();
@@ -70,14 +74,30 @@ impl Arguments {
     /// The most memory that a point moves data through.
     pub fn span(&self) -> usize {
         let span = |(benchmark, bytes)| match benchmark {
-            Benchmark::PutRate | Benchmark::GetRate => transfers::Scatter::new(bytes).span(),
-            _ => bytes,
+            Benchmark::PutRate | Benchmark::GetRate => transfers::Scatter::new(bytes).span_of(self.threads),
+            Benchmark::AmRate => bytes,
+            _ => transfers::Scatter::single(bytes).span_of(self.threads),
         };
         self.points(true).into_iter().map(span).max().unwrap_or(0)
     }
 
+    /// Refuses options that would have no effect.
+    pub fn check(&self) -> Result<()> {
+        let mut names = self.points(true).into_iter().map(|(name, _)| name);
+        if let Some(name) = names.find(|name| self.threads > 1 && !name.takes_threads()) {
+            let threaded = Benchmark::value_variants().iter().filter(|name| name.takes_threads());
+            let fix = format!("name only these: {}", Vec::from_iter(threaded.map(Benchmark::to_string)).join(", "));
+            return Err(tools::error(
+                ErrorCode::BadArgument,
+                format!("--threads does not apply to {name}"),
+                Some(&fix),
+            ));
+        }
+        self.check_thresholds()
+    }
+
     /// A threshold that no test is held to would pass any fabric.
-    pub fn check_thresholds(&self) -> Result<()> {
+    fn check_thresholds(&self) -> Result<()> {
         let points = self.points(true);
         let options = [
             (
@@ -118,7 +138,7 @@ impl Arguments {
             _ if self.hosts.is_given() && !self.relay => {
                 ("a launcher has already chosen this job's hosts".into(), "give the hosts to the launcher instead")
             }
-            _ => return self.check_thresholds(),
+            _ => return self.check(),
         };
         Err(tools::error(ErrorCode::BadArgument, summary, Some(fix)))
     }
@@ -126,6 +146,10 @@ impl Arguments {
 
 fn parse_ranks(text: &str) -> Result<usize, &'static str> {
     text.parse().ok().filter(|ranks| (2..=1 << 24).contains(ranks)).ok_or("a benchmark needs from 2 to 16777216 ranks")
+}
+
+fn parse_threads(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|threads| (1..=1024).contains(threads)).ok_or("expected from 1 to 1024 threads")
 }
 
 fn parse_size(text: &str) -> Result<usize, &'static str> {

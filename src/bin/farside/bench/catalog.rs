@@ -56,6 +56,12 @@ impl Benchmark {
         matches!(self, Benchmark::Barrier | Benchmark::Allreduce | Benchmark::Broadcast) || self.is_fabric()
     }
 
+    /// Whether several threads can run it at once.
+    pub fn takes_threads(self) -> bool {
+        use Benchmark::*;
+        matches!(self, PutLatency | GetLatency | PutRate | GetRate | PutBandwidth | GetBandwidth | AmRate)
+    }
+
     pub fn unit(self) -> Unit {
         use Benchmark::*;
         match self {

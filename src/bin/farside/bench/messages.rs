@@ -11,6 +11,7 @@ use farside::{GlobalSlice, Handler, Job, Message, Result, Token};
 
 use super::pattern::{Pattern, wrong_data};
 use super::rig::{Measured, Rig};
+use super::threads;
 use super::timing::{Batching, Timings};
 
 pub struct Messages {
@@ -25,7 +26,7 @@ pub struct Messages {
     release: Handler,
 }
 
-/// What this rank's handlers have seen of the current point. They all run on the one thread that calls the library.
+/// What this rank's handlers have seen of the current point. They run on one thread at a time.
 #[derive(Default)]
 struct Inbox {
     /// Every payload is the start of this.
@@ -92,8 +93,16 @@ impl Messages {
 
     pub fn rate(&self, rig: &mut Rig<'_>, bytes: usize) -> Measured {
         self.run(rig, bytes, |rig, sender| {
-            rig.pace.measure(Batching::Stream, Ok, |count| {
+            // Each batch takes the next numbers.
+            let (sent, first) = (&AtomicU64::new(0), *sender);
+            let send = move |count: u64| {
+                let mut sender = Sender { sent: sent.fetch_add(count, Relaxed), ..first };
                 (0..count).try_for_each(|_| sender.send(self.count))?;
+                // A poll sends what this thread's lane has held back.
+                rig.job.poll()
+            };
+            threads::measure((rig.pace, Batching::Stream), std::iter::repeat_n(send, rig.threads), || {
+                sender.sent = sent.load(Relaxed);
                 // The question may overtake messages that were sent before it.
                 while self.handled_by_target(rig)? < sender.sent {}
                 Ok(())
@@ -139,6 +148,7 @@ impl Messages {
 }
 
 /// Sends numbered requests of one size.
+#[derive(Clone, Copy)]
 struct Sender<'a> {
     job: &'a Job,
     target: usize,

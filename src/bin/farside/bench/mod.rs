@@ -15,6 +15,7 @@ mod pattern;
 mod plot;
 mod report;
 mod rig;
+mod threads;
 mod timing;
 mod transfers;
 mod units;
@@ -69,7 +70,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
 
 /// Starts the ranks, and reports what they relay.
 fn launch(arguments: &Arguments) -> Result<ExitCode> {
-    arguments.check_thresholds()?;
+    arguments.check()?;
     arguments.plot.as_deref().map_or(Ok(()), plot::check_writable)?;
     let mut plan = Plan::of_farside(arguments.placement()?);
     plan.arguments = ["bench".into(), "--relay".into()].into_iter().chain(std::env::args_os().skip(2)).collect();
@@ -107,7 +108,7 @@ fn take_part(job: &Job, arguments: &Arguments) -> Outcome<()> {
         _ => Stop::Failed(error),
     };
     arguments.check_job(job.size()).map_err(once)?;
-    let mut rig = Rig::new(job, arguments.span(), arguments.seconds).map_err(collective)?;
+    let mut rig = Rig::new(job, arguments.span(), arguments.seconds, arguments.threads).map_err(collective)?;
     let coordinator = Coordinator::new(job).map_err(collective)?;
     let points = arguments.points(coordinator.spans_hosts);
     let replies = points.iter().filter(|(benchmark, _)| *benchmark == Benchmark::AmLatency);
@@ -132,7 +133,8 @@ fn take_part(job: &Job, arguments: &Arguments) -> Outcome<()> {
         } else {
             let _ = tell(Event::doing(benchmark, bytes, ""));
             let timings = measure(&mut rig, &messages, benchmark, bytes)?.filter(|_| is_first);
-            let point = |timings| Ok(Point::new(benchmark, bytes, rig.path(benchmark)?, job.size(), &timings));
+            let point =
+                |timings| Ok(Point::new(benchmark, bytes, rig.path(benchmark)?, (job.size(), rig.threads), &timings));
             timings.map(point).transpose().map_err(Stop::Failed)?.map(Event::Point)
         };
         match result.map_or(Ok(()), &mut tell) {

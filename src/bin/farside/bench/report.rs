@@ -12,7 +12,7 @@ use super::catalog::Benchmark;
 use super::fabric::{Survey, text};
 use super::plot;
 use super::timing::Timings;
-use super::units::{self, rounded};
+use super::units::{self, Unit, rounded};
 
 const PREFACE: &str = "\
 A sample is the mean of a batch of operations: one, if the clock can resolve that, and many for rates and bandwidths.
@@ -39,6 +39,7 @@ pub struct Point {
     /// The path that the data took.
     pub path: String,
     pub ranks: usize,
+    threads: usize,
     pub median: f64,
     /// The figure at the 99th percentile of time, which for a rate is below the median.
     pub p99: f64,
@@ -47,13 +48,31 @@ pub struct Point {
 }
 
 impl Point {
-    pub fn new(benchmark: Benchmark, bytes: usize, path: String, ranks: usize, timings: &Timings) -> Point {
-        let [median, p99] = [50, 99].map(|percent| benchmark.value(bytes, timings.percentile(percent)));
-        Point { benchmark, bytes, path, ranks, median, p99, samples: timings.samples.len(), batch: timings.batch }
+    pub fn new(
+        benchmark: Benchmark,
+        bytes: usize,
+        path: String,
+        (ranks, threads): (usize, usize),
+        timings: &Timings,
+    ) -> Point {
+        let together = if matches!(benchmark.unit(), Unit::Nanoseconds) { 1.0 } else { threads as f64 };
+        let [median, p99] = [50, 99].map(|percent| together * benchmark.value(bytes, timings.percentile(percent)));
+        Point {
+            benchmark,
+            bytes,
+            path,
+            ranks,
+            threads,
+            median,
+            p99,
+            samples: timings.samples.len(),
+            batch: timings.batch,
+        }
     }
 
     fn record(&self) -> Value {
-        let more = json!({ "p99": rounded(self.p99), "samples": self.samples, "batch": self.batch });
+        let more =
+            json!({ "p99": rounded(self.p99), "samples": self.samples, "batch": self.batch, "threads": self.threads });
         record(self.benchmark, &self.path, self.ranks, self.bytes, self.median, more)
     }
 }
@@ -152,10 +171,11 @@ impl Report {
     }
 
     fn table_lines(&self, point: &Point) -> String {
-        let Point { benchmark, bytes, path, ranks, samples, batch, .. } = point;
+        let Point { benchmark, bytes, path, ranks, threads, samples, batch, .. } = point;
         let mut text = if self.points.is_empty() { format!("{PREFACE}\n") } else { String::new() };
         if self.points.last().is_none_or(|last| last.benchmark != *benchmark) {
-            text += &format!("\n{benchmark} over {path}, {ranks} ranks. {}.\n", benchmark.description());
+            let threads = if *threads > 1 { format!(", {threads} threads") } else { String::new() };
+            text += &format!("\n{benchmark} over {path}, {ranks} ranks{threads}. {}.\n", benchmark.description());
             text +=
                 &format!("{:>10} {:>9}       {:>9}       {:>9} {:>9}\n", "size", "median", "p99", "samples", "batch");
         }

@@ -47,6 +47,8 @@ pub struct Rig<'job> {
     pub buffer: Buffer<'job, u8>,
     pub words: Symmetric<u64>,
     pub pace: Pace,
+    /// How many of rank 0's threads operate at once.
+    pub threads: usize,
     data: Symmetric<u8>,
 }
 
@@ -57,12 +59,12 @@ impl<'job> Rig<'job> {
     }
 
     /// Collective. Makes room for `span` bytes in the segment and as many outside it.
-    pub fn new(job: &'job Job, span: usize, budget: Duration) -> Result<Rig<'job>> {
+    pub fn new(job: &'job Job, span: usize, budget: Duration, threads: usize) -> Result<Rig<'job>> {
         let (data, words, target) = (job.alloc(span)?, job.alloc(WORDS)?, job.size() - 1);
         job.put(words.on(job.rank()), &[0; WORDS])?;
         job.barrier()?;
         let buffer = job.buffer(if [0, target].contains(&job.rank()) { span } else { 0 })?;
-        Ok(Rig { job, target, buffer, words, pace: Pace::new(budget), data })
+        Ok(Rig { job, target, buffer, words, pace: Pace::new(budget), threads, data })
     }
 
     pub fn is_origin(&self) -> bool {

@@ -69,6 +69,7 @@ pub struct Piece {
 
 impl Dimension {
     /// `count` elements that are adjacent at both ends.
+    #[inline]
     pub const fn contiguous(count: usize) -> Dimension {
         Dimension { count, local_stride: 1, remote_stride: 1 }
     }

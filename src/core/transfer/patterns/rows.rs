@@ -59,7 +59,7 @@ impl Side {
 
 /// # Safety
 /// Both sides are exposed addresses of `count` chunks, readable at `from` and writable at `to`.
-#[inline]
+#[inline(always)]
 pub(in crate::core) unsafe fn copy_chunks(to: Side, from: Side, chunk: usize, count: usize) {
     let address = std::ptr::with_exposed_provenance_mut::<u8>;
     // SAFETY: the caller's promise.
