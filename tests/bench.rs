@@ -104,7 +104,7 @@ fn threads_run_the_benchmarks_that_take_them_and_their_data_is_checked() {
         assert!(points.len() == 7 * 3 && points.iter().all(|point| point["threads"] == 3), "{points:#?}");
     }
     assert!(succeeds(&mut bench("put-rate --threads 2 --sizes 8")).contains("2 ranks, 2 threads."));
-    fails(&mut bench("barrier --threads 2"), 1, "--threads does not apply to barrier");
+    fails(&mut bench("barrier --threads 2"), 2, "--threads does not apply to barrier");
     fails(&mut bench("--threads 0"), 2, "from 1 to 1024 threads");
 }
 

@@ -50,7 +50,7 @@ fn ranks_that_register_different_functions_are_told_and_can_go_on() {
             code(if job.rank() == 0 { identity::<u32>(job) } else { identity::<f32>(job) }),
             ErrorCode::CollectiveMismatch
         );
-        assert_eq!(code(identity::<[u64; 4096]>(job)), ErrorCode::MessageTooLarge);
+        assert_eq!(code(identity::<[[u64; 4096]; 3]>(job)), ErrorCode::MessageTooLarge);
 
         let double = job.register_function(|_, value: u32| Ok(2 * value))?;
         assert_eq!((double.call(opposite(job), 21)?, code(double.call(2, 0))), (42, ErrorCode::NoSuchRank));

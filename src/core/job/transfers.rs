@@ -66,7 +66,7 @@ impl Job {
     /// # Ok::<(), farside::Error>(())
     /// ```
     pub fn resolve<T: Pod>(&self, slice: GlobalSlice<T>) -> Result<Resolved<'_, T>> {
-        self.rma.resolve(slice)
+        Resolved::new(&self.rma, slice)
     }
 
     /// Starts a put. `values` has been copied by the time it returns; the event says when they have arrived.

@@ -24,18 +24,16 @@ unsafe impl<T> Send for Resolved<'_, T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Resolved<'_, T> {}
 
-impl Rma {
-    pub fn resolve<T: Pod>(&self, slice: GlobalSlice<T>) -> Result<Resolved<'_, T>> {
-        let routes = &self.engine.routes;
+impl<'job, T: Pod> Resolved<'job, T> {
+    pub(in crate::core) fn new(rma: &'job Rma, slice: GlobalSlice<T>) -> Result<Self> {
+        let routes = &rma.engine.routes;
         // Exposed memory may be withdrawn while the result lives.
         let is_lasting = !routes.counting && !is_lone(slice.start.address().segment);
         let base = routes.segments.resolve(slice, slice.len())?.filter(|_| is_lasting);
         let (base, mapped) = base.map_or((std::ptr::dangling_mut(), 0), |base| (base.cast(), slice.len()));
-        Ok(Resolved { base, mapped, slice, rma: self })
+        Ok(Resolved { base, mapped, slice, rma })
     }
-}
 
-impl<T: Pod> Resolved<'_, T> {
     /// Puts one value at `index`.
     #[inline(always)]
     #[track_caller]
