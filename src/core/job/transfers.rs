@@ -201,7 +201,7 @@ impl RawJob<'_> {
     #[track_caller]
     pub unsafe fn start(self, transfer: RawTransfer) -> Result<RawEvents> {
         // SAFETY: the caller's promise.
-        unsafe { self.job.rma.start_raw(transfer) }
+        unsafe { transfer.start(&self.job.rma) }
     }
 
     /// Like [`start`](RawJob::start), but gives `None`, with no effect, if it would have to wait before it could
@@ -212,7 +212,7 @@ impl RawJob<'_> {
     #[track_caller]
     pub unsafe fn try_start(self, transfer: RawTransfer) -> Result<Option<RawEvents>> {
         // SAFETY: the caller's promise.
-        unsafe { self.job.rma.try_start_raw(transfer) }
+        unsafe { transfer.try_start(&self.job.rma) }
     }
 
     /// Where `rank`'s first segment is mapped here, if the caller may copy to and from it in place of put and get. It

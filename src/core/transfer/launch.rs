@@ -85,6 +85,13 @@ impl Rma {
         }
     }
 
+    /// All of `rank`'s first segment, if it is on the fast path.
+    pub fn window(&self, rank: usize) -> Option<*mut [u8]> {
+        let length = self.engine.routes.segments.span(rank, 0)?.length as usize;
+        let whole = GlobalSlice::<u8>::new(Address { rank, segment: 0, offset: 0 }, length);
+        Some(std::ptr::slice_from_raw_parts_mut(self.windows.locate(whole, length)?, length))
+    }
+
     /// A word has a copy of the path to itself, so that its checks are few even if the length is not a constant.
     #[inline(always)]
     pub(super) fn put_mapped<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> bool {

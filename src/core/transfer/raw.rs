@@ -3,7 +3,6 @@
 use super::Rma;
 use super::event::Event;
 use super::launch::{LENT, Launched, Local};
-use crate::base::address::Address;
 use crate::base::error::Result;
 use crate::base::lane::Lane;
 use crate::base::pointer::GlobalSlice;
@@ -58,31 +57,32 @@ impl RawTransfer {
     }
 }
 
-impl Rma {
+impl RawTransfer {
     /// # Safety
     /// As for [`RawJob::start`](crate::raw::RawJob::start).
     #[inline]
     #[track_caller]
-    pub unsafe fn start_raw(&self, RawTransfer { remote, local, mode }: RawTransfer) -> Result<RawEvents> {
+    pub(in crate::core) unsafe fn start(self, rma: &Rma) -> Result<RawEvents> {
+        let RawTransfer { remote, local, mode } = self;
         // SAFETY: the caller's promise.
-        let Launched { released, done } = unsafe { self.launch(remote, local, remote.len(), mode) }?;
+        let Launched { released, done } = unsafe { rma.launch(remote, local, remote.len(), mode) }?;
         Ok(RawEvents { released, done })
     }
 
     /// # Safety
-    /// As for `start_raw`.
+    /// As for `start`.
     #[track_caller]
-    pub unsafe fn try_start_raw(&self, transfer: RawTransfer) -> Result<Option<RawEvents>> {
-        let (engine, RawTransfer { remote, local, mode }) = (&*self.engine, transfer);
+    pub(in crate::core) unsafe fn try_start(self, rma: &Rma) -> Result<Option<RawEvents>> {
+        let (engine, RawTransfer { remote, local, mode }) = (&*rma.engine, self);
         if engine.routes.segments.resolve(remote, remote.len())?.is_some() || remote.is_empty() {
             // SAFETY: the caller's promise.
-            return unsafe { self.start_raw(transfer) }.map(Some);
+            return unsafe { self.start(rma) }.map(Some);
         }
         engine.require_alive()?;
         let (at, length, mode) = (remote.start.address(), remote.len(), Mode { lane: Lane::current(), ..mode });
         let rdma = engine.routes.network_to(at.rank);
         // SAFETY: the caller's promise, and the range has been checked.
-        let Some(first) = unsafe { self.try_start(rdma, at, local, length, mode) }? else {
+        let Some(first) = unsafe { rma.try_start(rdma, at, local, length, mode) }? else {
             return engine.poll(Serve::Internal).map(|_| None);
         };
         engine.watch.count_transfer(
@@ -92,14 +92,7 @@ impl Rma {
             if rdma.is_some() { Way::Native } else { Way::Relayed },
         );
         // SAFETY: as above.
-        let Launched { released, done } = unsafe { self.launch_rest(Some(first), at, local, length, mode) }?;
+        let Launched { released, done } = unsafe { rma.launch_rest(Some(first), at, local, length, mode) }?;
         Ok(Some(RawEvents { released, done }))
-    }
-
-    /// All of `rank`'s first segment, if it is on the fast path.
-    pub fn window(&self, rank: usize) -> Option<*mut [u8]> {
-        let length = self.engine.routes.segments.span(rank, 0)?.length as usize;
-        let whole = GlobalSlice::<u8>::new(Address { rank, segment: 0, offset: 0 }, length);
-        Some(std::ptr::slice_from_raw_parts_mut(self.windows.locate(whole, length)?, length))
     }
 }
