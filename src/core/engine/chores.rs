@@ -9,7 +9,8 @@ use crate::base::lane::{Lane, LaneSet, MAX_LANES};
 pub(crate) enum Chore {
     /// There is a network to poll, or handlers are being timed.
     Always,
-    /// A service has work for the program's threads.
+    /// A service has work for the program's threads. It is one bit, which the queued collectives set and clear, so a
+    /// second service cannot share it.
     Service,
     /// Requests go to the [pool](super::pool) of handler threads.
     Pool,

@@ -1,6 +1,7 @@
 //! The internal class: the library's own messages. Serving one never waits, and never runs the program's code.
 //!
 //! To add an operation, give it a tag in the range of a [`Service`], handle it there, and send it with the outbox.
+//! `docs/architecture.md` has the steps, and the ranges that are taken.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use crate::inspect::Reason;
 
 /// What a higher part asks the engine to do for it. The engine keeps it, so it must not keep the engine.
 pub(crate) trait Service: Send + Sync {
-    /// Takes a message with one of its tags, on any thread. `None` if the message makes no sense.
+    /// Takes a message with one of its tags, on any thread, and must not wait. Afterwards the engine sends any answer
+    /// on the message's lane, and wakes waiting threads. `None` counts the message as malformed and discarded.
     fn handle(&self, _engine: &Engine, _message: Incoming<'_>) -> Option<()> {
         None
     }
@@ -31,7 +33,8 @@ pub(crate) trait Service: Send + Sync {
 }
 
 impl Engine {
-    /// Gives `service` the internal messages with these tags, which are below 256 and no other's. It comes before the first poll.
+    /// Gives `service` the internal messages with these tags, which must be below 256 and belong to no other service.
+    /// Call it before the first poll and before the service thread starts: a message without a service is discarded.
     pub fn register(&self, tags: Range<u16>, service: Arc<dyn Service>) {
         let mut taken = self.services.iter().filter_map(|slot| slot.get());
         assert!(taken.all(|(other, _)| other.end <= tags.start || tags.end <= other.start), "services share a tag");

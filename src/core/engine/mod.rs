@@ -50,7 +50,7 @@ pub(crate) struct Engine {
     pub watch: Arc<Watch>,
     pub control: Arc<Control>,
     pub diagnostics: Diagnostics,
-    /// They are filled from the front.
+    /// `register` takes the first empty slot, so a search can stop at one.
     services: [OnceLock<Registered>; MOST_SERVICES],
     remote_memory: OnceLock<Weak<dyn RemoteMemory>>,
     faults: Faults,

@@ -16,12 +16,15 @@ use crate::base::lane::{Lane, LaneSet, MAX_LANES};
 use crate::conduits::conduit::{Class, Outgoing, Polled};
 use crate::conduits::routes::Routes;
 
-/// Messages to one recipient arrive in the order sent. Those to different ones do not wait for each other.
+/// One queue of the outbox. Messages to one recipient arrive in the order sent. Those to different ones do not wait for
+/// each other.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Recipient {
+    /// Usually `Lane::current()`, which in [`Service::handle`](super::Service::handle) is the incoming message's lane.
     pub lane: Lane,
+    /// A rank of the job, which may be this one. The outbox does not check it.
     pub peer: usize,
-    /// Tells apart the protocols that talk to one peer. Each uses one of its own tags.
+    /// Names the queue, and is not sent. A protocol uses any of its own tags, so that it shares no queue with another.
     pub queue: u16,
 }
 
@@ -69,7 +72,8 @@ impl<'a> Letter<'a> {
         Letter { tag, body, trailer: &[] }
     }
 
-    /// Names a lane in the high byte of the tag, since a conduit need not tell which one a message came on.
+    /// Names a lane in the high byte of the tag, for a protocol that keeps state by lane: smp reports every message as
+    /// on the first. The receiver must then use [`split_tag`].
     #[inline]
     pub fn about(self, lane: Lane) -> Letter<'a> {
         Letter { tag: self.tag | (lane.index() as u16) << 8, ..self }
@@ -93,9 +97,10 @@ impl Outbox {
         self.routes.max_message
     }
 
-    /// Sends a letter now if it can.
+    /// Sends a letter behind those queued for `to`: now if there is room, and otherwise in a later poll.
     #[inline]
     pub fn send(&self, to: Recipient, letter: Letter<'_>) {
+        // This sends what is queued, so that the letter need not join the queue.
         self.is_clear(to);
         self.place(to, letter);
         self.send_placed(to);
@@ -111,7 +116,7 @@ impl Outbox {
         }
     }
 
-    /// The second half of `send`.
+    /// The second half of `send`, which makes the system calls that `place` left out.
     #[inline]
     pub fn send_placed(&self, Recipient { lane, peer, .. }: Recipient) {
         // As above, the next poll reports a failure.

@@ -22,13 +22,16 @@ thread_local! {
 /// Which handlers a poll runs. Internal operations are always served.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Serve {
+    /// None of the program's. This is enough for a wait that only internal messages end, such as a put's.
     Internal,
+    /// Those of replies.
     Replies,
+    /// Those of replies and requests.
     Everything,
 }
 
 impl Serve {
-    /// Everything, unless this thread defers handlers.
+    /// `Everything` if this thread may run handlers now, and otherwise `Internal`.
     #[inline(always)]
     pub fn permitted() -> Serve {
         if am::may_run_handlers() { Serve::Everything } else { Serve::Internal }

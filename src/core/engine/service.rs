@@ -21,7 +21,7 @@ struct Rest<'a> {
 }
 
 impl Engine {
-    /// `on_exit` is told when the job is to exit with a code.
+    /// The service thread's loop, until `stop` is set. `on_exit` is told when the job is to exit with a code.
     pub fn serve(&self, stop: &AtomicBool, on_exit: impl Fn(i32)) {
         Lane::share_first();
         let (activity, mut control_is_ready, mut has_expired) = (&self.routes.activity, true, false);

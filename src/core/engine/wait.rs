@@ -61,7 +61,10 @@ impl<'a> Waiting<'a> {
 }
 
 impl Engine {
-    /// Waits until `ready` gives a value or the job fails.
+    /// Waits until `ready` gives a value or the job fails. `serve` says which of the program's handlers run meanwhile.
+    ///
+    /// `reason` is what stall reports show, and also decides how the thread sleeps. With `Condition`, `Drain` or `Signal`
+    /// it looks again each millisecond. With any other it may sleep until it is woken, as it is after a message.
     #[inline(always)]
     #[track_caller]
     pub fn wait<T>(&self, reason: Reason, serve: Serve, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
