@@ -18,6 +18,8 @@ mod regions;
 mod registering;
 mod resources;
 mod shared;
+#[cfg(all(test, target_env = "gnu"))]
+mod simulation;
 
 use std::cell::Cell;
 use std::sync::Arc;
