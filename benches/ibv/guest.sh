@@ -29,4 +29,3 @@ for _ in $(seq "${rounds:?}"); do
   # The average, in MiB a second.
   theirs 4 1048576 ib_write_bw -s 1048576 -n 24
 done
-FARSIDE_SEGMENT_SIZE=1M farside run -n 2 steps --count-steps

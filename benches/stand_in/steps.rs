@@ -1,4 +1,4 @@
-//! Counts the instructions from a call of `Job::put` to the provider's `post_send`, with the CPU's trap flag.
+//! Counts the instructions from a call of `Job::put` to the verbs library's `post_send`, with the CPU's trap flag.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -18,20 +18,14 @@ extern "C" fn step(_: i32, _: *mut libc::siginfo_t, context: *mut c_void) {
     }
 }
 
-/// One rank of a job of two. Rank 0 prints the median for a blocking put of 8 bytes.
-pub fn count() -> farside::Result<()> {
-    let job = farside::init()?;
-    let word = job.alloc::<u64>(1)?.on(1);
-    if job.rank() == 0 {
-        watch_provider();
-        job.put(word, &[0])?;
-        let mut counts = (0..21).map(|value| traced_put(&job, word, value)).collect::<farside::Result<Vec<_>>>()?;
-        counts.sort_unstable();
-        assert_eq!(job.load(word.at(0))?, 20);
-        println!("put-instructions {}", counts[10]);
-    }
-    job.barrier()?;
-    job.finalize()
+/// The median for a blocking put of 8 bytes.
+pub fn count(job: &farside::Job, word: farside::GlobalSlice<u64>) -> farside::Result<f64> {
+    watch_provider();
+    job.put(word, &[0])?;
+    let mut counts = (0..21).map(|value| traced_put(job, word, value)).collect::<farside::Result<Vec<_>>>()?;
+    counts.sort_unstable();
+    assert_eq!(job.load(word.at(0))?, 20);
+    Ok(counts[10] as f64)
 }
 
 #[inline(never)]
@@ -44,8 +38,10 @@ fn traced_put(job: &farside::Job, word: farside::GlobalSlice<u64>, value: u64) -
 
 fn watch_provider() {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    let code =
-        maps.lines().find(|line| line.contains("r-xp") && line.contains("-rdmav")).expect("a provider is loaded");
+    let code = maps
+        .lines()
+        .find(|line| line.contains("r-xp") && line.contains("libverbs-stand-in"))
+        .expect("a provider is loaded");
     for (bound, text) in PROVIDER.iter().zip(code.split(['-', ' '])) {
         bound.store(usize::from_str_radix(text, 16).unwrap(), Relaxed);
     }

@@ -1,7 +1,8 @@
 //! What every conduit must do, on real processes.
 //!
 //! Each test runs on smp, and on udp with shared memory off. If `FARSIDE_CONDUIT` is set, it runs only as the
-//! environment says: that is how the system tests take it to ibv, and across hosts.
+//! environment says: that is how the system tests take it to ibv, and across hosts. `CONFORMANCE_FIVE_RANKS` gives
+//! jobs of three or four ranks five.
 
 mod atomics;
 mod barriers;
@@ -28,6 +29,7 @@ use farside::testing::Test;
 use farside::{ErrorCode, GlobalSlice, Job, Result};
 
 fn configurations(ranks: usize) -> Vec<Test> {
+    let ranks = if ranks > 2 && std::env::var_os("CONFORMANCE_FIVE_RANKS").is_some() { ranks.max(5) } else { ranks };
     let test = Test::new(ranks).set("FARSIDE_SEGMENT_SIZE", "6MiB");
     match std::env::var_os("FARSIDE_CONDUIT").filter(|_| std::env::var_os("CONFORMANCE_DEFAULTS").is_none()) {
         Some(_) => vec![test],

@@ -7,6 +7,7 @@ mod conduit;
 mod diagnosis;
 #[cfg(feature = "cli")]
 mod doctor;
+mod exactly_once;
 mod fabrics;
 mod jobs;
 mod ordering;

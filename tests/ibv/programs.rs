@@ -9,6 +9,8 @@ use std::time::Duration;
 use farside::{Job, Message, Result, Token};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
+use crate::exactly_once::pattern;
+
 /// Above the default of `FARSIDE_IBV_ZERO_COPY_SIZE`, and not whole pages.
 const LARGE: usize = 600_003;
 
@@ -33,7 +35,7 @@ pub fn run(name: &str) -> Result<()> {
         "large-transfers" => large_transfers(&job)?,
         "atomics" => crate::atomics::contend(&job)?,
         "exposed" => crate::atomics::on_exposed_memory(&job)?,
-        "exactly-once" => crate::repairs::exactly_once(&job)?,
+        "exactly-once" => crate::exactly_once::run(&job)?,
         "fetches" => crate::repairs::fetches(&job)?,
         "put-then-flag" => crate::ordering::put_then_flag(&job)?,
         "put-after-put" => crate::ordering::put_after_put(&job)?,
@@ -70,13 +72,7 @@ fn slow_exit() -> Result<()> {
     std::process::exit(0)
 }
 
-pub fn pattern(seed: usize, length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(seed as u64).fill(&mut bytes);
-    bytes
-}
-
-pub fn next(job: &Job) -> usize {
+fn next(job: &Job) -> usize {
     (job.rank() + 1) % job.size()
 }
 

@@ -1,13 +1,11 @@
 //! A rank with several ports: large transfers are striped over them, and traffic leaves one that fails.
 
-use std::time::Instant;
-
 use farside::{ErrorCode, Result};
 
+use crate::exactly_once::pattern;
 use crate::jobs::{Ended, Job};
-use crate::programs::pattern;
 
-/// Rank 0 puts 4 MiB to rank 1 and gets it back, from a buffer and from the heap, and prints the rate of the puts.
+/// Rank 0 puts 4 MiB to rank 1 and gets it back, from a buffer and from the heap.
 pub fn stripes(job: &farside::Job) -> Result<()> {
     const BYTES: usize = 4 << 20;
     let (there, mut buffer) = (job.alloc::<u8>(BYTES)?.on(1), job.buffer::<u8>(BYTES)?);
@@ -17,9 +15,7 @@ pub fn stripes(job: &farside::Job) -> Result<()> {
         job.get(there, &mut buffer[..])?;
         assert!(buffer[..] == first);
         buffer.reverse();
-        let start = Instant::now();
         job.put(there, &buffer[..])?;
-        eprintln!("rate {:.0}", BYTES as f64 / start.elapsed().as_secs_f64());
         job.get(there, &mut back)?;
         assert!(buffer[..] == back);
     }

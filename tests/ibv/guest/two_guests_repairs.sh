@@ -37,9 +37,12 @@ chmod 666 /dev/infiniband/*
 check "large transfers over two rails" 0 'uses rxe.:1.* and rxe.:1|outcome: ok' across stripes FARSIDE_LOG=info FARSIDE_SEGMENT_SIZE=5M
 check "the second link carried its share" 0 '' test "$(cat /sys/class/net/eth1/statistics/rx_bytes)" -gt 3000000
 
-during ip link set eth0 down
+# A virtio link keeps the packets that it is sending when it goes down, and Soft-RoCE then cannot free their queue pair.
+unplug() { tc qdisc add dev eth0 root netem loss 100%; sleep 0.3; ip link set eth0 down; }
+during unplug
 check "one of two rails dies" 0 "outcome: ok|$(on_first 'warning: going on without the rail.*rxe0:1')" busy
 [ "$(grep -c warning /tmp/output)" = $((1 - NODE)) ] || check "the job warns once" 1 '' cat /tmp/output
+[ "$NODE" = 0 ] || tc qdisc del dev eth0 root
 ip link set eth0 up
 rdma link delete rxe1
 root=
