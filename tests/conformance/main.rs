@@ -2,7 +2,7 @@
 //!
 //! Each test runs on smp, and on udp with shared memory off. If `FARSIDE_CONDUIT` is set, it runs only as the
 //! environment says: that is how the system tests take it to ibv, and across hosts. `CONFORMANCE_FIVE_RANKS` gives
-//! jobs of three or four ranks five.
+//! jobs of three or four ranks five, which not every test can take.
 
 mod atomics;
 mod barriers;

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::*;
 
-const RANKS: usize = 4;
+const RANKS: usize = 5;
 const STRIPE: usize = 40_000;
 
 #[test]

@@ -133,6 +133,19 @@ impl Ibv {
         self.shared.failure.get().filter(|_| is_running).map_or(Ok(is_running), |error| Err(error.clone()))
     }
 
+    /// Kept apart, so that the usual put has few registers to save.
+    #[inline(never)]
+    unsafe fn try_put_on_carrier(
+        &self,
+        to: Address,
+        source: *const u8,
+        length: usize,
+        mode: Mode,
+    ) -> Result<Option<Started>> {
+        // SAFETY: the caller's promise, as for `try_put`.
+        unsafe { self.lanes.get_or_make(mode.lane).try_put(to, source, length, mode) }
+    }
+
     /// What it achieves is reported as news, by this poll or the next.
     #[inline(never)]
     fn run_connector(&self, ticks: bool) -> Result<Polled> {
@@ -291,7 +304,12 @@ impl Conduit for Ibv {
 impl Transfers for Ibv {
     unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, mode: Mode) -> Result<Option<Started>> {
         // SAFETY: the caller's promise.
-        unsafe { self.lanes.get_or_make(mode.lane).try_put(to, source, length, mode) }
+        unsafe {
+            match self.lanes.get_own(mode.lane) {
+                Some(lane) => lane.try_put(to, source, length, mode),
+                None => self.try_put_on_carrier(to, source, length, mode),
+            }
+        }
     }
 
     unsafe fn try_get(&self, from: Address, target: *mut u8, length: usize, mode: Mode) -> Result<Option<Started>> {

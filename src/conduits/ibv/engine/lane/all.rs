@@ -31,6 +31,12 @@ impl Lanes {
         self.lanes.get(self.carrier(lane))
     }
 
+    /// Like `get` in fewer steps, but it finds no lane that another carries.
+    #[inline(always)]
+    pub fn get_own(&self, lane: Lane) -> Option<&SendLane> {
+        self.lanes.get(lane)
+    }
+
     #[inline(always)]
     pub fn get_or_make(&self, lane: Lane) -> &SendLane {
         self.get(lane).unwrap_or_else(|| self.make(self.carrier(lane)))

@@ -65,6 +65,7 @@ pub struct Fencing {
 /// Where a lane's small puts to a peer's first segment go.
 #[derive(Clone, Copy, Default)]
 pub struct PutTarget {
+    pub connection: usize,
     pub base: u64,
     pub key: u32,
     pub queue: u32,
@@ -134,6 +135,21 @@ impl SendQueue {
         (put.wr_id, self.fence.0.wr_id) = (id.0, id.of_fence());
         // SAFETY: `new` filled in the rest; the caller's promise.
         unsafe { self.pair.post_send(put) }
+    }
+
+    /// The request that `put_alone` has posted last, with the caller's memory as its own.
+    #[inline]
+    pub fn last_put(&self, peer: usize) -> Request {
+        let (put, piece) = &self.put;
+        Request {
+            local: piece.addr as usize,
+            length: piece.length,
+            remote: put.remote_addr,
+            remote_key: put.rkey,
+            remote_queue: put.remote_srqn,
+            is_fenced: self.fencing.puts,
+            ..Request::new(Operation::Put, peer)
+        }
     }
 
     /// Posts from 1 to `BATCH` requests, of which the first is `first`, and says how many work requests that took.

@@ -13,10 +13,11 @@ use super::send_queue::PutTarget;
 use super::{LaneState, SendLane};
 use crate::base::address::Address;
 use crate::base::copy::copy;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::segments::Refusal;
 use crate::conduits::conduit::{Mode, Started};
 use crate::conduits::ibv::engine::regions::RemoteSegment;
+use crate::conduits::ibv::verbs::CallError;
 
 /// A request of this size keeps the wire busy for longer than a post takes, so it gains nothing from a batch.
 pub const WORTH_A_POST: usize = 4096;
@@ -38,36 +39,17 @@ impl SendLane {
             && to.segment == 0
             && length <= stream.most_alone
             && state.room > 0
-            && let Some(index) = stream.connection
-            && let Some(connection) = state.connections.get_mut(index)
+            && let Some(connection) = state.connections.get_mut(stream.target.connection)
             && connection.room >= 2
-            && connection.unposted == 0
-            && (mode.awaited || connection.posted == 0)
+            && connection.requests.is_empty()
             && let Some(queue) = &mut connection.queue
         {
             // SAFETY: the caller's promise, and the checks above.
-            let posted = unsafe { queue.put_alone(connection.next, source, length, &stream.target, to.offset) };
-            let (target, is_fenced, rail) = (stream.target, queue.fencing.puts, connection.path.rail);
-            posted.map_err(|cause| state.shared.call_failed(rail.into(), Some(to.rank), cause))?;
-            // The bookkeeping follows the post, and so overlaps the put's time on the wire.
-            let (local, held) = state.inline_memory();
-            // SAFETY: the caller's promise; no inline request is longer than that memory.
-            unsafe { copy(local as *mut u8, source, length) };
-            let mut request = Request {
-                local,
-                length: length as u32,
-                held,
-                remote: target.base + to.offset,
-                remote_key: target.key,
-                remote_queue: target.queue,
-                is_fenced,
-                ..Request::new(Operation::Put, to.rank)
+            return match unsafe { queue.put_alone(connection.next, source, length, &stream.target, to.offset) } {
+                // SAFETY: the source is readable during this call.
+                Ok(()) => unsafe { LaneState::note_put_alone(guard, to.rank) },
+                Err(cause) => Err(guard.post_failed(to.rank, cause)),
             };
-            state.admit(&mut request);
-            let (sequence, connection) = (request.sequence, &mut state.connections[index]);
-            connection.push(request);
-            connection.note_posted(1, 1 + u32::from(is_fenced));
-            return Ok(Some(Started { length, sequence, holds_buffer: false }));
         }
         // SAFETY: the caller's promise.
         unsafe { LaneState::transfer(guard, Operation::Put, to, source as usize, length, mode) }
@@ -82,6 +64,32 @@ impl SendLane {
 }
 
 impl LaneState {
+    /// The bookkeeping of a put that `put_alone` has just posted, which overlaps its time on the wire.
+    ///
+    /// # Safety
+    /// The put's source is still readable.
+    #[inline(never)]
+    unsafe fn note_put_alone(mut state: MutexGuard<'_, LaneState>, peer: usize) -> Result<Option<Started>> {
+        let index = state.stream(peer).target.connection;
+        let mut request = state.connections[index].queue.as_ref().expect("it has posted the put").last_put(peer);
+        let (source, length, fence) = (request.local as *const u8, request.length as usize, request.is_fenced);
+        (request.local, request.held) = state.inline_memory();
+        // SAFETY: the caller's promise; no inline request is longer than that memory.
+        unsafe { copy(request.local as *mut u8, source, length) };
+        state.admit(&mut request);
+        let (sequence, connection) = (request.sequence, &mut state.connections[index]);
+        connection.push(request);
+        connection.note_posted(1, 1 + u32::from(fence));
+        Ok(Some(Started { length, sequence, holds_buffer: false }))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn post_failed(&mut self, peer: usize, cause: CallError) -> Error {
+        let index = self.stream(peer).target.connection;
+        self.shared.call_failed(self.connections[index].path.rail.into(), Some(peer), cause)
+    }
+
     /// Starts the first piece of a put or get.
     ///
     /// # Safety
@@ -111,7 +119,7 @@ impl LaneState {
             (request.local, request.held) = state.inline_memory();
             // SAFETY: the caller's promise; no inline request is longer than that memory.
             unsafe { copy(request.local as *mut u8, local as *const u8, most) };
-            state.prepare_small_puts(peer);
+            state.prepare_small_puts(peer, main);
             return state.start(main, request, most, mode.awaited);
         }
         let may_hold = !is_put || mode.lends_source || is_large;
@@ -245,13 +253,13 @@ impl LaneState {
 
     /// Readies a stream for small puts to its peer's first segment, if one key covers that.
     #[inline]
-    fn prepare_small_puts(&mut self, peer: usize) {
+    fn prepare_small_puts(&mut self, peer: usize, connection: usize) {
         let stream = self.streams[peer].get_or_insert_default();
         if stream.most_alone == 0
             && let Some((base, key)) =
                 self.shared.segments.attached(peer, 0).and_then(|first| first.whole(stream.far_end.0))
         {
-            stream.target = PutTarget { base, key, queue: stream.far_end.1 };
+            stream.target = PutTarget { connection, base, key, queue: stream.far_end.1 };
             stream.most_alone = self.shared.resources.sizes.inline as usize;
         }
     }
