@@ -6,6 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use farside::{GlobalSlice, Job, Result};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use crate::common::Place;
 
 const LARGE_GET: usize = 128 << 20;
 const SPELL: Duration = Duration::from_millis(200);
@@ -65,8 +68,12 @@ fn rate(
     threads: usize,
     put: impl Fn(GlobalSlice<u64>) -> Result<()> + Sync,
 ) -> Result<f64> {
-    let start = Barrier::new(threads);
+    let (start, cpus) = (Barrier::new(threads), Place::pinned().cpus);
     let work = |thread: usize| {
+        // The scheduler may take longer than the spell to move two threads apart.
+        let mut cpu = CpuSet::new();
+        cpu.set(cpus[thread % cpus.len()]);
+        sched_setaffinity(None, &cpu).expect("the CPU is allowed");
         let (word, lane) = (words.slice(8 * thread..), job.raw().current_lane());
         job.put(word, &[0])?;
         start.wait();

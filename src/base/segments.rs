@@ -97,6 +97,8 @@ pub(crate) struct Windows {
     limits: Arc<[AtomicU64]>,
     /// As many as there are limits.
     bases: Arc<[AtomicPtr<u8>]>,
+    /// The segment's length on each rank that the network conduit reaches. Otherwise, and until it is set, 0.
+    far_lengths: Arc<[AtomicU64]>,
 }
 
 impl Windows {
@@ -114,6 +116,13 @@ impl Windows {
         // SAFETY: both arrays have an entry for every rank. No base is null, and the offset is within its window.
         Some(unsafe { self.bases.get_unchecked(rank).load(Ordering::Relaxed).add(offset as usize) })
     }
+
+    /// Whether these bytes, at least one, are in bounds and on the network conduit's fast path.
+    #[inline(always)]
+    pub fn is_far(&self, rank: usize, offset: u64, length: usize) -> bool {
+        let Some(limit) = self.far_lengths.get(rank).map(|limit| limit.load(Ordering::Acquire)) else { return false };
+        offset < limit && length as u64 <= limit - offset
+    }
 }
 
 #[inline(always)]
@@ -130,6 +139,7 @@ impl SegmentTable {
         let windows = Windows {
             limits: (0..size).map(|_| AtomicU64::new(0)).collect(),
             bases: (0..size).map(|_| AtomicPtr::new(NonNull::dangling().as_ptr())).collect(),
+            far_lengths: (0..size).map(|_| AtomicU64::new(0)).collect(),
         };
         SegmentTable { rank, windows, segments: [const { OnceLock::new() }; MAX_SEGMENTS], lone: RwLock::default() }
     }
@@ -147,13 +157,15 @@ impl SegmentTable {
         self.segments[self.iter().count()].get_or_init(|| segment);
     }
 
-    /// Puts the mapped spans of segment 0 on the fast path.
-    pub fn open_windows(&self) {
+    /// Puts the mapped spans of segment 0 on the fast path, and those of the ranks for which `is_far` holds on the network's.
+    pub fn open_windows(&self, is_far: impl Fn(usize) -> bool) {
         let spans = self.iter().take(1).flat_map(|segment| &segment.spans);
         for (rank, span) in spans.enumerate() {
             if let Some(base) = span.base {
                 self.windows.bases[rank].store(base.as_ptr(), Ordering::Relaxed);
                 self.windows.limits[rank].store(span.length.saturating_sub(WORD - 1), Ordering::Release);
+            } else if is_far(rank) {
+                self.windows.far_lengths[rank].store(span.length, Ordering::Release);
             }
         }
     }
@@ -272,7 +284,7 @@ mod tests {
             let table = SegmentTable::new(0, 1);
             let spans = [Span { length, base: Some(NonNull::from(&[0_u8; 24]).cast()) }].into();
             table.push(Segment { spans, skews: [].into(), _mapping: None });
-            table.open_windows();
+            table.open_windows(|_| false);
             for offset in (0..32).chain([u64::MAX - 8, POISON]) {
                 for count in (0..32).chain([usize::MAX]) {
                     let slice = GlobalSlice::<u8>::new(Address { rank: 0, segment: 0, offset }, count);

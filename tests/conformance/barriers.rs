@@ -98,11 +98,7 @@ fn anonymous_ranks_learn_the_name_and_one_rank_can_make_the_barrier_fail() {
 
 #[test]
 fn ranks_that_wait_for_each_other_in_the_jobs_call_and_the_worlds_fail_with_both_named() {
-    for conduit in ["smp", "udp"] {
-        let test = Test::new(3)
-            .set("FARSIDE_SHARED_MEMORY", "on")
-            .set("FARSIDE_CONDUIT", conduit)
-            .set("FARSIDE_NEIGHBOURHOOD_SIZE", if conduit == "smp" { 3 } else { 2 });
+    for test in crate::collectives::layouts(3) {
         test.run_unjoined(|rank| {
             let job = farside::init()?;
             let error = if rank == 1 { job.alloc::<u8>(1).map(drop) } else { job.world().barrier() }.unwrap_err();

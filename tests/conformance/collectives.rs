@@ -8,14 +8,18 @@ use farside::raw::Reduction;
 
 use crate::*;
 
-/// Like `everywhere`, and by default also as hosts of two ranks each.
-#[track_caller]
-pub fn on_every_layout(ranks: usize, body: impl Fn(&Job) -> Result<()>) {
+/// Like `configurations`, and by default also as hosts of two ranks each.
+pub fn layouts(ranks: usize) -> Vec<Test> {
     let mut tests = configurations(ranks);
     if let [_, udp] = &tests[..] {
         tests.push(udp.clone().set("FARSIDE_SHARED_MEMORY", "on").set("FARSIDE_NEIGHBOURHOOD_SIZE", 2));
     }
-    tests.into_iter().for_each(|test| test.run(&body));
+    tests
+}
+
+#[track_caller]
+pub fn on_every_layout(ranks: usize, body: impl Fn(&Job) -> Result<()>) {
+    layouts(ranks).into_iter().for_each(|test| test.run(&body));
 }
 
 /// An affine map. Composing them is associative, and shows any change of order.

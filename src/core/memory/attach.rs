@@ -63,7 +63,7 @@ impl Memory {
         if index == 0 {
             *self.heap.lock() = Heap::new(length);
             if !engine.routes.counting {
-                self.segments.open_windows();
+                self.segments.open_windows(|rank| engine.routes.network_to(rank).is_some());
             }
         }
         Ok(Segment(index as u32))

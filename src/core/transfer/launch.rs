@@ -184,14 +184,8 @@ impl Rma {
         let length = count.saturating_mul(size_of::<T>());
         if count <= remote.len()
             && length > 0
-            && self
-                .engine
-                .routes
-                .segments
-                .span(rank, 0)
-                .is_some_and(|span| span.base.is_none() && span.holds(offset, length))
-            && let Some(rdma) = self.engine.routes.network_to(rank)
-            && !self.engine.routes.counting
+            && self.windows.is_far(rank, offset, length)
+            && let Some(rdma) = self.engine.routes.rdma()
         {
             // SAFETY: the range has been checked, and the caller vouches for the local memory.
             return unsafe {

@@ -45,7 +45,9 @@ once_putting() {
   (until grep -q putting /tmp/output; do sleep 0.2; done; "$@") &
 }
 
-# Credits mean that the device never has to say "receiver not ready".
+# Credits mean that the device has not had to say "receiver not ready" since the last call.
+not_ready=0
 check_readiness() {
-  check "no receiver was ever not ready" 0 '^0$' cat /sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err
+  before=$not_ready not_ready=$(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err)
+  check "no receiver was not ready" 0 '^0$' echo $((not_ready - before))
 }

@@ -25,7 +25,7 @@ impl SendLane {
         if !result.is_null() {
             let Some(buffer) = state.bounce.take() else { return Ok(None) };
             (request.local, request.local_keys) = (buffer.address, *state.bounce.keys(buffer));
-            request.held = Held::Landing(buffer, result as usize);
+            request.held = Held::Landing(buffer.index, result as usize);
         }
         state.counts.atomics += 1;
         Ok(state.start(index, request, 8, awaited)?.map(|started| started.sequence))

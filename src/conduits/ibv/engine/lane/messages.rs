@@ -94,7 +94,7 @@ impl LaneState {
         } else {
             let buffer = self.bounce.take().expect("`room_for_send` has found one");
             (request.local, request.local_keys, request.held) =
-                (buffer.address, *self.bounce.keys(buffer), Held::Bounce(buffer));
+                (buffer.address, *self.bounce.keys(buffer), Held::Bounce(buffer.index));
         }
         (request.length, request.remote_queue) = ((HEADER_BYTES + length) as u32, self.stream(peer).far_end.1);
         // SAFETY: the request holds this memory, which has room for its length.

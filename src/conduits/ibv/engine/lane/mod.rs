@@ -348,8 +348,9 @@ impl LaneState {
         match request.held {
             Held::Nothing => {}
             Held::Inline(bytes) => self.spare_inline.push(bytes),
-            Held::Bounce(buffer) => self.bounce.give(buffer),
-            Held::Landing(buffer, target) => {
+            Held::Bounce(index) => self.bounce.give(self.bounce.buffer(index)),
+            Held::Landing(index, target) => {
+                let buffer = self.bounce.buffer(index);
                 if refusal.is_none() {
                     // SAFETY: the caller keeps the target writable until the operation is reported complete.
                     unsafe { copy(target as *mut u8, buffer.address as *const u8, request.length as usize) };

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::base::settings::ibv::MAX_INLINE;
 use crate::conduits::conduit::NicOp;
-use crate::conduits::ibv::engine::pool::PoolBuffer;
 use crate::conduits::ibv::engine::regions::{Keys, RemoteSegment};
 use crate::conduits::ibv::verbs::Region;
 
@@ -25,9 +24,10 @@ pub enum Held {
     Nothing,
     /// A copy of bytes that travel inline.
     Inline(Box<[u8; MAX_INLINE]>),
-    Bounce(PoolBuffer),
+    /// The index of a bounce buffer.
+    Bounce(u32),
     /// The buffer of a get or an atomic, and where its bytes belong.
-    Landing(PoolBuffer, usize),
+    Landing(u32, usize),
     /// The caller's memory, registered for this request on one rail.
     Registration(Box<Region>),
 }

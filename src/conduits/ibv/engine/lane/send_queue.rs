@@ -22,12 +22,12 @@ pub struct RequestId(pub u64);
 impl RequestId {
     #[inline(always)]
     pub fn new(connection: usize, number: u32) -> RequestId {
-        RequestId((connection as u64) << 33 | u64::from(number))
+        RequestId((connection as u64) << 33 | u64::from(number) << 1)
     }
 
     #[inline(always)]
     fn of_fence(self) -> u64 {
-        self.0 | 1 << 32
+        self.0 + 1
     }
 
     pub fn connection(self) -> usize {
@@ -35,11 +35,11 @@ impl RequestId {
     }
 
     pub fn number(self) -> u32 {
-        self.0 as u32
+        (self.0 >> 1) as u32
     }
 
     pub fn is_fence(self) -> bool {
-        self.0 == self.of_fence()
+        self.0 % 2 == 1
     }
 }
 
@@ -71,7 +71,9 @@ pub struct PutTarget {
     pub queue: u32,
 }
 
-/// It is always boxed, since its work requests point to each other.
+/// It is always boxed, since its work requests point to each other. It is aligned, since one thread may make those of
+/// several lanes, one after another.
+#[repr(align(128))]
 pub struct SendQueue {
     pair: Arc<QueuePair>,
     pub mtu: u32,

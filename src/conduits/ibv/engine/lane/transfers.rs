@@ -33,7 +33,10 @@ impl SendLane {
     /// As for `Transfers::try_put`.
     #[inline(always)]
     pub unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, mode: Mode) -> Result<Option<Started>> {
-        let mut guard = self.state.lock();
+        let Some(mut guard) = self.state.try_lock() else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.try_put_when_free(to, source, length, mode) };
+        };
         let state = &mut *guard;
         if let Some(Some(stream)) = state.streams.get(to.rank)
             && to.segment == 0
@@ -53,6 +56,22 @@ impl SendLane {
         }
         // SAFETY: the caller's promise.
         unsafe { LaneState::transfer(guard, Operation::Put, to, source as usize, length, mode) }
+    }
+
+    /// Waits for the lock, and takes no short cut. It is kept apart, so that the usual put has few registers to save.
+    ///
+    /// # Safety
+    /// As for `Transfers::try_put`.
+    #[inline(never)]
+    unsafe fn try_put_when_free(
+        &self,
+        to: Address,
+        source: *const u8,
+        length: usize,
+        mode: Mode,
+    ) -> Result<Option<Started>> {
+        // SAFETY: the caller's promise.
+        unsafe { LaneState::transfer(self.state.lock(), Operation::Put, to, source as usize, length, mode) }
     }
 
     /// # Safety
@@ -170,7 +189,7 @@ impl LaneState {
             // SAFETY: the source is readable, and the buffer is free and large enough.
             unsafe { copy(buffer.address as *mut u8, local as *const u8, most) };
         }
-        request.held = if is_put { Held::Bounce(buffer) } else { Held::Landing(buffer, local) };
+        request.held = if is_put { Held::Bounce(buffer.index) } else { Held::Landing(buffer.index, local) };
         (request.local, request.local_keys) = (buffer.address, *state.bounce.keys(buffer));
         state.counts.bounced += 1;
         state.registration_pause = state.registration_pause.saturating_sub(1);
