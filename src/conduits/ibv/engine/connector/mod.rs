@@ -6,6 +6,7 @@
 //! The connector makes the system calls that this takes, so it holds no lane's lock meanwhile. Whichever thread polls
 //! runs it, and a thread that finds it busy goes on without.
 
+mod diagnosis;
 mod origin;
 mod rails;
 mod recovery;

@@ -1,6 +1,8 @@
 //! A rank's one set of queues for the messages that arrive, by whatever lane and rail.
 
 pub mod credits;
+#[cfg(test)]
+mod credits_tests;
 mod receives;
 
 use std::collections::VecDeque;
