@@ -47,7 +47,9 @@ once_putting() {
 
 # Credits mean that the device has not had to say "receiver not ready" since the last call.
 not_ready=0
+count_not_ready() { not_ready=$(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err); }
 check_readiness() {
-  before=$not_ready not_ready=$(cat /sys/class/infiniband/rxe0/ports/1/hw_counters/send_rnr_err)
-  check "no receiver was not ready" 0 '^0$' echo $((not_ready - before))
+  before=$not_ready
+  count_not_ready
+  check "every receiver was ready" 0 '^0$' echo $((not_ready - before))
 }

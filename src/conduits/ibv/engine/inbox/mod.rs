@@ -58,6 +58,8 @@ pub struct InboxState {
     early: Vec<Arrival>,
     early_since: Option<Moment>,
     small_in_place: u32,
+    /// How many threads are registering receive buffers. Until those are posted, no credit is granted.
+    registering: u32,
 }
 
 /// A message that has not been delivered yet.
@@ -102,6 +104,7 @@ impl Inbox {
             early: Vec::new(),
             early_since: None,
             small_in_place: 0,
+            registering: 0,
         };
         let (has_arrivals, has_notices, outgoing, batches) = Default::default();
         let inbox = Inbox {
@@ -236,7 +239,10 @@ impl Inbox {
                 break;
             }
             let has_none = receives.has_empty_queue();
-            match MutexGuard::unlocked(state, || self.shared.resources.new_chunk(None)) {
+            state.registering += 1;
+            let chunk = MutexGuard::unlocked(state, || self.shared.resources.new_chunk(None));
+            state.registering -= 1;
+            match chunk {
                 Ok(chunk) => state.receives.pool.add(chunk),
                 Err(error) if has_none => return Err(error),
                 Err(_) => state.receives.is_starved = true,
@@ -246,6 +252,18 @@ impl Inbox {
             self.has_notices.store(true, Ordering::Relaxed);
         }
         Ok(())
+    }
+
+    /// The credits that go with a message to `peer`. It does not wait for the lock.
+    #[inline]
+    pub fn grant_to(&self, peer: usize) -> Grant {
+        let state = self.state.try_lock().filter(|state| state.registering == 0);
+        state.map_or_else(Grant::default, |mut state| state.lender.grant_to(peer))
+    }
+
+    /// The credits that go with a notice, unless it has to wait for their receives.
+    pub fn grant_for(&self, notice: Notice) -> Option<Grant> {
+        Some(self.state.lock()).filter(|state| state.registering == 0).map(|mut state| state.lender.grant_for(notice))
     }
 
     /// Sends the notices that there is room for. The rest wait for a completion or a connection, and so for a poll.
@@ -273,7 +291,11 @@ impl Inbox {
         }
         let state = self.state.lock();
         self.has_notices.store(!notices.is_empty() || !state.lender.notices.is_empty(), Ordering::Relaxed);
-        Ok(if state.lender.notices.is_empty() { polled } else { polled.max(Polled::Contended) })
+        Ok(if state.lender.notices.is_empty() && state.registering == 0 {
+            polled
+        } else {
+            polled.max(Polled::Contended)
+        })
     }
 
     /// As `Conduit::receive`. A failure is kept for the next poll.

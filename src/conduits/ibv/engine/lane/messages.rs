@@ -29,8 +29,7 @@ impl SendLane {
         stream.next_message = (sequence + 1) % SEQUENCES;
         stream.most_credits[class] = stream.most_credits[class].max(held);
         // Only the first lane carries credits back, so that the others share no lock.
-        let inbox = if state.index == 0 { inbox.state.try_lock() } else { None };
-        let grant = inbox.map_or_else(Grant::default, |mut inbox| inbox.lender.grant_to(peer));
+        let grant = if state.index == 0 { inbox.grant_to(peer) } else { Grant::default() };
         let header = state.header(peer, state.index, class, Content::Message { tag: message.tag, sequence, credit });
         state.send(index, peer, header, grant, [message.body, message.trailer], length >= WORTH_A_POST).map(|()| true)
     }
@@ -112,7 +111,7 @@ impl LaneState {
         let peer = notice.about.peer as usize;
         let Some(index) = self.room_for_send(peer, 0) else { return Ok(false) };
         // A message may have taken the credits along meanwhile.
-        let grant = inbox.state.lock().lender.grant_for(notice);
+        let Some(grant) = inbox.grant_for(notice) else { return Ok(false) };
         if notice.content != Content::Grant || !grant.is_empty() {
             self.counts.notices += 1;
             let header = self.header(peer, notice.about.lane, notice.class, notice.content);
