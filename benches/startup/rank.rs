@@ -11,8 +11,14 @@ use serde::{Deserialize, Serialize};
 pub struct Report {
     /// Spent in init.
     pub cpu: Duration,
+    /// Spent by the process until then, from its start.
+    pub whole_cpu: Duration,
     pub depth: usize,
     pub gathers: usize,
+    /// What it has read from the control tree.
+    pub frames: usize,
+    pub bytes: usize,
+    pub rank: usize,
     /// Held once every rank has put to rank 0.
     pub sockets: usize,
 }
@@ -27,7 +33,7 @@ pub fn run() -> farside::Result<()> {
     rustix::io::read(std::io::stdin(), &mut [0]).unwrap();
     let before = cpu_time();
     let job = builder.init()?;
-    let cpu = cpu_time() - before;
+    let whole_cpu = cpu_time();
     println!("joined");
     // Going on would take CPU time from the ranks that are still in init.
     std::io::read_to_string(std::io::stdin()).unwrap();
@@ -44,7 +50,11 @@ pub fn run() -> farside::Result<()> {
     let said = said.try_iter().collect::<Vec<_>>().join("\n");
     let targets = fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
     let report = Report {
-        cpu,
+        cpu: whole_cpu - before,
+        whole_cpu,
+        frames: number_after(&said, "and has read"),
+        bytes: number_after(&said, "frames of"),
+        rank: job.rank(),
         depth: number_after(&said, "at depth"),
         gathers: number_after(&said, "of the tree, after"),
         sockets: targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count(),

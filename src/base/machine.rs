@@ -22,12 +22,17 @@ pub(crate) struct Machine {
     /// Another number for the network namespace, which needs no `/proc`. It is 0 before Linux 5.14.
     pub network: u64,
     pub name: String,
+    pub memory: u64,
+    pub memory_limit: Option<CgroupLimit>,
+}
+
+/// What may differ from one process to the next, and matters only to the others on its host.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Allowance {
     /// The affinity mask, 64 CPUs to a word.
     pub cpus: Vec<u64>,
     /// Thousandths of a CPU.
     pub cpu_quota: Option<CgroupLimit>,
-    pub memory: u64,
-    pub memory_limit: Option<CgroupLimit>,
     pub limits: Limits,
 }
 
@@ -40,7 +45,7 @@ pub(crate) struct CgroupLimit {
 }
 
 impl Machine {
-    pub fn probe() -> Result<Machine> {
+    pub fn probe() -> Result<(Machine, Allowance)> {
         let name = host_name();
         let boot = match fs::read_to_string("/proc/sys/kernel/random/boot_id") {
             Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => None,
@@ -52,18 +57,16 @@ impl Machine {
             root: "/sys/fs/cgroup".into(),
             memberships: fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
         };
-        Ok(Machine {
+        let machine = Machine {
             identity: boot.map(|boot| {
                 bytemuck::pod_read_unaligned(&Sha256::digest(format!("{}/{namespace}", boot.trim()))[..16])
             }),
             network: network_cookie(),
             name,
-            cpus: affinity(),
-            cpu_quota: cgroups.cpu_quota(),
             memory: system.totalram * u64::from(system.mem_unit),
             memory_limit: cgroups.memory_limit(),
-            limits: Limits::probe(),
-        })
+        };
+        Ok((machine, Allowance { cpus: affinity(), cpu_quota: cgroups.cpu_quota(), limits: Limits::probe() }))
     }
 }
 

@@ -129,10 +129,7 @@ impl Token {
 
     /// A Unix socket's name cannot be guessed from another rank's, so no other user can take it first.
     pub fn address(&self, (rank, address): Contact) -> io::Result<SockAddr> {
-        let name = || {
-            let code: u128 = bytemuck::pod_read_unaligned(&self.key().prove("name", &rank.to_le_bytes())[..16]);
-            abstract_address(&format!("farside-status-{code:032x}"))
-        };
+        let name = || abstract_address(&self.key().name("status", &rank.to_le_bytes()));
         address.map_or_else(name, |address| Ok(address.into()))
     }
 }

@@ -13,23 +13,25 @@ pub(crate) struct Hosts {
 }
 
 impl Hosts {
-    pub fn new<'a>(machines: impl Iterator<Item = &'a Machine> + Clone) -> Hosts {
-        let (mut indices, mut hosts, mut known) = (Vec::new(), Vec::new(), HashMap::new());
+    /// `machines` are the distinct ones, in the order of their lowest ranks. `numbers` has each rank's place among them.
+    pub fn new(machines: &[&Machine], numbers: impl Iterator<Item = usize>) -> Hosts {
+        let (mut hosts, mut known) = (Vec::new(), HashMap::new());
         // A rank without `/proc` is on the host of the first rank that has its host name and network namespace.
         let mut identities = HashMap::new();
-        for machine in machines.clone().filter(|machine| machine.identity.is_some()) {
+        for machine in machines.iter().filter(|machine| machine.identity.is_some()) {
             identities.entry((&machine.name, machine.network)).or_insert(machine.identity);
         }
-        for (rank, machine) in machines.enumerate() {
+        let mut host_of = Vec::new();
+        for machine in machines {
             let named = (&machine.name, machine.network);
             let identity = machine.identity.or_else(|| *identities.get(&named)?).ok_or(named);
-            let index = *known.entry(identity).or_insert_with(|| {
+            host_of.push(*known.entry(identity).or_insert_with(|| {
                 hosts.push((machine.name.clone(), Vec::new()));
-                hosts.len() - 1
-            });
-            hosts[index].1.push(rank);
-            indices.push(index as u32);
+                hosts.len() as u32 - 1
+            }));
         }
+        let indices: Vec<u32> = numbers.map(|number| host_of[number]).collect();
+        indices.iter().enumerate().for_each(|(rank, &host)| hosts[host as usize].1.push(rank));
         Hosts { indices, hosts }
     }
 

@@ -25,6 +25,11 @@ impl Key {
         self.mac(purpose, challenge).verify_slice(proof).is_ok()
     }
 
+    /// The name of an abstract socket, which only those who have the key can work out.
+    pub fn name(&self, purpose: &str, subject: &[u8]) -> String {
+        format!("farside-{purpose}-{:032x}", bytemuck::pod_read_unaligned::<u128>(&self.prove(purpose, subject)[..16]))
+    }
+
     fn mac(&self, purpose: &str, challenge: &[u8]) -> Hmac<Sha256> {
         self.0.clone().chain_update(purpose).chain_update([0]).chain_update(challenge)
     }

@@ -40,5 +40,5 @@ pub use identity::is_launched;
 pub(crate) use key::random_name;
 pub(crate) use manager::farewell;
 pub(crate) use monitor::{Monitor, Network, Outage, Verdict};
-pub(crate) use neighbourhood::{Handout, Neighbourhood};
+pub(crate) use neighbourhood::Neighbourhood;
 pub(crate) use poller::Poller;

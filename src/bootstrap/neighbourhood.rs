@@ -1,41 +1,21 @@
 //! The ranks that share memory, and how they come to: the lowest makes a memfd and hands it to the others over an
 //! abstract Unix socket, checked by user id and job key.
 
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
-};
+use rustix::net::SendFlags;
 
 use super::control::Control;
-use super::key::{Key, Proof, random_name};
+use super::files;
+use super::key::{Key, Proof};
 use super::link::accept;
 use crate::base::descriptors::{Guarded, move_high};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::memory::{self, MAX_STRIPES, Mapping};
+use crate::base::memory::{self, Mapping};
 use crate::base::process::peer_user;
-
-/// The socket on which a rank would hand out memory. Each opens one before it knows whether it leads.
-pub(crate) struct Handout {
-    pub name: String,
-    listener: Guarded<UnixListener>,
-}
-
-impl Handout {
-    pub fn open() -> Result<Handout> {
-        let name = random_name()?;
-        let listener = SocketAddr::from_abstract_name(&name)
-            .and_then(|address| UnixListener::bind_addr(&address))
-            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
-            .map_err(|cause| Error::system("open a Unix socket", cause))?;
-        Ok(Handout { name, listener: Guarded::new(listener) })
-    }
-}
 
 /// A host's ranks or, with shared memory off, one rank alone.
 pub(crate) struct Neighbourhood {
@@ -50,10 +30,22 @@ pub(crate) struct Neighbourhood {
 }
 
 impl Neighbourhood {
-    pub fn new(rank: usize, ranks: Vec<usize>, mine: Handout, leaders_name: String) -> Neighbourhood {
-        let index = ranks.partition_point(|&other| other < rank);
-        let listener = (index == 0 && ranks.len() > 1).then_some(mine.listener);
-        Neighbourhood { ranks, index, name: leaders_name, listener }
+    /// The leader starts to listen, so a gather must come before the first [`share`](Neighbourhood::share). `secret` is
+    /// the job's, and keeps another user from guessing the socket's name.
+    pub fn new(rank: usize, ranks: Vec<usize>, secret: &Key) -> Result<Neighbourhood> {
+        let (index, name) =
+            (ranks.partition_point(|&other| other < rank), secret.name("memory", &ranks[0].to_le_bytes()));
+        let listen = || {
+            let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+            listener.set_nonblocking(true).map(|()| Guarded::new(listener))
+        };
+        let listener = (index == 0 && ranks.len() > 1).then(listen).transpose();
+        Ok(Neighbourhood {
+            listener: listener.map_err(|cause| Error::system("open a Unix socket", cause))?,
+            ranks,
+            index,
+            name,
+        })
     }
 
     /// Collective over the job: maps `length` bytes of zeroed memory, the same in the whole neighbourhood. It is made
@@ -142,30 +134,14 @@ fn is_same_user(stream: &UnixStream) -> bool {
 }
 
 fn send_files(stream: &UnixStream, files: &[OwnedFd]) {
-    let files: Vec<_> = files.iter().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_STRIPES))];
-    let mut ancillary = SendAncillaryBuffer::new(&mut space);
-    ancillary.push(SendAncillaryMessage::ScmRights(&files));
-    let _ = rustix::net::sendmsg(stream, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL);
+    let _ = files::send(stream, &[0], &files.iter().map(AsFd::as_fd).collect::<Vec<_>>());
 }
 
 /// `None` if the leader sent no file, or has gone.
 fn receive_files(stream: &UnixStream) -> Result<Option<Vec<OwnedFd>>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_STRIPES))];
-    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-    let received = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
-    });
-    // The kernel drops a file for which it finds no descriptor, and says no more than this.
-    if received.is_ok_and(|message| message.flags.contains(ReturnFlags::CTRUNC)) {
-        return Err(Error::system("receive the host's shared memory", rustix::io::Errno::MFILE));
-    }
-    Ok(ancillary.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(files) => {
-            Some(files.map(move_high).collect::<Vec<_>>()).filter(|all| !all.is_empty())
-        }
-        _ => None,
-    }))
+    let (_, files) = files::receive(stream, &mut [0]).unwrap_or((0, Some(Vec::new())));
+    let files = files.ok_or_else(|| Error::system("receive the host's shared memory", rustix::io::Errno::MFILE))?;
+    Ok(Some(files).filter(|files| !files.is_empty()))
 }
 
 #[cfg(test)]
@@ -179,9 +155,8 @@ mod tests {
     /// Whether a caller that runs as `user` is given the memory, with a proof that is right or spoilt.
     fn is_served(user: Option<u32>, spoilt: bool) -> bool {
         let key = Key::new(b"key");
-        let handout = Handout::open().unwrap();
-        let (name, file) = (handout.name.clone(), memory::create("farside-test", 4096).unwrap());
-        let leader = Neighbourhood::new(0, vec![0, 1], handout, name.clone());
+        let leader = Neighbourhood::new(0, vec![0, 1], &Key::new(&super::super::key::nonce().unwrap())).unwrap();
+        let (name, file) = (leader.name.clone(), memory::create("farside-test", 4096).unwrap());
         let mut proof = key.prove("neighbour", name.as_bytes());
         proof[0] ^= u8::from(spoilt);
         let call = move || {

@@ -120,9 +120,8 @@ impl Rendezvous<'_> {
     /// everything that rank 0 checks, so any other rank calls rank 0 and is told what is wrong.
     fn elect(&mut self) -> Result<Role> {
         let (Identity { root, size, key, patience, .. }, user) = (self.identity, rustix::process::geteuid());
-        let proof = key.prove("leader", format!("{} {size} {} {root}", protocol(), user.as_raw()).as_bytes());
         let place =
-            Place::Abstract(format!("farside-leader-{:032x}", bytemuck::pod_read_unaligned::<u128>(&proof[..16])));
+            Place::Abstract(key.name("leader", format!("{} {size} {} {root}", protocol(), user.as_raw()).as_bytes()));
         // A leader answers once it has reached rank 0. Should it be stopped, this leaves time to be counted without it.
         let until = self.deadline - *patience / 2;
         for election in 0..ELECTIONS {
@@ -167,7 +166,7 @@ impl Rendezvous<'_> {
             }
             _ => return Ok(None),
         };
-        let store = file.and_then(|file| TableStore::map(file, hello.size));
+        let store = file.and_then(|file| TableStore::map(&file, hello.size));
         let ip = position.ip;
         Ok(Some(Placement {
             leader,

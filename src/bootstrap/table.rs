@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -148,13 +148,17 @@ impl TableStore {
     pub fn create(size: usize) -> Option<(TableStore, OwnedFd)> {
         // A file in `/dev/shm` would take room from segments, and a write to it can raise SIGBUS.
         let has_memfd = memory::room_without_memfd().is_none();
-        let file = has_memfd.then(|| memory::create("farside-tables", size * ROOM_PER_RANK).ok())??;
+        let file = has_memfd.then(|| memory::create("farside-tables", room_for(size)).ok())??;
         Some((TableStore::map(&file, size)?, file))
     }
 
-    pub fn map(file: impl AsFd, size: usize) -> Option<TableStore> {
-        let length = size * ROOM_PER_RANK;
-        Some(TableStore { memory: Arc::new(Mapping::new(file, length).ok()?), length, used: 0 })
+    pub fn map(file: &OwnedFd, size: usize) -> Option<TableStore> {
+        let length = room_for(size);
+        Some(TableStore {
+            memory: Arc::new(Mapping::striped(std::slice::from_ref(file), length).ok()?),
+            length,
+            used: 0,
+        })
     }
 
     /// For the leader: copies a table here, if there is room.
@@ -178,6 +182,10 @@ impl TableStore {
     pub fn share(&self) -> TableStore {
         TableStore { memory: self.memory.clone(), ..*self }
     }
+}
+
+fn room_for(size: usize) -> usize {
+    memory::whole_pages(size * ROOM_PER_RANK)
 }
 
 #[cfg(test)]
@@ -205,9 +213,9 @@ mod tests {
     #[test]
     fn a_store_gives_another_mapping_the_table_and_refuses_one_that_does_not_fit() {
         let (mut store, file) = TableStore::create(2).unwrap();
-        let table = Table::from_values(["x".repeat(ROOM_PER_RANK), "y".into()].iter());
+        let table = Table::from_values(["x".repeat(room_for(2) / 2), "y".into()].iter());
         let range = store.put(&table).unwrap();
-        assert_eq!(TableStore::map(file, 2).unwrap().at(range).get(1), Some("y"));
+        assert_eq!(TableStore::map(&file, 2).unwrap().at(range).get(1), Some("y"));
         assert_eq!(store.put(&table), None);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::sharing;
-use crate::base::machine::Machine;
+use crate::base::machine::Allowance;
 
 /// With this many spins left, each starts to pause.
 const EAGER_UNTIL: u32 = 250;
@@ -31,8 +31,8 @@ pub(crate) enum Crowding {
 
 impl Crowding {
     /// How it is for `mine`, which is one of `host`.
-    pub fn assess(mine: &Machine, host: &[&Machine]) -> Crowding {
-        let cpus = |machine: &Machine| machine.cpus.iter().map(|word| word.count_ones()).sum::<u32>().max(1);
+    pub fn assess(mine: &Allowance, host: &[Allowance]) -> Crowding {
+        let cpus = |its: &Allowance| its.cpus.iter().map(|word| word.count_ones()).sum::<u32>().max(1);
         // Each rank spreads a load of one evenly over its mask. This is the load that lands on ours.
         let load: f64 = host
             .iter()
@@ -122,8 +122,8 @@ mod tests {
     fn assess(masks: &[u64], quota: Option<u64>) -> Crowding {
         let cpu_quota = quota.map(|amount| CgroupLimit { amount, cgroup: 1 });
         let host: Vec<_> =
-            masks.iter().map(|&mask| Machine { cpus: vec![mask], cpu_quota, ..Machine::probe().unwrap() }).collect();
-        Crowding::assess(&host[0], &host.iter().collect::<Vec<_>>())
+            masks.iter().map(|&mask| Allowance { cpus: vec![mask], cpu_quota, ..Default::default() }).collect();
+        Crowding::assess(&host[0], &host)
     }
 
     #[test]

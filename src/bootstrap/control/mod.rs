@@ -23,7 +23,7 @@ use super::closing::CloseDetector;
 use super::directory::Directory;
 use super::dropped;
 use super::identity::Identity;
-use super::key::Key;
+use super::key::{Key, Proof};
 use super::launcher::Launcher;
 use super::link::{Link, is_out_of_reach};
 use super::monitor::Monitor;
@@ -161,6 +161,11 @@ impl Control {
 
     pub fn key(&self) -> &Key {
         &self.identity.key
+    }
+
+    /// Random, the same on every rank of a job that has formed, and never sent.
+    pub fn secret(&self) -> Proof {
+        self.key().prove("secret", &self.directory.get().map_or(0, |directory| directory.token.job()).to_le_bytes())
     }
 
     pub(super) fn failure_to(&self, action: &str, cause: std::io::Error) -> Error {

@@ -8,13 +8,14 @@ use super::exit::ExitThread;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::lane::{Lane, MAX_RANKS_WITH_LANES};
-use crate::base::machine::Machine;
+use crate::base::machine::{Allowance, Machine};
 use crate::base::segments::SegmentTable;
 use crate::base::settings::Settings;
 use crate::base::settings::join::NEIGHBOURHOOD_SIZE;
 use crate::base::settings::table::{CONDUIT, ConduitChoice, LANES, SHARED_MEMORY};
 use crate::base::wait::{Crowding, Fencing, YieldHook};
-use crate::bootstrap::{Control, Embedder, Handout, Hosts, Neighbourhood};
+use crate::bootstrap::key::Key;
+use crate::bootstrap::{Control, Embedder, Hosts, Neighbourhood};
 use crate::conduits::Setup;
 use crate::conduits::routes::Routes;
 use crate::core::engine::Engine;
@@ -33,12 +34,10 @@ pub(super) struct Parts {
     pub settings: Settings,
 }
 
-/// What each rank tells the others first.
+/// What each rank tells the others first. The ranks of a host mostly say the same, so the job stores it once for each.
 #[derive(Serialize, Deserialize)]
 struct Profile {
     machine: Machine,
-    /// The name of its [`Handout`]. Rank 0's also salts the job's secret.
-    handout: String,
     conduit: ConduitChoice,
     shared_memory: bool,
     most_neighbours: Option<usize>,
@@ -70,31 +69,36 @@ fn assemble(
 ) -> Result<Parts> {
     let (rank, size) = (control.rank(), control.size());
     let local =
-        settings.check().and_then(|()| Ok((Handout::open()?, Watch::new(rank, size, &settings, &diagnostics)?)));
-    let profiles =
-        control.agree(local.as_ref().map_err(Error::clone).and_then(|(handout, ..)| profile(&settings, handout)))?;
-    let (handout, watch) = local?;
-    require_agreement(&profiles, CONDUIT.about.name, |profile| profile.conduit)?;
-    require_agreement(&profiles, SHARED_MEMORY.about.name, |profile| profile.shared_memory)?;
-    require_agreement(&profiles, NEIGHBOURHOOD_SIZE.about.name, |profile| profile.most_neighbours)?;
+        settings.check().and_then(|()| Ok((Machine::probe()?, Watch::new(rank, size, &settings, &diagnostics)?)));
+    let own = local.as_ref().map(|((machine, _), _)| Profile::new(machine, &settings));
+    let gathered = control.gather(own.map_err(Error::clone))?;
+    let (((_, allowance), watch), profiles) = (local?, gathered.distinct()?);
+    let profile = |rank: usize| &profiles[gathered.number_of(rank)];
+    require_agreement(size, CONDUIT.about.name, |rank| profile(rank).conduit)?;
+    require_agreement(size, SHARED_MEMORY.about.name, |rank| profile(rank).shared_memory)?;
+    require_agreement(size, NEIGHBOURHOOD_SIZE.about.name, |rank| profile(rank).most_neighbours)?;
     if rank == 0 {
         let warnings: std::collections::BTreeSet<_> = profiles.iter().flat_map(|profile| &profile.warnings).collect();
         warnings.into_iter().for_each(|warning| diagnostics.warn(warning));
     }
 
-    let hosts = Hosts::new(profiles.iter().map(|profile| &profile.machine));
+    let machines: Vec<&Machine> = profiles.iter().map(|profile| &profile.machine).collect();
+    let hosts = Hosts::new(&machines, (0..size).map(|rank| gathered.number_of(rank)));
     let host = hosts.ranks_on(hosts.index_of(rank));
-    let shared_memory = profiles[rank].shared_memory;
-    let most_neighbours = if shared_memory { profiles[rank].most_neighbours.unwrap_or(size) } else { 1 };
+    let shared_memory = profile(rank).shared_memory;
+    let most_neighbours = if shared_memory { profile(rank).most_neighbours.unwrap_or(size) } else { 1 };
     let place = host.partition_point(|&other| other < rank);
     let neighbours = host.chunks(most_neighbours).nth(place / most_neighbours).unwrap_or_default().to_vec();
-    let machines: Vec<&Machine> = host.iter().map(|&rank| &profiles[rank].machine).collect();
-    let crowding = Crowding::assess(&profiles[rank].machine, &machines);
+    let secret = control.secret();
+    let neighbourhood = Neighbourhood::new(rank, neighbours, &Key::new(&secret));
+    let allowances = control.gather(neighbourhood.as_ref().map(|_| &allowance).map_err(Error::clone).cloned())?;
+    let neighbourhood = neighbourhood?;
+    let allowances = host.iter().map(|&rank| allowances.get(rank)).collect::<Result<Vec<Allowance>>>()?;
+    let allowance_of = |rank: usize| &allowances[host.partition_point(|&other| other < rank)];
+    let crowding = Crowding::assess(&allowance, &allowances);
     // Every neighbour must reach the same answer, so this looks at the leader's crowding and not at its own.
-    let common = Crowding::assess(&profiles[neighbours[0]].machine, &machines);
+    let common = Crowding::assess(allowance_of(neighbourhood.ranks[0]), &allowances);
     let fencing = if common == Crowding::Roomy { Fencing::Sleeper } else { Fencing::Both };
-    let leaders_name = profiles[neighbours[0]].handout.clone();
-    let neighbourhood = Neighbourhood::new(rank, neighbours, handout, leaders_name);
 
     let count = neighbourhood.ranks.len();
     let footprint = Routes::footprint(count) + Channels::footprint(count);
@@ -104,7 +108,7 @@ fn assemble(
     leaders.sort_unstable();
     let shared_memory = shared_memory && leaders.len() == hosts.count();
 
-    let cpus = profiles[rank].machine.cpus.iter().map(|word| word.count_ones() as usize).sum::<usize>();
+    let cpus = allowance.cpus.iter().map(|word| word.count_ones() as usize).sum::<usize>();
     Lane::set_count(if size < MAX_RANKS_WITH_LANES {
         settings.get(&LANES).unwrap_or(cpus.max(LEAST_LANES))
     } else {
@@ -114,7 +118,6 @@ fn assemble(
     Lane::home();
 
     let segments = Arc::new(SegmentTable::new(rank, size));
-    let secret = control.key().prove("secret", profiles[0].handout.as_bytes());
     let setup = Setup {
         rank,
         size,
@@ -134,23 +137,31 @@ fn assemble(
 
     let engine = Engine::new(routes, (control.clone(), watch), (crowding, yield_hook), diagnostics, ExitThread::ring);
     let channels = Channels::new(&engine, (shared, Routes::footprint(count)), &neighbourhood, &leaders, &hosts);
-    let memory = Memory::new(engine.clone(), (&hosts, neighbourhood), |rank| &profiles[rank].machine, &settings);
+    let memory = Memory::new(
+        engine.clone(),
+        (&hosts, neighbourhood),
+        |rank| &profile(rank).machine,
+        |rank| allowance_of(rank).limits,
+        &settings,
+    );
     Ok(Parts { engine, memory, channels, settings })
 }
 
-fn profile(settings: &Settings, handout: &Handout) -> Result<Profile> {
-    Ok(Profile {
-        machine: Machine::probe()?,
-        handout: handout.name.clone(),
-        conduit: settings.get(&CONDUIT),
-        shared_memory: settings.get(&SHARED_MEMORY),
-        most_neighbours: settings.get(&NEIGHBOURHOOD_SIZE),
-        warnings: settings.warnings().to_vec(),
-    })
+impl Profile {
+    fn new(machine: &Machine, settings: &Settings) -> Profile {
+        Profile {
+            machine: machine.clone(),
+            conduit: settings.get(&CONDUIT),
+            shared_memory: settings.get(&SHARED_MEMORY),
+            most_neighbours: settings.get(&NEIGHBOURHOOD_SIZE),
+            warnings: settings.warnings().to_vec(),
+        }
+    }
 }
 
-fn require_agreement<T: PartialEq>(profiles: &[Profile], name: &str, value: impl Fn(&Profile) -> T) -> Result<()> {
-    match profiles.iter().position(|profile| value(profile) != value(&profiles[0])) {
+fn require_agreement<T: PartialEq>(size: usize, name: &str, value: impl Fn(usize) -> T) -> Result<()> {
+    let first = value(0);
+    match (1..size).find(|&rank| value(rank) != first) {
         None => Ok(()),
         Some(rank) => Err(Error::new(
             ErrorCode::BadSetting,

@@ -23,6 +23,7 @@ use self::sizing::{Budget, InitialLimits};
 use super::engine::Engine;
 use crate::base::copy;
 use crate::base::error::{Error, ErrorCode};
+use crate::base::limits::Limits;
 use crate::base::machine::Machine;
 use crate::base::segments::SegmentTable;
 use crate::base::settings::Settings;
@@ -46,13 +47,14 @@ impl Memory {
         engine: Arc<Engine>,
         (hosts, neighbourhood): (&Hosts, Neighbourhood),
         machine: impl Fn(usize) -> &'a Machine,
+        limits: impl Fn(usize) -> Limits,
         settings: &Settings,
     ) -> Memory {
         Memory {
             segments: engine.routes.segments.clone(),
             heap: Mutex::default(),
             budgets: Budget::for_job(hosts, &machine),
-            initial_limits: InitialLimits::new(engine.rank, &neighbourhood.ranks, |rank| machine(rank).limits),
+            initial_limits: InitialLimits::new(engine.rank, &neighbourhood.ranks, limits),
             engine,
             neighbourhood,
             configured: settings.get(&SEGMENT_SIZE),
