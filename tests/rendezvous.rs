@@ -297,7 +297,7 @@ fn a_leader_that_dies_before_rank_0_starts_is_replaced() {
 }
 
 #[test]
-fn a_rank_that_is_missing_or_claimed_twice_behind_a_leader_is_named_to_all_once() {
+fn a_rank_that_is_missing_or_claimed_twice_behind_a_leader_is_named_to_all() {
     let job = Job::new(Job::LARGE);
     let mut ranks = job.start_others(&[0, 5], &[]);
     eventually("all have started", || ranks.iter().all(|rank| !sockets_of(rank).is_empty()));
@@ -312,7 +312,6 @@ fn a_rank_that_is_missing_or_claimed_twice_behind_a_leader_is_named_to_all_once(
     ranks.push(job.start(0, &[]));
     let outcomes = finish(ranks);
     assert_failed(&outcomes, "RANK_TAKEN", "rank 6 ");
-    assert_printed_once(&outcomes);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Passing rank 0's ticket through an all-gather of the program's own.
 
+use std::fmt::Display;
+
 use super::ticket;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::table::MAX_RANKS;
@@ -17,10 +19,18 @@ type AllGather<'a> = Box<dyn FnOnce(&[u8], &mut [u8]) -> Result<(), String> + 'a
 pub(crate) struct Embedder<'a> {
     pub rank: usize,
     pub size: usize,
-    pub all_gather: AllGather<'a>,
+    all_gather: AllGather<'a>,
 }
 
-impl Embedder<'_> {
+impl<'a> Embedder<'a> {
+    pub fn new<E: Display>(
+        rank: usize,
+        size: usize,
+        all_gather: impl FnOnce(&[u8], &mut [u8]) -> Result<(), E> + 'a,
+    ) -> Self {
+        Embedder { rank, size, all_gather: Box::new(|mine, all| all_gather(mine, all).map_err(|why| why.to_string())) }
+    }
+
     /// Collective: rank 0's `text`. The others give an empty one, or [`ticket::VOID`] if they have failed.
     pub(super) fn broadcast(self, text: &str) -> Result<String> {
         let Embedder { rank, size, all_gather } = self;

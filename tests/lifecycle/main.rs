@@ -322,3 +322,15 @@ fn a_test_shows_a_ranks_own_error_even_if_its_destructors_are_slow() {
         job.barrier()
     });
 }
+
+#[test]
+fn a_rank_may_connect_and_attach_while_the_others_call_init() {
+    testing::Test::new(3).run_unjoined(|rank| {
+        let job = if rank == 1 { Builder::new().connect()? } else { farside::init()? };
+        if rank == 1 {
+            job.attach(farside::SegmentSize::Configured)?;
+        }
+        assert_eq!(job.world().all_gather_one(rank)?, [0, 1, 2]);
+        job.finalize()
+    });
+}

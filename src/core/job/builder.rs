@@ -79,12 +79,12 @@ impl Builder {
 
     /// Collective: [`connect`](Builder::connect), then [`Job::attach`] with the configured size. No handler runs.
     pub fn init(self) -> Result<Job> {
-        self.connect()?.attach_at_init()
+        self.start(None, true)
     }
 
     /// Collective: joins the job without a segment. Messages and barriers work at once.
     pub fn connect(self) -> Result<Job> {
-        self.start(None)
+        self.start(None, false)
     }
 
     /// Collective: like [`init`](Builder::init), inside a runtime that has processes already. No launcher is asked.
@@ -108,7 +108,7 @@ impl Builder {
         size: usize,
         all_gather: impl FnOnce(&[u8], &mut [u8]) -> Result<(), E>,
     ) -> Result<Job> {
-        self.connect_with(rank, size, all_gather)?.attach_at_init()
+        self.start(Some(Embedder::new(rank, size, all_gather)), true)
     }
 
     /// Collective: [`init_with`](Builder::init_with), without a segment.
@@ -118,11 +118,10 @@ impl Builder {
         size: usize,
         all_gather: impl FnOnce(&[u8], &mut [u8]) -> Result<(), E>,
     ) -> Result<Job> {
-        let all_gather = Box::new(|mine: &[u8], all: &mut [u8]| all_gather(mine, all).map_err(|why| why.to_string()));
-        self.start(Some(Embedder { rank, size, all_gather }))
+        self.start(Some(Embedder::new(rank, size, all_gather)), false)
     }
 
-    fn start(mut self, embedder: Option<Embedder<'_>>) -> Result<Job> {
+    fn start(mut self, embedder: Option<Embedder<'_>>, attaches: bool) -> Result<Job> {
         descriptors::fill_standard();
         let mut settings = Settings::load(&self.settings);
         if !self.suggestions.is_empty() {
@@ -132,6 +131,8 @@ impl Builder {
             settings = Settings::load(&[self.suggestions, self.settings].concat());
         }
         let diagnostics = Diagnostics { filter: settings.get(&table::LOG), sink: self.sink };
-        Job::new(start::connect(settings, diagnostics, self.yield_hook, embedder)?)
+        let parts = start::connect(settings, diagnostics, self.yield_hook, embedder, attaches)?;
+        let (all_attach, job) = (parts.all_attach, Job::new(parts)?);
+        if attaches { job.attach_at_init(all_attach) } else { Ok(job) }
     }
 }

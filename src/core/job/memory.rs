@@ -138,6 +138,15 @@ impl Job {
         // Nobody may name the segment before every rank has it in its table.
         voter.vote(key, serve).map(|()| segment)
     }
+
+    /// The same while every rank is inside init, where no handler can be running and no other call can be meant. So the
+    /// control tree can stand in for the votes, each of which would take a rank more messages the more hosts there are.
+    #[track_caller]
+    pub(super) fn attach_in_step(&self, source: Source) -> Result<Segment> {
+        self.voter(Collective::Attach)?.skip_votes(3);
+        let segment = self.memory.attach(source)?;
+        self.engine.routes.activity.while_asleep(|| self.engine.control.gather(Ok(()))).map(|_| segment)
+    }
 }
 
 /// Segments that come and go without a collective call. All of these are one-sided.

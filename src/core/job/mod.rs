@@ -52,7 +52,7 @@ pub struct Job {
 }
 
 impl Job {
-    fn new(Parts { engine, memory, channels, settings }: Parts) -> Result<Job> {
+    fn new(Parts { engine, memory, channels, settings, .. }: Parts) -> Result<Job> {
         let rma = Rma::new(engine.clone());
         let mut job = Job {
             messenger: Messenger::new(rma.clone()),
@@ -78,9 +78,10 @@ impl Job {
     }
 
     /// The second half of init, which either gives every rank a job or ends them all in good order.
-    fn attach_at_init(self) -> Result<Job> {
+    fn attach_at_init(self, all_attach: bool) -> Result<Job> {
         let (engine, source) = (&*self.engine, Source::Shared(SegmentSize::Configured));
-        if let Err(error) = self.attach_from(source, Serve::Internal) {
+        let attached = if all_attach { self.attach_in_step(source) } else { self.attach_from(source, Serve::Internal) };
+        if let Err(error) = attached {
             engine.control.report(&error);
             let _ = self.leave();
             return Err(error);

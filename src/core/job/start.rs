@@ -32,6 +32,8 @@ pub(super) struct Parts {
     pub memory: Memory,
     pub channels: Channels,
     pub settings: Settings,
+    /// Whether every rank goes straight on to attach, inside init.
+    pub all_attach: bool,
 }
 
 /// What each rank tells the others first. The ranks of a host mostly say the same, so the job stores it once for each.
@@ -41,6 +43,7 @@ struct Profile {
     conduit: ConduitChoice,
     shared_memory: bool,
     most_neighbours: Option<usize>,
+    attaches: bool,
     warnings: Vec<String>,
 }
 
@@ -49,11 +52,12 @@ pub(super) fn connect(
     diagnostics: Diagnostics,
     yield_hook: Option<YieldHook>,
     embedder: Option<Embedder<'_>>,
+    attaches: bool,
 ) -> Result<Parts> {
     let serve_status = |rank, size, family| StatusServer::new(rank, size, family, &settings, &diagnostics);
     let (control, status_server) = Control::join(&settings, &diagnostics, embedder, serve_status)?;
     let control = Arc::new(control);
-    let parts = assemble(&control, settings, diagnostics, yield_hook).inspect_err(|error| {
+    let parts = assemble(&control, settings, diagnostics, yield_hook, attaches).inspect_err(|error| {
         control.report(error);
         control.close();
     })?;
@@ -66,11 +70,12 @@ fn assemble(
     settings: Settings,
     diagnostics: Diagnostics,
     yield_hook: Option<YieldHook>,
+    attaches: bool,
 ) -> Result<Parts> {
     let (rank, size) = (control.rank(), control.size());
     let local =
         settings.check().and_then(|()| Ok((Machine::probe()?, Watch::new(rank, size, &settings, &diagnostics)?)));
-    let own = local.as_ref().map(|((machine, _), _)| Profile::new(machine, &settings));
+    let own = local.as_ref().map(|((machine, _), _)| Profile::new(machine, &settings, attaches));
     let gathered = control.gather(own.map_err(Error::clone))?;
     let (((_, allowance), watch), profiles) = (local?, gathered.distinct()?);
     let profile = |rank: usize| &profiles[gathered.number_of(rank)];
@@ -144,16 +149,17 @@ fn assemble(
         |rank| allowance_of(rank).limits,
         &settings,
     );
-    Ok(Parts { engine, memory, channels, settings })
+    Ok(Parts { engine, memory, channels, settings, all_attach: profiles.iter().all(|profile| profile.attaches) })
 }
 
 impl Profile {
-    fn new(machine: &Machine, settings: &Settings) -> Profile {
+    fn new(machine: &Machine, settings: &Settings, attaches: bool) -> Profile {
         Profile {
             machine: machine.clone(),
             conduit: settings.get(&CONDUIT),
             shared_memory: settings.get(&SHARED_MEMORY),
             most_neighbours: settings.get(&NEIGHBOURHOOD_SIZE),
+            attaches,
             warnings: settings.warnings().to_vec(),
         }
     }

@@ -76,7 +76,16 @@ impl<'a> Voter<'a> {
         self.vote_or_decline(key, false, serve).map(drop)
     }
 
-    /// The same, for a call that a rank may be unable to carry out. It gives the lowest rank that declined.
+    /// Counts votes that all ranks leave out, so that later calls have the same numbers however the job started.
+    #[track_caller]
+    pub fn skip_votes(&mut self, count: usize) {
+        for _ in 0..count {
+            self.turn.begin();
+            self.turn.end();
+        }
+    }
+
+    /// Like [`vote`](Voter::vote), for a call that a rank may be unable to carry out. It gives the lowest rank that declined.
     #[track_caller]
     pub fn vote_or_decline(&mut self, key: [u64; 2], declines: bool, serve: Serve) -> Result<Option<usize>> {
         self.arrive(Claim::new(self.channel.roster.rank, self.turn.purpose.collective, key).declining(declines))?;
