@@ -58,7 +58,7 @@ impl Root {
     /// Call it on rank 0's host, and keep the result until the job ends.
     pub fn reserve() -> Result<Root> {
         let reserve = |place: &Place| {
-            let socket = bind(place)?;
+            let socket = bind(&place.address()?)?;
             // Set this late, it lets rank 0 listen on the port, which the kernel still gives to nobody else.
             socket.set_reuse_address(true).map(|()| socket)
         };
@@ -74,17 +74,16 @@ impl fmt::Display for Root {
     }
 }
 
-pub(super) fn bind(place: &Place) -> io::Result<Socket> {
-    let address = place.address()?;
+pub(crate) fn bind(address: &SockAddr) -> io::Result<Socket> {
     let socket = Socket::new(address.domain(), Type::STREAM, None)?;
     socket.set_reuse_address(address.as_socket().is_some_and(|address| address.port() != 0))?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
-    socket.bind(&address).map(|()| socket)
+    socket.bind(address).map(|()| socket)
 }
 
-pub(super) fn port_of(socket: &Socket) -> u16 {
+pub(crate) fn port_of(socket: &Socket) -> u16 {
     socket.local_addr().ok().and_then(|address| address.as_socket()).map_or(0, |address| address.port())
 }
 

@@ -9,7 +9,7 @@ use crate::base::descriptors::FileId;
 
 const FREE: i32 = -1;
 
-/// A job has at most 17 lasting links. Should this fill up, a link is only left as it is in a child.
+/// A leader has about a hundred links at most, and any other rank 17. Should this fill up, a link is only left as it is in a child.
 static SOCKETS: [Slot; 256] = [const { Slot { number: AtomicI32::new(FREE), inode: AtomicU64::new(0) } }; 256];
 
 struct Slot {

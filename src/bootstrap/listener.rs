@@ -79,7 +79,7 @@ struct Caller {
 
 impl Listener {
     pub fn open(place: &Place, poller: &Poller) -> io::Result<Listener> {
-        let socket = Guarded::new(address::bind(place)?);
+        let socket = Guarded::new(address::bind(&place.address()?)?);
         socket.listen(i32::MAX)?;
         socket.set_nonblocking(true)?;
         poller.add(&socket)?;

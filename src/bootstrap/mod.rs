@@ -1,6 +1,6 @@
 //! Forming the job, and the control tree that stays open until it ends.
 
-mod address;
+pub(crate) mod address;
 mod closing;
 mod control;
 mod dial;

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::io;
 
-use socket2::{SockAddr, Socket, Type};
+use socket2::{SockAddr, Socket};
 
 use super::queries::{Answer, Question};
 use crate::base::descriptors::Guarded;
 use crate::bootstrap::Poller;
 use crate::bootstrap::Token;
+use crate::bootstrap::address::{bind, port_of};
 use crate::bootstrap::key::{Nonce, Proof, nonce};
 use crate::bootstrap::link::{Link, accept};
 
@@ -26,16 +27,11 @@ pub(super) struct QueryListener {
 impl QueryListener {
     /// Returns the port, or 0.
     pub fn listen(&mut self, address: &SockAddr, poller: &Poller) -> io::Result<u16> {
-        let listener = Guarded::new(Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?);
-        if address.is_ipv6() {
-            listener.set_only_v6(false)?;
-        }
-        listener.bind(address)?;
+        let listener = Guarded::new(bind(address)?);
+        listener.set_nonblocking(true)?;
         listener.listen(1024)?;
         poller.add(&listener)?;
-        let port = listener.local_addr()?.as_socket().map_or(0, |address| address.port());
-        self.listener = Some(listener);
-        Ok(port)
+        Ok(port_of(self.listener.insert(listener)))
     }
 
     /// The questions for `rank` that have come in.

@@ -1,4 +1,5 @@
-//! Asking many status servers at once. A query is one exchange: the server's challenge, a question with its proof, and the answer.
+//! Asking many status servers at once. A query is one exchange: the server's challenge, a question with its proof, and
+//! the answer.
 
 use std::collections::VecDeque;
 use std::io;
@@ -58,7 +59,7 @@ pub(crate) enum Answer {
 pub(crate) enum Silence {
     /// Nobody listens there.
     Refused,
-    /// The kernel took the query, and the rank did not answer.
+    /// The kernel accepted the connection, and the rank did not answer.
     Ignored,
     Unreachable,
 }

@@ -38,7 +38,7 @@ pub(super) struct StallDetector {
     raised: Option<Moment>,
     /// Waits that began before this have been in a report.
     reported: Option<Moment>,
-    /// The call that this rank last reported as reporter.
+    /// The call that this rank last reported.
     call: Option<CallId>,
     /// Once a stall is fatal.
     deadline: Option<Moment>,
