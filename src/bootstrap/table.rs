@@ -154,11 +154,7 @@ impl TableStore {
 
     pub fn map(file: &OwnedFd, size: usize) -> Option<TableStore> {
         let length = room_for(size);
-        Some(TableStore {
-            memory: Arc::new(Mapping::striped(std::slice::from_ref(file), length).ok()?),
-            length,
-            used: 0,
-        })
+        Some(TableStore { memory: Arc::new(Mapping::new(file, length).ok()?), length, used: 0 })
     }
 
     /// For the leader: copies a table here, if there is room.

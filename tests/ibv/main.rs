@@ -10,6 +10,7 @@ mod doctor;
 mod exactly_once;
 mod fabrics;
 mod jobs;
+mod leaders;
 mod ordering;
 mod programs;
 mod rails;
