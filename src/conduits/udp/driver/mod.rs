@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 
 use self::lane::{LaneState, Protocol};
-use self::reader::Readers;
+use self::reader::{Readers, Reading};
 use super::directory::Directory;
-use super::protocol::{Batch, Config, Endpoint, MAX_MESSAGE, NEVER, Network, Station, Time, Train};
+use super::protocol::{BATCH, Batch, Config, Endpoint, MAX_MESSAGE, NEVER, Network, Station, Time, Train};
 use super::socket::Socket;
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
@@ -31,8 +31,6 @@ use crate::conduits::conduit::{
 use crate::conduits::refusals::Refusals;
 use crate::inspect::status::PeerState;
 
-/// A put or get of this length gains nothing from waiting for others.
-const LARGE: usize = 16 << 10;
 /// The most batches that a thread sends in one call, when other threads of its lane keep adding some.
 const MOST_BATCHES: usize = 8;
 
@@ -158,22 +156,20 @@ impl Udp {
     ) -> Result<Option<Started>> {
         self.step(self.lane(mode.lane), true, |endpoint| {
             let started = start(endpoint)?;
-            if mode.followed && length < LARGE {
-                endpoint.join_next();
+            if mode.followed && started.length == length {
+                endpoint.join_next(length);
             } else {
-                endpoint.dispatch(peer, mode.awaited || length >= LARGE, || self.now());
+                endpoint.dispatch(peer, mode.awaited || length >= BATCH || started.length < length, || self.now());
             }
             Some(started)
         })
     }
 
     /// Gives a lane's flows a turn, and runs its timers.
-    fn run(&self, lane: &LaneState) -> Result<Polled> {
+    fn run(&self, lane: &LaneState, now: Time) -> Result<Polled> {
         let Some(endpoint) = lane.endpoint.try_lock() else { return Ok(Polled::Contended) };
-        let sent = self.step_locked(lane, endpoint, true, |endpoint| {
-            let now = self.now();
-            Ok(endpoint.transmit(now) | endpoint.handle_timeout(now)?)
-        })?;
+        let sent = self
+            .step_locked(lane, endpoint, true, |endpoint| Ok(endpoint.transmit(now) | endpoint.handle_timeout(now)?))?;
         let sent = sent.or_else(|unreachable| self.report_silence(unreachable))?;
         Ok(if sent { Polled::Progress } else { Polled::Idle })
     }
@@ -224,17 +220,21 @@ impl Conduit for Udp {
     fn poll(&self, lanes: LaneSet) -> Result<Polled> {
         let now = self.now();
         // The socket comes first: a timer must not fire for an answer that is waiting there.
-        let (mut polled, fed, timed) = match self.read(lanes, now)? {
-            Some((polled, fed)) => (polled, fed, LaneSet::ALL),
-            None if lanes == LaneSet::ALL => (Polled::Contended, LaneSet::NONE, LaneSet::NONE),
-            None => (Polled::Contended, LaneSet::NONE, lanes),
+        let (mut polled, now, sending, timed) = match self.read(lanes, now)? {
+            // A long message's handler comes first, so that its reply can carry the acknowledgement. If no handler runs,
+            // the caller's next poll sends that.
+            Some(Reading { polled, now, fed, signalled, .. }) => {
+                (polled, now, LaneSet((lanes | fed).0 & !(lanes & signalled).0), LaneSet::ALL)
+            }
+            None if lanes == LaneSet::ALL => (Polled::Contended, now, lanes, LaneSet::NONE),
+            None => (Polled::Contended, now, lanes, lanes),
         };
         for (index, lane) in self.lanes.among(LaneSet::ALL) {
             // Core serves internal messages straight after a poll, and then pushes. An acknowledgement that waits for that
             // does not delay them, and travels with their answers.
-            let has_output = (lanes | fed).holds(index) && lane.has_output() && !lane.has_messages(Class::Internal);
-            if has_output || (timed.holds(index) && lane.is_due(now)) {
-                polled = polled.max(self.run(lane)?);
+            let has_output = lane.has_output() && sending.holds(index) && !lane.has_messages(Class::Internal);
+            if has_output || (lane.is_due(now) && timed.holds(index)) {
+                polled = polled.max(self.run(lane, now)?);
             }
         }
         Ok(polled)

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::super::protocol::{MICROSECOND, Time};
 use super::super::socket::{Arrivals, SLOTS};
+use super::Udp;
 use super::lane::{LaneState, Protocol};
-use super::{LARGE, Udp};
 use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet};
 use crate::conduits::conduit::Polled;
@@ -21,6 +21,8 @@ use crate::conduits::conduit::Polled;
 /// A poll stops receiving, and acknowledges, after this many bytes or system calls.
 const POLL_BYTES: usize = 120 << 10;
 const POLL_CALLS: usize = 4;
+/// What one system call receives is part of a stream from this length.
+const LARGE: usize = 16 << 10;
 /// If the socket was empty this recently, a datagram that is there now is probably alone.
 const JUST_NOW: Time = 5 * MICROSECOND;
 /// A thread that has been reading for this long has probably lost its CPU.
@@ -51,18 +53,30 @@ struct Reader {
     empty_at: Option<Time>,
 }
 
-/// What one poll's reading has done so far.
-struct Reading {
+/// What one poll's reading has done.
+pub struct Reading {
     is_stand_in: bool,
-    now: Time,
-    accepted: bool,
-    fed: LaneSet,
+    /// When the last datagrams were read.
+    pub now: Time,
+    pub polled: Polled,
+    /// The lanes that were given datagrams, and those of them that had a put with a message behind it.
+    pub fed: LaneSet,
+    pub signalled: LaneSet,
+}
+
+impl Reading {
+    #[inline]
+    fn hand_over(&mut self, endpoint: &mut Protocol, train: &[u8]) {
+        if endpoint.handle_datagrams(self.now, train) {
+            self.polled = Polled::Progress;
+        }
+    }
 }
 
 impl Udp {
-    /// Feeds the lanes what has arrived, and says which it fed. `None` if another thread is doing that.
+    /// Feeds the lanes what has arrived. `None` if another thread is doing that.
     #[inline]
-    pub(super) fn read(&self, lanes: LaneSet, now: Time) -> Result<Option<(Polled, LaneSet)>> {
+    pub(super) fn read(&self, lanes: LaneSet, now: Time) -> Result<Option<Reading>> {
         // SAFETY: it has no requirements.
         let cpu = unsafe { libc::sched_getcpu() };
         for (number, turn) in self.readers.turns.iter().enumerate() {
@@ -77,15 +91,13 @@ impl Udp {
             turn.since.store(now, Relaxed);
             turn.cpu.store(cpu, Relaxed);
             let reader = reader.get_or_insert_with(|| Reader { arrivals: Arrivals::new(), empty_at: None });
-            let mut reading = Reading { is_stand_in: number > 0, now, accepted: false, fed: LaneSet::NONE };
+            let (is_stand_in, fed, signalled) = (number > 0, LaneSet::NONE, LaneSet::NONE);
+            let mut reading = Reading { is_stand_in, now, polled: Polled::Idle, fed, signalled };
             self.read_socket(reader, &mut reading)?;
-            let is_finished = !reading.is_stand_in && self.take_up_all_set_aside(&mut reading)?;
-            let polled = match (reading.accepted, is_finished) {
-                (true, _) => Polled::Progress,
-                (false, true) => Polled::Idle,
-                (false, false) => Polled::Contended,
-            };
-            return Ok(Some((polled, reading.fed)));
+            if is_stand_in || !self.take_up_all_set_aside(&mut reading)? {
+                reading.polled = reading.polled.max(Polled::Contended);
+            }
+            return Ok(Some(reading));
         }
         Ok(None)
     }
@@ -137,7 +149,10 @@ impl Udp {
             if self.readers.set_aside.load(Relaxed) > 0 && endpoint.is_early(train) {
                 self.take_up_set_aside(lane, endpoint, reading);
             }
-            reading.accepted |= endpoint.handle_datagrams(reading.now, train);
+            reading.hand_over(endpoint, train);
+            if endpoint.take_signalled() {
+                reading.signalled = reading.signalled | index.into();
+            }
             lane.publish_messages(endpoint);
         })
     }
@@ -169,7 +184,7 @@ impl Udp {
     fn take_up_set_aside(&self, lane: &LaneState, endpoint: &mut Protocol, reading: &mut Reading) {
         for train in (0..lane.set_aside.len()).map_while(|_| lane.set_aside.pop()) {
             self.readers.set_aside.fetch_sub(train.len(), Relaxed);
-            reading.accepted |= endpoint.handle_datagrams(reading.now, &train);
+            reading.hand_over(endpoint, &train);
         }
         lane.publish_messages(endpoint);
     }

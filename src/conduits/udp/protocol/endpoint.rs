@@ -6,13 +6,14 @@ use super::departures::{Batch, Departures};
 use super::flow::Flow;
 use super::inbox::{self, Inbox};
 use super::operations::Ledger;
-use super::outbound::Lent;
+use super::outbound::{Lent, Outbound};
 use super::peers::{Peer, Peers};
 use super::pool::Pool;
 use super::probe_limit::ProbeLimit;
 use super::wire::{self, Header, Reject};
 use super::{
-    BATCH, Counters, LENT, LONE, MAX_MESSAGE, Memory, NEVER, OUTGOING_BUDGET, Shared, Station, Time, Unreachable, path,
+    BATCH, COVERED_MESSAGE, Counters, LENT, LONE, MAX_MESSAGE, Memory, NEVER, OUTGOING_BUDGET, Shared, Station, Time,
+    Unreachable, path,
 };
 use crate::base::address::Address;
 use crate::base::lane::Lane;
@@ -31,21 +32,23 @@ pub struct Endpoint<M> {
     spare_inboxes: [Inbox; 3],
     /// No flow that is not listed has an earlier deadline.
     deadline: Time,
-    /// The unsent bytes that the last operation found before it.
+    /// The unsent bytes with those of the last operation, or 0 if it found none before it.
     waiting: usize,
     /// The same for an operation that left its dispatch to the next.
     joined: Option<usize>,
     /// A peer with which the program takes turns, and whose signal has just come. The answers to that wait for the next
     /// `transmit`, so that the program's own signal can carry them. A datagram costs as much as a stencil's step.
     awaits_turn: Option<usize>,
+    /// A put with a message behind it has come since the last `take_signalled`.
+    is_signalled: bool,
 }
 
 impl<M: Memory> Endpoint<M> {
     pub fn new(station: Arc<Station>, lane: Lane, memory: M) -> Endpoint<M> {
         let peers = Peers::new(station.clone());
         let shared = Shared {
-            // Up to a quarter is not returned while it is unused; the rest must hold the longest message.
-            credit: ((16 << 20) / station.ceilings.len()).clamp(2 * MAX_MESSAGE, 256 << 10) as u32,
+            // Up to a quarter is not returned while it is unused; the rest must admit any message.
+            credit: ((16 << 20) / station.ceilings.len()).clamp(2 * COVERED_MESSAGE, 256 << 10) as u32,
             station,
             lane,
             inboxes: Default::default(),
@@ -56,8 +59,8 @@ impl<M: Memory> Endpoint<M> {
             counters: Counters::default(),
             refusals: Arc::default(),
         };
-        let (spare_inboxes, waiting, joined, awaits_turn) = Default::default();
-        Endpoint { peers, shared, memory, spare_inboxes, deadline: NEVER, waiting, joined, awaits_turn }
+        let (spare_inboxes, waiting, joined, awaits_turn, is_signalled) = Default::default();
+        Endpoint { peers, shared, memory, spare_inboxes, deadline: NEVER, waiting, joined, awaits_turn, is_signalled }
     }
 
     /// It leaves a dormant flow asleep, since a sender may ask for as long as its peer computes.
@@ -77,7 +80,7 @@ impl<M: Memory> Endpoint<M> {
         let room = self.has_room(peer, message.class, message.len());
         if room {
             let Flow { outbound, operations, .. } = self.peers.touch(peer);
-            self.waiting = outbound.unsent_bytes();
+            self.waiting = behind(outbound, message.len());
             operations.send(message, outbound, &mut self.shared.outgoing);
         }
         room
@@ -93,7 +96,7 @@ impl<M: Memory> Endpoint<M> {
         }
         let datagrams =
             if length <= path::FLOOR.into() { usize::MAX } else { shared.allowance(outbound, OUTGOING_BUDGET)? };
-        self.waiting = outbound.unsent_bytes();
+        self.waiting = behind(outbound, length);
         // SAFETY: the caller's promise.
         let length = unsafe {
             operations.put((to.segment, to.offset), (source, length), datagrams, outbound, &mut shared.outgoing)
@@ -141,9 +144,10 @@ impl<M: Memory> Endpoint<M> {
         Some(Started { length, sequence: self.peers.publish(from.rank), holds_buffer: true })
     }
 
-    /// Takes the place of `dispatch`: the next one treats its own operation and the one just queued as one.
-    pub fn join_next(&mut self) {
-        self.joined = Some(self.waiting);
+    /// Takes the place of `dispatch`: the next one treats its own operation and the one just queued, of `length` bytes,
+    /// as one.
+    pub fn join_next(&mut self, length: usize) {
+        self.joined = Some(if length < BATCH { self.waiting } else { length });
     }
 
     /// Sends the operation just queued for `peer`, unless it is worth holding back to travel with later ones.
@@ -187,8 +191,9 @@ impl<M: Memory> Endpoint<M> {
                 }
                 let flow = self.peers.touch(source);
                 flow.handle_datagram(now, (&header, body), &mut self.shared, &self.memory)?;
-                if header.flags & Header::SIGNAL != 0 && flow.handle_signal(now) {
-                    self.awaits_turn = Some(source);
+                if header.flags & Header::SIGNAL != 0 {
+                    self.is_signalled = true;
+                    self.awaits_turn = flow.handle_signal(now).then_some(source).or(self.awaits_turn);
                 }
                 Ok(())
             });
@@ -208,6 +213,12 @@ impl<M: Memory> Endpoint<M> {
         let (source, station) = (header.source as usize, &self.shared.station);
         let is_peer = source < station.ceilings.len() && source != station.config.rank;
         (is_peer && header.lane() == self.shared.lane).then_some(source)
+    }
+
+    /// Whether a put has come with a message behind it, whose answer may carry the acknowledgement.
+    #[inline]
+    pub fn take_signalled(&mut self) -> bool {
+        std::mem::take(&mut self.is_signalled)
     }
 
     /// Whether `train` starts with data that has overtaken some. Taking it would make that seem lost.
@@ -365,5 +376,14 @@ impl<M: Memory> Endpoint<M> {
 
     pub fn counters(&self) -> Counters {
         self.shared.counters
+    }
+}
+
+/// As [`Endpoint::waiting`], for an operation of `length` bytes that is about to be queued.
+#[inline(always)]
+fn behind(outbound: &Outbound, length: usize) -> usize {
+    match outbound.unsent_bytes() {
+        0 => 0,
+        before => before + length,
     }
 }

@@ -45,7 +45,10 @@ pub const MICROSECOND: Time = 1000;
 pub const MILLISECOND: Time = 1000 * MICROSECOND;
 pub const NEVER: Time = Time::MAX;
 
-pub const MAX_MESSAGE: usize = 8192 + MAX_TRAILER;
+pub const MAX_MESSAGE: usize = (63 << 10) + MAX_TRAILER;
+/// A longer message needs no more credit than one of this length, and overdraws the rest. So the credit of a large job
+/// can be less than the longest message.
+const COVERED_MESSAGE: usize = 8192 + MAX_TRAILER;
 /// The most that the kernel takes as one train of datagrams, or as one datagram, over IPv4 and IPv6.
 pub const TRAIN_BYTES: usize = 65_488;
 pub const TRAIN_DATAGRAMS: usize = 64;
@@ -56,8 +59,8 @@ const MAX_AHEAD: usize = 8192;
 const ACK_DELAY: Time = 50 * MICROSECOND;
 /// An operation that starts this long after the last transmission is a lone one, and is not held back.
 const LONE: Time = 25 * MICROSECOND;
-/// Operations that are held back leave once they have this many bytes.
-const BATCH: usize = 48 << 10;
+/// Operations that are held back leave once they have this many bytes, so one of this length gains nothing from waiting.
+pub const BATCH: usize = 48 << 10;
 /// The lengths of data that is read from where it lies each time that it is sent. Shorter data is copied, since it can
 /// then share trains with other operations. Longer data is queued in several steps.
 const LENT: std::ops::RangeInclusive<usize> = 192 << 10..=1 << 20;

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::outbound::{Lent, Outbound, append};
 use super::pool::Pool;
 use super::wire::{self, Frame, Frames, Reject, Sequence};
-use super::{LENT, MAX_MESSAGE, Memory, SERVING_BUDGET, Shared, inbox};
+use super::{COVERED_MESSAGE, LENT, MAX_MESSAGE, Memory, SERVING_BUDGET, Shared, inbox};
 use crate::base::segments::{Refusal, is_lone};
 use crate::conduits::conduit::{Class, Outgoing, Stream};
 use crate::conduits::software::{Unfilled, Unsent, part};
@@ -33,7 +33,7 @@ pub struct Ledger {
 impl Ledger {
     #[inline]
     pub fn has_credit(&self, class: Class, length: usize, credit: u32) -> bool {
-        self.spent[class as usize] + inbox::cost(length) <= credit
+        self.spent[class as usize] + inbox::cost(length.min(COVERED_MESSAGE)) <= credit
     }
 
     pub fn credit_left(&self, class: Class, credit: u32) -> u32 {
@@ -260,11 +260,12 @@ impl Operations {
             let valid = match frame {
                 Frame::Message { class, total, bytes, .. } => {
                     let total = usize::from(total);
+                    let has_credit = charged[class as usize] + inbox::cost(total.min(COVERED_MESSAGE)) <= credit;
                     partial += bytes.len();
                     if partial == total {
                         charged[class as usize] += inbox::cost(std::mem::take(&mut partial));
                     }
-                    partial <= total && total <= MAX_MESSAGE && charged[class as usize] <= credit
+                    partial <= total && total <= MAX_MESSAGE && has_credit
                 }
                 Frame::Put { segment, offset, bytes } => inside(segment, offset, bytes.len()).map(|()| true)?,
                 Frame::Get { segment, offset, length } => {

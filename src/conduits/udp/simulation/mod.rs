@@ -47,7 +47,7 @@ enum Operation {
 
 impl Operation {
     fn random(dice: &mut Dice) -> Operation {
-        let longest = dice.pick(&[8, 8, 80, 80, 1500, 1500, MAX_MESSAGE, 70_000]);
+        let longest = dice.pick(&[8, 8, 80, 80, 1500, 1500, 9000, 70_000]);
         // Now and then one is long enough not to be copied.
         let longest = if longest > MAX_MESSAGE && dice.percent(25) { REGION } else { longest };
         let length = if longest == REGION { longest - dice.below(60_000) } else { dice.below(longest + 1) };

@@ -176,7 +176,7 @@ fn ranks_that_signal_each_other_in_turns_send_one_datagram_a_step_unless_they_ar
             // SAFETY: the source has that length.
             unsafe { endpoint.try_put(Address { rank: 1 - turn % 2, segment: 0, offset: 0 }, [1].as_ptr(), 1) }
                 .unwrap();
-            endpoint.join_next();
+            endpoint.join_next(1);
             assert!(endpoint.try_send(1 - turn % 2, message));
             endpoint.dispatch_internal(1 - turn % 2, || now);
             send(endpoint, wire);
@@ -399,6 +399,19 @@ fn peers_that_get_without_end_leave_room_for_their_targets_own_sends() {
         refusals += usize::from(!world.actors[0].endpoint.has_room(1, Class::Internal, 8));
     }
     assert!(target == world.noise && refusals < looks / 100, "{refusals} of {looks}");
+}
+
+#[test]
+fn the_longest_messages_pass_where_the_credit_is_less_than_one() {
+    let mut world = World::new(Setup { ranks: 1100, ..Setup::PAIR }, Conditions::CLEAN, Dice::new(14, &[]));
+    world.actors[1].segments.0.borrow_mut()[0] = vec![0; REGION];
+    world.actors[1].computing = true;
+    world.plan(0, 1, [MAX_MESSAGE, 8, MAX_MESSAGE, MAX_MESSAGE].map(|length| Operation::Send(Class::Request, length)));
+    world.run(SECOND).unwrap();
+    assert_eq!(world.actors[0].pairs[&1].plan.len(), 3);
+    world.actors[1].computing = false;
+    world.wire.schedule(world.wire.now, 1, Vec::new());
+    world.finish();
 }
 
 #[test]

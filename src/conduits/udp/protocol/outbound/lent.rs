@@ -49,11 +49,12 @@ impl Outbound {
         let head = HEADER + if data.segment.is_some() { wire::PUT_HEAD } else { wire::DATA_HEAD };
         let (size, whole) = (self.size(), data.length);
         self.finish_last(0);
-        let (mut length, mut total) = (0, 0);
+        let (mut length, mut total, full) = (0, 0, self.store.placeholder(size));
         for _ in 0..datagrams {
             let part = part(data.offset, data.length as usize, size - head) as u32;
             length = if part < data.length { size } else { head + part as usize };
-            self.add(self.store.placeholder(length), Body::Lent(Lent { length: part, ..data }));
+            let extent = if length == size { full } else { self.store.placeholder(length) };
+            self.add(extent, Body::Lent(Lent { length: part, ..data }));
             (data.source, data.offset) = (data.source.wrapping_add(part as usize), data.offset + u64::from(part));
             (data.length, total) = (data.length - part, total + length);
             if data.length == 0 {

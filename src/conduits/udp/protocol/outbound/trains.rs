@@ -25,7 +25,7 @@ impl Outbound {
     }
 
     /// Sends what is lost and then what is new, as far as the windows allow, and starts no train after `enough` bytes.
-    /// Returns how many left.
+    /// Returns how much of the turn that has used.
     pub fn transmit(
         &mut self,
         now: Time,
@@ -48,7 +48,9 @@ impl Outbound {
             }
             self.mark_sent(start, count, now, shared);
             let length = self.queue[start].extent.len();
-            (sent, bulk) = (sent + count * length, bulk || length >= self.size());
+            // A lent train ends the turn, so that the kernel reads it while it is in the cache.
+            let bytes = if self.queue[start].is_stored() { count * length } else { enough };
+            (sent, bulk) = (sent + bytes, bulk || length >= self.size());
         }
         if bulk {
             self.probe_path(now, (peer, stamp), &mut shared.departures);
