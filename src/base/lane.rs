@@ -80,6 +80,11 @@ impl Lane {
         HOME.set(Lane::FIRST.0);
     }
 
+    /// Whether any thread or handle has a lane other than the first.
+    pub fn are_several_taken() -> bool {
+        USERS[1..].iter().any(|users| users.load(Relaxed) > 0)
+    }
+
     /// Sets how many lanes are given out from now on, in the whole process.
     pub fn set_count(count: usize) {
         COUNT.store(count.clamp(1, MAX_LANES), Relaxed);

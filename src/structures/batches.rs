@@ -10,6 +10,7 @@ use thread_local::ThreadLocal;
 use crate::am::typed::{Buffered, SendPayload};
 use crate::am::without_yielding;
 use crate::base::error::Result;
+use crate::base::lane::Lane;
 
 /// What one thread may hold for all destinations together, unless that makes batches smaller than the least.
 const BYTES_HELD: usize = 8 << 20;
@@ -27,11 +28,17 @@ pub(crate) struct Batches {
 
 /// One thread's items.
 struct Held {
-    /// By rank. The lock stays held while a batch is sent, so that a flush by another thread cannot overtake it. It is
+    /// The lock stays held while a batch is sent, so that a flush by another thread cannot overtake it. It is
     /// re-entrant because a send that waits advances collectives, whose operators could push too.
-    batches: ReentrantMutex<RefCell<Vec<Vec<u8>>>>,
+    batches: ReentrantMutex<RefCell<Filling>>,
     /// Their bytes. It changes under that lock, and reports read it without.
     bytes: AtomicUsize,
+}
+
+struct Filling {
+    by_rank: Vec<Vec<u8>>,
+    /// The lane of the latest full batch. A flush follows it there, so that the thread's items keep their order.
+    lane: Option<Lane>,
 }
 
 impl Held {
@@ -51,17 +58,17 @@ impl Batches {
     /// `rank` has been checked.
     #[inline]
     pub fn push(&self, rank: usize, item: &[u8], send: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        let thread = self
-            .threads
-            .get_or(|| Held { batches: RefCell::new(vec![Vec::new(); self.ranks]).into(), bytes: 0.into() });
+        let filling = || RefCell::new(Filling { by_rank: vec![Vec::new(); self.ranks], lane: None });
+        let thread = self.threads.get_or(|| Held { batches: filling().into(), bytes: 0.into() });
         let held = thread.batches.lock();
         thread.count(item.len(), 0);
         let mut batches = held.borrow_mut();
-        batches[rank].extend_from_slice(item);
-        if batches[rank].len() < self.full {
+        batches.by_rank[rank].extend_from_slice(item);
+        if batches.by_rank[rank].len() < self.full {
             return Ok(());
         }
-        let batch = std::mem::replace(&mut batches[rank], Vec::with_capacity(self.full));
+        let batch = std::mem::replace(&mut batches.by_rank[rank], Vec::with_capacity(self.full));
+        batches.lane = Some(Lane::current());
         drop(batches);
         thread.count(0, batch.len());
         without_yielding(|| send(&batch))
@@ -77,8 +84,9 @@ impl Buffered for Batches {
     fn flush(&self, send: SendPayload<'_>) -> Result<()> {
         for thread in &self.threads {
             let held = thread.batches.lock();
+            let _on_lane = held.borrow().lane.map(Lane::enter);
             for rank in 0..self.ranks {
-                let batch = std::mem::take(&mut held.borrow_mut()[rank]);
+                let batch = std::mem::take(&mut held.borrow_mut().by_rank[rank]);
                 if !batch.is_empty() {
                     thread.count(0, batch.len());
                     without_yielding(|| send(rank, self.function, &batch))?;

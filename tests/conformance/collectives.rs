@@ -353,3 +353,23 @@ fn an_operator_that_panics_fails_the_job_and_ends_every_wait() {
         });
     }
 }
+
+#[test]
+fn a_large_collective_that_ends_while_the_program_unwinds_does_not_fail_the_job() {
+    struct OnUnwind<'a>(&'a Job);
+    impl Drop for OnUnwind<'_> {
+        fn drop(&mut self) {
+            let mut bytes = pattern(self.0.rank(), 1 << 20);
+            self.0.world().broadcast(0, &mut bytes).unwrap();
+            assert!(bytes == pattern(0, 1 << 20));
+        }
+    }
+    everywhere(2, |job| {
+        let unwind = || {
+            let _guard = OnUnwind(job);
+            std::panic::resume_unwind(Box::new(()))
+        };
+        assert!(std::panic::catch_unwind::<_, ()>(std::panic::AssertUnwindSafe(unwind)).is_err());
+        job.barrier()
+    });
+}

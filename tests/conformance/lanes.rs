@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use farside::raw::RawTransfer;
 use farside::{AtomicOp, Signal};
 
 use crate::threads::{THREADS, on_threads};
@@ -65,6 +66,41 @@ fn a_lane_whose_thread_computes_still_sends_while_another_polls() {
             }
             job.barrier().map(|()| is_done.store(true, Ordering::SeqCst))
         })
+    });
+}
+
+#[test]
+fn the_first_lane_still_sends_while_only_a_thread_on_another_polls() {
+    everywhere(2, |job| {
+        let arrived = Count::default();
+        let count = arrived.handler(job)?;
+        job.barrier()?;
+        (0..50).try_for_each(|_| job.request(opposite(job), count, &[], &[]))?;
+        let poll = || std::iter::repeat(()).take_while(|()| arrived.get() < 50).try_for_each(|()| job.poll());
+        std::thread::scope(|scope| scope.spawn(poll).join().unwrap())?;
+        job.barrier()
+    });
+}
+
+#[test]
+fn a_threads_aggregated_items_keep_their_order_when_another_thread_flushes() {
+    const ITEMS: u64 = 100_001;
+    everywhere(2, |job| {
+        let (received, turn) = (Count::default(), Count::default());
+        let seen = received.clone();
+        let aggregator = job.aggregator(move |_, items: &[u64]| {
+            items.iter().for_each(|&item| assert_eq!(item, seen.add() as u64));
+            Ok(())
+        })?;
+        job.barrier()?;
+        for _ in 0..5 {
+            let push = || (0..ITEMS).try_for_each(|_| aggregator.push(opposite(job), turn.add() as u64));
+            std::thread::scope(|scope| scope.spawn(push).join().unwrap())?;
+            aggregator.flush()?;
+            job.quiesce()?;
+        }
+        assert_eq!(received.get() as u64, 5 * ITEMS);
+        Ok(())
     });
 }
 
@@ -136,6 +172,12 @@ fn an_unlock_completes_the_puts_that_other_threads_made_under_the_lock() {
             let theirs = std::thread::scope(|scope| scope.spawn(|| job.start_put(far, &bytes)).join().unwrap())?;
             guard.unlock()?;
             assert!(job.raw().has_happened(theirs)?);
+            let guard = job.lock(lock)?;
+            // SAFETY: `bytes` outlives the unlock, which completes the put.
+            let start = || unsafe { job.raw().start(RawTransfer::put(far, bytes.as_ptr()).awaited()) };
+            let theirs = std::thread::scope(|scope| scope.spawn(start).join().unwrap())?;
+            guard.unlock()?;
+            assert!(job.raw().has_happened(theirs.done)?);
             let guard = job.lock(lock)?;
             let own = job.start_put(far, &bytes)?;
             guard.unlock_lane()?;

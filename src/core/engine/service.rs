@@ -110,7 +110,8 @@ impl Engine {
     /// What is due each tick while the program polls. A poll serves only its own thread's lane, and the threads of the
     /// others may be computing.
     pub(super) fn tick(&self) -> Result<()> {
-        let has_other_lanes = self.routes.rdma().is_some_and(|network| network.has_several_lanes());
+        let has_other_lanes =
+            self.routes.rdma().is_some_and(|network| network.has_several_lanes() || Lane::are_several_taken());
         if has_other_lanes { self.poll_other_lanes(LaneSet::ALL) } else { Ok(()) }
     }
 

@@ -43,6 +43,7 @@ pub(crate) struct Puts<'a> {
     sent: usize,
     /// The number of the latest put in its stream.
     latest: u64,
+    is_finished: bool,
 }
 
 impl<'a> PutRoute<'a> {
@@ -67,7 +68,7 @@ impl<'a> PutRoute<'a> {
         // The job's failure ends the wait for this collective.
         let Ok(to) = engine.fatal(exposed::adopt(engine, &ticket)) else { return std::future::pending().await };
         assert_eq!(to.len(), length, "the members have agreed on the sizes");
-        Some(Puts { route: self, to, sent: 0, latest: 0 })
+        Some(Puts { route: self, to, sent: 0, latest: 0, is_finished: false })
     }
 
     fn streams(self) -> &'a RemoteStreams {
@@ -112,7 +113,7 @@ impl<'a> Puts<'a> {
     }
 
     /// Waits until all that was sent has arrived.
-    pub async fn finish(self) {
+    pub async fn finish(mut self) {
         let PutRoute { channel, network, peer } = self.route;
         let is_complete = || network.stream(Lane::FIRST, peer).completed >= self.latest;
         until(|| {
@@ -122,6 +123,7 @@ impl<'a> Puts<'a> {
             is_complete().then_some(())
         })
         .await;
+        self.is_finished = true;
         channel.count_move();
     }
 
@@ -140,7 +142,7 @@ impl<'a> Puts<'a> {
 impl Drop for Puts<'_> {
     fn drop(&mut self) {
         // An operator's panic frees the sources before the channel hears of it, so the conduit must halt now.
-        if std::thread::panicking() {
+        if !self.is_finished && std::thread::panicking() {
             self.route.channel.fail_for_operator();
         }
         let _ = exposed::forget(&self.route.channel.engine, self.to);

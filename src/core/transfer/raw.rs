@@ -66,6 +66,7 @@ impl RawTransfer {
         let RawTransfer { remote, local, mode } = self;
         // SAFETY: the caller's promise.
         let Launched { released, done } = unsafe { rma.launch(remote, local, remote.len(), mode) }?;
+        self.note_write(rma, done);
         Ok(RawEvents { released, done })
     }
 
@@ -93,6 +94,15 @@ impl RawTransfer {
         );
         // SAFETY: as above.
         let Launched { released, done } = unsafe { rma.launch_rest(Some(first), at, local, length, mode) }?;
+        self.note_write(rma, done);
         Ok(Some(RawEvents { released, done }))
+    }
+
+    /// The launch takes an awaited put for a blocking one. But this call returns first, so an unlock must wait for it.
+    #[inline]
+    fn note_write(self, rma: &Rma, done: Event) {
+        if self.mode.awaited && matches!(self.local, Local::Source(_)) && done != Event::COMPLETE {
+            rma.writers.note(Lane::current());
+        }
     }
 }

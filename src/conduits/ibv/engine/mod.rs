@@ -97,8 +97,6 @@ pub(super) struct Ibv {
     shared: Arc<Shared>,
     is_halted: AtomicBool,
     has_warned_of_bouncing: AtomicBool,
-    /// Some thread is on another lane, though it may never have sent anything.
-    has_polled_without_first: AtomicBool,
     keeps_puts_in_order: bool,
     diagnostics: Diagnostics,
     secret: [u8; 32],
@@ -111,7 +109,7 @@ impl Ibv {
         let (lanes, inbox) = (Arc::new(Lanes::new(&shared)?), Arc::new(Inbox::new(&shared)?));
         let connector =
             Mutex::new(Connector::new((&shared, &lanes, &inbox), patience, control, diagnostics.clone())).into();
-        let (is_halted, has_warned_of_bouncing, has_polled_without_first) = Default::default();
+        let (is_halted, has_warned_of_bouncing) = Default::default();
         let keeps_puts_in_order = shared.directory.keeps_puts_in_order();
         Ok(Ibv {
             connector,
@@ -120,7 +118,6 @@ impl Ibv {
             shared,
             is_halted,
             has_warned_of_bouncing,
-            has_polled_without_first,
             keeps_puts_in_order,
             diagnostics,
             secret,
@@ -174,9 +171,6 @@ impl Conduit for Ibv {
     fn poll(&self, lanes: LaneSet) -> Result<Polled> {
         if !self.is_running()? {
             return Ok(Polled::Idle);
-        }
-        if !lanes.holds(Lane::FIRST) && !self.has_polled_without_first.load(Relaxed) {
-            self.has_polled_without_first.store(true, Relaxed);
         }
         let mut polled =
             self.lanes.among(lanes).try_fold(Polled::Idle, |all, lane| Result::Ok(all.max(lane.poll()?)))?;

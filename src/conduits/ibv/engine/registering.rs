@@ -17,7 +17,7 @@ use crate::conduits::ibv::verbs::abi;
 
 impl Rdma for Ibv {
     fn has_several_lanes(&self) -> bool {
-        self.lanes.are_several() || self.has_polled_without_first.load(Relaxed)
+        self.lanes.are_several()
     }
 
     fn try_fence(&self, lane: Lane) -> bool {

@@ -73,6 +73,7 @@ impl Ring {
 
         let head = self.move_tail_over(gaps, tail);
         let floor = gaps.floor(head).pack();
+        self.receiver.first_gap.store(gaps.0.first().map_or(head.slot, |gap| gap.claim), Release);
         self.receiver.head.store(head.pack(), Release);
         self.receiver.floor.store(floor, Release);
         // Counts grow here without any claim, and this one must never come to look recent by wrapping around.

@@ -90,6 +90,8 @@ struct Receiver {
     head: AtomicU64,
     /// Senders may claim up to one lap beyond this. It is the head, unless there are gaps.
     floor: AtomicU64,
+    /// The count of the oldest gap's claim. It is stored before the head that has passed that gap.
+    first_gap: AtomicU32,
 }
 
 #[derive(Default)]
@@ -270,8 +272,9 @@ impl Ring {
 
     /// Whether that many have been delivered. The count is a recent one.
     pub fn has_delivered(&self, count: u32) -> bool {
-        let head = Cursor::unpack(self.receiver.head.load(Acquire));
-        count.wrapping_sub(head.slot).wrapping_sub(1) >= SLOTS && !self.has_gaps()
+        let has_reached = |reached: u32| reached.wrapping_sub(count) as i32 >= 0;
+        has_reached(Cursor::unpack(self.receiver.head.load(Acquire)).slot)
+            && (!self.has_gaps() || has_reached(self.receiver.first_gap.load(Acquire)))
     }
 
     /// Delivers a batch of messages in order. It returns `false` if another thread is doing so, or there are gaps.

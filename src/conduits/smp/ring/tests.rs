@@ -112,6 +112,22 @@ fn stalled_senders_hold_up_nobody_however_many_laps_pass_them() {
     }
 }
 
+#[cfg(not(loom))]
+#[test]
+fn only_a_gap_from_before_a_count_keeps_it_from_being_delivered() {
+    let (ring, mut gaps, mut received) = (about_to_wrap(), Gaps::default(), Vec::new());
+    assert!(try_send(&ring, 1, 8));
+    let before = ring.claimed();
+    let stalled = ring.claim(8).unwrap();
+    assert!(try_send(&ring, 3, 8));
+    let after = ring.claimed();
+    (0..2).for_each(|_| take_past_gaps(&ring, &mut gaps, &mut received));
+    assert!(received.len() == 2 && ring.has_delivered(before) && !ring.has_delivered(after));
+    fill(stalled, 2);
+    take_past_gaps(&ring, &mut gaps, &mut received);
+    assert!(ring.has_delivered(after));
+}
+
 /// Time passes in turns, each as long as the tail's cache line takes to move. All senders that are not backing off read
 /// the tail, and then try to claim.
 #[cfg(not(loom))]

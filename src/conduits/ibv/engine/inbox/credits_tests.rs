@@ -116,7 +116,14 @@ fn a_busy_sender_gets_the_window_of_one_that_has_fallen_idle() {
             world.lender.sweep();
         }
         world.settle();
-        assert!(world.held[peer].count(1) >= 16 && world.held[1 - peer].count(1) == 1);
+        // Credits that are owed come when the sender asks, so what counts is how much it can queue.
+        for _ in 0..100 {
+            world.send(peer, 1, 1000);
+            world.carry_message();
+            world.carry_notice(0);
+        }
+        assert_eq!((world.queued[1].len(), world.held[1 - peer].count(1)), (16, 1));
+        world.settle();
     }
 }
 
