@@ -12,6 +12,7 @@ pub struct Received<'a, T> {
     /// What it carries.
     pub value: T,
     /// The bytes that follow the value inside the frame.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub raw: &'a [u8],
     /// How much of the stream it takes up.
     pub length: usize,

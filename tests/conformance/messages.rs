@@ -250,3 +250,22 @@ fn attach_completes_while_replies_wait_for_room() {
         replies.reach(job, expected)
     });
 }
+
+#[test]
+fn a_lone_senders_long_request_that_is_refused_has_sent_nothing() {
+    const LENGTH: usize = 1 << 20;
+    everywhere(2, |job| {
+        let (arrived, memory) = (Count::default(), job.alloc::<u8>(LENGTH)?);
+        let (count, far) = (arrived.handler(job)?, memory.on(1));
+        job.barrier()?;
+        for stamp in (1..=12).filter(|_| job.rank() == 0) {
+            while !job.try_request_long(far, count, &[], &vec![stamp; LENGTH])? {
+                job.flush()?;
+                assert_eq!(job.load(far.at(0))?, stamp - 1);
+            }
+        }
+        job.quiesce()?;
+        assert_eq!(arrived.get(), 12 * job.rank());
+        Ok(())
+    });
+}

@@ -18,7 +18,7 @@ use super::{
 use crate::base::address::Address;
 use crate::base::lane::Lane;
 use crate::base::segments::is_lone;
-use crate::conduits::conduit::{Class, Outgoing, Started};
+use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing, Started};
 use crate::conduits::counts::StreamCounts;
 use crate::conduits::refusals::Refusals;
 use crate::conduits::software::part;
@@ -70,7 +70,11 @@ impl<M: Memory> Endpoint<M> {
         match self.peers.get(peer) {
             None => true,
             Some(Peer::Dormant(dormant)) => has_credit(&dormant.ledger),
-            Some(Peer::Active(flow)) => self.shared.admits(&flow.outbound) && has_credit(&flow.operations.ledger),
+            // The short message behind a put is admitted with it, or a sender that never waits would repeat the put for ever.
+            Some(Peer::Active(flow)) => {
+                (self.shared.admits(&flow.outbound) || (self.joined.is_some() && length <= MAX_TRAILER))
+                    && has_credit(&flow.operations.ledger)
+            }
         }
     }
 
