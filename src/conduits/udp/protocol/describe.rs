@@ -1,5 +1,6 @@
 //! How the exchange with a peer stands, for reports.
 
+use super::flow::Dormant;
 use super::operations::Ledger;
 use super::peers::Peer;
 use super::{Endpoint, Memory};
@@ -14,7 +15,8 @@ impl<M: Memory> Endpoint<M> {
 
     pub fn describe(&self, peer: usize) -> PeerState {
         let (ledger, probes, progress) = match self.peers.get(peer) {
-            None => (Ledger::default(), 0, 0),
+            // As it will be at first use, which is no sign of the peer.
+            None => (Ledger::default(), 0, Dormant::new(self.shared.station.config.start, 0).progress()),
             Some(Peer::Dormant(dormant)) => (dormant.ledger, 0, dormant.progress()),
             Some(Peer::Active(flow)) => (flow.operations.ledger, flow.outbound.probes(), flow.progress()),
         };
