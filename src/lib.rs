@@ -58,13 +58,14 @@ mod core;
 mod inspect;
 mod opaque;
 pub mod raw;
+mod starter;
 mod structures;
 pub mod testing;
 #[cfg(any(feature = "cli", fuzzing))]
 #[doc(hidden)]
 pub mod tools;
 
-pub use bytemuck;
+pub use {bytemuck, serde};
 
 pub use self::am::{Handler, HandlerGuard, MAX_ARGS, Message, Token};
 pub use self::base::diagnostics::Level;
@@ -73,9 +74,10 @@ pub use self::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
 pub use self::collectives::{Pending, Team, ops};
 pub use self::conduits::routes::Path;
 pub use self::core::{
-    Atomic, AtomicOp, Atomics, Buffer, Builder, Dimension, Event, Fetch, Group, Job, Mechanism, Pattern,
-    PendingBarrier, Piece, RemoteFunction, Reply, Resolved, Scope, Segment, SegmentSize, Signal, Transfer, init,
-    is_launched,
+    Atomic, AtomicOp, Atomics, Awaited, Buffer, Builder, Call, Completion, Dimension, Event, Fetch, Function,
+    FunctionScope, Group, Job, Mechanism, Operation, Pattern, PendingBarrier, Piece, RemoteFunction, Reply, Request,
+    Resolved, Scope, Segment, SegmentSize, SharedJob, Signal, Transfer, Value, init, is_launched,
 };
 pub use self::inspect::{Tally, Traffic};
-pub use self::structures::{Aggregator, GlobalArray, Layout, LocalPart, Lock, LockGuard};
+pub use self::starter::start_ranks;
+pub use self::structures::{Aggregator, GlobalArray, GlobalMap, Grid, Layout, LocalPart, Lock, LockGuard, OwnedArray};

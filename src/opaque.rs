@@ -4,8 +4,8 @@ use std::fmt::{Debug, Formatter, Result};
 
 use crate::raw::{Draft, RawTransfer, Waiter};
 use crate::{
-    Aggregator, Buffer, Builder, Fetch, HandlerGuard, LockGuard, PendingBarrier, RemoteFunction, Reply, Scope, Token,
-    Transfer,
+    Aggregator, Awaited, Buffer, Builder, Call, Fetch, Function, FunctionScope, GlobalMap, HandlerGuard, LockGuard,
+    PendingBarrier, RemoteFunction, Reply, Request, Scope, Token, Transfer,
 };
 
 macro_rules! opaque {
@@ -22,8 +22,14 @@ opaque! {
     Aggregator<'_; T>,
     Buffer<'_; T>,
     Builder,
+    Awaited<; O>,
+    Call<; R>,
+    Function<; A, R>,
+    FunctionScope<'_>,
+    Request<'_; A, R>,
     Draft<'_>,
     Fetch<'_; T>,
+    GlobalMap<'_; K, V>,
     HandlerGuard<'_>,
     LockGuard<'_>,
     PendingBarrier<'_>,

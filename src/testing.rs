@@ -25,8 +25,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::ops::Range;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
@@ -35,6 +34,7 @@ use crate::base::{memory, threads};
 use crate::bootstrap::DROPPED_PATIENCE;
 use crate::bootstrap::random_name;
 use crate::inspect::server::jobs::RunningJob;
+use crate::starter::rank_command;
 use crate::{Builder, ErrorCode, Job, Result};
 
 /// Which of its test's calls a rank was started for.
@@ -110,18 +110,10 @@ impl Test {
         let start = |rank: usize| {
             let output = File::from(memory::create("farside-test-output", 0).map_err(std::io::Error::other)?);
             rustix::fs::fcntl_setfl(&output, rustix::fs::OFlags::APPEND)?;
-            let mut command = Command::new(std::env::current_exe()?);
+            let mut command = rank_command((rank, self.ranks), &root, &key)?;
             command.args([name, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
             command.envs(self.environment.iter().cloned()).env(CALL, call.to_string()).env_remove("FARSIDE_LAUNCHER");
-            command.env("FARSIDE_RANK", rank.to_string()).env("FARSIDE_SIZE", self.ranks.to_string());
-            command.env("FARSIDE_ROOT", &root).env("FARSIDE_JOB_KEY", &key);
             command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
-            // SAFETY: the closure makes one system call, which is safe between fork and exec.
-            unsafe {
-                command.pre_exec(|| {
-                    Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?)
-                })
-            };
             Ok(Rank { rank, process: command.spawn()?, output })
         };
         ranks.map(start).collect::<std::io::Result<_>>().map_err(|cause| format!("cannot start a rank: {cause}"))

@@ -101,3 +101,55 @@ fn kmers_reads_a_file_however_it_was_saved_or_says_what_is_wrong_with_it() {
 fn bfs() {
     check_program("bfs", &[], "reached 18837 of 20000 vertices in 15 steps");
 }
+
+#[test]
+fn wordcount() {
+    check_program("wordcount", &[], "WORDS");
+}
+
+#[test]
+fn wordcount_reads_a_file_however_it_was_saved() {
+    let (example, file) = (build("wordcount"), tempfile::NamedTempFile::new().unwrap());
+    for text in ["a b\na c\n", "\u{feff}a b\r\n\r\na\tc", "a b\ra c"] {
+        std::fs::write(&file, text).unwrap();
+        let outcome = run(command(&example).arg(file.path()));
+        assert_eq!(outcome.expect(0, "").stdout, "3 distinct words; the commonest is \"a\", 2 times\n");
+    }
+}
+
+#[test]
+fn uts() {
+    check_program("uts", &[], "the tree has NODES nodes");
+}
+
+#[test]
+fn sssp() {
+    check_program("sssp", &[], "REACHED vertices are reached");
+}
+
+#[test]
+fn cg() {
+    check_program("cg", &[], "900 unknowns are right");
+}
+
+#[test]
+fn kv_async() {
+    check_program("kv_async", &[], "2000 clients on each rank had the right answers");
+}
+
+#[test]
+fn randperm() {
+    check_program("randperm", &[], "each of 20000 numbers is there once");
+}
+
+#[test]
+fn a_program_that_starts_its_own_ranks_runs_once_and_has_their_status() {
+    let example = build("wordcount");
+    let outcome = run(command(&example).env("FARSIDE_LOG", "info"));
+    assert!(
+        outcome.status == 0 && outcome.stdout.lines().count() == 1 && outcome.stderr.contains("4 ranks"),
+        "{outcome:#?}"
+    );
+    let outcome = run(command(&example).arg("no such file"));
+    assert!(outcome.status == 1 && outcome.stderr.contains("PROGRAM: No such file"), "{outcome:#?}");
+}

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::segments::PrivateAccess;
 use crate::inspect::OPERATOR;
 
 pub(super) const IN_HANDLER: u64 = 1;
@@ -59,7 +60,7 @@ pub(crate) fn may_run_handlers() -> bool {
 
 /// Whether a wait may call the yield hook, whose tasks could make any call.
 pub(crate) fn may_yield() -> bool {
-    may_run_handlers() && !HOLDS_LOCK.get() && !IN_OPERATOR.get()
+    may_run_handlers() && !HOLDS_LOCK.get() && !IN_OPERATOR.get() && !PrivateAccess::is_granted()
 }
 
 /// Runs `work`, which waits while it holds a lock of the library's. It does not unwind.

@@ -1,5 +1,7 @@
 //! Active messages: the handler table, requests, replies and tokens.
 
+pub(crate) mod calls;
+pub(crate) mod cascade;
 mod context;
 mod dispatch;
 mod draft;

@@ -33,6 +33,9 @@ pub(crate) trait Host {
     fn put_ahead(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
     fn put_bytes(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
     fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()>;
+    /// Keeps a payload that fits no message until its receiver has fetched it, and gives the bytes to send instead.
+    fn lend(&self, payload: Vec<u8>) -> Result<Vec<u8>>;
+    fn fetch_lent(&self, ticket: &[u8]) -> Result<Vec<u8>>;
     /// Tells `source` that its message was dropped.
     fn bounce(&self, source: usize, why: Undelivered);
     /// Keeps an error for the program's next poll.
@@ -76,6 +79,14 @@ impl<E: Host + ?Sized> Sender<'_, E> {
         seldom();
         // A copy, so that `self` need not be in memory on the way above.
         Sender { ..self }.send_checked(routes, handler, args, payload)
+    }
+
+    /// Like `send` for a message that has been checked, but it never polls.
+    #[inline]
+    pub fn send_if_room(self, handler: Handler, args: &[u32], payload: &[u8]) -> Result<bool> {
+        let (message, routes) = (self.plain(handler, args, payload), self.host.routes());
+        let is_quick = message.len() <= Routes::SMALL && !routes.counting;
+        Ok(is_quick && routes.send_small_nearby(self.peer, message) || self.host.try_send(self.peer, message)?)
     }
 
     #[inline(never)]

@@ -1,6 +1,6 @@
 //! Typed messages. They all go to handler 0, which no program can register, and name a function by its number.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +8,8 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
 
+use super::calls::{Calls, NO_REPLY};
+use super::cascade::Cascade;
 use super::dispatch::panic_text;
 use super::handlers::Handler;
 use super::send::Undelivered;
@@ -17,16 +19,18 @@ use crate::inspect::function_name;
 
 pub(crate) const TYPED: Handler = Handler::at(0);
 /// The function that does nothing. Its reply shows that the messages before it have been handled.
-pub(crate) const ECHO: u32 = u32::MAX;
-/// The ticket of a message that wants no reply.
-pub(crate) const NO_REPLY: u32 = 0;
+pub(crate) const ECHO: u32 = LENT - 1;
+/// In a function's number: the message is part of the [`Cascade`].
+pub(crate) const COUNTED: u32 = 1 << 31;
+/// In a function's number, or in place of a reply's error: the payload only says where to get the real one.
+pub(crate) const LENT: u32 = 1 << 30;
 /// The first argument, which tells a typed message from a program's mistake.
 const MARK: u32 = u32::from_be_bytes(*b"type");
 /// The most bytes of an error's text in a reply. Every conduit carries that many.
 const MOST_TEXT: usize = 400;
 
-/// Takes the payload, and gives the bytes of the reply.
-pub(crate) type Function = dyn Fn(&Token<'_>, &[u8]) -> Result<Vec<u8>> + Send + Sync;
+/// Takes the payload and whether a reply is wanted, and gives the bytes of the reply.
+pub(crate) type Function = dyn Fn(&Token<'_>, &[u8], bool) -> Result<Vec<u8>> + Send + Sync;
 
 /// Items that wait on this rank to be sent to a function, as an aggregator's do.
 pub(crate) trait Buffered: Send + Sync {
@@ -40,16 +44,17 @@ pub(crate) type SendPayload<'a> = &'a mut dyn FnMut(usize, u32, &[u8]) -> Result
 
 #[derive(Default)]
 pub(crate) struct Typed {
-    /// Each with the call that registered it.
-    functions: RwLock<Vec<(Arc<Function>, &'static Location<'static>)>>,
+    functions: RwLock<Vec<Entry>>,
     /// The function that was last called by a neighbour, and by any other rank. Only one thread at a time runs either.
     running: [AtomicU32; 2],
-    /// By ticket: the calls that somebody still waits for, and their outcomes once they have come.
-    calls: Mutex<HashMap<u32, Option<Result<Vec<u8>>>>>,
-    last_ticket: AtomicU32,
+    pub calls: Calls,
+    pub cascade: Mutex<Cascade>,
     /// Those of the live aggregators.
     buffers: Mutex<Vec<Weak<dyn Buffered>>>,
 }
+
+/// A function, unless it has been freed, and the call that registered it.
+type Entry = (Option<Arc<Function>>, &'static Location<'static>);
 
 /// The arguments of a request. A reply has an error's number, or 0, in place of the function.
 pub(crate) fn args(function: u32, ticket: u32) -> [u32; 3] {
@@ -57,12 +62,25 @@ pub(crate) fn args(function: u32, ticket: u32) -> [u32; 3] {
 }
 
 impl Typed {
-    /// Gives the function the next number.
+    /// The number that the next function gets.
+    pub fn next_number(&self) -> u32 {
+        self.functions.read().len() as u32
+    }
+
     #[track_caller]
-    pub fn push(&self, function: Arc<Function>) -> u32 {
-        let mut functions = self.functions.write();
-        functions.push((function, Location::caller()));
-        functions.len() as u32 - 1
+    pub fn push(&self, function: Arc<Function>) {
+        self.functions.write().push((Some(function), Location::caller()));
+    }
+
+    /// Later messages for the function are errors. One that is running goes on.
+    pub fn free(&self, number: u32) {
+        let function = self.functions.write().get_mut(number as usize).and_then(|(function, _)| function.take());
+        drop(function);
+    }
+
+    /// Drops every function, since they may keep the engine that keeps them.
+    pub fn free_all(&self) {
+        (0..self.next_number()).for_each(|number| self.free(number));
     }
 
     /// Undoes the last `push`.
@@ -88,70 +106,91 @@ impl Typed {
         self.buffers.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
-    pub fn open_ticket(&self) -> u32 {
-        let mut calls = self.calls.lock();
-        loop {
-            let ticket = self.last_ticket.fetch_add(1, Relaxed);
-            if ticket != NO_REPLY && !calls.contains_key(&ticket) {
-                calls.insert(ticket, None);
-                return ticket;
-            }
-        }
-    }
-
-    pub fn has_outcome(&self, ticket: u32) -> bool {
-        self.calls.lock().get(&ticket).is_some_and(Option::is_some)
-    }
-
-    /// Forgets a ticket, and gives its outcome if that has come.
-    pub fn close_ticket(&self, ticket: u32) -> Option<Result<Vec<u8>>> {
-        self.calls.lock().remove(&ticket).flatten()
-    }
-
     pub(super) fn handle(&self, token: Token<'_>, message: Message<'_>) -> Result<()> {
         let &[MARK, number, ticket] = message.args() else {
             token.host.bounce(token.source(), Undelivered::NoHandler(TYPED.index()));
             return Ok(());
         };
         if !token.is_request() {
-            return self.take_reply(token.source(), number, ticket, message.payload());
-        }
-        match self.run(&token, number, message.payload()) {
-            outcome if ticket == NO_REPLY => outcome.map(drop),
-            Ok(bytes) => token.reply(TYPED, &args(0, ticket), &bytes),
-            Err(error) => {
-                let text = error.summary().as_bytes();
-                token.reply(TYPED, &args(error.code().number(), ticket), &text[..text.len().min(MOST_TEXT)])
+            if self.calls.complete(ticket, outcome_of(&token, number, message.payload()))? {
+                // The thread that waits for tasks may have nothing left to wait for.
+                token.routes.doorbells.wake_threads();
             }
+            return Ok(());
         }
+        let (is_counted, routes) = (number & COUNTED != 0, token.routes);
+        if is_counted {
+            self.cascade.lock().begin_handler(token.source());
+        }
+        let payload = whole_payload(&token, number, message.payload());
+        let outcome =
+            payload.and_then(|payload| self.run(&token, token.source(), number, (&payload, ticket != NO_REPLY)));
+        let replied = if ticket == NO_REPLY { outcome.map(drop) } else { reply(token, ticket, outcome) };
+        if is_counted {
+            self.cascade.lock().end_handler();
+            // Another thread may be waiting for the cascade's end.
+            routes.doorbells.wake_threads();
+        }
+        replied
     }
 
-    fn run(&self, token: &Token<'_>, number: u32, payload: &[u8]) -> Result<Vec<u8>> {
+    /// Runs a function for `source`, which differs from the token's if another rank has forwarded the payload.
+    pub fn run(
+        &self,
+        token: &Token<'_>,
+        source: usize,
+        number: u32,
+        (payload, wants_reply): (&[u8], bool),
+    ) -> Result<Vec<u8>> {
+        let number = number & !(COUNTED | LENT);
         self.running[usize::from(!token.routes.is_neighbour(token.source()))].store(number, Relaxed);
         if number == ECHO {
             return Ok(Vec::new());
         }
-        let function = self.functions.read().get(number as usize).cloned();
-        let (function, location) =
-            function.ok_or_else(|| Error::new(ErrorCode::NoSuchHandler, format!("there is no function {number}")))?;
-        catch_unwind(AssertUnwindSafe(|| function(token, payload))).unwrap_or_else(|panic| {
-            Err(Error::new(
-                ErrorCode::HandlerPanicked,
-                format!("{} panicked: {}", function_name(location), panic_text(panic)),
-            ))
-        })
-    }
-
-    fn take_reply(&self, source: usize, error: u32, ticket: u32, payload: &[u8]) -> Result<()> {
-        let outcome = match ErrorCode::from_number(error) {
-            None => Ok(payload.to_vec()),
-            Some(code) => Err(Error::new(code, format!("on rank {source}, {}", String::from_utf8_lossy(payload)))),
-        };
-        match self.calls.lock().get_mut(&ticket) {
-            Some(slot) => *slot = Some(outcome),
-            // Nobody wants the value any more, but an error is still news.
-            None => drop(outcome?),
+        let entry = self.functions.read().get(number as usize).cloned();
+        let missing = |summary: String| Err(Error::new(ErrorCode::NoSuchHandler, summary));
+        match entry {
+            Some((Some(function), location)) => {
+                catching(location, || function(&Token { source: source as u32, ..*token }, payload, wants_reply))
+            }
+            Some((None, location)) => missing(format!("the scope of {} has ended", function_name(location))),
+            None => missing(format!("there is no function {number}")),
         }
-        Ok(())
+    }
+}
+
+/// Turns a panic of the function that was registered at `location` into an error.
+#[inline]
+pub(crate) fn catching<T>(location: &Location<'_>, function: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(function)).unwrap_or_else(|panic| {
+        let summary = format!("{} panicked: {}", function_name(location), panic_text(panic));
+        Err(Error::new(ErrorCode::HandlerPanicked, summary))
+    })
+}
+
+fn whole_payload<'a>(token: &Token<'_>, number: u32, payload: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+    if number & LENT == 0 { Ok(payload.into()) } else { token.host.fetch_lent(payload).map(Cow::from) }
+}
+
+fn reply(token: Token<'_>, ticket: u32, outcome: Result<Vec<u8>>) -> Result<()> {
+    let fit = |bytes: Vec<u8>| match bytes.len() <= token.routes.max_medium() {
+        true => Ok((0, bytes)),
+        false => token.host.lend(bytes).map(|ticket| (LENT, ticket)),
+    };
+    match outcome.and_then(fit) {
+        Ok((form, bytes)) => token.reply(TYPED, &args(form, ticket), &bytes),
+        Err(error) => {
+            let text = error.summary().as_bytes();
+            token.reply(TYPED, &args(error.code().number(), ticket), &text[..text.len().min(MOST_TEXT)])
+        }
+    }
+}
+
+fn outcome_of(token: &Token<'_>, error: u32, payload: &[u8]) -> Result<Vec<u8>> {
+    match (error != 0).then(|| ErrorCode::from_number(error)).flatten() {
+        None => whole_payload(token, error, payload).map(Cow::into_owned),
+        Some(code) => {
+            Err(Error::new(code, format!("on rank {}, {}", token.source(), String::from_utf8_lossy(payload))))
+        }
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+
+use crate::base::segments::PrivateAccess;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::base::descriptors::IS_STDERR_LOST;
@@ -57,6 +59,7 @@ impl Diagnostics {
 
     /// For output that a setting has asked for, which the filter does not hold back.
     pub fn insist(&self, level: Level, text: fmt::Arguments<'_>) {
+        let _no_access = PrivateAccess::suspend();
         match &self.sink {
             // The thread may be the service thread, which has to survive.
             Some(sink) => drop(catch_unwind(AssertUnwindSafe(|| sink(level, &text.to_string())))),

@@ -5,6 +5,7 @@ pub(crate) mod clock;
 pub(crate) mod copy;
 pub(crate) mod descriptors;
 pub(crate) mod diagnostics;
+pub(crate) mod encoding;
 pub(crate) mod error;
 pub(crate) mod float;
 pub(crate) mod framing;

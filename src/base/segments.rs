@@ -1,8 +1,9 @@
 //! The segment table: each rank's segment lengths, and their local addresses where they are mapped here.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
@@ -24,6 +25,40 @@ pub(crate) struct SegmentTable {
     segments: [OnceLock<Segment>; MAX_SEGMENTS],
     /// Segments that one rank has exposed alone, by rank and index.
     lone: RwLock<HashMap<(usize, u32), Lone>>,
+    /// The job has ended, though a handle keeps its memory mapped.
+    is_closed: AtomicBool,
+}
+
+thread_local! {
+    /// The table whose private segments this thread may reach now, if any.
+    static PERMITTED: Cell<*const SegmentTable> = const { Cell::new(std::ptr::null()) };
+}
+
+/// While it lives, this thread may reach a job's [private](Span::is_private) segments, or else none. Whatever runs the
+/// program's code in the middle of a call takes the access away for that time.
+pub(crate) struct PrivateAccess(*const SegmentTable);
+
+impl PrivateAccess {
+    #[inline]
+    pub fn grant(table: &SegmentTable) -> PrivateAccess {
+        PrivateAccess(PERMITTED.replace(table))
+    }
+
+    #[inline]
+    pub fn suspend() -> PrivateAccess {
+        PrivateAccess(PERMITTED.replace(std::ptr::null()))
+    }
+
+    pub fn is_granted() -> bool {
+        !PERMITTED.get().is_null()
+    }
+}
+
+impl Drop for PrivateAccess {
+    #[inline]
+    fn drop(&mut self) {
+        PERMITTED.set(self.0);
+    }
 }
 
 /// Whether an index names memory that one rank has exposed alone, and may withdraw. Those come after all the others.
@@ -80,6 +115,9 @@ pub(crate) struct Segment {
 pub(crate) struct Span {
     pub length: u64,
     pub base: Option<NonNull<u8>>,
+    /// The program's pointers cannot name it, even if they are forged, since its owner may free it or hold references
+    /// into it. The first segment is never private.
+    pub is_private: bool,
 }
 
 // SAFETY: the memory behind a span is only ever touched through `base::copy`, which any thread may do.
@@ -93,7 +131,7 @@ unsafe impl Sync for Span {}
 #[derive(Clone)]
 pub(crate) struct Windows {
     /// The first offset at which a word no longer fits, so that one comparison checks a word. Each is set once, after
-    /// its base. Until then it is 0, which sends all of a rank's accesses to the slow path.
+    /// its base. Until then, and after `close`, it is 0, which sends all of a rank's accesses to the slow path.
     limits: Arc<[AtomicU64]>,
     /// As many as there are limits.
     bases: Arc<[AtomicPtr<u8>]>,
@@ -141,7 +179,13 @@ impl SegmentTable {
             bases: (0..size).map(|_| AtomicPtr::new(NonNull::dangling().as_ptr())).collect(),
             far_lengths: (0..size).map(|_| AtomicU64::new(0)).collect(),
         };
-        SegmentTable { rank, windows, segments: [const { OnceLock::new() }; MAX_SEGMENTS], lone: RwLock::default() }
+        SegmentTable {
+            rank,
+            windows,
+            segments: [const { OnceLock::new() }; MAX_SEGMENTS],
+            lone: RwLock::default(),
+            is_closed: AtomicBool::new(false),
+        }
     }
 
     pub fn windows(&self) -> Windows {
@@ -168,6 +212,18 @@ impl SegmentTable {
                 self.windows.far_lengths[rank].store(span.length, Ordering::Release);
             }
         }
+    }
+
+    /// Makes every later access an error.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+        let Windows { limits, far_lengths, .. } = &self.windows;
+        limits.iter().chain(&**far_lengths).for_each(|limit| limit.store(0, Ordering::SeqCst));
+    }
+
+    #[inline]
+    fn is_open(&self, span: Span) -> bool {
+        !self.is_closed.load(Ordering::Relaxed) && (!span.is_private || std::ptr::eq(PERMITTED.get(), self))
     }
 
     #[inline]
@@ -221,7 +277,9 @@ impl SegmentTable {
     pub fn resolve<T>(&self, slice: GlobalSlice<T>, count: usize) -> Result<Option<*mut u8>> {
         let (address, length) = (slice.start.address(), count.saturating_mul(size_of::<T>()));
         match self.span(address.rank, address.segment) {
-            Some(span) if count <= slice.len() && span.holds(address.offset, length) => Ok(span.at(address.offset)),
+            Some(span) if count <= slice.len() && span.holds(address.offset, length) && self.is_open(span) => {
+                Ok(span.at(address.offset))
+            }
             _ => Err(self.refuse(address, length, count, slice.len())),
         }
     }
@@ -238,6 +296,11 @@ impl SegmentTable {
         let out_of_bounds = |summary: String| Error::new(ErrorCode::OutOfBounds, summary);
         match self.span(rank, segment) {
             _ if rank >= self.windows.limits.len() => no_such_rank(rank, self.windows.limits.len()),
+            _ if self.is_closed.load(Ordering::Relaxed) => job_has_ended(),
+            Some(span) if !self.is_open(span) => {
+                Error::new(ErrorCode::NotAttached, format!("segment {segment} is out of a global pointer's reach"))
+                    .fix("reach an `OwnedArray` or a `Grid` only through the calls of what `share` gives")
+            }
             None if is_lone(segment) => not_adopted(rank, segment),
             None => Error::new(ErrorCode::NotAttached, format!("segment {segment} has not been attached"))
                 .fix("call `Job::attach` first"),
@@ -264,6 +327,11 @@ impl Span {
 }
 
 #[cold]
+pub(crate) fn job_has_ended() -> Error {
+    Error::new(ErrorCode::PeerLost, "the job has ended")
+}
+
+#[cold]
 pub(crate) fn no_such_rank(rank: usize, size: usize) -> Error {
     Error::new(ErrorCode::NoSuchRank, format!("there is no rank {rank} in a job of {size}"))
 }
@@ -282,7 +350,7 @@ mod tests {
     fn the_fast_path_takes_what_fits_unless_it_starts_in_the_last_seven_bytes() {
         for length in [0, 7, 8, 9, 24] {
             let table = SegmentTable::new(0, 1);
-            let spans = [Span { length, base: Some(NonNull::from(&[0_u8; 24]).cast()) }].into();
+            let spans = [Span { length, base: Some(NonNull::from(&[0_u8; 24]).cast()), is_private: false }].into();
             table.push(Segment { spans, skews: [].into(), _mapping: None });
             table.open_windows(|_| false);
             for offset in (0..32).chain([u64::MAX - 8, POISON]) {

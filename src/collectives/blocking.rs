@@ -183,7 +183,7 @@ impl Team<'_> {
     /// ```
     #[track_caller]
     pub fn all_to_all_varying<T: Pod>(&self, input: &[T], counts: &[usize]) -> Result<(Vec<T>, Vec<usize>)> {
-        if let Err(error) = self.check_counts(input.len(), counts) {
+        if let Err(error) = self.check_counts(Collective::Varying, input.len(), counts) {
             return Err(self.refuse(Collective::Varying, error));
         }
         let call = Call::new(Collective::Varying, None, 0, Source::new(input), Sink::EMPTY);
@@ -194,7 +194,7 @@ impl Team<'_> {
         self.channel.conclude(verdict)
     }
 
-    pub(super) fn check_counts(&self, length: usize, counts: &[usize]) -> Result<()> {
+    pub(super) fn check_counts(&self, collective: Collective, length: usize, counts: &[usize]) -> Result<()> {
         let total: u128 = counts.iter().map(|&count| count as u128).sum();
         let why = match counts.len() {
             given if given != self.size() => format!("it has {given} counts for {} members", self.size()),
@@ -203,7 +203,7 @@ impl Team<'_> {
             }
             _ => return Ok(()),
         };
-        Err(bad_argument(Collective::Varying, why))
+        Err(bad_argument(collective, why))
     }
 
     /// The bytes of each member's equal share.
@@ -228,12 +228,17 @@ pub(super) async fn varying<T: Pod>(
 }
 
 #[inline(always)]
-fn apart<'a, T: Pod>(collective: Collective, root: Option<usize>, input: &'a [T], output: &'a mut [T]) -> Call<'a> {
+pub(super) fn apart<'a, T: Pod>(
+    collective: Collective,
+    root: Option<usize>,
+    input: &'a [T],
+    output: &'a mut [T],
+) -> Call<'a> {
     Call::new(collective, root, size_of_val(input), Source::new(input), Sink::new(output))
 }
 
 #[inline(always)]
-fn in_place<T: Pod>(collective: Collective, root: Option<usize>, data: &mut [T]) -> Call<'_> {
+pub(super) fn in_place<T: Pod>(collective: Collective, root: Option<usize>, data: &mut [T]) -> Call<'_> {
     let data = Sink::new(data);
     Call::new(collective, root, data.len(), *data, data)
 }

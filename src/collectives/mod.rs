@@ -8,6 +8,8 @@ mod protocol;
 mod reduction;
 mod split;
 mod team;
+mod values;
+mod varying;
 
 pub use self::pending::Pending;
 pub use self::reduction::Reduction;

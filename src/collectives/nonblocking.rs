@@ -126,7 +126,7 @@ impl<'job> Team<'job> {
         input: Vec<T>,
         counts: Vec<usize>,
     ) -> Result<Pending<'job, (Vec<T>, Vec<usize>)>> {
-        if let Err(error) = self.check_counts(input.len(), &counts) {
+        if let Err(error) = self.check_counts(Collective::Varying, input.len(), &counts) {
             return Err(self.start_refusal(Collective::Varying, error));
         }
         let purpose = Call::new(Collective::Varying, None, 0, Source::new(&input), Sink::EMPTY).purpose();

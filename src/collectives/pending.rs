@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use super::protocol::{self, Call, Nothing};
 use super::team::Team;
 use crate::base::error::{Error, Result};
-use crate::core::Job;
 use crate::core::sync::{Channel, Collective, Purpose, Turn};
+use crate::core::{Awaiting, EngineOf, Job, Operation, Watchable, Watcher, into_future};
 
 /// A collective that is under way. Any thread may test it or wait for it, in any order with others.
 ///
@@ -86,6 +86,43 @@ impl<'job, R> Pending<'job, R> {
         }
     }
 }
+
+impl<R: Send + 'static> Watchable for Pending<'_, R> {
+    fn engine(&self) -> EngineOf<'_> {
+        let (State::Finished(job, _)
+        | State::Queued { team: Team { job, .. }, .. }
+        | State::Arrived(Team { job, .. }, ..)) = &self.0;
+        job.channels().world.engine()
+    }
+
+    fn watch(&self, watcher: Watcher) -> Result<()> {
+        match &self.0 {
+            State::Finished(..) => Ok(()),
+            State::Queued { outcome, .. } => {
+                let outcome = outcome.clone();
+                Awaiting::wake_when(self.engine().0, watcher, move || outcome.is_ready())
+            }
+            &State::Arrived(ref team, sequence, _) => {
+                let channel = Arc::clone(&team.channel);
+                Awaiting::wake_when(self.engine().0, watcher, move || channel.has_passed(sequence))
+            }
+        }
+    }
+}
+
+impl<R: Send + 'static> Operation for Pending<'_, R> {
+    type Value = R;
+
+    fn test(&mut self) -> Result<bool> {
+        Pending::test(self)
+    }
+
+    fn wait(self) -> Result<R> {
+        Pending::wait(self)
+    }
+}
+
+into_future!([R: Send + 'static] Pending<'_, R>);
 
 impl<R> Outcome<R> {
     fn is_ready(&self) -> bool {

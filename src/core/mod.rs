@@ -17,14 +17,16 @@ pub(crate) mod sync;
 mod transfer;
 
 pub(crate) use self::engine::Serve;
-pub use self::engine::Waiter;
-pub use self::job::{Builder, ExitPolicy, Job, Lane, RawJob, exit, init, is_launched};
+pub use self::engine::{Awaited, Operation, Waiter};
+pub(crate) use self::engine::{Awaiting, EngineOf, Watchable, Watcher, into_future};
+pub use self::job::{Builder, ExitPolicy, FunctionScope, Job, Lane, RawJob, SharedJob, exit, init, is_launched};
 pub use self::memory::{Buffer, Exposed, Segment, SegmentSize};
-pub use self::messages::{RemoteFunction, Reply};
+pub(crate) use self::messages::Batches;
+pub use self::messages::{Call, Function, RemoteFunction, Reply, Request, Value};
 pub use self::sync::{PendingBarrier, Signal};
 pub(crate) use self::transfer::Local;
 pub(crate) use self::transfer::atomics::Update;
 pub use self::transfer::{
-    Atomic, AtomicOp, Atomics, Dimension, Event, Fetch, Group, Implicit, Mechanism, Pattern, Piece, RawEvents,
-    RawTransfer, Resolved, Scope, Transfer,
+    Atomic, AtomicOp, Atomics, Completion, Dimension, Event, Fetch, Group, Implicit, Mechanism, Pattern, Piece,
+    RawEvents, RawTransfer, Resolved, Scope, Transfer,
 };

@@ -5,18 +5,16 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::batches::Batches;
 use crate::am::{self, Token};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::no_such_rank;
-use crate::core::Job;
-
-/// A rank keeps a batch for each peer, so larger ones would cost more memory than they save time.
-const MOST_BATCHED: usize = 8192;
+use crate::core::{Batches, Job};
 
 /// Collects items for each rank, and sends them in batches. Any number of threads may share it.
 ///
-/// A batch leaves when it is full, and at [`flush`](Aggregator::flush), [`Job::quiesce`] or the aggregator's drop.
+/// A batch leaves when it is full, and at [`flush`](Aggregator::flush), [`Job::quiesce`] or the aggregator's drop. In a job
+/// of over 1,024 ranks it passes through another rank, whose polls move it on. For items of any serde type, see
+/// [`Function::push`](crate::Function::push).
 ///
 /// ```
 /// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -54,20 +52,18 @@ impl Job {
         if size_of::<T>() == 0 {
             return Err(Error::new(ErrorCode::BadArgument, "an aggregator's items must have at least one byte"));
         }
-        let function = self.register_typed::<T, ()>(Arc::new(move |token: &Token<'_>, payload: &[u8]| {
+        let function = self.register_typed::<T, ()>(Arc::new(move |token: &Token<'_>, payload: &[u8], _| {
             match bytemuck::try_cast_slice(payload) {
                 Ok(items) => receive(token, items),
                 Err(_) => receive(token, &bytemuck::pod_collect_to_vec(payload)),
             }
             .map(|()| Vec::new())
         }))?;
-        let batches = Arc::new(Batches::new(
-            function,
-            size_of::<T>(),
-            self.max_medium().min(MOST_BATCHED.max(size_of::<T>())),
-            self.size(),
-        ));
-        self.messenger().add_buffer(&batches);
+        let messenger = self.messenger();
+        if messenger.mailer().forwards() {
+            messenger.expect_cascades();
+        }
+        let batches = messenger.mailer().open_batches(function, size_of::<T>());
         Ok(Aggregator { job: self, batches, item: PhantomData })
     }
 }
@@ -80,22 +76,20 @@ impl<T: Pod> Aggregator<'_, T> {
         if rank >= self.job.size() {
             return Err(no_such_rank(rank, self.job.size()));
         }
-        self.batches.push(rank, bytemuck::bytes_of(&item), |batch| {
-            self.job.messenger().send_to_function(rank, self.batches.function, batch)
-        })
+        self.job.messenger().mailer().push(&self.batches, rank, bytemuck::bytes_of(&item))
     }
 
     /// One-sided: sends the items that every thread has pushed so far, without waiting for them to be received.
     pub fn flush(&self) -> Result<()> {
         am::require_polling("Aggregator::flush")?;
-        self.job.messenger().flush_buffer(&*self.batches)
+        self.job.messenger().mailer().flush(&self.batches)
     }
 }
 
 impl<T> Drop for Aggregator<'_, T> {
     fn drop(&mut self) {
         if !self.job.is_forked()
-            && let Err(error) = self.job.messenger().flush_buffer(&*self.batches)
+            && let Err(error) = self.job.messenger().mailer().flush(&self.batches)
         {
             self.job.defer_error(error);
         }

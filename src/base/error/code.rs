@@ -77,6 +77,12 @@ codes! {
     InHandler = 113, "IN_HANDLER", BadArg;
     /// A handler or the yield hook panicked.
     HandlerPanicked = 114, "HANDLER_PANICKED", Resource;
+    /// A serde value does not encode or decode.
+    BadValue = 115, "BAD_VALUE", BadArg;
+    /// Messages that could not wait for room have outgrown `FARSIDE_MESSAGE_MEMORY`.
+    BacklogFull = 116, "BACKLOG_FULL", Resource;
+    /// The program's own error, from [`Error::other`](crate::Error::other).
+    Program = 117, "PROGRAM", Resource;
     /// Ranks gave one barrier different names.
     BarrierMismatch = 120, "BARRIER_MISMATCH", BarrierMismatch;
     /// Ranks made different collective calls, or one with different arguments.

@@ -47,6 +47,13 @@ impl Error {
         Error(Box::new(Report { code: code.number(), summary, evidence: vec![], fixes: vec![], others: vec![] }))
     }
 
+    /// An error of the program's own, with the code `PROGRAM`, for a handler or a scope to return. A remote caller gets
+    /// the first 400 bytes of its text. To pass on a value instead, let the function's result be a `Result` itself.
+    #[cold]
+    pub fn other(message: impl fmt::Display) -> Error {
+        Error::new(ErrorCode::Program, message.to_string())
+    }
+
     /// A `SYSTEM` error that reads "cannot {action}: {cause}".
     #[cold]
     pub(crate) fn system(action: impl fmt::Display, cause: impl Into<io::Error>) -> Error {

@@ -14,6 +14,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static dyn Entry> {
         &SHARED_MEMORY,
         &HUGE_PAGES,
         &LANES,
+        &MESSAGE_MEMORY,
+        &FORWARDING,
         &CONFIG,
         &LOG,
         &STATS,
@@ -93,6 +95,28 @@ pub(crate) const LANES: Setting<Option<usize>> = Setting {
                   peer on the network. `auto` is one for each of the rank's CPUs, and at least 4.",
     },
     parse: |text| parse::auto_or(text, |text| parse::number(text, 1..=MAX_LANES)),
+};
+
+pub(crate) const MESSAGE_MEMORY: Setting<u64> = Setting {
+    about: About {
+        name: "FARSIDE_MESSAGE_MEMORY",
+        default: "1GiB",
+        accepts: "a size of 64KiB or more",
+        meaning: "The most that a rank holds of the messages that handlers and tasks have sent without waiting for room. \
+                  It is also the most that one serde value may take.",
+    },
+    parse: |text| parse::size(text).filter(|&size| size >= 64 << 10),
+};
+
+pub(crate) const FORWARDING: Setting<Option<bool>> = Setting {
+    about: About {
+        name: "FARSIDE_FORWARDING",
+        default: "auto",
+        accepts: "auto, on or off",
+        meaning: "Whether pushed items travel through a rank of the sender's host, so that no rank needs a batch for \
+                  every other. `auto` is on above 1,024 ranks. All ranks must agree.",
+    },
+    parse: |text| parse::auto_or(text, parse::switch),
 };
 
 pub(crate) const CONFIG: Setting<Option<String>> = Setting {

@@ -12,6 +12,8 @@ pub(crate) enum Chore {
     /// A service has work for the program's threads. It is one bit, which the queued collectives set and clear, so a
     /// second service cannot share it.
     Service,
+    /// Messages that could not wait for room are queued. It is another service's bit.
+    Backlog,
     /// Requests go to the [pool](super::pool) of handler threads.
     Pool,
     /// A neighbour has stalled halfway through a send, and polls must pass it.
@@ -28,6 +30,7 @@ impl Chore {
             Chore::Always => 1 << MAX_LANES,
             Chore::Service => 2 << MAX_LANES,
             Chore::Pool => 4 << MAX_LANES,
+            Chore::Backlog => 16 << MAX_LANES,
             Chore::StalledSender => 8 << MAX_LANES,
         }
     }

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::Engine;
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, Result};
+use crate::base::segments::job_has_ended;
 
 /// Errors beyond this many, waiting for the program to poll, are counted and not kept.
 const MOST_DEFERRED: usize = 16;
@@ -46,7 +47,7 @@ impl Engine {
     pub fn shut_down(&self) {
         self.faults.failure.get_or_init(|| {
             self.halt();
-            Error::new(ErrorCode::PeerLost, "the job has ended")
+            job_has_ended()
         });
         self.routes.doorbells.own().force();
     }

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::{Engine, Letter, Recipient, Serve, Service};
-use crate::am::typed::{self, ECHO, NO_REPLY, TYPED};
+use crate::am::calls::NO_REPLY;
+use crate::am::typed::{self, ECHO, TYPED};
 use crate::am::{Host, Undelivered};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::lane::{Lane, PerLane};
@@ -30,6 +31,8 @@ pub(crate) trait RemoteMemory: Send + Sync {
     fn put_ahead(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
     fn put_bytes(&self, to: GlobalSlice<u8>, bytes: &[u8]) -> Result<()>;
     fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()>;
+    fn lend(&self, payload: Vec<u8>) -> Result<Vec<u8>>;
+    fn fetch_lent(&self, ticket: &[u8]) -> Result<Vec<u8>>;
 }
 
 impl Engine {
@@ -108,6 +111,14 @@ impl Host for Engine {
 
     fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()> {
         self.remote_memory().get_bytes(from, bytes)
+    }
+
+    fn lend(&self, payload: Vec<u8>) -> Result<Vec<u8>> {
+        self.remote_memory().lend(payload)
+    }
+
+    fn fetch_lent(&self, ticket: &[u8]) -> Result<Vec<u8>> {
+        self.remote_memory().fetch_lent(ticket)
     }
 
     fn bounce(&self, peer: usize, why: Undelivered) {

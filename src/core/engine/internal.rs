@@ -20,7 +20,7 @@ pub(crate) trait Service: Send + Sync {
         None
     }
 
-    /// Does work that may run the program's code. The program's polls call it while [`Chore::Service`](super::Chore::Service) is pending.
+    /// Does work that may run the program's code. The program's polls call it while the service's [`Chore`](super::Chore) is pending.
     fn advance(&self, _engine: &Engine) -> Polled {
         Polled::Idle
     }

@@ -1,10 +1,12 @@
 //! The engine makes progress for a rank: it polls, waits, runs the service thread, sends and serves internal messages,
 //! and fails the job. It knows nothing of the parts above it, which [register](Engine::register) what they need done.
 
+mod awaiting;
 mod chores;
 mod faults;
 mod handlers;
 mod internal;
+mod operation;
 mod outbox;
 mod pool;
 mod progress;
@@ -15,12 +17,15 @@ mod wait;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
+pub(crate) use self::awaiting::Awaiting;
 pub(crate) use self::chores::Chore;
 use self::chores::Chores;
 use self::faults::Faults;
 pub(crate) use self::handlers::RemoteMemory;
 use self::handlers::{Bounces, Correspondents};
 pub(crate) use self::internal::Service;
+pub use self::operation::{Awaited, Operation};
+pub(crate) use self::operation::{EngineOf, Watchable, Watcher, into_future};
 pub(crate) use self::outbox::{Letter, Outbox, Recipient, split_tag};
 use self::pool::Pool;
 pub(crate) use self::progress::Serve;
@@ -45,6 +50,7 @@ pub(crate) struct Engine {
     pub chores: Arc<Chores>,
     pub handlers: Handlers,
     pub correspondents: Correspondents,
+    pub awaiting: Awaiting,
     pub crowding: Crowding,
     pub yield_hook: Option<YieldHook>,
     pub watch: Arc<Watch>,
@@ -78,6 +84,7 @@ impl Engine {
             chores,
             handlers: Handlers::new(),
             correspondents: Correspondents::new(control.size()),
+            awaiting: Awaiting::default(),
             crowding,
             yield_hook,
             watch: Arc::new(watch),

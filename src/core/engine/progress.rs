@@ -76,7 +76,7 @@ impl Engine {
             && self.look_for_stalled_senders();
         let mut polled = self.serve_internal(Lane::current().into())?;
         let mut has_traffic = polled == Polled::Progress;
-        if self.chores.is_pending(Chore::Service) {
+        if self.chores.is_pending(Chore::Service) || self.chores.is_pending(Chore::Backlog) {
             polled = self.services().fold(polled, |polled, service| polled.max(service.advance(self)));
         }
         for (class, least) in [(Class::Reply, Serve::Replies), (Class::Request, Serve::Everything)] {

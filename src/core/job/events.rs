@@ -4,7 +4,7 @@ use super::{Job, RawJob};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::lane::{Lane, LaneSet};
 use crate::core::engine::Serve;
-use crate::core::transfer::{Atomic, AtomicOp, Atomics, Event, Group, Implicit};
+use crate::core::transfer::{Atomic, AtomicOp, Atomics, Completion, Event, Group, Implicit};
 use crate::inspect::Reason;
 
 /// Completion. All of these are one-sided, and none runs a handler.
@@ -23,6 +23,11 @@ impl Job {
     #[track_caller]
     pub fn wait(&self, event: Event) -> Result<()> {
         self.rma.await_event(event)
+    }
+
+    /// Makes `event` an [`Operation`](crate::Operation), which can be awaited.
+    pub fn completion(&self, event: Event) -> Completion<'_> {
+        Completion { rma: &self.rma, event }
     }
 
     /// Whether all the events have happened, without waiting.

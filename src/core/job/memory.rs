@@ -8,6 +8,7 @@ use super::{Job, RawJob};
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalSlice, Symmetric};
+use crate::base::segments::PrivateAccess;
 use crate::core::engine::Serve;
 use crate::core::memory::{Buffer, Exposed, Segment, SegmentSize, Side, Source, exposed};
 use crate::core::sync::Collective;
@@ -146,6 +147,59 @@ impl Job {
         self.voter(Collective::Attach)?.skip_votes(3);
         let segment = self.memory.attach(source)?;
         self.engine.routes.activity.while_asleep(|| self.engine.control.gather(Ok(()))).map(|_| segment)
+    }
+}
+
+/// Allocation in private segments, which no pointer of the program's can reach.
+impl Job {
+    /// Collective: like `alloc`. It also gives the address of this rank's part.
+    #[track_caller]
+    pub(crate) fn alloc_private<T: Pod>(&self, count: usize) -> Result<(Symmetric<T>, *mut T)> {
+        let (size, align) = (bytes::<T>(count), align_of::<T>() as u64);
+        self.voter(Collective::Alloc)?.vote([size, align], Serve::permitted())?;
+        if align > 4096 {
+            return Err(self
+                .engine
+                .shared(Error::new(ErrorCode::BadArgument, "an element may be aligned to a page at most")));
+        }
+        // All ranks have made the same calls, so all find room or none does.
+        let (segment, offset) = match self.memory.allocate_private(size, align) {
+            Ok(place) => place,
+            Err(wanted) => {
+                self.attach_from(Source::Private(wanted as usize), Serve::permitted())?;
+                self.memory.allocate_private(size, align).map_err(|_| self.memory.no_room(self.rank(), size))?
+            }
+        };
+        let allocation = Symmetric(GlobalSlice::new(Address { rank: 0, segment, offset }, count));
+        Ok((allocation, self.own_address(allocation.on(self.rank())).cast()))
+    }
+
+    /// The address of a part of one of this rank's allocations, also a private one.
+    pub(crate) fn own_address<T>(&self, part: GlobalSlice<T>) -> *mut [T] {
+        let Address { segment, offset, .. } = part.start.address();
+        let first = self.engine.routes.segments.own(segment, offset, part.len() * size_of::<T>());
+        std::ptr::slice_from_raw_parts_mut(first.expect("a rank has its own allocations mapped").cast(), part.len())
+    }
+
+    /// Lets this thread reach private segments while the result lives.
+    pub(crate) fn private_access(&self) -> PrivateAccess {
+        PrivateAccess::grant(&self.engine.routes.segments)
+    }
+
+    /// Collective: a vote on a private allocation, once this rank's operations are complete.
+    #[track_caller]
+    pub(crate) fn vote_on_private<T>(&self, collective: Collective, allocation: Symmetric<T>) -> Result<()> {
+        let (address, mut voter) = (allocation.0.start.address(), self.voter(collective)?);
+        self.rma.flush()?;
+        voter.vote([address.offset, address.segment.into()], Serve::permitted())
+    }
+
+    /// Collective: frees what `alloc_private` gave, which nothing uses any more.
+    #[track_caller]
+    pub(crate) fn free_private<T>(&self, allocation: Symmetric<T>) -> Result<()> {
+        let address = allocation.0.start.address();
+        self.vote_on_private(Collective::Free, allocation)
+            .map(|()| self.memory.free_private(address.segment, address.offset))
     }
 }
 

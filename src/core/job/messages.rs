@@ -8,15 +8,16 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use sha2::{Digest, Sha256};
 
+use super::functions::{self, FunctionScope};
 use super::{Job, RawJob};
-use crate::am::typed::Function;
+use crate::am::typed;
 use crate::am::{self, Draft, Handler, HandlerGuard, Message, Patience, Sender, Token};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::Class;
 use crate::core::engine::Serve;
-use crate::core::messages::{Messenger, RemoteFunction, erase};
-use crate::core::sync::Collective;
+use crate::core::messages::{Function, Messenger, RemoteFunction, Request, Value, erase};
+use crate::core::sync::{Collective, Voter};
 use crate::inspect::Reason;
 
 const MOST_HANDLER_THREADS: usize = 1024;
@@ -197,22 +198,88 @@ impl Job {
         Ok(RemoteFunction::new(&self.messenger, self.register_typed::<A, R>(erase(function))?))
     }
 
-    /// Collective: gives a function the same number on every rank, or fails on all.
+    /// Collective: registers a function over serde values of any size, whose handler may itself send. Ranks must agree as
+    /// for [`register_function`](Job::register_function). The handler runs on one thread at a time, and lives as long as
+    /// the job. Its error or panic goes to a caller who waits for the result, and otherwise to this rank's next poll.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let parse = job.function(|_, text: String| Ok(text.parse::<u8>().map_err(|cause| cause.to_string())))?;
+    /// assert_eq!(parse.call(0, &"42".into())?, Ok(42));
+    /// assert!(parse.call(0, &"many".into())?.is_err());
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
     #[track_caller]
-    pub(crate) fn register_typed<A, R>(&self, function: Arc<Function>) -> Result<u32> {
-        let (caller, typed) = (Location::caller(), &self.engine.handlers.typed);
-        let signature = (caller.file(), type_name::<A>(), size_of::<A>(), type_name::<R>(), size_of::<R>());
+    pub fn function<A: Value, R: Value>(
+        &self,
+        handler: impl FnMut(&Request<'_, A, R>, A) -> Result<R> + Send + 'static,
+    ) -> Result<Function<A, R>> {
+        // SAFETY: the handler borrows nothing.
+        unsafe { functions::register(self, handler, |_, _| ()) }
+    }
+
+    /// Collective: runs `work`, whose functions may borrow the caller's data, even mutably. It then waits as
+    /// [`quiesce_fully`](Job::quiesce_fully) does, and drops their handlers. If `work` fails or panics, it drops them at once.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let mut names = Vec::new();
+    /// job.with_functions(|scope| {
+    ///     let greet = scope.function(|_, name: String| Ok(names.push(name)))?;
+    ///     greet.push(0, &format!("rank {}", job.rank()))
+    /// })?;
+    /// assert_eq!(names.len(), if job.rank() == 0 { job.size() } else { 0 });
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    ///
+    /// Data that would not outlive the scope does not compile:
+    ///
+    /// ```compile_fail,E0373
+    /// # let job = farside::init()?;
+    /// job.with_functions(|scope| {
+    ///     let mut short_lived = 0;
+    ///     scope.function(|_, more: u32| Ok(short_lived += more)).map(drop)
+    /// })?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn with_functions<'env, T>(&'env self, work: impl FnOnce(&FunctionScope<'env>) -> Result<T>) -> Result<T> {
+        FunctionScope::run(self, work)
+    }
+
+    /// Collective: gives a function of plain data the same number on every rank, or fails on all.
+    #[track_caller]
+    pub(crate) fn register_typed<A, R>(&self, function: Arc<typed::Function>) -> Result<u32> {
+        let (voter, number) = self.begin_registering()?;
+        let fits = self.require_fit::<A>().and(self.require_fit::<R>());
+        self.finish_registering::<A, R>(voter, function, fits).map(|()| number)
+    }
+
+    #[track_caller]
+    pub(super) fn begin_registering(&self) -> Result<(Voter<'_>, u32)> {
+        Ok((self.voter(Collective::Register)?, self.engine.handlers.typed.next_number()))
+    }
+
+    /// `verdict` is the same on all ranks that agree on the types.
+    #[track_caller]
+    pub(super) fn finish_registering<A, R>(
+        &self,
+        mut voter: Voter<'_>,
+        function: Arc<typed::Function>,
+        verdict: Result<()>,
+    ) -> Result<()> {
+        let (caller, typed, forwards) =
+            (Location::caller(), &self.engine.handlers.typed, self.messenger.mailer().forwards());
+        let signature = (caller.file(), type_name::<A>(), size_of::<A>(), type_name::<R>(), size_of::<R>(), forwards);
         let digest = bytemuck::pod_read_unaligned(&Sha256::digest(format!("{signature:?}"))[..8]);
-        let mut voter = self.voter(Collective::Register)?;
         // A rank that passes the vote first may call it while this one still waits.
-        let number = typed.push(function);
+        typed.push(function);
         voter
             .vote([caller.line().into(), digest], Serve::permitted())
-            .and_then(|()| {
-                self.require_fit::<A>().and(self.require_fit::<R>()).map_err(|error| self.engine.shared(error))
-            })
-            .inspect_err(|_| typed.pop())?;
-        Ok(number)
+            .and_then(|()| verdict.map_err(|error| self.engine.shared(error)))
+            .inspect_err(|_| typed.pop())
     }
 
     fn require_fit<T>(&self) -> Result<()> {

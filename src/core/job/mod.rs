@@ -3,26 +3,32 @@
 mod builder;
 mod events;
 mod exit;
+mod functions;
 mod lanes;
 mod memory;
 mod messages;
 mod raw;
+mod shared;
 mod start;
 mod sync;
 mod transfers;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 pub use self::builder::{Builder, init, is_launched};
 use self::exit::ExitThread;
 pub use self::exit::{ExitPolicy, exit};
+pub use self::functions::FunctionScope;
 pub use self::lanes::Lane;
 pub use self::raw::RawJob;
+pub use self::shared::SharedJob;
 use self::start::Parts;
 use super::engine::{Engine, Serve};
 use super::memory::{Memory, SegmentSize, Source};
 use super::messages::Messenger;
-use super::sync::{Channels, Collective};
+use super::sync::{Channels, Collective, end_cascade};
 use super::transfer::Rma;
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result, merge};
@@ -46,34 +52,39 @@ pub struct Job {
     memory: Box<Memory>,
     messenger: Messenger,
     channels: Box<Channels>,
-    service_thread: Option<Worker>,
-    exit_thread: Option<ExitThread>,
-    crash_thread: Option<CrashThread>,
+    /// `None` once the job has ended.
+    threads: Box<Mutex<Option<Threads>>>,
+}
+
+#[derive(Default)]
+struct Threads {
+    service: Option<Worker>,
+    exit: Option<ExitThread>,
+    crash: Option<CrashThread>,
 }
 
 impl Job {
-    fn new(Parts { engine, memory, channels, settings, .. }: Parts) -> Result<Job> {
+    fn new(Parts { engine, memory, channels, settings, first_host, .. }: Parts) -> Result<Job> {
         let rma = Rma::new(engine.clone());
         let mut job = Job {
-            messenger: Messenger::new(rma.clone()),
+            messenger: Messenger::new(rma.clone(), &settings, first_host),
             rma,
             engine: engine.clone(),
             memory: Box::new(memory),
             channels: Box::new(channels),
-            service_thread: None,
-            exit_thread: None,
-            crash_thread: None,
+            threads: Box::default(),
         };
         let on_this_rank = |error: Error| {
             engine.fail(merge([(engine.rank, engine.control.host_of(engine.rank), error)]).expect("there is one"))
         };
-        job.crash_thread = CrashThread::start(&engine.watch).map_err(on_this_rank)?;
+        let threads = job.threads.get_mut().insert(Threads::default());
+        threads.crash = CrashThread::start(&engine.watch).map_err(on_this_rank)?;
         // It comes before the service thread, which may hear of an exit at once.
-        job.exit_thread = ExitThread::start(&engine, settings).map_err(on_this_rank)?;
+        threads.exit = ExitThread::start(&engine, settings).map_err(on_this_rank)?;
         engine.control.hand_over();
         let served = engine.clone();
         let serve = move |stop: &_| served.serve(stop, |code| exit::hear_of_exit(&served, code));
-        job.service_thread = Some(Worker::spawn("farside-service", serve).map_err(on_this_rank)?);
+        threads.service = Some(Worker::spawn("farside-service", serve).map_err(on_this_rank)?);
         Ok(job)
     }
 
@@ -121,16 +132,29 @@ impl Job {
     /// It also returns an error of an earlier message that no call has reported yet.
     #[track_caller]
     pub fn finalize(self) -> Result<()> {
+        self.require_finalizable().and_then(|()| self.finish())
+    }
+
+    fn require_finalizable(&self) -> Result<()> {
         if self.is_forked() {
             return Err(Error::new(ErrorCode::Forked, "a forked child cannot finalize its parent's job"));
         }
         am::forget_guards();
-        am::require_polling("finalize")?;
-        self.messenger.stop_handler_threads();
+        am::require_polling("finalize")
+    }
+
+    /// The collective part of finalize.
+    #[track_caller]
+    fn finish(&self) -> Result<()> {
         let engine = &*self.engine;
+        self.messenger.stop_handler_threads();
+        engine.awaiting.stop(engine);
         engine.finish_pool()?;
         let mut voter = self.voter(Collective::Finalize)?;
         engine.watch.set_stage(Stage::Finalizing);
+        if self.messenger.has_cascades() {
+            end_cascade(&mut voter, &self.rma, &self.messenger)?;
+        }
         // The first round brings in all requests, the second their replies, and the third news of dropped replies.
         for _ in 0..3 {
             self.rma.flush()?;
@@ -218,26 +242,35 @@ impl Job {
     }
 }
 
-impl Drop for Job {
-    fn drop(&mut self) {
-        let threads = (self.service_thread.take(), self.exit_thread.take(), self.crash_thread.take());
-        let engine = &self.engine;
-        if engine.is_forked() {
-            // The threads and the connections are the parent's.
-            return std::mem::forget((
-                engine.clone(),
-                threads,
-                std::mem::take(self.messenger.handler_threads.get_mut()),
-            ));
-        }
-        let (service_thread, exit_thread, crash_thread) = threads;
+impl Job {
+    /// Stops the threads and every operation, on this rank alone. The memory stays mapped.
+    fn end(&self) {
+        let (engine, threads) = (&self.engine, self.threads.lock().take());
+        let Some(Threads { service, exit, crash }) = threads else { return };
         engine.fail_if_shared();
-        exit_thread.into_iter().for_each(|thread| thread.stop(engine.require_alive().is_err()));
-        crash_thread.into_iter().for_each(CrashThread::stop);
-        service_thread.into_iter().for_each(|thread| thread.stop(|| engine.routes.activity.wake_service()));
+        exit.into_iter().for_each(|thread| thread.stop(engine.require_alive().is_err()));
+        crash.into_iter().for_each(CrashThread::stop);
+        service.into_iter().for_each(|thread| thread.stop(|| engine.routes.activity.wake_service()));
         engine.control.close();
         // The handler thread may be waiting for a peer, and must give up.
         engine.shut_down();
+        self.messenger.stop_handler_threads();
+        engine.awaiting.stop(engine);
+        engine.routes.segments.close();
+        engine.awaiting.wake_all(engine);
+        engine.handlers.typed.free_all();
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if self.engine.is_forked() {
+            // The threads and the connections are the parent's.
+            let handler_threads = std::mem::take(self.messenger.handler_threads.get_mut());
+            return std::mem::forget((self.engine.clone(), self.threads.get_mut().take(), handler_threads));
+        }
+        self.end();
+        // A handle may have started threads since the job ended.
         self.messenger.stop_handler_threads();
         self.channels.close();
     }

@@ -32,6 +32,8 @@ pub(super) struct Parts {
     pub memory: Memory,
     pub channels: Channels,
     pub settings: Settings,
+    /// The number of ranks on the first host.
+    pub first_host: usize,
     /// Whether every rank goes straight on to attach, inside init.
     pub all_attach: bool,
 }
@@ -149,7 +151,15 @@ fn assemble(
         |rank| allowance_of(rank).limits,
         &settings,
     );
-    Ok(Parts { engine, memory, channels, settings, all_attach: profiles.iter().all(|profile| profile.attaches) })
+    let first_host = hosts.ranks_on(0).len();
+    Ok(Parts {
+        engine,
+        memory,
+        channels,
+        settings,
+        first_host,
+        all_attach: profiles.iter().all(|profile| profile.attaches),
+    })
 }
 
 impl Profile {

@@ -60,7 +60,28 @@ impl Job {
     /// ```
     #[track_caller]
     pub fn quiesce(&self) -> Result<()> {
-        quiesce(&self.channels.job, &self.rma, &self.messenger)
+        quiesce(&self.channels.job, Collective::Quiesce, &self.rma, &self.messenger)
+    }
+
+    /// Collective: like [`quiesce`](Job::quiesce), and also waits for whatever handlers start meanwhile, until no message
+    /// is left anywhere. It takes the same few rounds however long that chain is. No other thread may go on sending to
+    /// a [`Function`](crate::Function), or it need never return.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let size = job.size();
+    /// let count_down = job.function(move |request, left: u32| match left {
+    ///     0 => Ok(println!("done on rank {}", request.rank())),
+    ///     _ => request.function().send((request.rank() + 1) % size, &(left - 1)),
+    /// })?;
+    /// count_down.send(0, &1000)?;
+    /// job.quiesce_fully()?;
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn quiesce_fully(&self) -> Result<()> {
+        quiesce(&self.channels.job, Collective::QuiesceFully, &self.rma, &self.messenger)
     }
 
     /// Collective: takes this rank's turn at the job's next collective call.

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::{Job, RawJob};
 use crate::base::error::Result;
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
-use crate::core::transfer::{Event, Local, Pattern, RawEvents, RawTransfer, Resolved, Scope, Transfer};
+use crate::core::transfer::{Event, Local, Pattern, Piecewise, RawEvents, RawTransfer, Resolved, Scope, Transfer};
 
 /// Blocking put and get. All are one-sided, and complete while the target computes. Lengths may be 0, nothing need be
 /// aligned, and local memory may be anywhere.
@@ -144,6 +144,37 @@ impl Job {
     #[track_caller]
     pub fn start_get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, buffer: Vec<T>) -> Result<Transfer<'_, T>> {
         self.rma.start_get(from.into(), buffer)
+    }
+
+    /// Puts all of `values` when it is awaited, and hands them back. Where the `start_` calls wait for room in the
+    /// network's queues, as for a large transfer, this never blocks its thread. If the future is dropped once it has been
+    /// polled, the put still takes place.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let numbers = job.alloc::<u8>(3)?.on(0);
+    /// let (put, get) = (job.put_async(numbers, vec![1, 2, 3]), job.get_async(numbers, vec![0; 3]));
+    /// let runtime = tokio::runtime::Runtime::new().unwrap();
+    /// let task = runtime.spawn(async { Ok::<_, farside::Error>(put.await? == get.await?) });
+    /// assert!(runtime.block_on(task).unwrap()?);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn put_async<T: Pod + Send>(
+        &self,
+        to: GlobalSlice<T>,
+        values: Vec<T>,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
+        Piecewise::run(self.rma.clone(), to, values, true)
+    }
+
+    /// Like [`put_async`](Job::put_async), but fills all of `buffer` from the start of `from`.
+    pub fn get_async<T: Pod + Send>(
+        &self,
+        from: GlobalSlice<T>,
+        buffer: Vec<T>,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
+        Piecewise::run(self.rma.clone(), from, buffer, false)
     }
 
     /// Starts to copy all of `from` to the start of `to`. They may be on any ranks; if neither is mapped here, the

@@ -31,6 +31,8 @@ impl Segment {
 pub(in crate::core) enum Source {
     Shared(SegmentSize),
     Own(NonNull<u8>, usize),
+    /// This many bytes, which only the library can reach.
+    Private(usize),
 }
 
 /// What each rank says before a shared segment is made.
@@ -51,15 +53,21 @@ impl Memory {
         let segment = engine.routes.activity.while_asleep(|| {
             let segment = match source {
                 _ if index == MAX_SEGMENTS => Err(bad_argument(format!("a job has at most {MAX_SEGMENTS} segments"))),
-                Source::Own(..) if index == 0 => Err(bad_argument("the first segment comes from `attach`".into())),
+                Source::Own(..) | Source::Private(_) if index == 0 => {
+                    Err(bad_argument("the first segment comes from `attach`".into()))
+                }
                 Source::Own(base, length) => self.borrow_segment(base, length),
-                Source::Shared(size) => self.make_segment(size),
+                Source::Shared(size) => self.make_segment(size, false),
+                Source::Private(bytes) => self.make_segment(SegmentSize::Bytes(bytes), true),
             }?;
             self.register(index as u32, segment.spans[engine.rank]).map(|()| segment)
         });
         let segment = segment.map_err(|error| engine.shared(advise_on_size(error, source)))?;
         let length = segment.spans[engine.rank].length;
         self.segments.push(segment);
+        if matches!(source, Source::Private(_)) {
+            self.private_heaps.lock().push((index as u32, Heap::new(length)));
+        }
         if index == 0 {
             *self.heap.lock() = Heap::new(length);
             if !engine.routes.counting {
@@ -89,13 +97,14 @@ impl Memory {
     fn borrow_segment(&self, base: NonNull<u8>, length: usize) -> Result<segments::Segment> {
         let own = (length as u64, base.as_ptr() as u8);
         let (lengths, skews): (Vec<u64>, Vec<u8>) = self.engine.control.agree(Ok(own))?.into_iter().unzip();
-        let span = |(rank, length)| Span { length, base: (rank == self.engine.rank).then_some(base) };
+        let span =
+            |(rank, length)| Span { length, base: (rank == self.engine.rank).then_some(base), is_private: false };
         let spans = lengths.into_iter().enumerate().map(span).collect();
         Ok(segments::Segment { spans, skews: skews.into(), _mapping: None })
     }
 
     /// A neighbourhood's segments lie one after another in one mapping, so its cost does not grow with the ranks.
-    fn make_segment(&self, size: SegmentSize) -> Result<segments::Segment> {
+    fn make_segment(&self, size: SegmentSize, is_private: bool) -> Result<segments::Segment> {
         let (leader, limits) = (self.neighbourhood.ranks[0], Limits::probe());
         let own = self.wish(size).map(|(wish, is_pinched)| Request { wish, is_pinched, leader, limits });
         let requests = self.engine.control.agree(own)?;
@@ -115,7 +124,7 @@ impl Memory {
         if self.uses_huge_pages {
             mapping.prefer_huge_pages();
         }
-        let mut spans: Box<[Span]> = lengths.iter().map(|&length| Span { length, base: None }).collect();
+        let mut spans: Box<[Span]> = lengths.iter().map(|&length| Span { length, base: None, is_private }).collect();
         let mut offset = 0;
         for &rank in neighbours {
             spans[rank].base = NonNull::new(mapping.at(offset));

@@ -56,6 +56,20 @@ pub(in crate::core) fn has_spare_indices() -> bool {
 /// # Safety
 /// As for [`RawJob::expose`](crate::raw::RawJob::expose).
 pub(in crate::core) unsafe fn expose(engine: &Engine, memory: *mut [u8]) -> Result<Exposed> {
+    // SAFETY: the caller's promise.
+    unsafe { open(engine, memory, false) }
+}
+
+/// For the library's own buffers. No operation of this rank's can be under way on them when they are withdrawn.
+///
+/// # Safety
+/// The memory is writable until it is withdrawn, or the conduits have halted.
+pub(in crate::core) unsafe fn expose_privately(engine: &Engine, memory: *mut [u8]) -> Result<Exposed> {
+    // SAFETY: the caller's promise.
+    unsafe { open(engine, memory, true) }
+}
+
+unsafe fn open(engine: &Engine, memory: *mut [u8], is_private: bool) -> Result<Exposed> {
     let length = memory.len();
     let base = NonNull::new(memory.cast::<u8>()).filter(|_| length > 0);
     let base = base.ok_or_else(|| Error::new(ErrorCode::BadArgument, "there is no memory to expose"))?;
@@ -67,7 +81,7 @@ pub(in crate::core) unsafe fn expose(engine: &Engine, memory: *mut [u8]) -> Resu
         None => Vec::new(),
     };
     let (rank, skew) = (engine.rank, base.as_ptr() as u8);
-    engine.routes.segments.insert_lone(rank, index, Span { length: length as u64, base: Some(base) }, skew);
+    engine.routes.segments.insert_lone(rank, index, Span { length: length as u64, base: Some(base), is_private }, skew);
     let ticket = postcard::to_stdvec(&Ticket { rank, index, length, skew, keys }).expect("plain data");
     Ok(Exposed { memory: GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length), ticket })
 }
@@ -82,7 +96,12 @@ pub(in crate::core) fn adopt(engine: &Engine, ticket: &[u8]) -> Result<GlobalSli
         if let Some(rdma) = engine.routes.rdma() {
             rdma.adopt_lone_segment(index, rank, &keys)?;
         }
-        engine.routes.segments.insert_lone(rank, index, Span { length: length as u64, base: None }, skew);
+        engine.routes.segments.insert_lone(
+            rank,
+            index,
+            Span { length: length as u64, base: None, is_private: false },
+            skew,
+        );
     }
     Ok(GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length))
 }

@@ -1,4 +1,4 @@
-//! The allocator's bookkeeping for segment 0. It lives in private memory, where no put can reach it.
+//! The allocator's bookkeeping for a segment. It lives in private memory, where no put can reach it.
 //!
 //! Collective blocks grow from the bottom and local ones from the top. Where a collective block goes depends on
 //! collective calls alone, so it is the same on every rank; whether it fits depends on each rank's local blocks.
@@ -47,6 +47,10 @@ struct Arena {
 impl Heap {
     pub fn new(length: u64) -> Heap {
         Heap { length: length - length % GRAIN, arenas: Default::default() }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
     }
 
     /// The bytes between the two sides.

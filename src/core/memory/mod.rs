@@ -30,10 +30,15 @@ use crate::base::settings::Settings;
 use crate::base::settings::table::{HUGE_PAGES, SEGMENT_SIZE};
 use crate::bootstrap::{Hosts, Neighbourhood};
 
+/// The size of the smallest private segment.
+const LEAST_PRIVATE: u64 = 1 << 20;
+
 pub(super) struct Memory {
     engine: Arc<Engine>,
     segments: Arc<SegmentTable>,
     heap: Mutex<Heap>,
+    /// Those of the private segments, with their indices. They are the same on every rank.
+    private_heaps: Mutex<Vec<(u32, Heap)>>,
     budgets: Vec<Budget>,
     initial_limits: InitialLimits,
     neighbourhood: Neighbourhood,
@@ -53,6 +58,7 @@ impl Memory {
         Memory {
             segments: engine.routes.segments.clone(),
             heap: Mutex::default(),
+            private_heaps: Mutex::default(),
             budgets: Budget::for_job(hosts, &machine),
             initial_limits: InitialLimits::new(engine.rank, &neighbourhood.ranks, limits),
             engine,
@@ -68,15 +74,38 @@ impl Memory {
 
     /// The offset of `size` new zeroes in the first segment, if they fit.
     pub fn allocate(&self, side: Side, size: u64, align: u64) -> Option<u64> {
-        let Block { offset, used_before } = self.heap.lock().allocate(side, size, align)?;
+        let block = self.heap.lock().allocate(side, size, align)?;
+        Some(self.clear(0, block))
+    }
+
+    /// The segment and offset of `size` new zeroes in a private segment. If none has room, it gives the size of the one
+    /// to attach. Those grow by a quarter each time, so that a job never runs out of indices.
+    pub fn allocate_private(&self, size: u64, align: u64) -> Result<(u32, u64), u64> {
+        let mut heaps = self.private_heaps.lock();
+        let found =
+            heaps.iter_mut().find_map(|(index, heap)| Some((*index, heap.allocate(Side::Collective, size, align)?)));
+        let total: u64 = heaps.iter().map(|(_, heap)| heap.length()).sum();
+        let needed = size.saturating_add(8192);
+        found.map(|(index, block)| (index, self.clear(index, block))).ok_or(needed.max(total / 4).max(LEAST_PRIVATE))
+    }
+
+    pub fn free_private(&self, segment: u32, offset: u64) {
+        let mut heaps = self.private_heaps.lock();
+        heaps
+            .iter_mut()
+            .filter(|(index, _)| *index == segment)
+            .for_each(|(_, heap)| _ = heap.free(Side::Collective, offset));
+    }
+
+    fn clear(&self, segment: u32, Block { offset, used_before }: Block) -> u64 {
         for part in used_before {
             let length = (part.end - part.start) as usize;
-            if let Some(start) = self.segments.own(0, part.start, length) {
+            if let Some(start) = self.segments.own(segment, part.start, length) {
                 // SAFETY: `own` has checked the range.
                 unsafe { copy::zero(start, length) };
             }
         }
-        Some(offset)
+        offset
     }
 
     pub fn is_live(&self, side: Side, offset: u64) -> bool {

@@ -1,19 +1,32 @@
 //! Sending the program's messages: requests, calls of remote functions, and the thread that runs handlers.
 
+mod backlog;
+mod batches;
+mod forwarding;
+mod function;
+mod mailer;
 mod remote;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
+pub(super) use self::backlog::Backlog;
+pub(crate) use self::batches::Batches;
+pub(super) use self::function::HandlerSlot;
+pub use self::function::{Call, Function, Request, Value};
+use self::mailer::Mailer;
 pub(super) use self::remote::erase;
 pub use self::remote::{RemoteFunction, Reply};
 use super::engine::Engine;
 use super::transfer::Rma;
-use crate::am::typed::{self, Buffered, ECHO, NO_REPLY, TYPED};
+use crate::am::typed::ECHO;
 use crate::am::{self, Handler, Patience, Sender};
 use crate::base::error::Result;
 use crate::base::lane::Lane;
+use crate::base::settings::Settings;
 use crate::base::wait::Worker;
 use crate::conduits::conduit::Class;
 use crate::conduits::routes::Routes;
@@ -22,17 +35,33 @@ pub(crate) struct Messenger {
     engine: Arc<Engine>,
     /// The engine's, one pointer nearer for a send.
     pub(super) routes: Arc<Routes>,
-    /// What handlers and long messages put and get through.
-    rma: Arc<Rma>,
+    mailer: Mailer,
     /// Boxed, so that nothing in a `&Job` can change and a loop may keep its fields in registers.
     pub(super) handler_threads: Box<Mutex<Vec<Worker>>>,
+    /// Whether handlers may send. All ranks set it in the same collective call.
+    has_cascades: Box<AtomicBool>,
 }
 
 impl Messenger {
-    pub(super) fn new(rma: Rma) -> Messenger {
+    /// `host` is the number of ranks on the first host.
+    pub(super) fn new(rma: Rma, settings: &Settings, host: usize) -> Messenger {
         let (engine, rma) = (rma.engine.clone(), Arc::new(rma));
         engine.supply_remote_memory(Arc::<Rma>::downgrade(&rma));
-        Messenger { routes: engine.routes.clone(), engine, rma, handler_threads: Box::default() }
+        let (mailer, (handler_threads, has_cascades)) = (Mailer::start(rma, settings, host), Default::default());
+        Messenger { routes: engine.routes.clone(), engine, mailer, handler_threads, has_cascades }
+    }
+
+    #[inline(always)]
+    pub fn mailer(&self) -> &Mailer {
+        &self.mailer
+    }
+
+    pub fn expect_cascades(&self) {
+        self.has_cascades.store(true, Relaxed);
+    }
+
+    pub(super) fn has_cascades(&self) -> bool {
+        self.has_cascades.load(Relaxed)
     }
 
     #[inline(always)]
@@ -44,24 +73,6 @@ impl Messenger {
     #[inline(always)]
     pub(super) fn send_patiently(&self, rank: usize, handler: Handler, args: &[u32], payload: &[u8]) -> Result<()> {
         self.sender(rank, Patience::Wait).send(&self.routes, handler, args, payload).map(drop)
-    }
-
-    /// Sends a payload to a function, without asking for a reply. It may wait for room, also under a guard.
-    pub fn send_to_function(&self, rank: usize, function: u32, payload: &[u8]) -> Result<()> {
-        self.send_patiently(rank, TYPED, &typed::args(function, NO_REPLY), payload)
-    }
-
-    /// Makes items that wait to be sent known to `quiesce` and to stall reports, for as long as they live.
-    pub fn add_buffer(&self, buffer: &Arc<impl Buffered + 'static>) {
-        self.engine.handlers.typed.add_buffer(Arc::downgrade(buffer) as _);
-    }
-
-    pub fn flush_buffer(&self, buffer: &dyn Buffered) -> Result<()> {
-        buffer.flush(&mut |rank, function, payload| self.send_to_function(rank, function, payload))
-    }
-
-    pub(super) fn flush_buffers(&self) -> Result<()> {
-        self.engine.handlers.typed.buffers().iter().try_for_each(|buffer| self.flush_buffer(&**buffer))
     }
 
     /// Waits until the requests that have gone over the network have been handled, and their replies too.
@@ -82,7 +93,7 @@ impl Messenger {
         am::require_outside_handlers("start_handler_thread")?;
         let mut threads = self.handler_threads.lock();
         while threads.len() < count {
-            let rma = self.rma.clone();
+            let rma = self.mailer.rma.clone();
             // A failure of the job reaches the program through its own calls.
             threads.push(Worker::spawn("farside-handlers", move |stop| drop(rma.engine.run_handlers_until(stop)))?);
             self.engine.use_pool(threads.len() > 1);

@@ -2,15 +2,16 @@
 
 use std::any::type_name;
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::Messenger;
+use super::{Mailer, Messenger};
 use crate::am::typed::{self, Function, TYPED};
 use crate::am::{self, Token};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::core::engine::Serve;
+use crate::core::engine::{Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
 use crate::inspect::{Kind, Reason};
 
 /// A function from `A` to `R` that can be called on any rank. See [`Job::register_function`](crate::Job::register_function).
@@ -23,17 +24,22 @@ pub struct RemoteFunction<'job, A, R> {
 /// The reply to a call that is under way. If it is dropped, the call still takes place.
 #[must_use = "the reply comes from `wait`"]
 pub struct Reply<'job, R> {
-    messenger: &'job Messenger,
-    rank: usize,
-    ticket: u32,
+    ticket: Ticket<&'job Mailer>,
     value: PhantomData<fn() -> R>,
+}
+
+/// The place for a call's reply, which is given up when this is dropped.
+pub(super) struct Ticket<M: Deref<Target = Mailer>> {
+    mailer: M,
+    pub rank: usize,
+    pub number: u32,
 }
 
 /// The same function, from bytes to bytes.
 pub(in crate::core) fn erase<A: Pod, R: Pod>(
     function: impl Fn(&Token<'_>, A) -> Result<R> + Send + Sync + 'static,
 ) -> Arc<Function> {
-    Arc::new(move |token: &Token<'_>, payload: &[u8]| {
+    Arc::new(move |token: &Token<'_>, payload: &[u8], _| {
         function(token, decode(payload)?).map(|value| bytemuck::bytes_of(&value).to_vec())
     })
 }
@@ -60,7 +66,7 @@ impl<'job, A: Pod, R: Pod> RemoteFunction<'job, A, R> {
     /// One-sided: calls it without asking for a reply. [`Job::quiesce`](crate::Job::quiesce) waits until it has run.
     pub fn send(self, rank: usize, argument: A) -> Result<()> {
         am::require_polling("request")?;
-        self.messenger.send_to_function(rank, self.number, bytemuck::bytes_of(&argument))
+        self.messenger.mailer.send(rank, self.number, bytemuck::bytes_of(&argument))
     }
 }
 
@@ -75,33 +81,90 @@ impl<A, R> Copy for RemoteFunction<'_, A, R> {}
 impl<'job, R> Reply<'job, R> {
     pub(super) fn start(messenger: &'job Messenger, rank: usize, function: u32, payload: &[u8]) -> Result<Self> {
         am::require_polling("request")?;
-        let reply =
-            Reply { messenger, rank, ticket: messenger.engine.handlers.typed.open_ticket(), value: PhantomData };
-        messenger.send_patiently(rank, TYPED, &typed::args(function, reply.ticket), payload).map(|()| reply)
+        let ticket = Ticket::open(&messenger.mailer, rank);
+        messenger.send_patiently(rank, TYPED, &typed::args(function, ticket.number), payload)?;
+        Ok(Reply { ticket, value: PhantomData })
     }
 }
 
 impl<R: Pod> Reply<'_, R> {
     /// One-sided: polls once, and says whether the reply is here.
     pub fn test(&self) -> Result<bool> {
-        let is_here = || self.messenger.engine.handlers.typed.has_outcome(self.ticket);
-        Ok(is_here() || self.messenger.engine.poll_for_program().map(|()| is_here())?)
+        self.ticket.test()
     }
 
     /// One-sided: runs handlers until the reply is here.
     #[track_caller]
     pub fn wait(self) -> Result<R> {
-        am::require_polling("Reply::wait")?;
-        let (engine, typed) = (&*self.messenger.engine, &self.messenger.engine.handlers.typed);
-        let outcome = || typed.has_outcome(self.ticket).then(|| typed.close_ticket(self.ticket)).flatten().transpose();
-        decode(&engine.wait(Reason::Reply(self.rank), Serve::Everything, outcome)?)
+        decode(&self.ticket.wait("Reply::wait")?)
     }
 }
 
 impl<R> Drop for Reply<'_, R> {
+    /// Gives up the reply. An error that it has brought goes to a later call.
+    fn drop(&mut self) {}
+}
+
+impl<R> Watchable for Reply<'_, R> {
+    fn engine(&self) -> EngineOf<'_> {
+        self.ticket.engine()
+    }
+
+    fn watch(&self, watcher: Watcher) -> Result<()> {
+        self.ticket.watch(watcher)
+    }
+}
+
+impl<R: Pod> Operation for Reply<'_, R> {
+    type Value = R;
+
+    fn test(&mut self) -> Result<bool> {
+        self.ticket.test()
+    }
+
+    fn wait(self) -> Result<R> {
+        Reply::wait(self)
+    }
+}
+
+into_future!([R: Pod] Reply<'_, R>);
+
+impl<M: Deref<Target = Mailer>> Ticket<M> {
+    #[inline]
+    pub fn open(mailer: M, rank: usize) -> Self {
+        Ticket { number: mailer.engine().handlers.typed.calls.open_ticket(), mailer, rank }
+    }
+
+    pub fn test(&self) -> Result<bool> {
+        let engine = self.mailer.engine();
+        let is_here = || engine.handlers.typed.calls.has_outcome(self.number);
+        Ok(is_here() || engine.poll_for_program().map(|()| is_here())?)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub fn wait(&self, call: &'static str) -> Result<Vec<u8>> {
+        am::require_polling(call)?;
+        let (engine, calls) = (self.mailer.engine(), &self.mailer.engine().handlers.typed.calls);
+        let outcome = || calls.has_outcome(self.number).then(|| calls.close_ticket(self.number)).flatten().transpose();
+        engine.wait(Reason::Reply(self.rank), Serve::Everything, outcome)
+    }
+}
+
+impl<M: Deref<Target = Mailer>> Watchable for Ticket<M> {
+    fn engine(&self) -> EngineOf<'_> {
+        EngineOf(self.mailer.engine())
+    }
+
+    fn watch(&self, watcher: Watcher) -> Result<()> {
+        Awaiting::wake_on_reply(self.mailer.engine(), watcher, self.number)
+    }
+}
+
+impl<M: Deref<Target = Mailer>> Drop for Ticket<M> {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.messenger.engine.handlers.typed.close_ticket(self.ticket) {
-            self.messenger.engine.defer_error(error);
+        if let Some(Err(error)) = self.mailer.engine().handlers.typed.calls.close_ticket(self.number) {
+            self.mailer.engine().defer_error(error);
         }
     }
 }

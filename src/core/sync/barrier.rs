@@ -16,7 +16,8 @@ use super::turn::Progress;
 use super::{Channel, Claim, Collective, Port, Purpose, Source, Turn};
 use crate::am;
 use crate::base::error::Result;
-use crate::core::engine::Serve;
+use crate::core::engine::{Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
+use crate::inspect::Reason;
 
 /// This rank's part as a leader among other nodes, in the vote that is under way.
 #[derive(Default)]
@@ -92,6 +93,28 @@ impl<'a> Voter<'a> {
         self.wait(serve).map(Claim::decliner)
     }
 
+    /// Like [`vote`](Voter::vote), but it arrives only once `step` has said so, and goes on calling that while it waits.
+    /// `step` also gives a number that changes whenever the rank has done some work.
+    #[track_caller]
+    pub fn vote_when(&mut self, mut step: impl FnMut() -> Result<(bool, u64)>) -> Result<()> {
+        let (engine, mut has_arrived, mut work) = (&self.channel.engine, false, 0);
+        loop {
+            // Work starts a new wait, so that a rank that is busy does not seem stalled.
+            let reason = if has_arrived { self.turn.reason() } else { Reason::Messages };
+            let verdict = engine.wait(reason, Serve::Everything, || {
+                let (may_arrive, done) = step()?;
+                let is_changed = std::mem::replace(&mut work, done) != done || may_arrive != has_arrived;
+                if may_arrive && !std::mem::replace(&mut has_arrived, true) {
+                    self.arrive(Claim::new(self.channel.roster.rank, self.turn.purpose.collective, [0; 2]))?;
+                }
+                Ok(has_arrived.then(|| self.try_pass()).flatten().map(Some).or(is_changed.then_some(None)))
+            })?;
+            if let Some(verdict) = verdict {
+                return verdict.map(drop);
+            }
+        }
+    }
+
     #[inline(always)]
     #[track_caller]
     fn arrive(&mut self, claim: Claim) -> Result<()> {
@@ -136,7 +159,9 @@ impl<'a> Voter<'a> {
 
 /// The second half of a split barrier. If it is dropped, this rank's next collective call waits for it first.
 #[must_use = "the barrier orders nothing until it is waited for"]
-pub struct PendingBarrier<'job> {
+pub struct PendingBarrier<'job>(Arrival<'job>);
+
+struct Arrival<'job> {
     voter: Voter<'job>,
     name: Option<u64>,
 }
@@ -149,7 +174,7 @@ impl<'job> PendingBarrier<'job> {
         let (mut voter, rank) = (Voter::new(channel, Collective::Barrier)?, channel.roster.rank);
         let named = |name| Claim::new(rank, Collective::Barrier, [name, 0]).declining(fails);
         voter.arrive(name.map_or(Claim::anonymous(rank), named))?;
-        Ok(PendingBarrier { voter, name: None })
+        Ok(PendingBarrier(Arrival { voter, name: None }))
     }
 }
 
@@ -157,13 +182,13 @@ impl PendingBarrier<'_> {
     /// Polls once, and says whether every rank has arrived. A mismatch is returned once.
     pub fn test(&mut self) -> Result<bool> {
         am::require_outside_callbacks("PendingBarrier::test")?;
-        if self.voter.turn.progress != Progress::Arrived {
+        if self.0.voter.turn.progress != Progress::Arrived {
             return Ok(true);
         }
-        let engine = &self.voter.channel.engine;
+        let engine = &self.0.voter.channel.engine;
         let polled = engine.poll(Serve::permitted()).and_then(|_| engine.require_alive());
-        let Some(verdict) = self.voter.try_pass() else { return polled.map(|()| false) };
-        self.name = verdict?.name();
+        let Some(verdict) = self.0.voter.try_pass() else { return polled.map(|()| false) };
+        self.0.name = verdict?.name();
         Ok(true)
     }
 
@@ -179,15 +204,41 @@ impl PendingBarrier<'_> {
     #[track_caller]
     pub fn wait_for_name(mut self) -> Result<Option<u64>> {
         am::require_outside_callbacks("PendingBarrier::wait")?;
-        if self.voter.turn.progress == Progress::Arrived {
-            self.name = self.voter.wait(Serve::permitted())?.name();
+        if self.0.voter.turn.progress == Progress::Arrived {
+            self.0.name = self.0.voter.wait(Serve::permitted())?.name();
         }
-        self.voter.channel.engine.take_deferred().map(|()| self.name)
+        self.0.voter.channel.engine.take_deferred().map(|()| self.0.name)
     }
 
     /// Once [`test`](Self::test) has given `true`: the name that ranks gave the barrier, unless all were anonymous.
     #[inline]
     pub fn name(&self) -> Option<u64> {
-        self.name
+        self.0.name
     }
 }
+
+impl Watchable for PendingBarrier<'_> {
+    fn engine(&self) -> EngineOf<'_> {
+        EngineOf(&self.0.voter.channel.engine)
+    }
+
+    fn watch(&self, watcher: Watcher) -> Result<()> {
+        let (channel, sequence) = (self.0.voter.channel.clone(), self.0.voter.channel.sequence());
+        let is_open = move || channel.is_at(Stage::Open).is_some() || channel.sequence() != sequence;
+        Awaiting::wake_when(&self.0.voter.channel.engine, watcher, is_open)
+    }
+}
+
+impl Operation for PendingBarrier<'_> {
+    type Value = ();
+
+    fn test(&mut self) -> Result<bool> {
+        PendingBarrier::test(self)
+    }
+
+    fn wait(self) -> Result<()> {
+        PendingBarrier::wait(self)
+    }
+}
+
+into_future!([] PendingBarrier<'_>);

@@ -13,7 +13,7 @@ use super::remote::Topic;
 use super::{Claim, Common, JOB, LEAST_PUT, Port, PutRoute, Roster, Route, Source, tag};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::Mapping;
-use crate::core::engine::{Engine, Letter, Recipient};
+use crate::core::engine::{Engine, EngineOf, Letter, Recipient};
 use crate::inspect::TeamWatch;
 
 /// The most data in an agreement that merges notes, or in which each member reads all the others.
@@ -129,6 +129,10 @@ impl Channel {
     #[inline(always)]
     pub fn sequence(&self) -> u64 {
         self.sequence.load(Acquire)
+    }
+
+    pub fn engine(&self) -> EngineOf<'_> {
+        EngineOf(&self.engine)
     }
 
     pub fn is_destroyed(&self) -> bool {

@@ -49,6 +49,10 @@ collectives! {
     Register "register" Register,
     Quiesce "quiesce" Quiesce,
     Array "alloc_array" Alloc,
+    QuiesceFully "quiesce_fully" Quiesce,
+    Share "share" Barrier,
+    Grid "Grid::new" Alloc,
+    Halo "Grid::new" Alloc,
 }
 
 /// The built-in operators of reductions, and their types. A claim names one of each by its index, and has 0 for neither.
@@ -202,6 +206,9 @@ impl Claim {
             Collective::Free => format!(" at offset {first}"),
             Collective::Attach if first != 0 => " of its own memory".to_owned(),
             Collective::Register => format!(" of the function at line {first} (signature {second:x})"),
+            Collective::Share => format!(" of the array at offset {first} of segment {second}"),
+            Collective::Grid => format!(" of {first} by {second}"),
+            Collective::Halo => format!(" with a halo of {first}"),
             Collective::Array => format!(" of {first} elements in blocks of {second}"),
             _ if (Collective::Broadcast as u8..=Collective::Varying as u8).contains(&(collective as u8)) => {
                 self.describe_data()

@@ -51,7 +51,8 @@ impl<'a> PutRoute<'a> {
     pub fn open_landing(self, into: Sink<'a>) -> Option<Landing<'a>> {
         let memory = std::ptr::slice_from_raw_parts_mut(into.as_mut_ptr(), into.len());
         // SAFETY: the sink outlives the landing, which withdraws it. Nothing reads a byte before it has landed.
-        let exposed = exposed::has_spare_indices().then(|| unsafe { exposed::expose(&self.channel.engine, memory) });
+        let exposed =
+            exposed::has_spare_indices().then(|| unsafe { exposed::expose_privately(&self.channel.engine, memory) });
         let exposed = exposed.and_then(Result::ok);
         self.tell(tag::TICKET, exposed.as_ref().map_or(&[], Exposed::ticket));
         exposed.is_some().then(|| Landing { route: self, exposed, landed: 0 })

@@ -43,7 +43,7 @@ pub(crate) use self::doubling::Doubling;
 pub(crate) use self::gate::{Group, Stage};
 pub(crate) use self::landing::{LEAST_PUT, PutRoute, Puts, put_piece};
 pub(crate) use self::port::{Port, Route, receive_one, until};
-pub(super) use self::quiesce::quiesce;
+pub(super) use self::quiesce::{end_cascade, quiesce};
 use self::remote::RemoteStreams;
 pub(crate) use self::roster::{List, Nodes, Roster};
 pub use self::signals::Signal;

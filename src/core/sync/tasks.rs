@@ -12,6 +12,7 @@ use super::channel::{Channel, state};
 use super::{Purpose, Turn};
 use crate::am::require_outside_callbacks;
 use crate::base::error::Result;
+use crate::base::segments::PrivateAccess;
 use crate::conduits::conduit::Polled;
 use crate::core::engine::{Chore, Engine, Serve};
 use crate::inspect::{NumberedCall, Reason};
@@ -125,6 +126,7 @@ impl Tasks {
         if require_outside_callbacks("poll").is_err() {
             return Polled::Idle;
         }
+        let _no_access = PrivateAccess::suspend();
         let Some(mut queues) = self.0.try_lock() else { return Polled::Contended };
         if !(0..queues.busy.len()).rev().fold(false, |has_moved, index| queues.advance(index) | has_moved) {
             return Polled::Idle;

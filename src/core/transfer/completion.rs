@@ -25,7 +25,7 @@ impl Rma {
     }
 
     /// Whether the operation is over, applied or refused. If not, polling will bring that about.
-    fn is_over(&self, event: Event) -> Result<bool> {
+    pub(super) fn is_over(&self, event: Event) -> Result<bool> {
         let Some(transfers) = self.carrier(event) else { return Ok(true) };
         let (lane, peer) = (event.lane(), event.peer());
         let Some(sequence) = event.outstanding_in(transfers.stream(lane, peer)) else { return Ok(true) };

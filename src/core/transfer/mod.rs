@@ -4,11 +4,13 @@
 //! relay over internal messages.
 
 pub(crate) mod atomics;
+mod awaited;
 mod completion;
 mod event;
 mod flush;
 mod group;
 mod launch;
+mod loans;
 mod nonblocking;
 mod patterns;
 mod raw;
@@ -18,10 +20,13 @@ mod resolved;
 use std::sync::Arc;
 
 pub use self::atomics::{Atomic, AtomicOp, Atomics, Fetch, Mechanism};
+pub use self::awaited::Completion;
+pub(super) use self::awaited::Piecewise;
 pub use self::event::Event;
 use self::flush::Writers;
 pub use self::group::{Group, Implicit};
 pub(crate) use self::launch::{FOLLOWED, Local};
+use self::loans::Loans;
 pub use self::nonblocking::{Scope, Transfer};
 pub use self::patterns::{Dimension, Pattern, Piece};
 pub use self::raw::{RawEvents, RawTransfer};
@@ -39,6 +44,7 @@ pub(crate) struct Rma {
     pub(in crate::core) engine: Arc<Engine>,
     relay: Arc<Relay>,
     writers: Arc<Writers>,
+    pub(in crate::core) loans: Arc<Loans>,
     /// Differs between the jobs of one process.
     serial: u64,
 }
@@ -51,6 +57,7 @@ impl Rma {
             windows: engine.routes.segments.windows(),
             relay: Relay::start(&engine),
             writers: Arc::default(),
+            loans: Loans::start(&engine),
             engine,
             serial,
         }
@@ -70,6 +77,14 @@ impl RemoteMemory for Rma {
 
     fn get_bytes(&self, from: GlobalSlice<u8>, bytes: &mut [u8]) -> Result<()> {
         self.get(from, bytes)
+    }
+
+    fn lend(&self, payload: Vec<u8>) -> Result<Vec<u8>> {
+        self.loans.lend(&self.engine, payload)
+    }
+
+    fn fetch_lent(&self, ticket: &[u8]) -> Result<Vec<u8>> {
+        self.loans.fetch(self, ticket)
     }
 }
 

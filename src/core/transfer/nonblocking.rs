@@ -30,7 +30,7 @@ pub struct Scope<'job, 'data> {
 /// A transfer that owns its buffer and hands it back. Dropping it waits until the buffer is free.
 #[must_use = "the buffer comes back from `wait`"]
 pub struct Transfer<'job, T> {
-    rma: &'job Rma,
+    pub(super) rma: &'job Rma,
     buffer: Vec<T>,
     launched: Launched,
 }
@@ -154,6 +154,11 @@ impl<'data> Scope<'_, 'data> {
         let event = unsafe { self.rma.launch_pattern(remote, local, length, pattern) }?;
         self.started.borrow_mut().add_latest(event);
         Ok(())
+    }
+
+    /// Makes the scope's end wait for `event`, which is the latest of its stream.
+    pub(super) fn track(&self, event: Event) {
+        self.started.borrow_mut().add_latest(event);
     }
 
     #[inline(never)]

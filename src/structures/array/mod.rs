@@ -2,16 +2,20 @@
 
 mod layout;
 mod local;
+mod owned;
+mod scattered;
 
 use bytemuck::Pod;
 
 pub use self::layout::Layout;
 use self::layout::{Map, Stretch};
 pub use self::local::LocalPart;
+pub use self::owned::OwnedArray;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
+use crate::base::segments::PrivateAccess;
 use crate::core::sync::Collective;
-use crate::core::{Atomic, AtomicOp, Atomics, Dimension, Group, Job, Local, Pattern, Piece, Scope, Serve, Update};
+use crate::core::{Dimension, Group, Job, Local, Pattern, Scope, Serve};
 
 /// An array whose elements are spread over all ranks, as a shared array of UPC is. It is a handle: copy it freely.
 ///
@@ -40,12 +44,18 @@ impl Job {
     /// Collective: allocates a global array of `length` zeroes.
     #[track_caller]
     pub fn alloc_array<T: Pod>(&self, length: usize, layout: Layout) -> Result<GlobalArray<'_, T>> {
-        let map = Map::new(length, layout, self.size());
-        let key = [length as u64, map.as_ref().map_or(0, |map| map.block as u64)];
-        self.voter(Collective::Array)?.vote(key, Serve::permitted())?;
-        let map = map.map_err(|error| self.shared_error(error))?;
+        let map = agree_on_map(self, length, layout)?;
         Ok(GlobalArray { job: self, parts: self.alloc(map.share(0))?, map })
     }
+}
+
+/// Collective: the map that all ranks have asked for.
+#[track_caller]
+fn agree_on_map(job: &Job, length: usize, layout: Layout) -> Result<Map> {
+    let map = Map::new(length, layout, job.size());
+    let key = [length as u64, map.as_ref().map_or(0, |map| map.block as u64)];
+    job.voter(Collective::Array)?.vote(key, Serve::permitted())?;
+    map.map_err(|error| job.shared_error(error))
 }
 
 impl<'job, T: Pod> GlobalArray<'job, T> {
@@ -79,9 +89,9 @@ impl<'job, T: Pod> GlobalArray<'job, T> {
 
     /// The elements that this rank owns.
     pub fn local(self) -> LocalPart<'job, T> {
-        let own = self.job.local_address(self.part(self.job.rank())).ok().flatten();
+        let own = self.job.own_address(self.part(self.job.rank()));
         // SAFETY: it is a range of this rank's segment, which is mapped while the job lives.
-        unsafe { LocalPart::new(own.expect("a rank has its own allocations mapped"), self.map, self.job.rank()) }
+        unsafe { LocalPart::new(own, self.map, self.job.rank()) }
     }
 
     /// Reads one element.
@@ -89,6 +99,7 @@ impl<'job, T: Pod> GlobalArray<'job, T> {
     #[track_caller]
     pub fn load(self, index: usize) -> Result<T> {
         self.require_range(index, 1)?;
+        let _access = self.access();
         self.job.load(self.at(index))
     }
 
@@ -97,6 +108,7 @@ impl<'job, T: Pod> GlobalArray<'job, T> {
     #[track_caller]
     pub fn store(self, index: usize, value: T) -> Result<()> {
         self.require_range(index, 1)?;
+        let _access = self.access();
         self.job.store(self.at(index), value)
     }
 
@@ -132,38 +144,6 @@ impl<'job, T: Pod> GlobalArray<'job, T> {
         Ok(group)
     }
 
-    /// Fills `values` with the elements at `indices`, in few messages to each owner.
-    #[track_caller]
-    pub fn gather(self, indices: &[usize], values: &mut [T]) -> Result<()> {
-        self.job.scope(|scope| self.gather_in(scope, indices, values))
-    }
-
-    /// Starts a [`gather`](GlobalArray::gather), which is complete when the scope ends.
-    #[track_caller]
-    pub fn gather_in<'data>(self, scope: &Scope<'_, 'data>, indices: &[usize], values: &'data mut [T]) -> Result<()> {
-        let (target, length) = (Local::Target(values.as_mut_ptr().cast()), values.len());
-        self.pieces_by_owner(indices, length)?.into_iter().try_for_each(|(rank, pieces)| {
-            // SAFETY: `values` is lent to the scope, and no two pieces name the same element of it.
-            unsafe { scope.launch_pattern(self.parts.on(rank), target, length, Pattern::Vector(&pieces)) }
-        })
-    }
-
-    /// Writes `values` to the elements at `indices`. Of two for one index, either may stay.
-    #[track_caller]
-    pub fn scatter(self, indices: &[usize], values: &[T]) -> Result<()> {
-        self.job.wait_all(self.start_scatter(indices, values)?.events())
-    }
-
-    /// Starts a [`scatter`](GlobalArray::scatter). `values` has been copied by the time it returns.
-    #[track_caller]
-    pub fn start_scatter(self, indices: &[usize], values: &[T]) -> Result<Group> {
-        let mut group = Group::new();
-        for (rank, pieces) in self.pieces_by_owner(indices, values.len())? {
-            group.add(self.job.start_put_pattern(self.parts.on(rank), values, Pattern::Vector(&pieces))?);
-        }
-        Ok(group)
-    }
-
     /// Collective: frees the array, as [`Job::free`] does.
     #[track_caller]
     pub fn free(self) -> Result<()> {
@@ -178,6 +158,7 @@ impl<'job, T: Pod> GlobalArray<'job, T> {
         mut visit: impl FnMut(GlobalSlice<T>, usize, Pattern<'_>) -> Result<()>,
     ) -> Result<()> {
         self.require_range(first, length)?;
+        let _access = self.access();
         self.map.stretches(first..first + length).try_for_each(|Stretch { first: start, block, blocks }| {
             let (rank, local) = self.map.place(start);
             let round = block.saturating_mul(self.map.ranks) as isize;
@@ -190,66 +171,16 @@ impl<'job, T: Pod> GlobalArray<'job, T> {
         })
     }
 
-    fn pieces_by_owner(self, indices: &[usize], values: usize) -> Result<Vec<(usize, Vec<Piece>)>> {
-        if indices.len() != values {
-            return Err(Error::new(
-                ErrorCode::BadArgument,
-                format!("{} indices came with {values} values", indices.len()),
-            ));
-        }
-        indices.iter().try_for_each(|&index| self.require_range(index, 1))?;
-        let places = indices.iter().map(|&index| self.map.place(index)).enumerate();
-        Ok(self.by_owner(values, places.map(|(local, (rank, remote))| (rank, Piece { local, remote, count: 1 }))))
-    }
-
-    /// Starts after this rank, so that ranks do not all go to the same owner first, and their own share overlaps the rest.
+    /// Any array outside the first segment is an [`OwnedArray`]'s, while that is shared.
     #[inline]
-    fn by_owner<I>(self, count: usize, items: impl Iterator<Item = (usize, I)>) -> Vec<(usize, Vec<I>)> {
-        let mut hands = self.map.by_owner(count, items);
-        let later = hands.partition_point(|&(rank, _)| rank <= self.job.rank());
-        hands.rotate_left(later);
-        hands
+    fn access(self) -> Option<PrivateAccess> {
+        (self.parts.0.start.address().segment != 0).then(|| self.job.private_access())
     }
 
     #[inline]
     fn require_range(self, first: usize, count: usize) -> Result<()> {
         let fits = first.checked_add(count).is_some_and(|end| end <= self.len());
         if fits { Ok(()) } else { Err(out_of_range(first, count, self.len())) }
-    }
-}
-
-impl<T: Atomic> GlobalArray<'_, T> {
-    /// Applies `op` atomically to the element at each index, with its operand, in few messages to each owner.
-    ///
-    /// ```
-    /// let job = farside::init()?;
-    /// let histogram = job.alloc_array::<u32>(10, farside::Layout::Block)?;
-    /// histogram.update(job.atomics(), farside::AtomicOp::Add, &[(7, 1), (2, 1), (7, 1)])?;
-    /// job.barrier()?;
-    /// assert_eq!(histogram.load(7)? as usize, 2 * job.size());
-    /// # job.finalize()?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn update(self, atomics: Atomics<'_, T>, op: AtomicOp, updates: &[(usize, T)]) -> Result<()> {
-        self.job.wait_all(self.start_update(atomics, op, updates)?.events())
-    }
-
-    /// Starts an [`update`](GlobalArray::update).
-    #[track_caller]
-    pub fn start_update(self, atomics: Atomics<'_, T>, op: AtomicOp, updates: &[(usize, T)]) -> Result<Group> {
-        updates.iter().try_for_each(|&(index, _)| self.require_range(index, 1))?;
-        atomics.require_for_batch(op)?;
-        let placed = updates.iter().map(|&(index, operand)| {
-            let (rank, index) = self.map.place(index);
-            (rank, Update { index, operand: operand.to_word() })
-        });
-        let mut group = Group::new();
-        for (rank, updates) in self.by_owner(updates.len(), placed) {
-            // SAFETY: an element of the array lies within its owner's part.
-            unsafe { atomics.start_batch(op, self.parts.on(rank), &updates, &mut group) }?;
-        }
-        Ok(group)
     }
 }
 

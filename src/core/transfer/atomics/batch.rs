@@ -1,8 +1,10 @@
 //! One atomic operation on many words of one rank.
 
+use std::ptr::null_mut;
+
 use bytemuck::{Pod, Zeroable};
 
-use super::{Atomic, AtomicOp, Atomics, Mechanism, require_one_operand};
+use super::{Atomic, AtomicOp, Atomics, Mechanism, require_fetching, require_one_operand};
 use crate::base::copy;
 use crate::base::error::Result;
 use crate::base::pointer::GlobalSlice;
@@ -48,15 +50,73 @@ impl<T: Atomic> Atomics<'_, T> {
         let mapped = rma.resolve_word(words.at(0))?;
         let way = if mapped.is_some() { Way::Mapped } else { Way::Relayed };
         rma.engine.watch.count_transfer(Kind::Atomic, words.rank(), updates.len() * size_of::<T>(), way);
-        group.add(match mapped {
-            Some(first) => {
-                // SAFETY: the words are in bounds and aligned, and the caller vouches for the indices.
-                unsafe { apply_all::<T>(first, op, updates) };
-                Event::COMPLETE
+        // SAFETY: the words are in bounds and aligned, the caller vouches for the indices, and nothing is fetched.
+        unsafe {
+            match mapped {
+                Some(first) => apply_all::<T>(first, op, updates),
+                None => rma.relay_updates::<T>(words.start.address(), op, updates, null_mut(), &mut |event| {
+                    group.add(event)
+                })?,
             }
-            None => rma.relay_updates::<T>(words.start.address(), op, updates)?,
-        });
+        }
         Ok(())
+    }
+
+    /// Performs `op`, which has been checked, with this CPU.
+    ///
+    /// # Safety
+    /// As for [`apply_all`].
+    pub(crate) unsafe fn apply_mapped(self, op: AtomicOp, first: *mut T, updates: &[Update]) {
+        // SAFETY: the caller's promise.
+        unsafe { apply_all::<T>(first.cast(), op, updates) }
+    }
+
+    /// Performs `op` on some words of each slice, and gives their old values in that order.
+    ///
+    /// # Safety
+    /// Every index is within its slice.
+    #[track_caller]
+    pub(crate) unsafe fn fetch_batches(
+        self,
+        op: AtomicOp,
+        batches: &[(GlobalSlice<T>, Vec<Update>)],
+    ) -> Result<Vec<T>> {
+        self.require_for_batch(op).and_then(|()| require_fetching(op))?;
+        let (rma, mut olds) = (self.rma, vec![T::zeroed(); batches.iter().map(|(_, updates)| updates.len()).sum()]);
+        let mut rest = &mut olds[..];
+        rma.scope(|scope| {
+            for &(words, ref updates) in batches {
+                let olds = rest.split_off_mut(..updates.len()).expect("there is one for each update");
+                // SAFETY: the scope's end waits before `olds` is used, and the caller vouches for the indices.
+                unsafe { self.start_fetches(op, words, updates, olds.as_mut_ptr(), &mut |event| scope.track(event)) }?;
+            }
+            Ok(())
+        })?;
+        Ok(olds)
+    }
+
+    /// # Safety
+    /// Every index is within `words`. `olds` has room for each update, until the events given to `track` have happened.
+    #[track_caller]
+    unsafe fn start_fetches(
+        self,
+        op: AtomicOp,
+        words: GlobalSlice<T>,
+        updates: &[Update],
+        olds: *mut T,
+        track: &mut dyn FnMut(Event),
+    ) -> Result<()> {
+        let rma = self.rma;
+        if self.mechanism() == Mechanism::Cpu && rma.engine.routes.segments.resolve(words, words.len())?.is_none() {
+            rma.engine.watch.count_transfer(Kind::Atomic, words.rank(), updates.len() * size_of::<T>(), Way::Relayed);
+            // SAFETY: the caller's promise.
+            return unsafe { rma.relay_updates(words.start.address(), op, updates, olds, track) };
+        }
+        updates.iter().enumerate().try_for_each(|(position, &Update { index, operand })| {
+            // SAFETY: the caller's promise.
+            unsafe { self.start_raw(op, words.at(index), T::from_word(operand), T::zeroed(), olds.add(position)) }
+                .map(&mut *track)
+        })
     }
 }
 

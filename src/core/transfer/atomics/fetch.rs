@@ -18,7 +18,7 @@ use crate::core::transfer::{Event, Rma};
 /// ```
 #[must_use = "the old value comes from `wait`"]
 pub struct Fetch<'job, T> {
-    rma: &'job Rma,
+    pub(in crate::core::transfer) rma: &'job Rma,
     event: Event,
     old: Old<T>,
 }

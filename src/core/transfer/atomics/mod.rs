@@ -244,8 +244,8 @@ impl<'job, T: Atomic> Atomics<'job, T> {
         awaited: bool,
     ) -> Result<Event> {
         self.require(op)?;
-        if op == AtomicOp::Store && !result.is_null() {
-            return Err(Error::new(ErrorCode::BadArgument, "`Store` fetches nothing").fix("use `Swap`"));
+        if !result.is_null() {
+            require_fetching(op)?;
         }
         let rma = self.rma;
         if self.mechanism() == Mechanism::Nic
@@ -325,4 +325,11 @@ fn require_one_operand(op: AtomicOp) -> Result<()> {
         return Ok(());
     }
     Err(Error::new(ErrorCode::BadArgument, "`CompareSwap` needs an expected value").fix("call `compare_swap`"))
+}
+
+fn require_fetching(op: AtomicOp) -> Result<()> {
+    if op != AtomicOp::Store {
+        return Ok(());
+    }
+    Err(Error::new(ErrorCode::BadArgument, "`Store` fetches nothing").fix("use `Swap`"))
 }

@@ -24,7 +24,7 @@ struct Order {
     expected: u64,
     kind: u8,
     op: u8,
-    /// Not 0 if the origin wants the old value. There is then one update.
+    /// Not 0 if the origin wants the old values.
     fetches: u16,
     segment: u32,
 }
@@ -85,18 +85,27 @@ impl Rma {
     }
 
     /// Starts the same operation on many checked words of one segment, in as few messages as they fit.
+    ///
+    /// # Safety
+    /// `olds` is null, or has room for each update until the events given to `track` have happened or a wait has failed.
     #[track_caller]
-    pub(super) fn relay_updates<T: Atomic>(
+    pub(super) unsafe fn relay_updates<T: Atomic>(
         &self,
         Address { rank, segment, offset }: Address,
         op: AtomicOp,
         updates: &[Update],
-    ) -> Result<Event> {
-        let order = Order { offset, expected: 0, segment, kind: T::KIND, op: op as u8, fetches: 0 };
+        olds: *mut T,
+        track: &mut dyn FnMut(Event),
+    ) -> Result<()> {
+        let order =
+            Order { offset, expected: 0, segment, kind: T::KIND, op: op as u8, fetches: (!olds.is_null()).into() };
         let most = (self.engine.routes.max_message - size_of::<Order>()) / size_of::<Update>();
-        updates.chunks(most).try_fold(Event::COMPLETE, |_, updates| {
-            // SAFETY: nothing comes back.
-            unsafe { self.issue((rank, segment), letter(updates, &order), None) }
+        updates.chunks(most).enumerate().try_for_each(|(chunk, updates)| {
+            let rest =
+                Unfilled { target: olds.wrapping_add(chunk * most).cast(), remaining: updates.len() * size_of::<T>() };
+            let answered = (!olds.is_null()).then_some(Answered::Flat(rest));
+            // SAFETY: the caller's promise.
+            unsafe { self.issue((rank, segment), letter(updates, &order), answered) }.map(&mut *track)
         })
     }
 }
@@ -129,6 +138,13 @@ fn perform_on<T: Atomic>(segments: &SegmentTable, order: Order, updates: &[Updat
     let first = segments.own(order.segment, order.offset, words.checked_mul(size_of::<T>())?);
     let first = first.filter(|first| first.addr().is_multiple_of(size_of::<T>()))?;
     let &[Update { index: 0, operand }] = updates else {
+        if order.fetches != 0 {
+            let word = |update: &Update| first.wrapping_add(update.index * size_of::<T>());
+            // SAFETY: the words are in bounds and aligned.
+            let fetch =
+                |update: &Update| unsafe { T::apply(word(update), op, T::from_word(update.operand), T::zeroed()) };
+            return Some(Answer::Bytes(bytemuck::cast_slice(&updates.iter().map(fetch).collect::<Vec<T>>()).to_vec()));
+        }
         // SAFETY: the words are in bounds and aligned.
         unsafe { apply_all::<T>(first, op, updates) };
         return Some(Answer::Done);

@@ -13,7 +13,7 @@ pub(in crate::core::transfer) enum Answer {
     Done,
     /// The old value of an atomic's word, and its length.
     Word([u8; 8], usize),
-    /// The gathered pieces of a get, which fit one message.
+    /// The gathered pieces of a get, or many old values, which fit one message.
     Bytes(Vec<u8>),
 }
 
