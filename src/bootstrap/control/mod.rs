@@ -120,7 +120,7 @@ impl Control {
             depth,
             is_first,
             links: parent.into_iter().collect(),
-            shortcuts: Shortcuts::new(rank, identity.key.clone(), poller.clone()),
+            shortcuts: Shortcuts::new(rank, identity.key.clone(), poller.clone(), settings.get(&LINK_TIMEOUT)),
             next_scan: Moment::now(),
             frames: 0,
             admission: Admission::new(listeners, store_file),
@@ -309,7 +309,14 @@ impl State {
         if let (&Frame::Dropped(rank), Some(directory)) = (&frame, &self.directory) {
             dropped::await_at_exit(directory.token, directory.contact(rank));
         }
-        self.tree.handle(from, frame);
+        match frame {
+            Frame::Numbered { from: leader, to, number, frame } if to == self.tree.rank => {
+                if self.shortcuts.take_if_new(leader, number) {
+                    self.tree.handle(leader, *frame);
+                }
+            }
+            frame => self.tree.handle(from, frame),
+        }
         self.left |= self.leaving && self.tree.gathered.is_some();
         self.reported |= self.tree.exit.is_some();
     }

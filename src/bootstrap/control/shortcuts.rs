@@ -3,9 +3,15 @@
 //! A link carries frames one way, and is opened when there is one to carry. A leader keeps only so many, and makes room
 //! by closing the one that has been idle longest. The next link to that host is opened only after the other end has read
 //! everything and hung up, which keeps frames in order. If a host cannot be reached, its frames go through the tree.
+//!
+//! Frames are numbered, and kept until the other leader has acknowledged them. If a link ends before that, they go
+//! through the tree, as do all later ones, and the other leader drops those that it already has. So the end of a link is
+//! never an error: if a rank has died, the tree says so.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::base::clock::Moment;
 use crate::bootstrap::address::Place;
@@ -27,18 +33,33 @@ pub(super) struct Shortcuts {
     rank: usize,
     key: Key,
     poller: Poller,
+    /// How long a link's other host may be out of reach.
+    link_timeout: Option<Duration>,
     /// The least recently used first, except that one that waits for a link keeps its turn.
     outgoing: VecDeque<Outgoing>,
     /// The oldest first, each with its leader and whether that has been asked to close it.
     incoming: VecDeque<(usize, Link, bool)>,
     unreachable: BTreeSet<usize>,
+    /// By leader, how many numbered frames have gone there and come from there, over all links.
+    sent: BTreeMap<usize, u64>,
+    received: BTreeMap<usize, u64>,
 }
 
 struct Outgoing {
     leader: usize,
     places: Vec<Place>,
     queue: Vec<Frame>,
+    /// What the present link has been given, the oldest first.
+    unacknowledged: VecDeque<Frame>,
     stage: Stage,
+}
+
+/// What comes back over a link.
+#[derive(Serialize, Deserialize)]
+enum Answer {
+    /// This many more frames have been read.
+    Acknowledged(usize),
+    Close,
 }
 
 enum Stage {
@@ -53,9 +74,9 @@ enum Stage {
 }
 
 impl Shortcuts {
-    pub fn new(rank: usize, key: Key, poller: Poller) -> Shortcuts {
-        let (outgoing, incoming, unreachable) = Default::default();
-        Shortcuts { rank, key, poller, outgoing, incoming, unreachable }
+    pub fn new(rank: usize, key: Key, poller: Poller, link_timeout: Option<Duration>) -> Shortcuts {
+        let (outgoing, incoming, unreachable, sent, received) = Default::default();
+        Shortcuts { rank, key, poller, link_timeout, outgoing, incoming, unreachable, sent, received }
     }
 
     /// Queues a frame for `leader`, or gives it back for the tree to carry.
@@ -64,7 +85,14 @@ impl Shortcuts {
             return Some(frame);
         }
         let Some(index) = self.outgoing.iter().rposition(|route| route.leader == leader) else {
-            self.outgoing.push_back(Outgoing { leader, places: places(), queue: vec![frame], stage: Stage::Waiting });
+            let (queue, unacknowledged) = (vec![frame], VecDeque::new());
+            self.outgoing.push_back(Outgoing {
+                leader,
+                places: places(),
+                queue,
+                unacknowledged,
+                stage: Stage::Waiting,
+            });
             return None;
         };
         self.outgoing[index].queue.push(frame);
@@ -104,6 +132,7 @@ impl Shortcuts {
         let mut returned = Vec::new();
         for route in routes.iter_mut().filter(|route| matches!(route.stage, Stage::Failed)) {
             self.unreachable.insert(route.leader);
+            returned.extend(route.unacknowledged.drain(..));
             returned.append(&mut route.queue);
         }
         routes.retain(|route| !route.queue.is_empty() || !matches!(route.stage, Stage::Waiting | Stage::Failed));
@@ -125,7 +154,7 @@ impl Shortcuts {
     }
 
     /// Says whether the route has reached another stage.
-    fn step(&self, route: &mut Outgoing, ready: &Ready) -> bool {
+    fn step(&mut self, route: &mut Outgoing, ready: &Ready) -> bool {
         let before = std::mem::discriminant(&route.stage);
         route.stage = match std::mem::replace(&mut route.stage, Stage::Failed) {
             Stage::Dialling(mut dial, deadline) => match dial.poll(&self.key, &self.poller) {
@@ -143,24 +172,30 @@ impl Shortcuts {
             Stage::Entering(mut link, deadline) => match link.receive::<Reply>() {
                 Ok(None) if deadline.has_passed() => Stage::Failed,
                 Ok(None) => Stage::Entering(link, deadline),
-                Ok(Some(_)) => Stage::Open(link),
+                Ok(Some(_)) => {
+                    // It fails only on a Unix socket, which needs none.
+                    let _ = link.set_patience(self.link_timeout);
+                    Stage::Open(link)
+                }
                 Err(_) => self.dial(route, deadline),
             },
             Stage::Open(mut link) => {
-                route.queue.drain(..).for_each(|frame| link.queue(&frame));
-                // The only frame that comes back asks for the link to be closed.
-                match link.receive_if::<()>(ready) {
-                    Ok(None) => Stage::Open(link),
-                    Ok(Some(())) => Stage::Closing(link),
-                    Err(_) => Stage::Failed,
+                for frame in route.queue.drain(..) {
+                    let frame = self.number(route.leader, frame);
+                    link.queue(&frame);
+                    route.unacknowledged.push_back(frame);
+                }
+                match route.read_answers(&mut link, ready) {
+                    Ok(false) => Stage::Open(link),
+                    Ok(true) => Stage::Closing(link),
+                    Err(_) => route.stage_after_link(),
                 }
             }
             Stage::Closing(mut link) => {
                 link.finish_sending();
-                match std::iter::repeat_with(|| link.receive_if::<()>(ready)).find(|read| !matches!(read, Ok(Some(()))))
-                {
-                    Some(Ok(_)) => Stage::Closing(link),
-                    _ => Stage::Waiting,
+                match route.read_answers(&mut link, ready) {
+                    Ok(_) => Stage::Closing(link),
+                    Err(_) => route.stage_after_link(),
                 }
             }
             stage @ (Stage::Waiting | Stage::Failed) => stage,
@@ -168,13 +203,27 @@ impl Shortcuts {
         std::mem::discriminant(&route.stage) != before
     }
 
+    fn number(&mut self, leader: usize, frame: Frame) -> Frame {
+        let sent = self.sent.entry(leader).or_default();
+        *sent += 1;
+        Frame::Numbered { from: self.rank, to: leader, number: *sent, frame: Box::new(frame) }
+    }
+
+    /// Counts a numbered frame from `leader`, unless it has come before. There are no gaps, since the tree starts with
+    /// the first that was not acknowledged.
+    pub fn take_if_new(&mut self, leader: usize, number: u64) -> bool {
+        let received = self.received.entry(leader).or_default();
+        std::mem::replace(received, number.max(*received)) < number
+    }
+
     pub fn accept(&mut self, leader: usize, mut link: Link) {
+        let _ = link.set_patience(self.link_timeout);
         link.send(&Reply::Adopted);
         self.incoming.push_back((leader, link, false));
         let excess = self.incoming.len().saturating_sub(MOST_LINKS);
         for (_, link, is_asked) in self.incoming.iter_mut().take(excess) {
             if !std::mem::replace(is_asked, true) {
-                link.send(&());
+                link.send(&Answer::Close);
             }
         }
     }
@@ -183,17 +232,146 @@ impl Shortcuts {
     pub fn receive(&mut self, ready: &Ready) -> Vec<(usize, Frame)> {
         let mut frames = Vec::new();
         self.incoming.retain_mut(|(leader, link, _)| {
-            loop {
+            let before = frames.len();
+            let is_open = loop {
                 match link.receive_if(ready) {
                     Ok(Some(frame)) => frames.push((*leader, frame)),
-                    outcome => return outcome.is_ok(),
+                    outcome => break outcome.is_ok(),
                 }
+            };
+            if frames.len() > before {
+                link.send(&Answer::Acknowledged(frames.len() - before));
             }
+            is_open
         });
         frames
     }
 
     pub fn close(&mut self) {
         (self.outgoing, self.incoming) = Default::default();
+    }
+}
+
+impl Outgoing {
+    /// Says whether the other leader has asked for the link to be closed. An error means that the link has ended.
+    fn read_answers(&mut self, link: &mut Link, ready: &Ready) -> std::io::Result<bool> {
+        let mut is_asked = false;
+        while let Some(answer) = link.receive_if(ready)? {
+            match answer {
+                Answer::Acknowledged(count) => drop(self.unacknowledged.drain(..count.min(self.unacknowledged.len()))),
+                Answer::Close => is_asked = true,
+            }
+        }
+        Ok(is_asked)
+    }
+
+    /// Another link may follow only one that has delivered everything, or it could overtake the tree.
+    fn stage_after_link(&self) -> Stage {
+        if self.unacknowledged.is_empty() { Stage::Waiting } else { Stage::Failed }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::wait::NAP;
+    use crate::bootstrap::listener::Listener;
+
+    const LINK_TIMEOUT: Duration = Duration::from_secs(8);
+
+    impl Shortcuts {
+        /// Breaks the incoming links. What has come is either lost, or read and never acknowledged.
+        pub fn break_incoming(&mut self, loses_frames: bool) {
+            self.incoming.iter().for_each(|(_, link, _)| drop(link.socket().shutdown(std::net::Shutdown::Write)));
+            self.incoming.retain(|_| !loses_frames);
+        }
+    }
+
+    /// Leaders on the loopback address, of which the first sends.
+    struct Leaders {
+        all: Vec<(Shortcuts, Listener)>,
+        stopped: Option<usize>,
+        /// Each message's receiver and byte.
+        heard: Vec<(usize, u8)>,
+        /// The frames that were given back for the tree.
+        detoured: Vec<Frame>,
+    }
+
+    impl Leaders {
+        fn new(count: usize) -> Leaders {
+            let leader = |rank| {
+                let poller = Poller::new().unwrap();
+                let listener = Listener::open(&Place::Tcp(([127, 0, 0, 1], 0).into()), &poller).unwrap();
+                (Shortcuts::new(rank, Key::new(b"key"), poller, Some(LINK_TIMEOUT)), listener)
+            };
+            Leaders { all: (0..count).map(leader).collect(), stopped: None, heard: vec![], detoured: vec![] }
+        }
+
+        fn send(&mut self, to: usize, byte: u8) {
+            let place = Place::Tcp(([127, 0, 0, 1], self.all[to].1.port()).into());
+            let frame = Frame::Routed { from: 0, to, bytes: vec![byte] };
+            self.detoured.extend(self.all[0].0.queue(to, || vec![place], frame));
+        }
+
+        #[track_caller]
+        fn serve_until(&mut self, is_over: impl Fn(&Leaders) -> bool) {
+            let deadline = Moment::now() + 5 * PATIENCE;
+            while !is_over(self) {
+                assert!(!deadline.has_passed(), "only {:?} came", self.heard);
+                for (shortcuts, listener) in self.all.iter_mut().filter(|(it, _)| Some(it.rank) != self.stopped) {
+                    for (link, _) in listener.admit(shortcuts.rank, &shortcuts.key, &shortcuts.poller) {
+                        shortcuts.accept(0, link);
+                    }
+                    let frames = shortcuts.receive(&Ready::All);
+                    self.heard.extend(frames.iter().map(|(_, frame)| (shortcuts.rank, byte_of(frame))));
+                    self.detoured.extend(shortcuts.advance(&Ready::All));
+                }
+                std::thread::sleep(NAP);
+            }
+        }
+
+        /// Sends a message, and waits until it has been acknowledged.
+        fn deliver(&mut self, to: usize, byte: u8) {
+            self.send(to, byte);
+            let is_settled = |it: &Leaders| it.all[0].0.outgoing.iter().all(|route| route.unacknowledged.is_empty());
+            self.serve_until(|it| it.heard.contains(&(to, byte)) && is_settled(it));
+        }
+    }
+
+    fn byte_of(frame: &Frame) -> u8 {
+        match frame {
+            Frame::Numbered { frame, .. } => byte_of(frame),
+            Frame::Routed { bytes, .. } => bytes[0],
+            _ => panic!("not a message"),
+        }
+    }
+
+    #[test]
+    fn a_link_that_breaks_while_open_or_closing_gives_back_what_was_not_acknowledged() {
+        for is_closing in [false, true] {
+            let mut leaders = Leaders::new(2);
+            leaders.deliver(1, 0);
+            leaders.stopped = Some(1);
+            leaders.send(1, 1);
+            if is_closing {
+                leaders.all[1].0.incoming[0].1.send(&Answer::Close);
+                leaders.serve_until(|it| matches!(it.all[0].0.outgoing[0].stage, Stage::Closing(..)));
+            }
+            leaders.send(1, 2);
+            leaders.all[1].0.break_incoming(true);
+            leaders.serve_until(|it| it.all[0].0.outgoing.is_empty());
+            leaders.send(1, 3);
+            assert_eq!(Vec::from_iter(leaders.detoured.iter().map(byte_of)), [1, 2, 3]);
+        }
+    }
+
+    #[test]
+    fn both_ends_of_a_link_probe_by_the_link_timeout() {
+        let mut leaders = Leaders::new(2);
+        leaders.deliver(1, 0);
+        let Stage::Open(outgoing) = &leaders.all[0].0.outgoing[0].stage else { panic!("the link is not open") };
+        for link in [outgoing, &leaders.all[1].0.incoming[0].1] {
+            assert_eq!(rustix::net::sockopt::tcp_keepidle(link.socket()).unwrap(), LINK_TIMEOUT / 4);
+        }
     }
 }

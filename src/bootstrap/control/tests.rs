@@ -38,8 +38,8 @@ impl Monitor for NoMonitor {
 }
 
 /// Has every rank but 0 send numbered messages to every other, checks that all arrive in order, and returns how many
-/// frames rank 0 has read meanwhile.
-fn frames_at_rank_0(before: impl Fn(&Control) + Sync) -> usize {
+/// frames rank 0 has read meanwhile. A rank calls `before` at the start, and `during` with the round whenever it serves.
+fn frames_at_rank_0(before: impl Fn(&Control) + Sync, during: impl Fn(&Control, u8) + Sync) -> usize {
     let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     reservation.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
     reservation.set_reuse_address(true).unwrap();
@@ -62,6 +62,7 @@ fn frames_at_rank_0(before: impl Fn(&Control) + Sync) -> usize {
             let (awaited, deadline) =
                 (if round + 1 < ROUNDS { 2 * round } else { 2 * ROUNDS }, Moment::now() + 60 * LINGER);
             loop {
+                during(&control, round);
                 control.serve();
                 for notice in control.notices() {
                     let Notice::Message(source, bytes) = notice else { panic!("the job has ended") };
@@ -87,7 +88,7 @@ fn frames_at_rank_0(before: impl Fn(&Control) + Sync) -> usize {
 #[test]
 fn messages_keep_their_order_over_shortcuts_that_open_and_close_and_none_passes_rank_0() {
     // Each leader gives its part of the last gather.
-    assert_eq!(frames_at_rank_0(|_| ()), GROUPS);
+    assert_eq!(frames_at_rank_0(|_| (), |_, _| ()), GROUPS);
 }
 
 #[test]
@@ -97,5 +98,17 @@ fn messages_for_a_leader_that_cannot_be_reached_go_through_the_tree() {
             control.state.lock().admission.listeners.clear();
         }
     };
-    assert_eq!(frames_at_rank_0(refuse_shortcuts), GROUPS + 3 * (SIZE - 4) * 2 * usize::from(ROUNDS));
+    assert_eq!(frames_at_rank_0(refuse_shortcuts, |_, _| ()), GROUPS + 3 * (SIZE - 4) * 2 * usize::from(ROUNDS));
+}
+
+#[test]
+fn messages_arrive_once_and_in_order_when_shortcuts_break() {
+    for loses_frames in [true, false] {
+        let break_shortcuts = |control: &Control, round| {
+            if usize::from(round) >= control.rank() % GROUPS {
+                control.state.lock().shortcuts.break_incoming(loses_frames);
+            }
+        };
+        assert!(frames_at_rank_0(|_| (), break_shortcuts) > GROUPS);
+    }
 }

@@ -61,6 +61,13 @@ pub(super) enum Frame {
     Release,
     /// This rank has dropped its job, and its process goes on.
     Dropped(usize),
+    /// A message as one leader has given it to a shortcut to another. The tree carries it if that link breaks.
+    Numbered {
+        from: usize,
+        to: usize,
+        number: u64,
+        frame: Box<Frame>,
+    },
 }
 
 /// The code that a rank exited with.
@@ -161,6 +168,7 @@ impl Tree {
                 Some(Hop::Neighbour(next)) if next != from => self.transmits.push_back((next, frame)),
                 _ => {}
             },
+            Frame::Numbered { .. } => self.detour(frame),
             Frame::Failed(ref error) if self.failure.is_none() && self.exit.is_none() => {
                 self.failure = Some(error.clone());
                 self.report_arrivals();
@@ -227,7 +235,7 @@ impl Tree {
 
     /// Sends through the tree a message that its shortcut cannot carry.
     pub fn detour(&mut self, frame: Frame) {
-        if let Frame::Routed { to, .. } = frame {
+        if let Frame::Routed { to, .. } | Frame::Numbered { to, .. } = frame {
             self.transmits.extend(self.child_toward(to).or(self.parent).map(|next| (next, frame)));
         }
     }
