@@ -26,7 +26,7 @@ use crate::bootstrap::tree::Frame;
 
 /// The most links that a leader keeps in each direction. Tests use few, so that they close often.
 const MOST_LINKS: usize = if cfg!(test) { 2 } else { 32 };
-/// How long a leader has to accept a link.
+/// How long a leader has to accept a link, or to hang up on one that is closing.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Shortcuts {
@@ -69,7 +69,8 @@ enum Stage {
     /// The other leader may still drop the link, among too many callers.
     Entering(Link, Moment),
     Open(Link),
-    Closing(Link),
+    /// Past its deadline it no longer takes up room. It is kept, since a new link could overtake it.
+    Closing(Link, Moment),
     Failed,
 }
 
@@ -107,20 +108,20 @@ impl Shortcuts {
     pub fn advance(&mut self, ready: &Ready) -> Vec<Frame> {
         let mut routes = std::mem::take(&mut self.outgoing);
         routes.iter_mut().for_each(|route| while self.step(route, ready) {});
-        let count = |is: fn(&Stage) -> bool| routes.iter().filter(|route| is(&route.stage)).count();
-        let in_use = count(|stage| !matches!(stage, Stage::Waiting | Stage::Failed));
-        let waiting = routes.iter().filter(|route| matches!(route.stage, Stage::Waiting) && !route.queue.is_empty());
-        let mut room = MOST_LINKS.saturating_sub(in_use);
-        let mut to_close = waiting.count().saturating_sub(room + count(|stage| matches!(stage, Stage::Closing(_))));
+        let now = Moment::now();
+        let in_use = routes.iter().filter(|route| route.takes_room(now));
+        let closing = in_use.clone().filter(|route| matches!(route.stage, Stage::Closing(..))).count();
+        let mut room = MOST_LINKS.saturating_sub(in_use.count());
+        let mut to_close = routes.iter().filter(|route| route.wants_room()).count().saturating_sub(room + closing);
         for route in &mut routes {
             route.stage = match std::mem::replace(&mut route.stage, Stage::Failed) {
                 Stage::Waiting if room > 0 && !route.queue.is_empty() => {
                     room -= 1;
-                    self.dial(route, Moment::now() + PATIENCE)
+                    self.dial(route, now + PATIENCE)
                 }
                 Stage::Open(link) if to_close > 0 => {
                     to_close -= 1;
-                    Stage::Closing(link)
+                    Stage::Closing(link, now + PATIENCE)
                 }
                 stage => {
                     route.stage = stage;
@@ -138,9 +139,8 @@ impl Shortcuts {
         routes.retain(|route| !route.queue.is_empty() || !matches!(route.stage, Stage::Waiting | Stage::Failed));
         self.outgoing = routes;
         // A link that has ended has left room, and nothing else would announce that.
-        if self.outgoing.iter().filter(|route| !matches!(route.stage, Stage::Waiting)).count()
-            < self.outgoing.len().min(MOST_LINKS)
-        {
+        let has_room = self.outgoing.iter().filter(|route| route.takes_room(now)).count() < MOST_LINKS;
+        if has_room && self.outgoing.iter().any(Outgoing::wants_room) {
             returned.extend(self.advance(ready));
         }
         returned
@@ -187,14 +187,14 @@ impl Shortcuts {
                 }
                 match route.read_answers(&mut link, ready) {
                     Ok(false) => Stage::Open(link),
-                    Ok(true) => Stage::Closing(link),
+                    Ok(true) => Stage::Closing(link, Moment::now() + PATIENCE),
                     Err(_) => route.stage_after_link(),
                 }
             }
-            Stage::Closing(mut link) => {
+            Stage::Closing(mut link, deadline) => {
                 link.finish_sending();
                 match route.read_answers(&mut link, ready) {
-                    Ok(_) => Stage::Closing(link),
+                    Ok(_) => Stage::Closing(link, deadline),
                     Err(_) => route.stage_after_link(),
                 }
             }
@@ -253,6 +253,18 @@ impl Shortcuts {
 }
 
 impl Outgoing {
+    fn takes_room(&self, now: Moment) -> bool {
+        match self.stage {
+            Stage::Waiting | Stage::Failed => false,
+            Stage::Closing(_, deadline) => now < deadline,
+            Stage::Dialling(..) | Stage::Entering(..) | Stage::Open(_) => true,
+        }
+    }
+
+    fn wants_room(&self) -> bool {
+        matches!(self.stage, Stage::Waiting) && !self.queue.is_empty()
+    }
+
     /// Says whether the other leader has asked for the link to be closed. An error means that the link has ended.
     fn read_answers(&mut self, link: &mut Link, ready: &Ready) -> std::io::Result<bool> {
         let mut is_asked = false;
@@ -363,6 +375,22 @@ mod tests {
             leaders.send(1, 3);
             assert_eq!(Vec::from_iter(leaders.detoured.iter().map(byte_of)), [1, 2, 3]);
         }
+    }
+
+    #[test]
+    fn a_stopped_leader_keeps_no_other_waiting_and_gets_its_frames_in_order() {
+        let mut leaders = Leaders::new(MOST_LINKS + 2);
+        leaders.deliver(1, 0);
+        leaders.send(1, 1);
+        leaders.stopped = Some(1);
+        for to in 2..MOST_LINKS + 2 {
+            leaders.send(to, 0);
+            leaders.serve_until(|it| it.heard.contains(&(to, 0)));
+        }
+        leaders.send(1, 2);
+        leaders.stopped = None;
+        leaders.serve_until(|it| it.heard.contains(&(1, 2)));
+        assert!(leaders.heard.ends_with(&[(1, 1), (1, 2)]) && leaders.detoured.is_empty());
     }
 
     #[test]
