@@ -152,12 +152,7 @@ impl Rendezvous<'_> {
         let Ok((listener, hello)) = self.open_own_listener(None) else { return Ok(None) };
         let (leader, mut file) = (verified.rank, None);
         verified.enter(&mut link, hello.rank, Purpose::Join(hello.clone()))?;
-        // The file comes with the reply's first byte, and a plain read would drop it.
-        let reply = self.await_input(self.deadline, || {
-            let is_readable = link.socket().peek(&mut [std::mem::MaybeUninit::uninit()]).is_ok();
-            file = file.take().or_else(|| is_readable.then(|| link.receive_file())?);
-            if is_readable { link.receive() } else { Ok(None) }
-        })?;
+        let reply = self.await_input(self.deadline, || receive_with_file(&mut link, &mut file))?;
         let position = match reply {
             Ok(Reply::Placed(position)) => position,
             Ok(Reply::Failed(error)) => return Err(self.defer_to_root(&mut link, error)),
@@ -390,5 +385,33 @@ impl Rendezvous<'_> {
             lines.next().unwrap_or_default()
         );
         lines.fold(Error::new(code, summary), |error, line| error.evidence(format!("nor {line}"))).fix(fix)
+    }
+}
+
+/// A leader's reply, if it has all arrived. The `file` comes with its first byte, and a plain read would drop it.
+fn receive_with_file(link: &mut Link, file: &mut Option<OwnedFd>) -> io::Result<Option<Reply>> {
+    // The socket reports a reset once, and the poller does not wake for it again.
+    let peeked = link.socket().peek(&mut [std::mem::MaybeUninit::uninit()]);
+    if peeked.is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock) {
+        return Ok(None);
+    }
+    *file = file.take().or_else(|| link.receive_file());
+    link.receive()
+}
+
+#[cfg(test)]
+mod tests {
+    use socket2::{Domain, Socket, Type};
+
+    use super::*;
+
+    #[test]
+    fn a_leader_that_hangs_up_with_input_unread_is_noticed_at_the_first_look() {
+        let (socket, leader) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
+        let mut link = Link::new(socket, &Poller::new().unwrap()).unwrap();
+        link.send(&"unread");
+        assert!(matches!(receive_with_file(&mut link, &mut None), Ok(None)));
+        drop(leader);
+        assert!(receive_with_file(&mut link, &mut None).is_err());
     }
 }
