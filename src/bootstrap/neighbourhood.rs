@@ -49,18 +49,40 @@ impl Neighbourhood {
     }
 
     /// Collective over the job: maps `length` bytes of zeroed memory, the same in the whole neighbourhood. It is made
-    /// of as many files as the leader's `stripes`.
+    /// of as many files as the leader's `stripes`, or of one if a neighbour has too few descriptors for those.
     pub fn share(&self, control: &Control, label: &str, length: usize, stripes: usize) -> Result<Mapping> {
         let length = memory::whole_pages(length.max(1));
+        let (mapping, mapped) = self.try_to_share(control, label, length, stripes, false)?;
+        if !mapped.contains(&false) {
+            return Neighbourhood::require_all(control, mapping, &mapped);
+        }
+        drop(mapping);
+        // Nobody may ask again while a leader still hands out the first files.
+        control.agree(Ok(()))?;
+        let stripes = if self.ranks.iter().all(|&rank| mapped[rank]) { stripes } else { 1 };
+        let (mapping, mapped) = self.try_to_share(control, label, length, stripes, true)?;
+        Neighbourhood::require_all(control, mapping, &mapped)
+    }
+
+    /// Also says which of the job's ranks have their mapping. Too few descriptors for the files that a leader sends
+    /// are an error only if this try `is_last`.
+    fn try_to_share(
+        &self,
+        control: &Control,
+        label: &str,
+        length: usize,
+        stripes: usize,
+        is_last: bool,
+    ) -> Result<(Option<Mapping>, Vec<bool>)> {
         if self.ranks.len() == 1 {
             let mapping = Mapping::unshared(label, length, stripes);
             let mapped = control.agree(mapping.as_ref().map(|_| true).map_err(Error::clone))?;
-            return Neighbourhood::require_all(control, mapping.map(Some)?, &mapped);
+            return Ok((Some(mapping?), mapped));
         }
         let file = if self.index == 0 {
             memory::create_stripes(label, length, stripes).map(Some)
         } else {
-            self.fetch(control)
+            self.fetch(control, is_last)
         };
         let mapping = file.as_ref().map_err(Error::clone).and_then(|file| {
             // A neighbour without a file leaves it to the leader to say why.
@@ -77,7 +99,7 @@ impl Neighbourhood {
             }
             None => control.agree(outcome)?,
         };
-        Neighbourhood::require_all(control, mapping?, &mapped)
+        Ok((mapping?, mapped))
     }
 
     fn require_all(control: &Control, mapping: Option<Mapping>, mapped: &[bool]) -> Result<Mapping> {
@@ -112,7 +134,7 @@ impl Neighbourhood {
         }
     }
 
-    fn fetch(&self, control: &Control) -> Result<Option<Vec<OwnedFd>>> {
+    fn fetch(&self, control: &Control, is_last: bool) -> Result<Option<Vec<OwnedFd>>> {
         let connect = || UnixStream::connect_addr(&SocketAddr::from_abstract_name(&self.name)?);
         let stream = match connect() {
             Ok(stream) => move_high(stream),
@@ -125,7 +147,8 @@ impl Neighbourhood {
         }
         let proof = control.key().prove("neighbour", self.name.as_bytes());
         let _ = rustix::net::send(&stream, &proof, SendFlags::NOSIGNAL);
-        control.await_socket(stream.as_fd()).and_then(|()| receive_files(&stream))
+        control.await_socket(stream.as_fd())?;
+        receive_files(&stream).or_else(|shortage| if is_last { Err(shortage) } else { Ok(None) })
     }
 }
 

@@ -17,12 +17,19 @@ pub fn with_spare_descriptors<T>(spare: Option<usize>, work: impl FnOnce() -> T)
     outcome
 }
 
+/// What every rank holds: the epoll, the status page and its socket, the doorbell, the eventfd, the udp socket, both ends
+/// of the pipe that detects a closing, and during attach a memfd and the connection over which that passes.
+const EVERY_RANK: usize = 10;
+/// The first and the last of three ranks, each with what it needs. The last has its link, and the first has two links and
+/// listens for ranks and for neighbours.
+const NEEDS: [(usize, usize); 2] = [(0, EVERY_RANK + 4), (2, EVERY_RANK + 1)];
+
 /// Gives the first and then the last rank ever more descriptors, until `attempt` succeeds, which it must do on all ranks
 /// or none. It gets a builder for a job of its own, the rank that is short, and what that rank is to have.
 fn with_ever_more_descriptors(attempt: impl Fn(&Job, Builder, usize, usize) -> farside::Result<()>) {
     testing::run(3, |outer| {
         let successes = outer.alloc::<u8>(1)?;
-        for short in [0, 2] {
+        for (short, need) in NEEDS {
             for spare in 0.. {
                 let root = format!("{}-{short}-{spare}", std::env::var("FARSIDE_ROOT").unwrap());
                 let builder = recording().0.set("FARSIDE_ROOT", root).set("FARSIDE_CONDUIT", "udp");
@@ -35,7 +42,8 @@ fn with_ever_more_descriptors(attempt: impl Fn(&Job, Builder, usize, usize) -> f
                     assert!(spare > 0);
                     break;
                 }
-                assert!(spare < 20);
+                // Two neighbours may call at once, and the service thread may have a file open.
+                assert!(spare < need + 2, "rank {short} fails with {spare}");
             }
         }
         Ok(())
