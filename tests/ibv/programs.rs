@@ -241,7 +241,8 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// Rank 0 makes 1,000 puts of 8 bytes, one at a time, which allocate nothing once the connection is there.
+/// Rank 0 makes 1,000 puts of 8 bytes, which allocate nothing once the connection is there. Each goes alone, except
+/// that the last waits for a batch behind the one before it, as any may behind a credit notice.
 fn small_puts(job: &Job) -> Result<()> {
     let word = job.alloc::<u64>(1)?;
     if job.rank() == 0 {
@@ -251,7 +252,9 @@ fn small_puts(job: &Job) -> Result<()> {
             let event = job.start_put(word.on(1), &[value])?;
             // A wait that falls asleep does allocate, to say what it waits for.
             assert_eq!(ALLOCATIONS.get(), before);
-            job.wait(event)?;
+            if value != 998 {
+                job.wait(event)?;
+            }
         }
     }
     job.barrier()?;

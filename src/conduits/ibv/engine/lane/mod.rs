@@ -184,6 +184,8 @@ impl LaneState {
     pub fn connection_on(&mut self, path: Path) -> usize {
         *self.by_path.entry(path).or_insert_with(|| {
             self.connections.push(Connection::new(self.connections.len(), path));
+            // So that a put which joins a batch allocates nothing.
+            self.pending.reserve(self.connections.len());
             self.connections.len() - 1
         })
     }
