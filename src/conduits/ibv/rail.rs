@@ -250,10 +250,14 @@ impl Rail {
         })
     }
 
-    /// One region for the whole address space, which pins nothing: the device follows the process's page tables.
-    pub fn register_everything(&self) -> CallResult<Region> {
+    /// Two regions for the whole address space, which pin nothing: the device follows the process's page tables.
+    ///
+    /// The first is for the sources of puts, and the second for the targets of gets. mlx5 faults pages in with the region's
+    /// access, so a region that allows writes would refuse a read-only source, and unshare one that is copy-on-write.
+    pub fn register_everything(&self) -> CallResult<(Region, Region)> {
         // SAFETY: it gives peers no access, and the device touches only what a request of this process names.
-        unsafe { Region::new(&self.domain, 0, usize::MAX, abi::IBV_ACCESS_LOCAL_WRITE | abi::IBV_ACCESS_ON_DEMAND) }
+        let register = |access| unsafe { Region::new(&self.domain, 0, usize::MAX, access | abi::IBV_ACCESS_ON_DEMAND) };
+        Ok((register(0)?, register(abi::IBV_ACCESS_LOCAL_WRITE)?))
     }
 
     /// The error for a failed call that was to `action`, locking about `bytes`.

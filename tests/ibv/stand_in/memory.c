@@ -34,14 +34,14 @@ static uint64_t registration_time(uint64_t length) { return 16000 + length * 6 /
 
 static struct region *register_memory(struct domain *domain, uint64_t base, size_t length, unsigned access) {
     static uint32_t keys;
-    bool is_paged = access & IBV_ACCESS_ON_DEMAND;
-    if (model == COSTS_TIME && !is_paged)
+    bool on_demand = access & IBV_ACCESS_ON_DEMAND;
+    if (model == COSTS_TIME && !on_demand)
         for (uint64_t end = now() + registration_time(length); now() < end;) continue;
     LOCKED;
     if (fails("ibv_reg_mr")) return NULL;
-    if (is_paged && !option("paging", 0)) return refuse(EOPNOTSUPP);
+    if (on_demand && !option("paging", 0)) return refuse(EOPNOTSUPP);
     if (access & IBV_ACCESS_REMOTE_ATOMIC && !option("atomics", 0)) return refuse(EINVAL);
-    require(length && (is_paged || length <= (uint64_t)option("max_mr", -1)), "a region is neither empty nor above max_mr_size");
+    require(length && (on_demand || length <= (uint64_t)option("max_mr", -1)), "a region is neither empty nor above max_mr_size");
     struct region *region = create(sizeof *region);
     keys += 2;
     uint32_t remote_key = (keys + 1) | (model && length >= 1 << 20 ? MODELLED_KEY : 0);
@@ -80,6 +80,18 @@ static struct region *find(uint32_t key) {
     return region;
 }
 
+static bool is_writable(uint64_t address, uint64_t length) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    require(maps, "the process's mappings can be read");
+    unsigned long start, end;
+    char writes;
+    bool all = true;
+    while (fscanf(maps, "%lx-%lx %*c%c%*[^\n]", &start, &end, &writes) == 3)
+        all &= writes == 'w' || end <= address || start >= address + length;
+    fclose(maps);
+    return all;
+}
+
 /* The memory, if the key covers it with that access. */
 char *reach(struct domain *domain, uint32_t key, uint64_t address, uint64_t length, unsigned access) {
     bool remote = access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
@@ -87,9 +99,13 @@ char *reach(struct domain *domain, uint32_t key, uint64_t address, uint64_t leng
     if (!region || key != (remote ? region->verbs.rkey : region->verbs.lkey) || region->domain != domain) return NULL;
     if (region->access & IBV_ACCESS_ON_DEMAND) count("paged", 1);
     if (region->access & IBV_ACCESS_ON_DEMAND && option("paging", 0) == 2) return NULL;
+    /* mlx5 faults pages in with the region's access, whatever the request needs. */
+    if (region->access & IBV_ACCESS_ON_DEMAND && region->access & IBV_ACCESS_LOCAL_WRITE && !is_writable(address, length)) return NULL;
     bool covers = address >= region->base && length <= region->length && address - region->base <= region->length - length;
     return covers && (region->access & access) == access ? (char *)address : NULL;
 }
+
+bool is_paged(uint32_t key) { return find(key) && find(key)->access & IBV_ACCESS_ON_DEMAND; }
 
 bool is_relaxed(uint32_t remote_key) { return find(remote_key)->access & IBV_ACCESS_RELAXED_ORDERING; }
 

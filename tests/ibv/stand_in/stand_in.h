@@ -252,6 +252,7 @@ bool take_breakage(enum breakage kind);
 
 /* memory.c */
 char *reach(struct domain *domain, uint32_t key, uint64_t address, uint64_t length, unsigned access);
+bool is_paged(uint32_t key);
 bool is_relaxed(uint32_t remote_key);
 uint64_t paging_time(const struct ibv_sge *piece);
 

@@ -120,7 +120,7 @@ static char *local_memory(struct pair *pair, struct request *request) {
     struct ibv_sge piece = request->piece;
     if (request->bytes || !piece.length) return request->bytes ? request->bytes : "";
     char *local = reach(pair->domain, piece.lkey, piece.addr, piece.length, fetches(&request->verbs) ? IBV_ACCESS_LOCAL_WRITE : 0);
-    require(local || option("paging", 0) == 2, "a request's memory is registered until it completes");
+    require(local || is_paged(piece.lkey), "a request's memory is registered until it completes");
     return local;
 }
 

@@ -71,6 +71,12 @@ pub struct RailResources {
     pub xrc: Option<Arc<XrcDomain>>,
 }
 
+#[derive(Clone, Copy)]
+pub struct PagedKeys {
+    pub puts: Keys,
+    pub gets: Keys,
+}
+
 /// Fields drop in order: first the shared queues, then the memory that is posted to them.
 pub struct Resources {
     pub rails: Vec<RailResources>,
@@ -93,8 +99,8 @@ pub struct Resources {
     pub local_ordering: u32,
     pub remote_ordering: u32,
     /// The keys to all of this process's memory, if the devices page it in on demand.
-    pub paged_keys: Option<Keys>,
-    _paged: Vec<Region>,
+    pub paged_keys: Option<PagedKeys>,
+    _paged: [Vec<Region>; 2],
     /// A word that peers' fences read, and one for what this rank has to read though nobody wants it.
     words: Pages,
     bounce_buffers: usize,
@@ -136,7 +142,7 @@ impl Resources {
         let words = Pages::new(&domains, 16, abi::IBV_ACCESS_LOCAL_WRITE | abi::IBV_ACCESS_REMOTE_READ);
         let words = words.map_err(|cause| rails[0].cannot("register memory", cause, QUEUE_BYTES))?;
         let paged = rails.iter().map(|rail| rail.abilities.pages_on_demand.then(|| rail.register_everything().ok())?);
-        let paged: Vec<Region> = paged.collect::<Option<_>>().unwrap_or_default();
+        let (sources, targets): (Vec<_>, Vec<_>) = paged.collect::<Option<_>>().unwrap_or_default();
 
         let equip = |rail| RailResources::new(rail, settings, &needs, MOST_SLACK + 3 * credit_budget);
         let rails = rails.into_iter().map(equip).collect::<Result<Vec<_>>>()?;
@@ -174,8 +180,9 @@ impl Resources {
             fork_hides_pages: needs.fork_hides_pages,
             local_ordering: ordering(needs.relaxes_ordering),
             remote_ordering: ordering(needs.relaxes_segments),
-            paged_keys: (!paged.is_empty()).then(|| local_keys(&paged)),
-            _paged: paged,
+            paged_keys: (!sources.is_empty())
+                .then(|| PagedKeys { puts: local_keys(&sources), gets: local_keys(&targets) }),
+            _paged: [sources, targets],
             words,
             bounce_buffers,
             growth: buffers + 2 * peers * QUEUE_BYTES + (lanes as u64 - 1) * lane_bytes,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect};
 
 use super::probe::{IMMEDIATE, Kind, LENGTH, Probe, Target, pattern};
 use crate::base::copy::copy;
@@ -11,7 +11,7 @@ use crate::base::memory::Mapping;
 use crate::base::settings::{Settings, ibv};
 use crate::conduits::ibv::engine::{Atomicity, FenceTarget};
 use crate::conduits::ibv::rail::{Abilities, PACKET_MASK, Rail};
-use crate::conduits::ibv::verbs::{CallError, QueueSizes, XrcDomain, abi};
+use crate::conduits::ibv::verbs::{CallError, QueueSizes, Region, XrcDomain, abi};
 
 pub type Finding<T = ()> = Result<T, String>;
 
@@ -94,13 +94,14 @@ pub fn shared_xrc_domain(rail: &Arc<Rail>, domain: &Arc<XrcDomain>, word: FenceT
     )?)
 }
 
-/// Writes from memory that was never registered, and again once other memory has taken its place. Then reads into it.
+/// Writes from read-only memory that was never registered, and again once other memory has taken its place. Then reads
+/// into writable memory there.
 pub fn on_demand_paging(rail: &Arc<Rail>) -> Finding {
-    let region = rail.register_everything().map_err(text)?;
+    let (source, target) = rail.register_everything().map_err(text)?;
     let memory = Mapping::private(LENGTH).map_err(|error| error.summary().to_owned())?;
     let [near, far] = Loopback::rc(rail, Kind::Rc).open(0, 0)?;
     let (start, length) = (memory.at(0), near.longest(&far.target));
-    let piece = abi::Sge { addr: start as u64, length: length as u32, lkey: region.local_key };
+    let piece = |region: &Region| abi::Sge { addr: start as u64, length: length as u32, lkey: region.local_key };
     let replace = || {
         // SAFETY: it replaces only the mapping above, to which there is no reference.
         unsafe {
@@ -116,11 +117,13 @@ pub fn on_demand_paging(rail: &Arc<Rail>) -> Finding {
     for seed in [1, 2] {
         // SAFETY: the mapping holds `length` bytes, and no request is outstanding.
         unsafe { copy(start, pattern(seed, length).as_ptr(), length) };
-        near.run(abi::SendWr { opcode: abi::IBV_WR_RDMA_WRITE, ..far.target.request() }, piece)?;
+        // SAFETY: nothing writes to the mapping until it has been replaced.
+        unsafe { mprotect(start.cast(), LENGTH, MprotectFlags::READ) }.map_err(|cause| cause.to_string())?;
+        near.run(abi::SendWr { opcode: abi::IBV_WR_RDMA_WRITE, ..far.target.request() }, piece(&source))?;
         near.require_there(&far.target, &pattern(seed, length))?;
         replace()?;
     }
-    near.run(abi::SendWr { opcode: abi::IBV_WR_RDMA_READ, ..far.target.request() }, piece)?;
+    near.run(abi::SendWr { opcode: abi::IBV_WR_RDMA_READ, ..far.target.request() }, piece(&target))?;
     let mut bytes = vec![0; length];
     // SAFETY: as above.
     unsafe { copy(bytes.as_mut_ptr(), start, length) };

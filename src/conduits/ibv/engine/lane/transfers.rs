@@ -156,7 +156,7 @@ impl LaneState {
             let Some((index, most)) = state.stripe(&mut request, length, most, least_unregistered) else {
                 return Ok(None);
             };
-            request.local_keys = keys;
+            request.local_keys = if is_put { keys.puts } else { keys.gets };
             state.counts.paged += 1;
             return state.start(index, request, most, true);
         }
