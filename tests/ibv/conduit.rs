@@ -178,6 +178,16 @@ fn a_large_transfer_registers_nothing_where_the_device_pages_on_demand() {
 }
 
 #[test]
+fn paging_is_used_over_xrc_only_if_it_works_there() {
+    let registrations = |device, xrc| {
+        let ended = Job::new("large-transfers", 2).device("xrc=1").device(device).set("FARSIDE_IBV_XRC", xrc).passes();
+        besides_init(&ended, ["ibv_reg_mr"])[0]
+    };
+    assert_eq!(registrations("paging=3", "on"), 20);
+    assert_eq!([registrations("paging=1", "on"), registrations("paging=3", "off")], [0, 0]);
+}
+
+#[test]
 fn a_large_transfer_is_bounced_when_its_memory_cannot_be_registered() {
     let first = Job::new("large-transfers", 2).passes().count(0, "ibv_reg_mr") - 19;
     let ended = Job::new("large-transfers", 2).device_of(0, &format!("fail=ibv_reg_mr:{first} sticky=1")).passes();

@@ -97,3 +97,10 @@ fn it_shows_what_the_tuning_settings_come_to_and_which_features_work() {
         assert!(words.contains(phrase), "no {phrase:?} in\n{text}");
     }
 }
+
+#[test]
+fn it_says_when_paging_fails_only_over_xrc() {
+    let (_, text) = doctor("xrc=1 paging=3", &[]);
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words.contains("on demand paging yes (not over XRC)") && words.contains("xrc yes"), "{text}");
+}

@@ -73,6 +73,8 @@ pub(super) struct Abilities {
     pub counts_packets: bool,
     pub pages_on_demand: bool,
     pub has_xrc: bool,
+    /// A device has separate paging capabilities for each transport.
+    pub pages_over_xrc: bool,
     pub atomicity: Atomicity,
 }
 

@@ -222,11 +222,12 @@ fn capabilities(rail: &Arc<Rail>, settings: &Settings) -> BTreeMap<&'static str,
     let is_global = rail.device.attributes.atomic_cap == abi::IBV_ATOMIC_GLOB;
     let mut no_xrc = None;
     let note = |what: &str, why| no_xrc = Some(why).filter(|_| what == "XRC");
-    let has_xrc = features::abilities(rail, settings, Wanted { atomics: true, xrc: true }, note).has_xrc;
+    let its = features::abilities(rail, settings, Wanted { atomics: true, xrc: true }, note);
+    let paging_limit = (its.has_xrc && its.pages_on_demand && !its.pages_over_xrc).then(|| "not over XRC".to_owned());
     let outcomes = [
         ("srq", shared),
-        ("xrc", if has_xrc { Ok(None) } else { Err(no_xrc.unwrap_or_default()) }),
-        ("on_demand_paging", features::on_demand_paging(rail).map(|()| None)),
+        ("xrc", if its.has_xrc { Ok(None) } else { Err(no_xrc.unwrap_or_default()) }),
+        ("on_demand_paging", features::on_demand_paging(rail).map(|()| paging_limit)),
         ("atomics", features::atomics(rail).map(|()| (!is_global).then(|| "only among users of this HCA".to_owned()))),
         ("packet_count", features::packet_count(rail).map(|()| None)),
     ];

@@ -29,7 +29,7 @@
  *   atomics=0          atomic_cap. With 1, an atomic lingers between its read and its write, so a CPU's would be lost
  *   atomic_fault=0     1: the word is big-endian; 2: the answer is; 3: atomics are refused
  *   xrc=0              1: XRC works; 2: its objects can be made, but processes do not share a domain
- *   paging=0           1: on-demand paging works; 2: it can be registered, and fails when used
+ *   paging=0           1: on-demand paging works; 2: it can be registered, and fails when used; 3: it fails on XRC
  *   lazy=0             a list; writes and sends reach memory this many milliseconds after they are acknowledged, or
  *                      when a read follows. With relaxed ordering, every other write overtakes them
  *   old_kernel=0       1: registered pages are missing from a forked child

@@ -119,6 +119,7 @@ static struct burst next_burst(struct pair *pair, struct request *request) {
 static char *local_memory(struct pair *pair, struct request *request) {
     struct ibv_sge piece = request->piece;
     if (request->bytes || !piece.length) return request->bytes ? request->bytes : "";
+    if (pair->type != IBV_QPT_RC && option("paging", 0) == 3 && is_paged(piece.lkey)) return NULL;
     char *local = reach(pair->domain, piece.lkey, piece.addr, piece.length, fetches(&request->verbs) ? IBV_ACCESS_LOCAL_WRITE : 0);
     require(local || is_paged(piece.lkey), "a request's memory is registered until it completes");
     return local;

@@ -17,7 +17,7 @@ use crate::base::lane::MAX_LANES;
 use crate::base::settings::{Settings, ibv};
 use crate::conduits::conduit::MAX_TRAILER;
 use crate::conduits::ibv::memlock::{self, Allowance, QUEUE_BYTES};
-use crate::conduits::ibv::rail::Rail;
+use crate::conduits::ibv::rail::{Abilities, Rail};
 use crate::conduits::ibv::verbs::{
     CallResult, CompletionChannel, CompletionQueue, Pages, ProtectionDomain, QueuePair, QueueSizes, Region,
     SharedQueue, XrcDomain, abi,
@@ -141,7 +141,8 @@ impl Resources {
         let domains: Vec<_> = rails.iter().map(|rail| rail.domain.clone()).collect();
         let words = Pages::new(&domains, 16, abi::IBV_ACCESS_LOCAL_WRITE | abi::IBV_ACCESS_REMOTE_READ);
         let words = words.map_err(|cause| rails[0].cannot("register memory", cause, QUEUE_BYTES))?;
-        let paged = rails.iter().map(|rail| rail.abilities.pages_on_demand.then(|| rail.register_everything().ok())?);
+        let pages = |its: Abilities| if needs.xrc.is_some() { its.pages_over_xrc } else { its.pages_on_demand };
+        let paged = rails.iter().map(|rail| pages(rail.abilities).then(|| rail.register_everything().ok())?);
         let (sources, targets): (Vec<_>, Vec<_>) = paged.collect::<Option<_>>().unwrap_or_default();
 
         let equip = |rail| RailResources::new(rail, settings, &needs, MOST_SLACK + 3 * credit_budget);

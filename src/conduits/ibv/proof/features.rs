@@ -48,6 +48,8 @@ pub fn abilities(
         abilities.atomicity = if is_global { Atomicity::Global } else { Atomicity::Device };
     }
     abilities.has_xrc = wanted.xrc && has("XRC", xrc(rail, abilities, inline));
+    abilities.pages_over_xrc =
+        abilities.has_xrc && abilities.pages_on_demand && has("on-demand paging over XRC", paging_over_xrc(rail));
     abilities
 }
 
@@ -94,12 +96,21 @@ pub fn shared_xrc_domain(rail: &Arc<Rail>, domain: &Arc<XrcDomain>, word: FenceT
     )?)
 }
 
+pub fn on_demand_paging(rail: &Arc<Rail>) -> Finding {
+    paging(&Loopback::rc(rail, Kind::Rc))
+}
+
+fn paging_over_xrc(rail: &Arc<Rail>) -> Finding {
+    let domain = XrcDomain::open(&rail.device, None).map_err(text)?;
+    paging(&Loopback { rail, kinds: [Kind::XrcSender, Kind::XrcReceiver(&domain)] })
+}
+
 /// Writes from read-only memory that was never registered, and again once other memory has taken its place. Then reads
 /// into writable memory there.
-pub fn on_demand_paging(rail: &Arc<Rail>) -> Finding {
-    let (source, target) = rail.register_everything().map_err(text)?;
+fn paging(loopback: &Loopback<'_>) -> Finding {
+    let (source, target) = loopback.rail.register_everything().map_err(text)?;
     let memory = Mapping::private(LENGTH).map_err(|error| error.summary().to_owned())?;
-    let [near, far] = Loopback::rc(rail, Kind::Rc).open(0, 0)?;
+    let [near, far] = loopback.open(0, 0)?;
     let (start, length) = (memory.at(0), near.longest(&far.target));
     let piece = |region: &Region| abi::Sge { addr: start as u64, length: length as u32, lkey: region.local_key };
     let replace = || {
