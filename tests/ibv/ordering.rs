@@ -68,6 +68,11 @@ fn a_complete_put_is_seen_through_another_hca_even_where_a_host_is_split_into_ne
 }
 
 #[test]
+fn hcas_without_a_guid_still_count_as_several() {
+    two_hcas("put-then-flag").device("guids=0").device_of(2, "lazy=60,0").passes();
+}
+
+#[test]
 fn finalize_waits_for_a_message_that_another_hca_has_only_acknowledged() {
     two_hcas("last-message").device_of(3, "lazy=0,5000").passes();
 }

@@ -36,6 +36,11 @@ impl PortOffer {
     pub fn name(&self) -> String {
         format!("{}:{}", self.device, self.number)
     }
+
+    /// What tells its HCA from the host's others. The GUID alone does not: virtual functions often all have 0.
+    pub fn hca(&self) -> (u64, &str) {
+        (self.guid, &self.device)
+    }
 }
 
 /// One address of one port.

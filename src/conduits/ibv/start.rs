@@ -142,7 +142,7 @@ impl<'a> Start<'a> {
     /// The most connections that one of a group's ranks has each way.
     fn connections(&self, group: usize) -> usize {
         let ports = self.chosen[group].iter().map(|its| its.offer);
-        let devices = ports.clone().map(|port| port.guid).collect::<HashSet<_>>().len();
+        let devices = ports.clone().map(PortOffer::hca).collect::<HashSet<_>>().len();
         // Another group of the host may have the same HCAs.
         let sharers = self.host_ranks(group).len().div_ceil(devices);
         let share = connection_share(ports.map(|port| port.max_qp).fold(u32::MAX, u32::min), sharers);
@@ -242,7 +242,7 @@ impl<'a> Start<'a> {
         let (mut host_devices, mut has_several) = (vec![HashSet::new(); hosts.count()], Vec::new());
         for ((ranks, _), chosen) in self.groups.all.iter().zip(&self.chosen) {
             let devices =
-                |&rank: &usize| ports[rank].ports.iter().map(|&(port, _)| chosen[usize::from(port)].offer.guid);
+                |&rank: &usize| ports[rank].ports.iter().map(|&(port, _)| chosen[usize::from(port)].offer.hca());
             host_devices[hosts.index_of(ranks[0])].extend(ranks.iter().flat_map(devices));
             has_several.push(ranks.iter().any(|rank| devices(rank).min() != devices(rank).max()));
         }

@@ -100,7 +100,9 @@ void ibv_free_device_list(struct ibv_device **list) {
     destroy(list);
 }
 
-uint64_t ibv_get_device_guid(struct ibv_device *device) { return option("host", 0) << 8 | device->name[3]; }
+uint64_t ibv_get_device_guid(struct ibv_device *device) {
+    return option("guids", 1) ? option("host", 0) << 8 | device->name[3] : 0;
+}
 
 struct ibv_context *ibv_open_device(struct ibv_device *device) {
     LOCKED;

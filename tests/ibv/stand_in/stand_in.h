@@ -11,6 +11,7 @@
  *   fabric=NAME        processes with one name reach each other
  *   devices=1 ports=1  how many devices, and ports on each
  *   host=0             part of each GUID, LID and GID
+ *   guids=1            0: every device's node GUID is 0, as on many virtual functions
  *   roce=0 state=4 speed=32 subnet=1 mtu=5 grh=0     lists; in the numbers of ibv_port_attr
  *   wiring=0           a list; ports that differ in this cannot reach each other, though nothing shows it
  *   routed=0           a list; ports with 1 reach each other's subnets
