@@ -37,6 +37,7 @@ pub fn run(name: &str) -> Result<()> {
         "exposed" => crate::atomics::on_exposed_memory(&job)?,
         "exactly-once" => crate::exactly_once::run(&job)?,
         "fetches" => crate::repairs::fetches(&job)?,
+        "behind-a-refused-get" => crate::repairs::behind_a_refused_get(&job)?,
         "put-then-flag" => crate::ordering::put_then_flag(&job)?,
         "put-after-put" => crate::ordering::put_after_put(&job)?,
         "last-message" => return crate::ordering::last_message(job),

@@ -1,7 +1,11 @@
 //! Connections that fail under traffic, and are repaired so that everything takes effect exactly once.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
 use farside::AtomicOp::Add;
-use farside::ErrorCode::IbvFailed;
+use farside::ErrorCode::{IbvFailed, NotAttached};
 use farside::Result;
 
 use crate::jobs::Job;
@@ -14,6 +18,36 @@ pub fn fetches(job: &farside::Job) -> Result<()> {
         assert_eq!(atomics.fetch_add(word, 1)?, expected);
     }
     job.barrier()
+}
+
+/// Rank 0 gets 5,000 bytes that rank 1 has withdrawn, with a message and an atomic behind that. The second atomic fetches.
+pub fn behind_a_refused_get(job: &farside::Job) -> Result<()> {
+    let (sum, atomics) = (job.alloc::<u64>(1)?.on(1).at(0), job.atomic_domain::<u64>(&[Add])?);
+    let arrived = Arc::new(AtomicU32::new(0));
+    let count = arrived.clone();
+    let note = job.register(move |_, _| {
+        count.fetch_add(1, Relaxed);
+        Ok(())
+    })?;
+    for round in 0..2 {
+        // SAFETY: nothing else uses the memory.
+        let (exposed, mut ticket) = (unsafe { job.raw().expose(vec![0u8; 5000].leak()) }?, [0u8; 64]);
+        ticket[..exposed.ticket().len()].copy_from_slice(exposed.ticket());
+        job.raw().withdraw(exposed);
+        let ticket = job.world().broadcast_one(1, ticket)?;
+        if job.rank() == 0 {
+            let get = job.start_get(job.raw().adopt(&ticket)?, vec![0; 5000])?;
+            match round {
+                0 => atomics.start_update(Add, sum, 1).and_then(|_| job.request(1, note, &[], &[]))?,
+                _ => assert_eq!(atomics.fetch_add(sum, 1)?, 1),
+            }
+            assert_eq!(get.wait().unwrap_err().code(), NotAttached);
+        }
+        job.quiesce()?;
+        assert_eq!((job.load(sum)?, arrived.load(Relaxed)), (round + 1, job.rank() as u32));
+        job.barrier()?;
+    }
+    Ok(())
 }
 
 /// The ranks of `hosts` hosts run the program while `fault` keeps striking them all.
@@ -87,4 +121,12 @@ fn an_atomic_whose_answer_is_lost_fails_the_job_and_never_gives_a_wrong_value() 
 fn a_device_that_does_not_count_packets_fails_the_job_rather_than_guess() {
     let job = Job::new("endless", 2).impatient().device("counts=0").device_of(0, "break=1 outage=200 break_after=400");
     job.fails(IbvFailed, &["nobody knows whether a request was performed", "status 12", "FARSIDE_IBV_TIMEOUT"]);
+}
+
+#[test]
+fn what_follows_a_get_that_is_refused_in_mid_answer_takes_effect_once() {
+    for (device, xrc) in [("counts=1", "off"), ("counts=0", "off"), ("xrc=1", "on")] {
+        let job = Job::new("behind-a-refused-get", 2).device("atomics=1 refused_late=5000").device(device);
+        assert_eq!(job.set("FARSIDE_IBV_XRC", xrc).passes().count(0, "refused_late"), 2);
+    }
 }

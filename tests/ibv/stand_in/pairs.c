@@ -199,7 +199,7 @@ static int ibv_post_send(void *object, struct ibv_send_wr *request, struct ibv_s
     for (; request; request = request->next) {
         require(pair->posted - pair->freed < pair->capacity.max_send_wr, "a send queue never overflows");
         struct request *copy = &pair->ring[pair->posted++ % pair->capacity.max_send_wr];
-        copy->verbs = *request;
+        copy->verbs = *request, copy->has_waited = false;
         copy->piece = request->num_sge ? *request->sg_list : (struct ibv_sge){0};
         require(!request->num_sge || copy->piece.length, "no piece is empty");
         require(copy->piece.length <= option("max_msg", 1 << 30), "a request fits max_msg_sz");

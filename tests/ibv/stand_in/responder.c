@@ -183,6 +183,9 @@ uint32_t respond(struct burst *burst, char *payload) {
     case WHOLE:
         status = admit(burst, pair);
         return status ? status : commit(burst, pair, take(burst, payload, pair->receives, pair));
+    case ACCEPT:
+        status = admit(burst, pair);
+        return status ? status : commit(burst, pair, IBV_WC_SUCCESS);
     case ADMIT:
         status = admit(burst, pair);
         if (!status) burst->xrc = pair->xrc->identity, pair->is_delivering = true;

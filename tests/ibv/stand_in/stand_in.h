@@ -44,6 +44,8 @@
  *   breaks=1           a list; the ports that it happens to
  *   outage=0           the milliseconds after which a port is back, with its GID at another index; 0 is never
  *   refused=-1         a request of this length ends as if its peer's region had gone, without travelling
+ *   refused_late=-1    a read of this length, at most a burst, is accepted, and its answer is refused 0.2 s later. By then
+ *                      the responder has performed the requests behind it, up to the first with IBV_SEND_FENCE
  *
  * Measuring
  *   model=0            writes and reads of a region of 1 MiB or more move nothing. With 1 they cost nothing. With 2
@@ -164,6 +166,8 @@ struct request {
     struct ibv_send_wr verbs;
     struct ibv_sge piece;
     char *bytes;
+    /* For `refused_late`. */
+    bool has_waited;
 };
 
 struct pair {
@@ -200,8 +204,9 @@ struct pair {
 
 /* What a burst of one request's packets says. Its payload follows it, or for a read or an atomic the answer. */
 struct burst {
-    /* On XRC, the process with the pair admits a burst, the one with the queue takes it, and the first commits it. */
-    enum { WHOLE, ADMIT, TAKE, COMMIT, ABANDON } step;
+    /* On XRC, the process with the pair admits a burst, the one with the queue takes it, and the first commits it.
+     * ACCEPT counts a read whose answer is still to come. */
+    enum { WHOLE, ADMIT, TAKE, COMMIT, ABANDON, ACCEPT } step;
     struct ibv_send_wr request;
     struct ibv_qp_attr path, sending;
     uint32_t source, host, subnet, wiring, routed, gid_type, type;

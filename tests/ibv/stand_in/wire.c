@@ -148,6 +148,32 @@ static void conclude(struct pair *pair, struct request *request, struct frame *f
     if (pair->offset == burst->total) finish(pair, IBV_WC_SUCCESS);
 }
 
+/* Plays `refused_late` for the pair's oldest request. */
+static void refuse_late(int index, struct request *read) {
+    static struct frame frame;
+    struct pair *pair = pairs[index];
+    uint64_t serial = pair->serial;
+    if (!read->has_waited) {
+        read->has_waited = true, pair->resume_at = now() + 200000000;
+        return;
+    }
+    for (unsigned next = pair->done; next != pair->posted;) {
+        struct request *request = &pair->ring[next % pair->capacity.max_send_wr];
+        if (request != read && request->verbs.send_flags & IBV_SEND_FENCE) break;
+        frame.burst = next_burst(pair, request);
+        if (!fetches(&request->verbs)) memcpy(frame.payload, local_memory(pair, request) + pair->offset, frame.burst.length);
+        pthread_mutex_unlock(&lock);
+        uint32_t status = request == read ? exchange(&frame, ACCEPT, frame.burst.path.dest_qp_num) : travel(&frame);
+        pthread_mutex_lock(&lock);
+        if (!pairs[index] || pairs[index]->serial != serial || pair->state == IBV_QPS_ERR) return;
+        if (status) break;
+        pair->offset += frame.burst.length, pair->next_packet = (pair->next_packet + packets_in(&frame.burst)) & PACKET_MASK;
+        if (pair->offset == frame.burst.total) pair->offset = 0, next++;
+    }
+    count("refused_late", 1);
+    fail_request(pair, IBV_WC_REM_ACCESS_ERR);
+}
+
 /* Sends one burst of the pair's oldest request, and lets go of the lock while it travels. */
 static void transmit(int index) {
     static struct frame frame;
@@ -156,6 +182,8 @@ static void transmit(int index) {
     char *local = local_memory(pair, request);
     if (!local) return fail_request(pair, IBV_WC_LOC_PROT_ERR);
     if (request->piece.length == option("refused", -1)) return fail_request(pair, IBV_WC_REM_ACCESS_ERR);
+    if (request->verbs.opcode == IBV_WR_RDMA_READ && request->piece.length == option("refused_late", -1))
+        return refuse_late(index, request);
     frame.burst = next_burst(pair, request);
     if (!fetches(&request->verbs)) memcpy(frame.payload, local + pair->offset, frame.burst.length);
 

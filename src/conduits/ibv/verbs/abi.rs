@@ -108,6 +108,7 @@ constants! {
     IBV_WR_RDMA_READ: u32 = 4;
     IBV_WR_ATOMIC_CMP_AND_SWP: u32 = 5;
     IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
+    IBV_SEND_FENCE: u32 = 1;
     IBV_SEND_SIGNALED: u32 = 2;
     IBV_SEND_INLINE: u32 = 8;
     IBV_WC_SUCCESS: u32 = 0;

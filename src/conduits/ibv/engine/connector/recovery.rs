@@ -241,7 +241,7 @@ impl Connector {
                 return Err(Unrecoverable::Protection(failure));
             };
             segment.is_withdrawn.fetch_or(!exists, Relaxed);
-            // The responder stopped at this one.
+            // The responder stopped at this one. If it is a get, the send queue has held back all but reads behind it.
             (taken, refusal) = (Some(0), Some(exists));
         }
 

@@ -2,6 +2,10 @@
 //!
 //! Only the last work request of a batch is signalled. Where a batch needs a **fence**, that is a read of one byte,
 //! which returns only once everything before it has left the target's HCA for its memory.
+//!
+//! A responder may perform the requests behind a read while it still answers that, and then refuse the rest of the answer
+//! because a lone segment has been withdrawn. So after a get from such a segment, the next request that is no read has
+//! `IBV_SEND_FENCE`, with which the device holds it back until the reads are over. Nothing behind a refusal has taken effect.
 
 use std::mem::{MaybeUninit, offset_of};
 use std::ptr::null_mut;
@@ -81,6 +85,8 @@ pub struct SendQueue {
     pub next_packet: u32,
     rail: usize,
     pub fencing: Fencing,
+    /// A get from a lone segment has been posted, and no batch has had anything but reads since.
+    follows_lone_get: bool,
     /// Kept ready for `put_alone`.
     put: (abi::SendWr, abi::Sge),
     fence: (abi::SendWr, abi::Sge),
@@ -112,7 +118,8 @@ impl SendQueue {
             ..Default::default()
         };
         let (put, fence) = ((put, abi::Sge::default()), (fence, scratch));
-        let mut queue = Box::new(SendQueue { pair, mtu, next_packet, rail, fencing, put, fence });
+        let mut queue =
+            Box::new(SendQueue { pair, mtu, next_packet, rail, fencing, follows_lone_get: false, put, fence });
         (queue.put.0.sg_list, queue.fence.0.sg_list) = (&raw mut queue.put.1, &raw mut queue.fence.1);
         queue.put.0.next = if fencing.puts { &raw mut queue.fence.0 } else { null_mut() };
         queue
@@ -121,7 +128,8 @@ impl SendQueue {
     /// What `post` does for one inline put, in far fewer steps. It is fenced if puts are.
     ///
     /// # Safety
-    /// `source` is readable for `length` bytes, which fit inline and are not 0. There is room for two work requests.
+    /// `source` is readable for `length` bytes, which fit inline and are not 0. There is room for two work requests, and
+    /// none is outstanding.
     #[inline(always)]
     pub unsafe fn put_alone(
         &mut self,
@@ -206,7 +214,7 @@ impl SendQueue {
     }
 
     #[inline(always)]
-    fn describe(&self, id: RequestId, request: &Request) -> (abi::SendWr, abi::Sge) {
+    fn describe(&mut self, id: RequestId, request: &Request) -> (abi::SendWr, abi::Sge) {
         let mut work = abi::SendWr {
             wr_id: id.0,
             num_sge: 1,
@@ -224,6 +232,11 @@ impl SendQueue {
             Operation::Atomic(NicOp::CompareSwap { expected, value }) => {
                 work.make_atomic(abi::IBV_WR_ATOMIC_CMP_AND_SWP, expected, value);
             }
+        }
+        if matches!(request.operation, Operation::Get) {
+            self.follows_lone_get |= request.lone.is_some();
+        } else if std::mem::take(&mut self.follows_lone_get) {
+            work.send_flags |= abi::IBV_SEND_FENCE;
         }
         (work, abi::Sge { addr: request.local as u64, length: request.length, lkey: request.local_keys[self.rail] })
     }
