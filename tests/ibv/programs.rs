@@ -38,6 +38,7 @@ pub fn run(name: &str) -> Result<()> {
         "exactly-once" => crate::exactly_once::run(&job)?,
         "fetches" => crate::repairs::fetches(&job)?,
         "behind-a-refused-get" => crate::repairs::behind_a_refused_get(&job)?,
+        "stopped-receiver" => crate::repairs::stopped_receiver(&job)?,
         "put-then-flag" => crate::ordering::put_then_flag(&job)?,
         "put-after-put" => crate::ordering::put_after_put(&job)?,
         "last-message" => return crate::ordering::last_message(job),
@@ -318,14 +319,7 @@ fn refused(job: &Job) -> Result<()> {
         return job.put(bytes, &[0; 77]);
     }
     let peer = job.load(word.on(1).at(0))?;
-    // SAFETY: the process is this job's other rank, which the test does not reap before it has ended.
-    let signal = move |signal| assert_eq!(unsafe { libc::kill(peer, signal) }, 0);
-    signal(libc::SIGSTOP);
-    let is_stopped =
-        |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("stat")).unwrap().contains(") T ");
-    while !std::fs::read_dir(format!("/proc/{peer}/task")).unwrap().flatten().all(is_stopped) {
-        std::thread::yield_now();
-    }
+    let signal = stop(peer);
     let event = job.start_put(bytes, &[0; 77])?;
     if state == "dying" {
         std::thread::sleep(Duration::from_millis(200));
@@ -333,6 +327,19 @@ fn refused(job: &Job) -> Result<()> {
         return job.wait(event);
     }
     job.wait(event).inspect_err(|_| signal(libc::SIGKILL))
+}
+
+/// Stops the process of another rank, and gives the means to send it further signals.
+pub fn stop(peer: i32) -> impl Fn(i32) {
+    // SAFETY: the process is a rank of this job, which the test does not reap before it has ended.
+    let signal = move |signal| assert_eq!(unsafe { libc::kill(peer, signal) }, 0);
+    signal(libc::SIGSTOP);
+    let is_stopped =
+        |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("stat")).unwrap().contains(") T ");
+    while !std::fs::read_dir(format!("/proc/{peer}/task")).unwrap().flatten().all(is_stopped) {
+        std::thread::yield_now();
+    }
+    signal
 }
 
 /// Three jobs in a row, after each of which the process holds no more descriptors or pinned memory than before.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use farside::AtomicOp::Add;
 use farside::ErrorCode::{IbvFailed, NotAttached};
@@ -47,6 +48,37 @@ pub fn behind_a_refused_get(job: &farside::Job) -> Result<()> {
         assert_eq!((job.load(sum)?, arrived.load(Relaxed)), (round + 1, job.rank() as u32));
         job.barrier()?;
     }
+    Ok(())
+}
+
+/// Rank 0 stops the last rank for 7 s. Meanwhile it puts to the rank before that one, and sends the last a message.
+pub fn stopped_receiver(job: &farside::Job) -> Result<()> {
+    let (word, last, arrived) = (job.alloc::<i32>(2)?, job.size() - 1, Arc::new(AtomicU32::new(0)));
+    let count = arrived.clone();
+    let note = job.register(move |_, _| {
+        count.fetch_add(1, Relaxed);
+        Ok(())
+    })?;
+    job.store(word.on(job.rank()).at(0), std::process::id() as i32)?;
+    job.barrier()?;
+    if job.rank() == 0 {
+        let peer = job.load(word.on(last).at(0))?;
+        // The stand-in stops with its process, so nothing may be under way there.
+        std::thread::sleep(Duration::from_millis(500));
+        let signal = crate::programs::stop(peer);
+        std::thread::scope(|threads| {
+            threads.spawn(move || {
+                std::thread::sleep(Duration::from_secs(7));
+                signal(libc::SIGCONT);
+            });
+            // The first goes alone, and the second shares the message's batch, so the oldest request is not for `last`.
+            (0..2).try_for_each(|_| job.start_put(word.on(last - 1).slice(1..), &[1]).map(drop))?;
+            job.request(last, note, &[], &[])?;
+            job.flush()
+        })?;
+    }
+    job.quiesce()?;
+    assert_eq!(arrived.load(Relaxed), u32::from(job.rank() == last));
     Ok(())
 }
 
@@ -129,4 +161,25 @@ fn what_follows_a_get_that_is_refused_in_mid_answer_takes_effect_once() {
         let job = Job::new("behind-a-refused-get", 2).device("atomics=1 refused_late=5000").device(device);
         assert_eq!(job.set("FARSIDE_IBV_XRC", xrc).passes().count(0, "refused_late"), 2);
     }
+}
+
+#[track_caller]
+fn waits_for_a_stopped_rank(device: &str, xrc: &str) {
+    let job = Job::new("stopped-receiver", 4).hosts(2).unforgiving().device("starves=1").device(device);
+    assert_eq!(job.set("FARSIDE_IBV_XRC", xrc).passes().printed(), "");
+}
+
+#[test]
+fn a_stopped_rank_is_not_lost_on_xrc_where_another_answers_for_it() {
+    waits_for_a_stopped_rank("xrc=1", "on");
+}
+
+#[test]
+fn a_stopped_rank_is_not_taken_for_a_failed_rail_on_xrc() {
+    waits_for_a_stopped_rank("xrc=1 devices=2", "on");
+}
+
+#[test]
+fn a_stopped_rank_is_not_taken_for_a_failed_rail_on_plain_connections() {
+    waits_for_a_stopped_rank("devices=2", "off");
 }

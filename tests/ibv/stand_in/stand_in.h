@@ -46,6 +46,7 @@
  *   refused=-1         a request of this length ends as if its peer's region had gone, without travelling
  *   refused_late=-1    a read of this length, at most a burst, is accepted, and its answer is refused 0.2 s later. By then
  *                      the responder has performed the requests behind it, up to the first with IBV_SEND_FENCE
+ *   starves=0          1: a send to a stopped process finds no receive, as if other senders had used them all
  *
  * Measuring
  *   model=0            writes and reads of a region of 1 MiB or more move nothing. With 1 they cost nothing. With 2

@@ -78,11 +78,24 @@ static void *answer_all(void *unused) {
     return unused;
 }
 
+static bool is_stopped(int socket) {
+    struct ucred peer;
+    char path[64], state = 0;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer})) return false;
+    sprintf(path, "/proc/%d/stat", peer.pid);
+    FILE *file = fopen(path, "re");
+    bool is_known = file && fscanf(file, "%*[^)]) %c", &state) == 1;
+    if (file) fclose(file);
+    return is_known && state == 'T';
+}
+
 /* Takes one step at the station of a pair or queue. */
 static uint32_t exchange(struct frame *frame, int step, uint32_t number) {
     _Atomic int *known = &sockets[number / MOST_PAIRS % MOST_STATIONS];
     frame->burst.step = step;
     if (number / MOST_PAIRS == station) return frame->burst.status = respond(&frame->burst, frame->payload);
+    bool needs_receive = (step == WHOLE || step == TAKE) && frame->burst.request.opcode == IBV_WR_SEND_WITH_IMM;
+    if (needs_receive && option("starves", 0) && *known && is_stopped(*known - 1)) return NOT_READY;
     /* A socket that is known may lead to an earlier process. */
     if (*known && !move(*known - 1, frame, frame_length(&frame->burst, true), true)) close(*known - 1), *known = 0;
     if (!*known) {

@@ -57,6 +57,9 @@ pub enum Handshake {
     Explained(ConnectionId, bool),
     /// For rank 0 to print, if it is the first.
     Warn(String),
+    /// A connection has stalled with a message for the rank, which another answers for. It replies as soon as it runs.
+    Ping(ConnectionId),
+    Pong(ConnectionId),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -178,6 +181,8 @@ impl Connector {
             }
             Handshake::Explained(id, exists) => self.hear_explained(id, exists)?,
             Handshake::Warn(warning) => self.warn(warning),
+            Handshake::Ping(id) => self.tell(rank, Handshake::Pong(id)),
+            Handshake::Pong(id) => self.hear_pong(id)?,
         }
         Ok(())
     }

@@ -49,6 +49,8 @@ pub enum Stage {
         since: Moment,
         report: Option<Report>,
         refusal: RefusalCause,
+        /// How many ranks have yet to answer a `Ping`.
+        pings: usize,
     },
 }
 
@@ -230,7 +232,8 @@ impl Connector {
 
     pub(super) fn start_closing(&mut self, id: ConnectionId, pair: Option<Arc<QueuePair>>, reason: CloseReason) {
         let record = self.record(id);
-        record.stage = Stage::Closing { pair, since: Moment::now(), report: None, refusal: RefusalCause::NoRefusal };
+        record.stage =
+            Stage::Closing { pair, since: Moment::now(), report: None, refusal: RefusalCause::NoRefusal, pings: 0 };
         let responder = record.path.responder as usize;
         self.tell(responder, Handshake::Close(id, reason));
     }

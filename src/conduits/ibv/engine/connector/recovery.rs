@@ -4,7 +4,7 @@
 //! it has not taken. The origin knows each request's packets, and so which were performed. The rest go on a new queue
 //! pair, on the same path or another. A refused request is handled alike, but its error says how far the responder came.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -25,6 +25,9 @@ use crate::conduits::ibv::verbs::abi;
 
 /// How much longer than the device's own retries a connection may go without a completion.
 const STALL_MARGIN: Duration = Duration::from_secs(2);
+
+/// A rank that takes longer than this to answer over the control tree was not running.
+const LATE_ANSWER: Duration = Duration::from_secs(1);
 
 /// The pause before the second attempt, which doubles up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -130,15 +133,28 @@ impl Connector {
         Ok(())
     }
 
+    /// A stopped rank posts no receives, so a message to it can hold a connection up. The repair waits for that rank. On
+    /// XRC it need not be the responder, nor the target of the oldest request, since only a batch's last is signalled.
     fn repair_stalled(&mut self, id: ConnectionId) -> Result<()> {
         let mut connection = self.connection(id);
         if connection.status == Status::Failed {
             return Ok(());
         }
         connection.stop(Status::Failed);
+        let receivers: BTreeSet<u32> = (connection.requests.iter().take(connection.posted))
+            .filter(|request| {
+                matches!(request.operation, Operation::Send(_)) && request.peer != connection.path.responder
+            })
+            .map(|request| request.peer)
+            .collect();
         drop(connection);
         self.note_trouble(id, "no request completed, and the device reported nothing".into(), None).is_only_slow = true;
-        self.stop(id, CloseReason::Failed)
+        self.stop(id, CloseReason::Failed)?;
+        if let Stage::Closing { pings, .. } = &mut self.record(id).stage {
+            *pings = receivers.len();
+            receivers.into_iter().for_each(|peer| self.tell(peer as usize, Handshake::Ping(id)));
+        }
+        Ok(())
     }
 
     fn stop(&mut self, id: ConnectionId, reason: CloseReason) -> Result<()> {
@@ -165,10 +181,23 @@ impl Connector {
         self.resume_when_answered(id)
     }
 
+    pub(super) fn hear_pong(&mut self, id: ConnectionId) -> Result<()> {
+        if let Stage::Closing { pings, .. } = &mut self.record(id).stage {
+            *pings -= 1;
+        }
+        self.resume_when_answered(id)
+    }
+
     fn resume_when_answered(&mut self, id: ConnectionId) -> Result<()> {
-        let Stage::Closing { pair, report, refusal, .. } = &mut self.record(id).stage else { return Ok(()) };
-        let Some(report) = report.take_if(|_| *refusal != RefusalCause::Asked) else { return Ok(()) };
+        let record = self.record(id);
+        let Stage::Closing { pair, since, report, refusal, pings } = &mut record.stage else { return Ok(()) };
+        let Some(report) = report.take_if(|_| *refusal != RefusalCause::Asked && *pings == 0) else { return Ok(()) };
         let refusal = *refusal;
+        // A rank that was not running explains a stall, so neither the path nor the time counts against the connection.
+        let was_stopped = since.elapsed() > LATE_ANSWER && report.fault.is_none();
+        if record.trouble.take_if(|trouble| trouble.is_only_slow && was_stopped).is_some() {
+            record.has_failed = false;
+        }
         if pair.is_some() {
             self.outgoing_slots.release(id);
             self.counts.repaired += 1;
