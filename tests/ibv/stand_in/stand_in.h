@@ -11,6 +11,7 @@
  *   fabric=NAME        processes with one name reach each other
  *   devices=1 ports=1  how many devices, and ports on each
  *   host=0             part of each GUID, LID and GID
+ *   guids=1            0: every device's node GUID is 0, as on many virtual functions
  *   roce=0 state=4 speed=32 subnet=1 mtu=5 grh=0     lists; in the numbers of ibv_port_attr
  *   wiring=0           a list; ports that differ in this cannot reach each other, though nothing shows it
  *   routed=0           a list; ports with 1 reach each other's subnets
@@ -29,7 +30,7 @@
  *   atomics=0          atomic_cap. With 1, an atomic lingers between its read and its write, so a CPU's would be lost
  *   atomic_fault=0     1: the word is big-endian; 2: the answer is; 3: atomics are refused
  *   xrc=0              1: XRC works; 2: its objects can be made, but processes do not share a domain
- *   paging=0           1: on-demand paging works; 2: it can be registered, and fails when used
+ *   paging=0           1: on-demand paging works; 2: it can be registered, and fails when used; 3: it fails on XRC
  *   lazy=0             a list; writes and sends reach memory this many milliseconds after they are acknowledged, or
  *                      when a read follows. With relaxed ordering, every other write overtakes them
  *   old_kernel=0       1: registered pages are missing from a forked child
@@ -43,6 +44,9 @@
  *   breaks=1           a list; the ports that it happens to
  *   outage=0           the milliseconds after which a port is back, with its GID at another index; 0 is never
  *   refused=-1         a request of this length ends as if its peer's region had gone, without travelling
+ *   refused_late=-1    a read of this length, at most a burst, is accepted, and its answer is refused 0.2 s later. By then
+ *                      the responder has performed the requests behind it, up to the first with IBV_SEND_FENCE
+ *   starves=0          1: a send to a stopped process finds no receive, as if other senders had used them all
  *
  * Measuring
  *   model=0            writes and reads of a region of 1 MiB or more move nothing. With 1 they cost nothing. With 2
@@ -163,6 +167,8 @@ struct request {
     struct ibv_send_wr verbs;
     struct ibv_sge piece;
     char *bytes;
+    /* For `refused_late`. */
+    bool has_waited;
 };
 
 struct pair {
@@ -199,8 +205,9 @@ struct pair {
 
 /* What a burst of one request's packets says. Its payload follows it, or for a read or an atomic the answer. */
 struct burst {
-    /* On XRC, the process with the pair admits a burst, the one with the queue takes it, and the first commits it. */
-    enum { WHOLE, ADMIT, TAKE, COMMIT, ABANDON } step;
+    /* On XRC, the process with the pair admits a burst, the one with the queue takes it, and the first commits it.
+     * ACCEPT counts a read whose answer is still to come. */
+    enum { WHOLE, ADMIT, TAKE, COMMIT, ABANDON, ACCEPT } step;
     struct ibv_send_wr request;
     struct ibv_qp_attr path, sending;
     uint32_t source, host, subnet, wiring, routed, gid_type, type;
@@ -252,6 +259,7 @@ bool take_breakage(enum breakage kind);
 
 /* memory.c */
 char *reach(struct domain *domain, uint32_t key, uint64_t address, uint64_t length, unsigned access);
+bool is_paged(uint32_t key);
 bool is_relaxed(uint32_t remote_key);
 uint64_t paging_time(const struct ibv_sge *piece);
 

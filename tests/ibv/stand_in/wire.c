@@ -78,11 +78,24 @@ static void *answer_all(void *unused) {
     return unused;
 }
 
+static bool is_stopped(int socket) {
+    struct ucred peer;
+    char path[64], state = 0;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer})) return false;
+    sprintf(path, "/proc/%d/stat", peer.pid);
+    FILE *file = fopen(path, "re");
+    bool is_known = file && fscanf(file, "%*[^)]) %c", &state) == 1;
+    if (file) fclose(file);
+    return is_known && state == 'T';
+}
+
 /* Takes one step at the station of a pair or queue. */
 static uint32_t exchange(struct frame *frame, int step, uint32_t number) {
     _Atomic int *known = &sockets[number / MOST_PAIRS % MOST_STATIONS];
     frame->burst.step = step;
     if (number / MOST_PAIRS == station) return frame->burst.status = respond(&frame->burst, frame->payload);
+    bool needs_receive = (step == WHOLE || step == TAKE) && frame->burst.request.opcode == IBV_WR_SEND_WITH_IMM;
+    if (needs_receive && option("starves", 0) && *known && is_stopped(*known - 1)) return NOT_READY;
     /* A socket that is known may lead to an earlier process. */
     if (*known && !move(*known - 1, frame, frame_length(&frame->burst, true), true)) close(*known - 1), *known = 0;
     if (!*known) {
@@ -119,8 +132,9 @@ static struct burst next_burst(struct pair *pair, struct request *request) {
 static char *local_memory(struct pair *pair, struct request *request) {
     struct ibv_sge piece = request->piece;
     if (request->bytes || !piece.length) return request->bytes ? request->bytes : "";
+    if (pair->type != IBV_QPT_RC && option("paging", 0) == 3 && is_paged(piece.lkey)) return NULL;
     char *local = reach(pair->domain, piece.lkey, piece.addr, piece.length, fetches(&request->verbs) ? IBV_ACCESS_LOCAL_WRITE : 0);
-    require(local || option("paging", 0) == 2, "a request's memory is registered until it completes");
+    require(local || is_paged(piece.lkey), "a request's memory is registered until it completes");
     return local;
 }
 
@@ -147,6 +161,32 @@ static void conclude(struct pair *pair, struct request *request, struct frame *f
     if (pair->offset == burst->total) finish(pair, IBV_WC_SUCCESS);
 }
 
+/* Plays `refused_late` for the pair's oldest request. */
+static void refuse_late(int index, struct request *read) {
+    static struct frame frame;
+    struct pair *pair = pairs[index];
+    uint64_t serial = pair->serial;
+    if (!read->has_waited) {
+        read->has_waited = true, pair->resume_at = now() + 200000000;
+        return;
+    }
+    for (unsigned next = pair->done; next != pair->posted;) {
+        struct request *request = &pair->ring[next % pair->capacity.max_send_wr];
+        if (request != read && request->verbs.send_flags & IBV_SEND_FENCE) break;
+        frame.burst = next_burst(pair, request);
+        if (!fetches(&request->verbs)) memcpy(frame.payload, local_memory(pair, request) + pair->offset, frame.burst.length);
+        pthread_mutex_unlock(&lock);
+        uint32_t status = request == read ? exchange(&frame, ACCEPT, frame.burst.path.dest_qp_num) : travel(&frame);
+        pthread_mutex_lock(&lock);
+        if (!pairs[index] || pairs[index]->serial != serial || pair->state == IBV_QPS_ERR) return;
+        if (status) break;
+        pair->offset += frame.burst.length, pair->next_packet = (pair->next_packet + packets_in(&frame.burst)) & PACKET_MASK;
+        if (pair->offset == frame.burst.total) pair->offset = 0, next++;
+    }
+    count("refused_late", 1);
+    fail_request(pair, IBV_WC_REM_ACCESS_ERR);
+}
+
 /* Sends one burst of the pair's oldest request, and lets go of the lock while it travels. */
 static void transmit(int index) {
     static struct frame frame;
@@ -155,6 +195,8 @@ static void transmit(int index) {
     char *local = local_memory(pair, request);
     if (!local) return fail_request(pair, IBV_WC_LOC_PROT_ERR);
     if (request->piece.length == option("refused", -1)) return fail_request(pair, IBV_WC_REM_ACCESS_ERR);
+    if (request->verbs.opcode == IBV_WR_RDMA_READ && request->piece.length == option("refused_late", -1))
+        return refuse_late(index, request);
     frame.burst = next_burst(pair, request);
     if (!fetches(&request->verbs)) memcpy(frame.payload, local + pair->offset, frame.burst.length);
 
