@@ -19,17 +19,19 @@
 //!
 //! | To | Start at |
 //! |---|---|
-//! | Join a job | [`init`], [`Builder`] |
-//! | Get global memory | [`Job::alloc`], [`Job::alloc_array`] |
+//! | Join a job | [`init`], [`Builder`], [`start_ranks`], [`SharedJob`] |
+//! | Get global memory | [`Job::alloc`], [`Job::alloc_array`], [`GlobalMap`] |
+//! | Compute on a rank's part as a slice | [`OwnedArray`], [`Grid`] |
 //! | Copy to and from it | [`Job::put`], [`Job::get`], [`Job::scope`], [`Pattern`] |
 //! | Update it in place | [`Job::atomics`], [`Job::signal`], [`Job::lock`] |
-//! | Run code on another rank | [`Job::register_function`], [`Job::aggregator`], [`Job::register`] |
-//! | Wait | [`Job::wait`], [`Job::flush`], [`Job::barrier`], [`Job::quiesce`] |
+//! | Run code on another rank | [`Job::function`], [`Job::with_functions`], [`Job::register_function`], [`Job::aggregator`], [`Job::register`] |
+//! | Wait, or await | [`Operation`], [`Job::wait`], [`Job::flush`], [`Job::barrier`], [`Job::quiesce`] |
 //! | Combine or share values | [`Job::world`], [`ops`] |
 //! | Test on several processes | [`testing`] |
 //! | Build a language runtime on it | [`raw`] |
 //!
-//! Whatever travels is plain data, which [`bytemuck::Pod`] marks. A program needs no dependency of its own for that:
+//! Functions and some collectives take any serde [`Value`]. Global memory holds plain data, which [`bytemuck::Pod`] marks.
+//! A program needs no dependency of its own for that:
 //!
 //! ```
 //! use farside::bytemuck::{Pod, Zeroable};
@@ -65,7 +67,7 @@ pub mod testing;
 #[doc(hidden)]
 pub mod tools;
 
-pub use {bytemuck, serde};
+pub use bytemuck;
 
 pub use self::am::{Handler, HandlerGuard, MAX_ARGS, Message, Token};
 pub use self::base::diagnostics::Level;

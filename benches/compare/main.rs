@@ -8,6 +8,7 @@ mod common;
 mod crowded;
 mod curves;
 mod instructions;
+mod irregular;
 mod plots;
 mod probes;
 mod ranks;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         smp::rows(&place, &instructions),
         udp::rows(&place),
         crowded::rows(&place),
+        irregular::rows(&place),
         sweep::rows(&place),
         instructions.rows(),
     ];

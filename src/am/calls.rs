@@ -73,8 +73,7 @@ impl Calls {
         (!table.wakers.is_empty()).then_some(table.woken)
     }
 
-    pub fn wake_all(&self) {
-        let wakers = std::mem::take(&mut self.0.lock().wakers);
-        wakers.into_values().for_each(Waker::wake);
+    pub fn take_wakers(&self) -> impl Iterator<Item = Waker> + use<> {
+        std::mem::take(&mut self.0.lock().wakers).into_values()
     }
 }

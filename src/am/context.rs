@@ -132,7 +132,7 @@ pub(crate) fn forget_guards() {
 fn refuse(call: &str) -> Error {
     let (when, fix) = match CONTEXT.get() {
         context if !context.is_multiple_of(DRAFTING) => {
-            ("inside a handler", "note the work in the handler and do it outside")
+            ("inside a handler", "send to a `Function`, or note the work in the handler and do it outside")
         }
         context if !context.is_multiple_of(GUARDED) => {
             ("while a payload is being built in place", "send or drop the draft first")

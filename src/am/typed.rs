@@ -20,6 +20,8 @@ use crate::inspect::function_name;
 pub(crate) const TYPED: Handler = Handler::at(0);
 /// The function that does nothing. Its reply shows that the messages before it have been handled.
 pub(crate) const ECHO: u32 = LENT - 1;
+/// The function that takes batches to forward. It is the first on every rank.
+pub(crate) const FORWARD: u32 = 0;
 /// In a function's number: the message is part of the [`Cascade`].
 pub(crate) const COUNTED: u32 = 1 << 31;
 /// In a function's number, or in place of a reply's error: the payload only says where to get the real one.

@@ -12,9 +12,9 @@ use crate::core::{Batches, Job};
 
 /// Collects items for each rank, and sends them in batches. Any number of threads may share it.
 ///
-/// A batch leaves when it is full, and at [`flush`](Aggregator::flush), [`Job::quiesce`] or the aggregator's drop. In a job
-/// of over 1,024 ranks it passes through another rank, whose polls move it on. For items of any serde type, see
-/// [`Function::push`](crate::Function::push).
+/// A batch leaves when it is full, and at [`flush`](Aggregator::flush), [`Job::quiesce`] or the aggregator's drop.
+/// Each thread has one for every rank, unless `FARSIDE_FORWARDING` is `on`. [`Function::push`](crate::Function::push) takes
+/// items of any serde type, and forwards by itself in a large job.
 ///
 /// ```
 /// use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -60,7 +60,7 @@ impl Job {
             .map(|()| Vec::new())
         }))?;
         let messenger = self.messenger();
-        if messenger.mailer().forwards() {
+        if messenger.mailer().forwards()[1] {
             messenger.expect_cascades();
         }
         let batches = messenger.mailer().open_batches(function, size_of::<T>());

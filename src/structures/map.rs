@@ -16,8 +16,8 @@ const KEYS_A_CALL: usize = 4096;
 /// A hash map whose entries are spread over all ranks by their keys. Any number of threads may share it.
 ///
 /// Changes travel in batches, and are all in place after [`Job::quiesce`]. A handler may make them too. One thread's
-/// changes to a key take effect in order, unless the owner has several handler threads, or the job forwards and an entry
-/// takes more than 2 KiB. The owner's polls apply changes and answer lookups.
+/// changes to a key take effect in order, unless the owner has several handler threads, or the job
+/// forwards its batches and an entry is too large for one. The owner's polls apply changes and answer lookups.
 ///
 /// ```
 /// let job = farside::init()?;

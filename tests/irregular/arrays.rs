@@ -75,14 +75,27 @@ fn an_array_whose_share_has_failed_is_never_borrowed_again() {
         let mut arrays = [new()?, new()?, new()?, new()?];
         let error = expect(arrays[job.rank()].share(|_| Ok(())), ErrorCode::CollectiveMismatch);
         assert!(error.to_string().contains("`share` of the array at offset"), "{error}");
-        expect(arrays[2].share(|all| all.load(2)), ErrorCode::OutOfBounds);
+        assert_eq!(arrays[2].share(|all| all.load(1 + job.rank())).is_ok(), job.rank() == 0);
+        assert_eq!(arrays[2].local()?, [0]);
         let unwind = || arrays[3].share::<()>(|_| std::panic::resume_unwind(Box::new(())));
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(unwind)).is_err());
-        for index in [job.rank(), 2, 3] {
+        for index in [job.rank(), 3] {
             expect(arrays[index].local(), ErrorCode::CollectiveInProgress);
             expect(arrays[index].share(|_| Ok(())), ErrorCode::CollectiveInProgress);
         }
         arrays.into_iter().try_for_each(OwnedArray::free)
+    });
+}
+
+#[test]
+fn an_owned_array_matches_no_other_allocation() {
+    everywhere(2, |job| {
+        let outcome = match job.rank() {
+            0 => OwnedArray::<u8>::new(job, 128, Layout::Block).map(drop),
+            _ => job.alloc_array::<u8>(128, Layout::Block).map(drop),
+        };
+        assert!(expect(outcome, ErrorCode::CollectiveMismatch).to_string().contains("`OwnedArray::new` of 64 bytes"));
+        OwnedArray::<u8>::new(job, 128, Layout::Block)?.free()
     });
 }
 

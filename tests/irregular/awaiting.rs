@@ -139,9 +139,9 @@ fn a_future_that_is_dropped_or_forgotten_still_takes_effect_and_harms_no_memory(
                 if half == 0 { drop(futures) } else { std::mem::forget(futures) }
             }
             let fresh = [(); 4].map(|()| vec![1_u8; LENGTH]);
-            let own = memory.on(job.rank());
-            job.wait_until(|| [LENGTH, 2 * LENGTH].iter().all(|end| job.load(own.at(end - 1)) == Ok(7)))?;
-            job.quiesce().map(|()| assert!(fresh.iter().all(|bytes| *bytes == vec![1; LENGTH])))
+            job.quiesce()?;
+            assert!([LENGTH, 2 * LENGTH].iter().all(|end| job.load(memory.on(job.rank()).at(end - 1)) == Ok(7)));
+            job.barrier().map(|()| assert!(fresh.iter().all(|bytes| *bytes == vec![1; LENGTH])))
         })?;
         assert_eq!(calls, 2);
         Ok(())
@@ -171,6 +171,45 @@ fn a_lost_peer_completes_every_future() {
             Ok(())
         });
     }
+}
+
+#[test]
+fn a_waker_that_panics_fails_the_job_and_ends_every_other_await() {
+    struct Faulty;
+    impl Wake for Faulty {
+        fn wake(self: Arc<Self>) {
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    for test in configurations(2) {
+        test.run_unjoined(|rank| {
+            let job = farside::init()?;
+            let (first, never) = (job.world().duplicate()?, job.world().duplicate()?);
+            let is_waiting = job.alloc::<u8>(1)?.on(1).at(0);
+            if rank == 1 {
+                job.wait_until(|| job.load(is_waiting) == Ok(1))?;
+                expect(first.barrier().and_then(|()| job.barrier()), ErrorCode::HandlerPanicked);
+                return Ok(());
+            }
+            let (mut faulty, waker) = (pin!(first.start_barrier()?.into_future()), Waker::from(Arc::new(Faulty)));
+            assert!(faulty.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            let other = never.start_barrier()?;
+            job.start_put(is_waiting, &[1])?;
+            expect(finish(other), ErrorCode::HandlerPanicked);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn an_awaited_call_does_not_take_another_messages_error() {
+    everywhere(1, |job| {
+        let picky = job.function(|_, fails: bool| if fails { Err(Error::other("unrelated")) } else { Ok(7) })?;
+        picky.send(0, &true)?;
+        assert_eq!(finish(picky.start_call(0, &false)?)?, 7);
+        expect(job.poll(), ErrorCode::Program);
+        Ok(())
+    });
 }
 
 #[test]

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use farside::AtomicOp;
 use farside::ops::Sum;
+use farside::{AtomicOp, Path};
 
 use crate::*;
 
 #[test]
 fn a_cascade_of_any_depth_takes_the_same_rounds() {
-    everywhere(3, |job| {
+    let body = |job: &Job| {
+        let mut rounds = Vec::new();
         let (hops, size) = (Arc::new(AtomicUsize::new(0)), job.size());
         let counted = hops.clone();
         let hop = job.function(move |request, left: usize| {
@@ -25,12 +26,19 @@ fn a_cascade_of_any_depth_takes_the_same_rounds() {
         })?;
         for depth in [0, 1, 10, 600] {
             hop.send(next(job), &depth)?;
+            let before = job.traffic().far_collectives.operations;
             job.quiesce_fully()?;
+            rounds.push(job.traffic().far_collectives.operations - before);
+            (job.defer_handlers(), job.barrier()).1?;
             assert_eq!(hops.swap(0, SeqCst), depth + 1);
-            job.barrier()?;
+            (job.defer_handlers(), job.barrier()).1?;
         }
+        // For a rank that shares no memory, each round is the same messages.
+        let is_counted = (0..3).filter(|&rank| job.path_to(rank) == Ok(Path::Smp)).count() <= 1;
+        assert!(!is_counted || (rounds[0] > 0 && rounds == [rounds[0]; 4]), "{rounds:?}");
         Ok(())
-    });
+    };
+    configurations(3).into_iter().for_each(|test| test.set("FARSIDE_STATS", "on").run(body));
 }
 
 #[test]

@@ -108,9 +108,12 @@ fn a_handlers_error_or_panic_reaches_its_caller_or_else_spoils_no_other_item() {
             expect_located(call(5), ErrorCode::BadValue);
             expect_located(call(10), ErrorCode::BadValue);
             expect(picky.call(2, &Odd(0)), ErrorCode::NoSuchRank);
-            job.quiesce()?;
+            // No rank may get the next error while it is still in the call before.
+            let meet = || (job.defer_handlers(), job.barrier()).1;
+            job.quiesce().and_then(|()| meet())?;
             [0, 3, 0, 0].into_iter().try_for_each(|number| picky.push(next(job), &Odd(number)))?;
             expect_located(job.quiesce(), ErrorCode::HandlerPanicked);
+            meet()?;
             [0, 1, 0].into_iter().try_for_each(|number| picky.push(next(job), &Odd(number)))?;
             expect_located(job.quiesce(), ErrorCode::BadValue);
             Ok(())

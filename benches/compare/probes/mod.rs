@@ -1,13 +1,17 @@
 //! The probes of each contender.
 
+pub mod bale;
 mod build;
 pub mod callgrind;
 pub mod gasnet;
+pub mod lamellar;
 pub mod open_mpi;
 pub mod rust;
 pub mod ucx;
 
-use crate::common::{BARE, Outcome, Place, Probe, number, output};
+use std::path::{Path, PathBuf};
+
+use crate::common::{BARE, Failure, Outcome, Place, Probe, number, output};
 
 /// How long one reading lasts. Short readings keep those of a round close together, on a machine whose speed drifts.
 pub const SECONDS: &str = "0.1";
@@ -36,4 +40,11 @@ pub fn bare(place: &Place, name: &'static str) -> Probe {
 pub fn bare_figure(place: &Place, name: &str) -> Outcome<f64> {
     place.pair()?;
     number(&output(place.command(build::plain("cc", "limits")?)?.args([name, SECONDS]))?)
+}
+
+/// A file in the folder that an environment variable names.
+fn installed(variable: &str, file: &str) -> Outcome<PathBuf> {
+    let folder = std::env::var_os(variable).ok_or_else(|| Failure::Absent(format!("{variable} is not set")))?;
+    std::fs::canonicalize(Path::new(&folder).join(file))
+        .map_err(|_| Failure::Absent(format!("{variable} has no {file}")))
 }

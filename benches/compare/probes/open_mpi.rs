@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Instant;
@@ -93,10 +94,20 @@ fn job(place: &Place, setup: Setup, ranks: usize) -> Outcome<(Command, TempDir)>
     if !version.contains("Open MPI") {
         return Err(Failure::Absent("mpirun belongs to another MPI".into()));
     }
+    launch(place.command("mpirun")?, &build::plain("mpicc", "mpi")?, setup, ranks)
+}
+
+/// The same for two ranks of an OpenSHMEM program.
+pub(super) fn shmem_job(place: &Place, program: &Path) -> Outcome<(Command, TempDir)> {
+    let (mut command, home) = launch(place.command("oshrun")?, program, SHARED_MEMORY, 2)?;
+    command.env("SHMEM_SYMMETRIC_SIZE", "512M").env("UCX_TLS", "sm,self");
+    Ok((command, home))
+}
+
+fn launch(mut command: Command, original: &Path, setup: Setup, ranks: usize) -> Outcome<(Command, TempDir)> {
     let home = tempfile::tempdir()?;
-    let program = home.path().join("mpi");
-    fs::copy(build::plain("mpicc", "mpi")?, &program)?;
-    let mut command = place.command("mpirun")?;
+    let program = home.path().join("program");
+    fs::copy(original, &program)?;
     // Open MPI is not to be run by root, who may be the only user of a container.
     if rustix::process::geteuid().is_root() {
         fs::set_permissions(&program, Permissions::from_mode(0o755))?;

@@ -6,6 +6,7 @@ mod counts;
 mod gups;
 mod heap;
 mod heat;
+pub mod irregular;
 mod memory;
 mod pieces;
 mod scan;
@@ -58,6 +59,17 @@ fn measure(job: &Job, part: &str) -> Result<f64> {
         "atomic-updates" => pieces::atomic_updates(job),
         "strided-put-16" => pieces::strided_put(job, 2),
         "strided-put-64" => pieces::strided_put(job, 8),
+        "histogram" => irregular::histogram(job),
+        "index-gather" => irregular::index_gather(job),
+        "plain-call" => irregular::plain_call(job),
+        "serde-call" => irregular::serde_call(job),
+        "awaited-call" => irregular::awaited_call(job),
+        "axpy" => irregular::axpy_in_place(job),
+        "axpy-vec" => irregular::axpy_on_vec(),
+        "word-count" => irregular::word_count(job),
+        "word-count-alone" => irregular::word_count_alone(job),
+        "tree-search" => irregular::tree_search(job),
+        "tree-search-alone" => irregular::tree_search_alone(job),
         "heap-early" => heap::after_operations(job, 1_000_000),
         "heap-late" => heap::after_operations(job, 10_000_000),
         "heap-unused" => heap::when_idle(job, last),

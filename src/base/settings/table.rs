@@ -114,7 +114,8 @@ pub(crate) const FORWARDING: Setting<Option<bool>> = Setting {
         default: "auto",
         accepts: "auto, on or off",
         meaning: "Whether pushed items travel through a rank of the sender's host, so that no rank needs a batch for \
-                  every other. `auto` is on above 1,024 ranks. All ranks must agree.",
+                  every other. That rank must poll, and a later message may overtake them. `auto` forwards for a `Function` or \
+                  a `GlobalMap` above 1,024 ranks, and `on` also for an `Aggregator`. All ranks must agree.",
     },
     parse: |text| parse::auto_or(text, parse::switch),
 };

@@ -1,6 +1,7 @@
 //! The thread that waits in place of tasks, and wakes each when its operation is complete. It starts at the first await
 //! that has to wait, and polls only while there is one.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -9,7 +10,7 @@ use std::task::Waker;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Engine, Serve, Watcher};
-use crate::base::error::Result;
+use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::Worker;
 use crate::inspect::Reason;
 
@@ -83,14 +84,22 @@ impl Awaiting {
             drop(locked);
             // Each completion starts a new wait, so that only a real stall looks like one.
             let awaited = calls.awaited();
-            let outcome = engine.wait(Reason::Messages, Serve::Everything, || {
-                conditions.append(&mut state.lock().conditions);
-                let over = conditions.extract_if(.., |(is_over, _)| is_over()).map(|(_, waker)| waker.wake()).count();
-                let is_idle = conditions.is_empty() && awaited.is_none();
-                Ok((over > 0 || is_idle || calls.awaited() != awaited || stop.load(SeqCst)).then_some(()))
+            let wait = || {
+                engine.wait(Reason::Messages, Serve::Everything, || {
+                    conditions.append(&mut state.lock().conditions);
+                    let over =
+                        conditions.extract_if(.., |(is_over, _)| is_over()).map(|(_, waker)| waker.wake()).count();
+                    let is_idle = conditions.is_empty() && awaited.is_none();
+                    Ok((over > 0 || is_idle || calls.awaited() != awaited || stop.load(SeqCst)).then_some(()))
+                })
+            };
+            // A waker or the yield hook may panic, and the conditions must outlast the transfers.
+            let outcome = catch_unwind(AssertUnwindSafe(wait)).map_err(std::mem::forget).unwrap_or_else(|()| {
+                let summary = format!("a task's waker panicked on rank {}", engine.rank);
+                Err(engine.fail(Error::new(ErrorCode::HandlerPanicked, summary)))
             });
             if outcome.is_err() {
-                conditions.drain(..).for_each(|(_, waker)| waker.wake());
+                state.lock().conditions.append(&mut conditions);
                 engine.awaiting.wake_all(engine);
             }
         }
@@ -114,7 +123,8 @@ impl Awaiting {
     /// For a job that has failed or ended, so that its conduits have halted.
     pub fn wake_all(&self, engine: &Engine) {
         let conditions = std::mem::take(&mut self.state.lock().conditions);
-        conditions.into_iter().for_each(|(_, waker)| waker.wake());
-        engine.handlers.typed.calls.wake_all();
+        for waker in conditions.into_iter().map(|(_, waker)| waker).chain(engine.handlers.typed.calls.take_wakers()) {
+            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake())).map_err(std::mem::forget);
+        }
     }
 }

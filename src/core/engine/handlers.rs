@@ -183,7 +183,10 @@ impl Correspondents {
     fn note(&self, lane: Lane, peer: usize, message: Outgoing<'_>) {
         let words = self.lanes.get_or_make(lane, || bytemuck::zeroed_vec(self.size.div_ceil(64)));
         let (word, bit) = (&words[peer / 64], 1 << (peer % 64));
-        if message.class == Class::Request && word.load(Relaxed) & bit == 0 && !is_echo(message.tag, message.trailer) {
+        if message.class == Class::Request
+            && word.load(Relaxed) & bit == 0
+            && !is_for(ECHO, message.tag, message.trailer)
+        {
             word.fetch_or(bit, Relaxed);
         }
     }
@@ -197,10 +200,10 @@ impl Correspondents {
     }
 }
 
-/// `bytes` ends with the request's arguments.
+/// Whether a request is for this typed function. `bytes` ends with its arguments.
 #[cold]
-pub(super) fn is_echo(tag: u16, bytes: &[u8]) -> bool {
+pub(super) fn is_for(function: u32, tag: u16, bytes: &[u8]) -> bool {
     // A tag starts with the handler, and the ticket is the last of three arguments.
-    let is_for_echo = |args: &[u8; 12]| args.starts_with(bytemuck::cast_slice(&typed::args(ECHO, NO_REPLY)[..2]));
-    tag as u8 == TYPED.index() && bytes.last_chunk().is_some_and(is_for_echo)
+    let names_it = |args: &[u8; 12]| args.starts_with(bytemuck::cast_slice(&typed::args(function, NO_REPLY)[..2]));
+    tag as u8 == TYPED.index() && bytes.last_chunk().is_some_and(names_it)
 }

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crossbeam_queue::ArrayQueue;
 use parking_lot::Mutex;
 
-use super::handlers::is_echo;
+use super::handlers::is_for;
 use super::{Chore, Engine, Serve};
 use crate::am;
+use crate::am::typed::{COUNTED, ECHO, FORWARD};
 use crate::base::error::Result;
 use crate::base::lane::Lane;
 use crate::conduits::conduit::{Class, Incoming};
@@ -88,8 +89,12 @@ impl Engine {
     pub(super) fn offer_to_pool(&self, Incoming { source, lane, tag, bytes }: Incoming<'_>) -> bool {
         // An echo's reply says that the requests before it have been handled. An error here is the job's failure, which
         // every wait reports.
-        if is_echo(tag, bytes) {
+        if is_for(ECHO, tag, bytes) {
             let _ = self.finish_pool();
+            return false;
+        }
+        // A sender's flush must come after its earlier batches.
+        if is_for(FORWARD | COUNTED, tag, bytes) {
             return false;
         }
         let mut unfinished = self.pool.unfinished.lock();

@@ -10,7 +10,9 @@ use crate::core::messages::{Function, HandlerSlot, Request, Value};
 /// Registers functions whose handlers borrow from the caller. See [`Job::with_functions`].
 pub struct FunctionScope<'env> {
     job: &'env Job,
-    handlers: RefCell<Vec<(u32, HandlerSlot)>>,
+    slots: RefCell<Vec<HandlerSlot>>,
+    /// Those of the functions that all ranks have registered.
+    numbers: RefCell<Vec<u32>>,
     /// Invariant, so that nothing shorter-lived than the scope can be lent.
     data: PhantomData<&'env mut &'env ()>,
 }
@@ -19,7 +21,7 @@ impl<'env> FunctionScope<'env> {
     /// The program never owns the scope, so it cannot leak it.
     #[track_caller]
     pub(super) fn run<T>(job: &'env Job, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let scope = FunctionScope { job, handlers: RefCell::default(), data: PhantomData };
+        let scope = FunctionScope { job, slots: RefCell::default(), numbers: RefCell::default(), data: PhantomData };
         let value = work(&scope)?;
         job.quiesce_fully().map(|()| value)
     }
@@ -31,7 +33,9 @@ impl<'env> FunctionScope<'env> {
         handler: impl FnMut(&Request<'_, A, R>, A) -> Result<R> + Send + 'env,
     ) -> Result<Function<A, R>> {
         // SAFETY: the scope empties the slot when it is dropped, which is within `'env`.
-        unsafe { register(self.job, handler, |number, slot| self.handlers.borrow_mut().push((number, slot))) }
+        let (function, number) = unsafe { register(self.job, handler, |slot| self.slots.borrow_mut().push(slot)) }?;
+        self.numbers.borrow_mut().push(number);
+        Ok(function)
     }
 }
 
@@ -42,13 +46,13 @@ impl Drop for FunctionScope<'_> {
             return;
         }
         // All are taken out before any is dropped, since a drop may panic.
-        let handlers: Vec<_> = self.handlers.get_mut().iter().map(|(_, slot)| slot.empty()).collect();
-        self.handlers.get_mut().iter().for_each(|&(number, _)| self.job.engine.handlers.typed.free(number));
+        let handlers: Vec<_> = self.slots.get_mut().iter().map(HandlerSlot::empty).collect();
+        self.numbers.get_mut().iter().for_each(|&number| self.job.engine.handlers.typed.free(number));
         drop(handlers);
     }
 }
 
-/// `keep` is given the function's number and slot before any rank can call it.
+/// Gives the function and its number. `keep` is given its slot before any rank can call it.
 ///
 /// # Safety
 /// The slot is emptied before anything that `handler` borrows ends.
@@ -56,13 +60,13 @@ impl Drop for FunctionScope<'_> {
 pub(super) unsafe fn register<A: Value, R: Value>(
     job: &Job,
     handler: impl FnMut(&Request<'_, A, R>, A) -> Result<R> + Send,
-    keep: impl FnOnce(u32, HandlerSlot),
-) -> Result<Function<A, R>> {
+    keep: impl FnOnce(HandlerSlot),
+) -> Result<(Function<A, R>, u32)> {
     let (voter, number) = job.begin_registering()?;
     // SAFETY: the caller's promise.
     let (function, slot) = unsafe { Function::new(job.messenger.mailer(), number, handler) };
-    keep(number, slot.clone());
+    keep(slot.clone());
     job.finish_registering::<A, R>(voter, slot.into_entry(), Ok(()))?;
     job.messenger.expect_cascades();
-    Ok(function)
+    Ok((function, number))
 }

@@ -131,7 +131,12 @@ impl Job {
 
     #[track_caller]
     pub(super) fn attach_from(&self, source: Source, serve: Serve) -> Result<Segment> {
-        let (mut voter, key) = (self.voter(Collective::Attach)?, [matches!(source, Source::Own(..)).into(), 0]);
+        let kind = match source {
+            Source::Shared(_) => 0,
+            Source::Own(..) => 1,
+            Source::Private(_) => 2,
+        };
+        let (mut voter, key) = (self.voter(Collective::Attach)?, [kind, 0]);
         voter.vote(key, serve)?;
         // The steps over the control tree run no handler, so no rank may still be in one that waits to reply.
         voter.vote(key, serve.min(Serve::Replies))?;
@@ -156,7 +161,7 @@ impl Job {
     #[track_caller]
     pub(crate) fn alloc_private<T: Pod>(&self, count: usize) -> Result<(Symmetric<T>, *mut T)> {
         let (size, align) = (bytes::<T>(count), align_of::<T>() as u64);
-        self.voter(Collective::Alloc)?.vote([size, align], Serve::permitted())?;
+        self.voter(Collective::Private)?.vote([size, align], Serve::permitted())?;
         if align > 4096 {
             return Err(self
                 .engine
@@ -170,6 +175,10 @@ impl Job {
                 self.memory.allocate_private(size, align).map_err(|_| self.memory.no_room(self.rank(), size))?
             }
         };
+        // Safety rests on its being the same bytes everywhere, even if the program has misused collective calls.
+        let place = [size, u64::from(segment) << 56 | offset];
+        let agreed = self.voter(Collective::Private).and_then(|mut voter| voter.vote(place, Serve::permitted()));
+        agreed.inspect_err(|_| self.memory.free_private(segment, offset))?;
         let allocation = Symmetric(GlobalSlice::new(Address { rank: 0, segment, offset }, count));
         Ok((allocation, self.own_address(allocation.on(self.rank())).cast()))
     }

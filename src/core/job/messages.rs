@@ -216,7 +216,7 @@ impl Job {
         handler: impl FnMut(&Request<'_, A, R>, A) -> Result<R> + Send + 'static,
     ) -> Result<Function<A, R>> {
         // SAFETY: the handler borrows nothing.
-        unsafe { functions::register(self, handler, |_, _| ()) }
+        unsafe { functions::register(self, handler, drop) }.map(|(function, _)| function)
     }
 
     /// Collective: runs `work`, whose functions may borrow the caller's data, even mutably. It then waits as

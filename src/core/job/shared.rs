@@ -28,8 +28,9 @@ impl From<Job> for SharedJob {
 }
 
 impl SharedJob {
-    /// Collective: [`Job::finalize`], by one handle on each rank. Operations through the others then fail with
-    /// `PEER_LOST`, as do those still awaited. The memory stays mapped until the last handle is dropped.
+    /// Collective: [`Job::finalize`], by one handle on each rank. Transfers, atomics, collective calls and
+    /// [`Function`](crate::Function)s then fail with `PEER_LOST`, as does whatever is still awaited. Other requests reach nobody.
+    /// The memory stays mapped until the last handle is dropped.
     #[track_caller]
     pub fn finalize(self) -> Result<()> {
         let (job, has_ended) = &*self.0;

@@ -148,7 +148,7 @@ impl Job {
 
     /// Puts all of `values` when it is awaited, and hands them back. Where the `start_` calls wait for room in the
     /// network's queues, as for a large transfer, this never blocks its thread. If the future is dropped once it has been
-    /// polled, the put still takes place.
+    /// polled, the put still takes place, and [`flush`](Job::flush) waits for it.
     ///
     /// ```
     /// let job = farside::init()?;

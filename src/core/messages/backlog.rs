@@ -108,7 +108,7 @@ impl Backlog {
     }
 
     #[cold]
-    fn refuse(&self, rma: &Rma, site: &Location<'_>) -> Error {
+    pub(super) fn refuse(&self, rma: &Rma, site: &Location<'_>) -> Error {
         let (rank, limit, file, line) = (rma.engine.rank, ByteSize(self.limit as u64), site.file(), site.line());
         let summary = format!(
             "a message from {file}:{line} was refused, since rank {rank} would hold over {limit} that wait to be sent"

@@ -133,6 +133,12 @@ impl Forwarder {
         (self.rank_of(index), self.hops[index].unanswered.load(Relaxed) < WINDOW)
     }
 
+    /// Whether the forwarder towards `target` may hold more of this rank's bytes than its share of `limit`.
+    pub fn is_overdrawn(&self, target: usize, limit: usize) -> bool {
+        let unanswered = self.hops[self.hop_towards(target)].unanswered.load(Relaxed);
+        unanswered > WINDOW && unanswered as usize * self.full > limit / self.width
+    }
+
     pub fn handle_answer(&self, source: usize) -> Option<()> {
         self.hops[source % self.width]
             .unanswered

@@ -126,7 +126,8 @@ impl<A: Value, R: Value> Function<A, R> {
     }
 
     /// Like [`send`](Function::send), but the argument waits in a batch with others, so it may be overtaken. A batch
-    /// leaves when it is full, and at [`flush`](Function::flush) or [`Job::quiesce`](crate::Job::quiesce).
+    /// leaves when it is full, and at [`flush`](Function::flush) or [`Job::quiesce`](crate::Job::quiesce). In a
+    /// job of over 1,024 ranks it passes through one other rank, whose polls move it on.
     #[inline]
     #[track_caller]
     pub fn push(&self, rank: usize, argument: &A) -> Result<()> {

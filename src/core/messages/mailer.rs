@@ -7,7 +7,7 @@ use super::backlog::{self, Backlog};
 use super::batches::Batches;
 use super::forwarding::{self, ANSWER, FLUSH, Forwarder, MOST_BATCHES, Record};
 use crate::am::calls::NO_REPLY;
-use crate::am::typed::{self, Buffered, COUNTED, SendPayload, TYPED};
+use crate::am::typed::{self, Buffered, COUNTED, FORWARD, SendPayload, TYPED};
 use crate::am::{self, Patience, Sender, Token};
 use crate::base::error::Result;
 use crate::base::lane::Lane;
@@ -18,15 +18,14 @@ use crate::core::engine::{Engine, Serve};
 use crate::core::transfer::Rma;
 use crate::inspect::{Queue, Reason};
 
-/// The function that takes a [`Forwarder`]'s batches. It is the first on every rank.
-const FORWARD: u32 = 0;
-
 /// It keeps what it needs alive, so a handle that holds one may outlive its job.
 #[derive(Clone)]
 pub(crate) struct Mailer {
     /// What handlers and long messages put and get through.
     pub(in crate::core) rma: Arc<Rma>,
     pub(in crate::core) backlog: Arc<Backlog>,
+    /// Only on request, since programs may rely on an aggregator's batches going straight to their targets.
+    forwards_aggregators: bool,
 }
 
 impl Mailer {
@@ -38,7 +37,7 @@ impl Mailer {
         let backlog = Arc::new(Backlog::new(settings.get(&MESSAGE_MEMORY) as usize, forwarder));
         engine.register(backlog::TAGS, backlog.clone());
         engine.handlers.typed.add_buffer(Arc::downgrade(&backlog) as _);
-        let mailer = Mailer { rma, backlog };
+        let mailer = Mailer { rma, backlog, forwards_aggregators: settings.get(&FORWARDING) == Some(true) };
         let forwarding = mailer.clone();
         let forward =
             move |token: &Token<'_>, batch: &[u8], _| forwarding.take_forwarded(token, batch).map(|()| Vec::new());
@@ -51,9 +50,15 @@ impl Mailer {
         &self.rma.engine
     }
 
-    /// Whether pushed items go through other ranks.
-    pub fn forwards(&self) -> bool {
-        self.backlog.forwarder.is_some()
+    /// The forwarder, if the items for this function go through other ranks.
+    #[inline]
+    fn forwarder_of(&self, function: u32) -> Option<&Forwarder> {
+        self.backlog.forwarder.as_ref().filter(|_| function & COUNTED != 0 || self.forwards_aggregators)
+    }
+
+    /// Whether the items of functions go through other ranks, and whether those of aggregators do.
+    pub fn forwards(&self) -> [bool; 2] {
+        [self.backlog.forwarder.is_some(), self.forwards_aggregators]
     }
 
     /// The most bytes that one serde value may take.
@@ -73,7 +78,7 @@ impl Mailer {
     #[inline]
     #[track_caller]
     pub fn push(&self, batches: &Batches, rank: usize, item: &[u8]) -> Result<()> {
-        if let Some(forwarder) = &self.backlog.forwarder {
+        if let Some(forwarder) = self.forwarder_of(batches.function) {
             return self.push_forwarded(forwarder, batches.function, rank, item);
         }
         let has_sent = batches.push(rank, item, |batch| self.send(rank, batches.function, batch))?;
@@ -87,6 +92,10 @@ impl Mailer {
         if !forwarder.fits(item.len()) {
             self.send(rank, function, item)?;
             return self.backlog.hold_back(&self.rma, rank);
+        }
+        // A forwarder cannot refuse a batch, so each of its senders keeps to a share of its limit.
+        if forwarder.is_overdrawn(rank, self.backlog.limit) && !am::may_run_handlers() {
+            return Err(self.backlog.refuse(&self.rma, Location::caller()));
         }
         let record = Record { source: engine.rank as u32, target: rank as u32, function, item };
         forwarder.push(&record, &mut |hop, batch| self.send(hop, FORWARD | COUNTED, batch))?;

@@ -90,7 +90,7 @@ impl<'job, R> Reply<'job, R> {
 impl<R: Pod> Reply<'_, R> {
     /// One-sided: polls once, and says whether the reply is here.
     pub fn test(&self) -> Result<bool> {
-        self.ticket.test()
+        Ok(self.ticket.is_here() || self.ticket.mailer.engine().poll_for_program().map(|()| self.ticket.is_here())?)
     }
 
     /// One-sided: runs handlers until the reply is here.
@@ -135,10 +135,21 @@ impl<M: Deref<Target = Mailer>> Ticket<M> {
         Ticket { number: mailer.engine().handlers.typed.calls.open_ticket(), mailer, rank }
     }
 
+    /// It leaves the errors of other messages to other calls.
+    #[inline]
     pub fn test(&self) -> Result<bool> {
         let engine = self.mailer.engine();
-        let is_here = || engine.handlers.typed.calls.has_outcome(self.number);
-        Ok(is_here() || engine.poll_for_program().map(|()| is_here())?)
+        if self.is_here() {
+            return Ok(true);
+        }
+        am::require_outside_handlers("test")?;
+        let polled = engine.poll(Serve::permitted()).and_then(|_| engine.require_alive());
+        if self.is_here() { Ok(true) } else { polled.map(|()| false) }
+    }
+
+    #[inline]
+    fn is_here(&self) -> bool {
+        self.mailer.engine().handlers.typed.calls.has_outcome(self.number)
     }
 
     #[inline]

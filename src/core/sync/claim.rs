@@ -50,6 +50,7 @@ collectives! {
     Quiesce "quiesce" Quiesce,
     Array "alloc_array" Alloc,
     QuiesceFully "quiesce_fully" Quiesce,
+    Private "OwnedArray::new" Alloc,
     Share "share" Barrier,
     Grid "Grid::new" Alloc,
     Halo "Grid::new" Alloc,
@@ -204,6 +205,8 @@ impl Claim {
         let detail = match collective {
             Collective::Alloc => format!(" of {first} bytes aligned to {second}"),
             Collective::Free => format!(" at offset {first}"),
+            Collective::Private => format!(" of {first} bytes"),
+            Collective::Attach if first == 2 => " for an `OwnedArray`".to_owned(),
             Collective::Attach if first != 0 => " of its own memory".to_owned(),
             Collective::Register => format!(" of the function at line {first} (signature {second:x})"),
             Collective::Share => format!(" of the array at offset {first} of segment {second}"),

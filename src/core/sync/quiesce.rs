@@ -66,7 +66,7 @@ pub(in crate::core) fn end_cascade(voter: &mut Voter<'_>, rma: &Rma, messenger: 
 #[track_caller]
 fn apply_started(voter: &mut Voter<'_>, rma: &Rma, messenger: &Messenger) -> Result<()> {
     let (engine, mailer) = (&*rma.engine, messenger.mailer());
-    for _hop in 0..1 + usize::from(mailer.forwards() && messenger.has_cascades()) {
+    for _hop in 0..1 + usize::from(mailer.forwards()[0] && messenger.has_cascades()) {
         mailer.flush_all()?;
         mailer.backlog.await_queued(engine)?;
         meet(voter, rma)?;

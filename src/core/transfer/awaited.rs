@@ -1,6 +1,9 @@
 //! Transfers and atomics as [`Operation`]s, and the put and get whose start never waits.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use bytemuck::Pod;
@@ -12,8 +15,8 @@ use crate::base::error::Result;
 use crate::base::lane::Lane;
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::Mode;
-use crate::core::engine::{Awaiting, EngineOf, Operation, Watchable, Watcher, into_future};
-use crate::inspect::Way;
+use crate::core::engine::{Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
+use crate::inspect::{Reason, Way};
 
 /// An [`Event`] as an [`Operation`]. See [`Job::completion`](crate::Job::completion).
 #[derive(Clone, Copy, Debug)]
@@ -93,6 +96,54 @@ pub(in crate::core) struct Piecewise<T> {
     outcome: Option<Result<()>>,
 }
 
+/// The piecewise transfers that are not over, by their addresses, each with its peer. A flush has to finish them.
+#[derive(Default)]
+pub(super) struct Unfinished {
+    transfers: Mutex<BTreeMap<usize, (usize, Weak<dyn Advance>)>>,
+    has_any: AtomicBool,
+}
+
+trait Advance: Send + Sync {
+    /// Says whether the transfer is over.
+    fn advance(&self) -> bool;
+}
+
+impl<T: Pod + Send> Advance for Mutex<Piecewise<T>> {
+    fn advance(&self) -> bool {
+        let mut transfer = self.lock();
+        if transfer.outcome.is_none() {
+            transfer.outcome = transfer.step().transpose();
+            if transfer.outcome.is_some() {
+                transfer.rma.unfinished.change(|all| drop(all.remove(&std::ptr::from_ref(self).addr())));
+            }
+        }
+        transfer.outcome.is_some()
+    }
+}
+
+impl Unfinished {
+    /// Waits for those that there are now.
+    #[inline]
+    #[track_caller]
+    pub fn finish(&self, rma: &Rma) -> Result<()> {
+        if !self.has_any.load(Acquire) {
+            return Ok(());
+        }
+        let all: Vec<_> = self.transfers.lock().values().cloned().collect();
+        for (peer, transfer) in all {
+            let is_over = || Ok(transfer.upgrade().is_none_or(|transfer| transfer.advance()).then_some(()));
+            rma.engine.wait(Reason::Transfer(peer), Serve::Internal, is_over)?;
+        }
+        Ok(())
+    }
+
+    fn change(&self, change: impl FnOnce(&mut BTreeMap<usize, (usize, Weak<dyn Advance>)>)) {
+        let mut transfers = self.transfers.lock();
+        change(&mut transfers);
+        self.has_any.store(!transfers.is_empty(), Release);
+    }
+}
+
 impl<T: Pod + Send> Piecewise<T> {
     /// If the future is dropped, the thread that waits for tasks keeps the buffer and finishes the transfer.
     pub async fn run(rma: Rma, remote: GlobalSlice<T>, mut buffer: Vec<T>, is_put: bool) -> Result<Vec<T>> {
@@ -101,33 +152,28 @@ impl<T: Pod + Send> Piecewise<T> {
             return if is_put { rma.put(remote, &buffer) } else { rma.get(remote, &mut buffer) }.map(|()| buffer);
         }
         let way = if engine.routes.network_to(remote.rank()).is_some() { Way::Native } else { Way::Relayed };
-        let (lane, started) = (Lane::current(), (0, Event::COMPLETE));
+        let (lane, started, unfinished) = (Lane::current(), (0, Event::COMPLETE), rma.unfinished.clone());
         let mut transfer = Piecewise { rma, buffer, remote, is_put, lane, started, outcome: None };
         engine.watch.count_transfer(transfer.local().kind(), remote.rank(), length, way);
         let (transfer, mut watcher) = (Arc::new(Mutex::new(transfer)), None::<Watcher>);
+        let entry = (remote.rank(), Arc::downgrade(&transfer) as Weak<dyn Advance>);
+        unfinished.change(|all| drop(all.insert(Arc::as_ptr(&transfer).addr(), entry)));
         std::future::poll_fn(|context| {
             match &watcher {
                 Some(watcher) => watcher.update(context.waker()),
                 None => {
                     let (watcher, transfer) = (watcher.insert(Watcher::new(context.waker())), transfer.clone());
-                    Awaiting::wake_when(&engine, watcher.clone(), move || transfer.lock().advance())?;
+                    Awaiting::wake_when(&engine, watcher.clone(), move || transfer.advance())?;
                 }
             }
+            transfer.advance();
             let mut transfer = transfer.lock();
-            match transfer.advance().then(|| transfer.outcome.clone()).flatten() {
+            match transfer.outcome.clone() {
                 Some(outcome) => Poll::Ready(outcome.map(|()| std::mem::take(&mut transfer.buffer))),
                 None => Poll::Pending,
             }
         })
         .await
-    }
-
-    /// Says whether the transfer is over.
-    fn advance(&mut self) -> bool {
-        if self.outcome.is_none() {
-            self.outcome = self.step().transpose();
-        }
-        self.outcome.is_some()
     }
 
     fn step(&mut self) -> Result<Option<()>> {

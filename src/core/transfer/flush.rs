@@ -38,6 +38,7 @@ impl Rma {
     /// Waits for every operation of the rank's, and leaves a refusal for another call to report.
     #[track_caller]
     pub fn flush(&self) -> Result<()> {
+        self.unfinished.finish(self)?;
         self.flush_some(LaneSet::ALL, None)
     }
 

@@ -22,6 +22,7 @@ use std::sync::Arc;
 pub use self::atomics::{Atomic, AtomicOp, Atomics, Fetch, Mechanism};
 pub use self::awaited::Completion;
 pub(super) use self::awaited::Piecewise;
+use self::awaited::Unfinished;
 pub use self::event::Event;
 use self::flush::Writers;
 pub use self::group::{Group, Implicit};
@@ -44,6 +45,7 @@ pub(crate) struct Rma {
     pub(in crate::core) engine: Arc<Engine>,
     relay: Arc<Relay>,
     writers: Arc<Writers>,
+    unfinished: Arc<Unfinished>,
     pub(in crate::core) loans: Arc<Loans>,
     /// Differs between the jobs of one process.
     serial: u64,
@@ -57,6 +59,7 @@ impl Rma {
             windows: engine.routes.segments.windows(),
             relay: Relay::start(&engine),
             writers: Arc::default(),
+            unfinished: Arc::default(),
             loans: Loans::start(&engine),
             engine,
             serial,

@@ -5,6 +5,7 @@
 //! 1. The parts lie in a [private](crate::base::segments::Span::is_private) segment. Every call that takes a global
 //!    pointer refuses it there, be the pointer stale or forged. Only the calls of a [`GlobalArray`] over these parts get
 //!    [access](crate::base::segments::PrivateAccess), for their own duration, and they stay within the parts.
+//!    Votes have shown that the segment is private on every rank, and that the parts are the same bytes on all.
 //! 2. Such an array exists only inside `share`, which holds `&mut self`, so on that rank no slice is alive.
 //! 3. `share` gives it out after a vote that every rank has entered `share` on this allocation, so no slice is alive
 //!    anywhere.
@@ -107,16 +108,16 @@ impl<'job, T: Pod> OwnedArray<'job, T> {
     /// Collective: runs `work` on the whole array, between two barriers. All operations are complete when it returns.
     /// Pointers into the array, as from [`at`](GlobalArray::at), cannot be used with the job's own calls.
     ///
-    /// If it fails or `work` panics, other ranks may still be using this rank's part, so the array can only be freed.
+    /// If a barrier fails or `work` panics, other ranks may still be using this rank's part, so the array can only be freed.
     #[track_caller]
     pub fn share<R>(&mut self, work: impl FnOnce(GlobalArray<'_, T>) -> Result<R>) -> Result<R> {
         self.require_unshared()?;
         self.is_shared = true;
         self.job.vote_on_private(Collective::Share, self.parts)?;
-        let value = work(GlobalArray { job: self.job, parts: self.parts, map: self.map })?;
-        self.job.vote_on_private(Collective::Share, self.parts)?;
-        self.is_shared = false;
-        Ok(value)
+        let value = work(GlobalArray { job: self.job, parts: self.parts, map: self.map });
+        let ended = self.job.vote_on_private(Collective::Share, self.parts);
+        self.is_shared = ended.is_err();
+        value.and_then(|value| ended.map(|()| value))
     }
 
     /// Collective: frees the array. One that is only dropped keeps its memory until the job ends.

@@ -13,8 +13,11 @@ conform() {
 
 # Soft-RoCE reads 7 retries as no limit, so a guest that has to wait for a CPU does not count as unreachable.
 export FARSIDE_IBV_RETRIES=7
+# A connection that is being repaired has no receives.
+count_not_ready
 check "conformance" 0 'test result: ok. [1-9]' conform 21000
 meet
+check_readiness
 tc qdisc add dev eth0 root netem loss 1%
 # A lost last packet costs a whole timeout, so it is short.
 export FARSIDE_IBV_TIMEOUT=13

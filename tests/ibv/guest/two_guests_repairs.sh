@@ -25,7 +25,7 @@ check "the MTU is lowered in mid-run" 0 'outcome: ok' busy
 ip link set eth0 mtu 9000
 
 # From here on, the control tree has a link of its own.
-root=198.51.100.1
+export root=198.51.100.1
 during ip address flush dev eth0
 check "an address that vanishes is named" 1 'outcome: IBV_NO_GID: port rxe0:1 of rank 1 (node1) lost its address' \
   busy FARSIDE_LINK_TIMEOUT=3
@@ -45,4 +45,4 @@ check "one of two rails dies" 0 "outcome: ok|$(on_first 'warning: going on witho
 [ "$NODE" = 0 ] || tc qdisc del dev eth0 root
 ip link set eth0 up
 rdma link delete rxe1
-root=
+unset root

@@ -31,7 +31,7 @@ impl Rdma for Ibv {
         let finding = format!("is {limit}; a rank needs {used} for buffers and queues, and its whole segment besides");
         let error = memlock::too_low(finding).into_error(memlock::SUMMARY, "the limit");
         // Each rail's registration counts by itself.
-        let free = free / self.shared.resources.rails.len() as u64 & !(rustix::param::page_size() as u64 - 1);
+        let free = (free / self.shared.resources.rails.len() as u64) & !(rustix::param::page_size() as u64 - 1);
         Some((free, error.evidence(format!("the limit has room for a segment of {}KiB", free >> 10))))
     }
 

@@ -60,7 +60,8 @@ impl Inbound {
     pub fn hold(&mut self, distance: usize, frames: &[u8], pool: &mut Pool) -> bool {
         debug_assert!((1..MAX_AHEAD).contains(&distance));
         if self.held.len() <= distance {
-            self.held.resize(distance + 1, None);
+            // Cloning a `None` compiles to a test of bytes that it leaves unset, which valgrind reports.
+            self.held.resize_with(distance + 1, || None);
         }
         let fresh = self.held[distance].is_none();
         if fresh {

@@ -171,8 +171,8 @@ impl Connector {
         let record = self.record(id);
         let Stage::Opening { pair, ours } = &record.stage else { return Ok(()) };
         let (pair, ours, index, responder) =
-            (pair.clone(), ours.clone(), record.path.rail.into(), record.path.responder);
-        let rail = &shared.resources.rails[index as usize].rail;
+            (pair.clone(), ours.clone(), usize::from(record.path.rail), record.path.responder);
+        let rail = &shared.resources.rails[index].rail;
         record.there = Some(theirs.port.clone());
         if let Err(cause) = rail.connect(&pair, &ours, theirs) {
             let error = self.explain_no_route(index, responder as usize, &theirs.port, cause)?;

@@ -283,7 +283,7 @@ impl Lender {
             }
             for source in std::mem::take(&mut self.budgets[class].borrowers) {
                 let window = &mut self.account(source).windows[class];
-                let is_idle = !std::mem::take(&mut window.is_active) && !(window.wants && window.owed > 0);
+                let is_idle = !(std::mem::take(&mut window.is_active) || window.wants && window.owed > 0);
                 let ungranted = if is_idle { std::mem::take(&mut window.owed) } else { 0 };
                 let recalls = is_idle && !window.is_recalled && window.size > window.queued + ungranted;
                 window.is_recalled |= recalls;
