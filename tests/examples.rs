@@ -104,7 +104,7 @@ fn bfs() {
 
 #[test]
 fn wordcount() {
-    check_program("wordcount", &[], "WORDS");
+    check_program("wordcount", &[], "17037 distinct words; the commonest is \"w1\", 14089 times");
 }
 
 #[test]
@@ -119,12 +119,12 @@ fn wordcount_reads_a_file_however_it_was_saved() {
 
 #[test]
 fn uts() {
-    check_program("uts", &[], "the tree has NODES nodes");
+    check_program("uts", &[], "the tree has 30080 nodes");
 }
 
 #[test]
 fn sssp() {
-    check_program("sssp", &[], "REACHED vertices are reached");
+    check_program("sssp", &[], "4869 vertices are reached");
 }
 
 #[test]

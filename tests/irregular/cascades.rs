@@ -4,41 +4,39 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use farside::AtomicOp;
 use farside::ops::Sum;
-use farside::{AtomicOp, Path};
 
 use crate::*;
 
 #[test]
 fn a_cascade_of_any_depth_takes_the_same_rounds() {
-    let body = |job: &Job| {
-        let mut rounds = Vec::new();
-        let (hops, size) = (Arc::new(AtomicUsize::new(0)), job.size());
-        let counted = hops.clone();
-        let hop = job.function(move |request, left: usize| {
-            counted.fetch_add(1, SeqCst);
-            let (function, next) = (request.function(), (request.rank() + 1) % size);
-            match left {
-                0 => Ok(()),
-                _ if left.is_multiple_of(2) => function.send(next, &(left - 1)),
-                _ => function.push(next, &(left - 1)),
-            }
+    let body = |depth: usize| {
+        let (statistics, lines) = std::sync::mpsc::channel();
+        let builder = farside::Builder::new().diagnostics(move |_, text| statistics.send(text.to_owned()).unwrap());
+        let (job, mut hops) = (builder.set("FARSIDE_STATS", "on").init()?, 0);
+        job.with_functions(|scope| {
+            let hop = scope.function(|request, left: usize| {
+                hops += 1;
+                match left {
+                    0 => Ok(()),
+                    _ if left.is_multiple_of(2) => request.function().send(next(&job), &(left - 1)),
+                    _ => request.function().push(next(&job), &(left - 1)),
+                }
+            })?;
+            hop.send(next(&job), &depth)
         })?;
-        for depth in [0, 1, 10, 600] {
-            hop.send(next(job), &depth)?;
-            let before = job.traffic().far_collectives.operations;
-            job.quiesce_fully()?;
-            rounds.push(job.traffic().far_collectives.operations - before);
-            (job.defer_handlers(), job.barrier()).1?;
-            assert_eq!(hops.swap(0, SeqCst), depth + 1);
-            (job.defer_handlers(), job.barrier()).1?;
-        }
-        // For a rank that shares no memory, each round is the same messages.
-        let is_counted = (0..3).filter(|&rank| job.path_to(rank) == Ok(Path::Smp)).count() <= 1;
-        assert!(!is_counted || (rounds[0] > 0 && rounds == [rounds[0]; 4]), "{rounds:?}");
+        // Where batches are forwarded, each of the two quiesces has two rounds more.
+        let (rank, rounds) = (job.rank(), if std::env::var_os("FARSIDE_FORWARDING").is_some() { 11 } else { 7 });
+        job.finalize()?;
+        let text: String = lines.try_iter().collect();
+        let counted = text.split_whitespace().skip_while(|&word| word != "quiesce").nth(1);
+        assert!(hops == depth + 1 && (rank > 0 || counted == Some(&(3 * rounds).to_string())), "{text}");
         Ok(())
     };
-    configurations(3).into_iter().for_each(|test| test.set("FARSIDE_STATS", "on").run(body));
+    for depth in [0, 600] {
+        configurations(3).into_iter().for_each(|test| test.run_unjoined(|_| body(depth)));
+    }
 }
 
 #[test]

@@ -144,15 +144,15 @@ impl<O: Operation> Future for Awaited<O> {
     }
 }
 
-/// Lets an [`Operation`] be awaited.
+/// Lets an [`Operation`] be awaited. That trait and [`Awaited`] must be in scope.
 macro_rules! into_future {
     ([$($generics:tt)*] $operation:ty) => {
         impl<$($generics)*> IntoFuture for $operation {
-            type Output = $crate::base::error::Result<<Self as Operation>::Value>;
-            type IntoFuture = $crate::core::Awaited<Self>;
+            type Output = Result<<Self as Operation>::Value>;
+            type IntoFuture = Awaited<Self>;
 
             fn into_future(self) -> Self::IntoFuture {
-                $crate::core::Awaited::new(self)
+                Awaited::new(self)
             }
         }
     };

@@ -19,7 +19,7 @@ use crate::am::typed::{self, COUNTED, catching};
 use crate::base::encoding::{decode, encode, encode_item, take_item};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::no_such_rank;
-use crate::core::engine::{EngineOf, Operation, Watchable, Watcher, into_future};
+use crate::core::engine::{Awaited, EngineOf, Operation, Watchable, Watcher, into_future};
 use crate::inspect::Kind;
 
 /// A thread keeps the buffer in which it encodes arguments, unless that has grown beyond this.

@@ -11,7 +11,7 @@ use super::{Mailer, Messenger};
 use crate::am::typed::{self, Function, TYPED};
 use crate::am::{self, Token};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::core::engine::{Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
+use crate::core::engine::{Awaited, Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
 use crate::inspect::{Kind, Reason};
 
 /// A function from `A` to `R` that can be called on any rank. See [`Job::register_function`](crate::Job::register_function).

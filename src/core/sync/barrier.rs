@@ -16,7 +16,7 @@ use super::turn::Progress;
 use super::{Channel, Claim, Collective, Port, Purpose, Source, Turn};
 use crate::am;
 use crate::base::error::Result;
-use crate::core::engine::{Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
+use crate::core::engine::{Awaited, Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
 use crate::inspect::Reason;
 
 /// This rank's part as a leader among other nodes, in the vote that is under way.

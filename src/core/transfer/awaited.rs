@@ -15,7 +15,7 @@ use crate::base::error::Result;
 use crate::base::lane::Lane;
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::Mode;
-use crate::core::engine::{Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
+use crate::core::engine::{Awaited, Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
 use crate::inspect::{Reason, Way};
 
 /// An [`Event`] as an [`Operation`]. See [`Job::completion`](crate::Job::completion).

@@ -96,7 +96,12 @@ impl Connector {
                     self.record(id).stage = Stage::AwaitingSlot;
                     self.outgoing_slots.wait(id);
                 }
-                Stage::Open { .. } if self.note_progress(id, now) > allowed => self.repair_stalled(id)?,
+                Stage::Open { .. } => {
+                    let stalled_for = self.note_progress(id, now);
+                    if stalled_for > allowed {
+                        self.repair_stalled(id)?;
+                    }
+                }
                 Stage::Opening { .. } | Stage::Closing { .. } => self.require_answer(id, now)?,
                 _ => {}
             }
