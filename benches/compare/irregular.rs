@@ -20,6 +20,9 @@ pub fn rows(place: &Place) -> Vec<Row> {
     let beside = |name: &'static str, other: Probe, target| {
         Row::new(format!("irregular-{name}"), Nanoseconds, part(name)).against(other, target)
     };
+    let speed_up = |name: &'static str, alone: Probe, least: f64| {
+        Row::new(format!("irregular-{name}"), PerSecond, part(name)).against(alone, AtLeast(least)).rounds(5)
+    };
     let plain = part("plain-call").labelled("Pod call");
     vec![
         batch("histogram", "histo", "histo_lamellar_atomicarray"),
@@ -27,7 +30,7 @@ pub fn rows(place: &Place) -> Vec<Row> {
         beside("serde-call", plain.clone(), AtMost(1.3)),
         beside("awaited-call", plain, AtMost(2.0)),
         beside("axpy", part("axpy-vec").labelled("Vec"), AtMost(1.05)),
-        beside("word-count", part("word-count-alone").labelled("one thread"), AtMost(1.0 / 1.4)),
-        beside("tree-search", part("tree-search-alone").labelled("recursion"), AtMost(1.0 / 1.7)),
+        speed_up("word-count", part("word-count-alone").labelled("one thread"), 1.4),
+        speed_up("tree-search", part("tree-search-alone").labelled("recursion"), 1.7),
     ]
 }

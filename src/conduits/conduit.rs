@@ -177,7 +177,7 @@ pub(crate) trait Transfers: Send + Sync {
     /// Starts to put the first part of `source`, or returns `None` with no effect if there is no room.
     ///
     /// # Safety
-    /// `source` is readable for `length` bytes: during the call and, if [`Started::holds_buffer`], until the
+    /// `source` is readable for `length` bytes: during the call and, if it is [held](LocalBuffer::Held), until the
     /// operation completes or the conduit halts. It may lie in a segment, so only `base::copy` may read it.
     unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, mode: Mode) -> Result<Option<Started>>;
 
@@ -224,8 +224,17 @@ pub(crate) struct Started {
     /// How many bytes it covers: at least 1. Core starts the rest in further calls.
     pub length: usize,
     pub sequence: u64,
-    /// Whether the local buffer is in use until completion. Core waits for that if the source was not lent.
-    pub holds_buffer: bool,
+    pub buffer: LocalBuffer,
+}
+
+/// What a transfer that has started does with its local buffer. It takes a whole word, because padding in [`Started`]
+/// is copied in pieces that stall the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
+pub(crate) enum LocalBuffer {
+    Free,
+    /// It is in use until completion. Core waits for that if the source was not lent.
+    Held,
 }
 
 /// The numbers of the last operation started, and of the last one complete, on a stream.

@@ -9,6 +9,7 @@ mod cascades;
 mod collectives;
 mod functions;
 mod map;
+mod stand_in;
 
 use farside::testing::Test;
 use farside::{Error, ErrorCode, Job, Result};

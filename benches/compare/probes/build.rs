@@ -45,12 +45,16 @@ impl Installation {
         let install = || {
             Place::default().command("make")?;
             let prefix = Path::new(SCRATCH).join("compare-prefix");
-            // A first build takes longer than a probe may.
+            // A first build takes longer than a probe may. Naming this benchmark gives the dependencies the features that
+            // they have just been built with, so that nothing is built twice.
+            let mut cargo = Command::new(env!("CARGO"));
+            cargo.current_dir(ROOT).args(["build", "--quiet", "--workspace", "--lib", "--bins", "--bench", "compare"]);
+            let is_built = cargo.args((!cfg!(debug_assertions)).then_some("--release")).status()?.success();
             let mut make = Command::new("make");
-            make.args(["-s", "-C", ROOT, "install"]).env("PREFIX", &prefix).env("CARGO", env!("CARGO"));
+            make.args(["-s", "-C", ROOT, "install-built"]).env("PREFIX", &prefix);
             make.env("PROFILE", if cfg!(debug_assertions) { "debug" } else { "release" }).env_remove("DESTDIR");
             let origins = vec![Path::new(ROOT).join("capi"), Path::new(FARSIDE).with_file_name("libfarside_capi.a")];
-            match make.stdout(Stdio::null()).status()?.success() {
+            match is_built && make.stdout(Stdio::null()).status()?.success() {
                 true => Ok(Installation { prefix, origins }),
                 false => Err(Failure::Broken("make install failed".into())),
             }

@@ -116,12 +116,12 @@ pub fn word_count(job: &Job) -> Result<f64> {
         job.world().all_reduce_one(totals.with_local(|mine| mine.values().sum::<u64>()), Sum)? as usize,
         OPERATIONS
     );
-    Ok(1e9 * seconds)
+    Ok(OPERATIONS as f64 / seconds)
 }
 
 pub fn word_count_alone(job: &Job) -> Result<f64> {
     let lines = if job.rank() == 0 { lines() } else { Vec::new() };
-    seconds_together(job, || Ok(drop(black_box(count(&lines))))).map(|seconds| 1e9 * seconds)
+    seconds_together(job, || Ok(drop(black_box(count(&lines))))).map(|seconds| OPERATIONS as f64 / seconds)
 }
 
 const ROOTS: u32 = 10_000;
@@ -129,12 +129,16 @@ const ROOTS: u32 = 10_000;
 pub fn tree_search(job: &Job) -> Result<f64> {
     let (roots, mut visited) = (search::roots(ROOTS), 0);
     let seconds = seconds_together(job, || search::count_together(job, &roots).map(|own| visited = own))?;
-    assert_eq!(job.world().all_reduce_one(visited, Sum)?, roots.into_iter().map(search::count_alone).sum());
-    Ok(1e9 * seconds)
+    let nodes: u64 = roots.into_iter().map(search::count_alone).sum();
+    assert_eq!(job.world().all_reduce_one(visited, Sum)?, nodes);
+    Ok(nodes as f64 / seconds)
 }
 
 pub fn tree_search_alone(job: &Job) -> Result<f64> {
-    let roots = search::roots(if job.rank() == 0 { ROOTS } else { 0 });
-    let search = || black_box(roots.iter().copied().map(search::count_alone).sum::<u64>());
-    seconds_together(job, || Ok(_ = search())).map(|seconds| 1e9 * seconds)
+    let (roots, mut nodes) = (search::roots(if job.rank() == 0 { ROOTS } else { 0 }), 0);
+    let seconds = seconds_together(job, || {
+        nodes = roots.iter().copied().map(search::count_alone).sum::<u64>();
+        Ok(())
+    })?;
+    Ok(nodes as f64 / seconds)
 }

@@ -128,6 +128,22 @@ pub(crate) fn prefetch_for_writing<T>(address: *const T) {
     }
 }
 
+/// Starts to fetch a cache line that is about to be read.
+#[inline(always)]
+#[allow(unused_variables, reason = "other machines have no hint")]
+pub(crate) fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch changes no memory and cannot fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        asm!("prefetcht0 [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+}
+
 /// Lays a branch out of line, so that the smallest operations run straight through. Others lose only a jump.
 #[cold]
 #[inline]

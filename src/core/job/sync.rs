@@ -7,7 +7,7 @@ use crate::am;
 use crate::base::error::Result;
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
 use crate::core::engine::Serve;
-use crate::core::sync::{Channels, Collective, PendingBarrier, Signal, Voter, quiesce, signals};
+use crate::core::sync::{Channels, Collective, PendingBarrier, Signal, Voter, pass_barrier, quiesce, signals};
 use crate::core::transfer::{Atomic, Event};
 use crate::inspect::Reason;
 
@@ -18,7 +18,7 @@ impl Job {
     #[inline]
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
-        self.start_barrier(None)?.wait()
+        pass_barrier(&self.channels.job)
     }
 
     /// Collective: a barrier that fails with `BARRIER_MISMATCH` on every rank if two ranks give different names.

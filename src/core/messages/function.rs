@@ -24,6 +24,8 @@ use crate::inspect::Kind;
 
 /// A thread keeps the buffer in which it encodes arguments, unless that has grown beyond this.
 const MOST_KEPT: usize = 64 << 10;
+/// A result of up to this many bytes takes one allocation.
+const SMALL_RESULT: usize = 48;
 
 /// What can be an argument or a result of a [`Function`], or travel in a collective of values: any type that serde can
 /// write and read back without the names of its fields.
@@ -90,6 +92,7 @@ impl<A: Value, R: Value> Function<A, R> {
             }
             let (mailer, mut bytes) = (&own.shared.mailer, Vec::new());
             if let Some(result) = outcome.map(|()| result.filter(|_| wants_reply))? {
+                bytes.reserve(SMALL_RESULT);
                 encode(&result, &mut bytes, mailer.largest_value(), site)?;
                 if bytes.len() > mailer.engine().routes.max_medium() {
                     mailer.require_room(bytes.len(), site)?;

@@ -153,8 +153,27 @@ impl<'a> Voter<'a> {
     #[inline(always)]
     #[track_caller]
     fn wait(&mut self, serve: Serve) -> Result<Claim> {
-        self.channel.engine.wait(self.turn.reason(), serve, || self.try_pass().transpose())
+        self.channel.engine.wait(
+            self.turn.reason(),
+            serve,
+            #[inline(always)]
+            || self.try_pass().transpose(),
+        )
     }
+}
+
+/// [`Job::barrier`](crate::Job::barrier). The last rank to arrive makes no call.
+#[inline(always)]
+#[track_caller]
+pub(in crate::core) fn pass_barrier(channel: &Arc<Channel>) -> Result<()> {
+    let mut voter = Voter::new(channel, Collective::Barrier)?;
+    voter.arrive(Claim::anonymous(channel.roster.rank))?;
+    match channel.is_at(Stage::Open) {
+        Some(false) => voter.turn.end(),
+        _ => return PendingBarrier(Arrival { voter, name: None }).wait(),
+    }
+    drop(voter);
+    channel.engine.take_deferred()
 }
 
 /// The second half of a split barrier. If it is dropped, this rank's next collective call waits for it first.

@@ -32,6 +32,7 @@ pub(crate) use self::agreement::{Combine, Merging, agree};
 use self::barrier::Leader;
 pub use self::barrier::PendingBarrier;
 pub(crate) use self::barrier::Voter;
+pub(super) use self::barrier::pass_barrier;
 use self::board::Board;
 pub(crate) use self::board::NOTE;
 pub(crate) use self::bytes::{Scratch, Sink, Source};

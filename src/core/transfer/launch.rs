@@ -10,7 +10,7 @@ use crate::base::copy;
 use crate::base::error::{ErrorCode, Result};
 use crate::base::lane::Lane;
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
-use crate::conduits::conduit::{Mode, Rdma, Started, Transfers};
+use crate::conduits::conduit::{LocalBuffer, Mode, Rdma, Started, Transfers};
 use crate::core::engine::{Letter, Serve};
 use crate::inspect::{Kind, Queue, Reason, Way};
 
@@ -249,7 +249,10 @@ impl Rma {
             Some(started) if started.length == length => {
                 let done =
                     Event::new(mode.lane, remote().rank, rdma.is_some(), started.sequence).in_segment(remote().segment);
-                Ok(Launched { done, released: if started.holds_buffer { done } else { Event::COMPLETE } })
+                Ok(Launched {
+                    done,
+                    released: if started.buffer == LocalBuffer::Held { done } else { Event::COMPLETE },
+                })
             }
             // SAFETY: as above.
             _ => unsafe { self.launch_rest(first, remote(), local, length, mode) },
@@ -345,7 +348,7 @@ impl Rma {
             };
             launched.done =
                 Event::new(mode.lane, remote.rank, rdma.is_some(), started.sequence).in_segment(remote.segment);
-            if started.holds_buffer {
+            if started.buffer == LocalBuffer::Held {
                 launched.released = launched.done;
             }
             skip += started.length;

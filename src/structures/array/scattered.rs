@@ -11,6 +11,8 @@ use crate::core::{Atomic, AtomicOp, Atomics, Group, Local, Mechanism, Pattern, P
 
 /// The updates that are placed at a time, so that they stay in the cache until they are applied.
 const CHUNK: usize = 1024;
+/// The elements that a gather asks for before it reads any.
+const GROUP: usize = 128;
 
 impl<T: Pod> GlobalArray<'_, T> {
     /// Fills `values` with the elements at `indices`, in few messages to each owner.
@@ -25,10 +27,18 @@ impl<T: Pod> GlobalArray<'_, T> {
         self.require_indices(indices.iter().copied(), values.len())?;
         let _access = self.access();
         if let Some(parts) = self.mapped_parts(indices.len()) {
-            for (value, &index) in values.iter_mut().zip(indices) {
-                let (rank, local) = self.map.place(index);
-                // SAFETY: an element of the array lies within its owner's part.
-                unsafe { copy::read(bytemuck::bytes_of_mut(value), parts[rank].add(local).cast()) };
+            // The cache misses of a whole group overlap.
+            let mut sources = [std::ptr::null_mut(); GROUP];
+            for (values, indices) in values.chunks_mut(GROUP).zip(indices.chunks(GROUP)) {
+                for (source, &index) in sources.iter_mut().zip(indices) {
+                    let (rank, local) = self.map.place(index);
+                    *source = parts[rank].wrapping_add(local);
+                    copy::prefetch(*source);
+                }
+                for (value, source) in values.iter_mut().zip(&sources) {
+                    // SAFETY: an element of the array lies within its owner's part.
+                    unsafe { copy::read(bytemuck::bytes_of_mut(value), source.cast()) };
+                }
             }
             return Ok(());
         }

@@ -38,3 +38,17 @@ pub fn sysfs(files: &[(impl AsRef<Path>, &str)]) -> (tempfile::TempDir, String) 
 pub fn unique() -> String {
     format!("{}-{:x}", std::process::id(), fastrand::u64(..))
 }
+
+/// Runs the calling test program again with these filters, on ibv with shared memory off.
+#[allow(dead_code, reason = "only the suites that run on every conduit use it")]
+pub fn rerun_tests(device: &str, settings: &[(&str, &str)], filters: &[&str]) {
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    on_stand_in(&mut command, device).envs([("FARSIDE_CONDUIT", "ibv"), ("FARSIDE_SHARED_MEMORY", "off")]);
+    let output = command.envs(settings.iter().copied()).args(filters).output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && !text.contains(" 0 passed"),
+        "{text}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+}

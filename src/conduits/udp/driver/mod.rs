@@ -263,6 +263,7 @@ impl Conduit for Udp {
     fn arm(&self) -> Result<Sleep<'_>> {
         let deadline = self.lanes.all().map(|(_, lane)| lane.endpoint.lock().deadline()).min().unwrap_or(NEVER);
         self.require_running()?;
+        self.readers.free_idle_stand_ins(self.now());
         let deadline = (deadline != NEVER).then(|| self.epoch + Duration::from_nanos(deadline));
         Ok(Sleep { descriptors: vec![self.socket.as_fd()], deadline })
     }
@@ -292,7 +293,7 @@ impl Transfers for Udp {
     unsafe fn try_put(&self, to: Address, source: *const u8, length: usize, mode: Mode) -> Result<Option<Started>> {
         // SAFETY: the caller's promise, which ends at `halt`. After that the endpoint sends nothing new.
         self.start((to.rank, length), mode, |endpoint| unsafe {
-            if mode.lends_source {
+            if mode.lends_source && endpoint.would_borrow(to, length) {
                 endpoint.try_put_lent(to, source, length)
             } else {
                 endpoint.try_put(to, source, length)

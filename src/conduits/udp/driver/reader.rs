@@ -27,6 +27,8 @@ const LARGE: usize = 16 << 10;
 const JUST_NOW: Time = 5 * MICROSECOND;
 /// A thread that has been reading for this long has probably lost its CPU.
 const STALLED: Time = 500 * MICROSECOND;
+/// How long a stand-in keeps its buffers.
+const KEPT: Time = 50_000 * MICROSECOND;
 /// The most bytes set aside. More are dropped, and will come again.
 const MOST_SET_ASIDE: usize = 16 << 20;
 
@@ -62,6 +64,14 @@ pub struct Reading {
     /// The lanes that were given datagrams, and those of them that had a put with a message behind it.
     pub fed: LaneSet,
     pub signalled: LaneSet,
+}
+
+impl Readers {
+    /// A stand-in is seldom needed, and its buffers take a megabyte.
+    pub fn free_idle_stand_ins(&self, now: Time) {
+        let idle = self.turns[1..].iter().filter(|turn| now.saturating_sub(turn.since.load(Relaxed)) >= KEPT);
+        idle.filter_map(|turn| turn.reader.try_lock()).for_each(|mut reader| *reader = None);
+    }
 }
 
 impl Reading {

@@ -18,7 +18,7 @@ use super::{
 use crate::base::address::Address;
 use crate::base::lane::Lane;
 use crate::base::segments::is_lone;
-use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing, Started};
+use crate::conduits::conduit::{Class, LocalBuffer, MAX_TRAILER, Outgoing, Started};
 use crate::conduits::counts::StreamCounts;
 use crate::conduits::refusals::Refusals;
 use crate::conduits::software::part;
@@ -92,7 +92,7 @@ impl<M: Memory> Endpoint<M> {
 
     /// # Safety
     /// `source` is readable for `length` bytes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn try_put(&mut self, to: Address, source: *const u8, length: usize) -> Option<Started> {
         let (Flow { outbound, operations, .. }, shared) = (self.peers.touch(to.rank), &mut self.shared);
         if !shared.admits(outbound) || (is_lone(to.segment) && !operations.may_get()) {
@@ -108,19 +108,21 @@ impl<M: Memory> Endpoint<M> {
         if is_lone(to.segment) {
             operations.confirm(outbound, &mut shared.outgoing);
         }
-        Some(Started { length, sequence: self.peers.publish(to.rank), holds_buffer: false })
+        Some(Started { length, sequence: self.peers.publish(to.rank), buffer: LocalBuffer::Free })
     }
 
-    /// Like `try_put`, but it copies only a source that is short.
+    /// Whether `try_put_lent` suits a put, which is otherwise better copied.
+    #[inline(always)]
+    pub fn would_borrow(&self, to: Address, length: usize) -> bool {
+        length >= *LENT.start() && !is_lone(to.segment) && self.shared.outgoing.lent() < OUTGOING_BUDGET
+    }
+
+    /// Like `try_put` without the copy, for a put that the endpoint [would borrow](Endpoint::would_borrow).
     ///
     /// # Safety
     /// `source` is readable for `length` bytes until the put completes or the endpoint is no longer used.
     #[inline]
     pub unsafe fn try_put_lent(&mut self, to: Address, source: *const u8, length: usize) -> Option<Started> {
-        if length < *LENT.start() || is_lone(to.segment) || self.shared.outgoing.lent() >= OUTGOING_BUDGET {
-            // SAFETY: the caller's promise.
-            return unsafe { self.try_put(to, source, length) };
-        }
         let (Flow { outbound, operations, .. }, shared) = (self.peers.touch(to.rank), &mut self.shared);
         if !shared.admits(outbound) {
             return None;
@@ -130,12 +132,12 @@ impl<M: Memory> Endpoint<M> {
         let data = Lent { source, length: length as u32, segment: Some(to.segment), offset: to.offset };
         // SAFETY: the caller's promise, and the put completes when its datagrams are acknowledged.
         unsafe { operations.put_lent(data, outbound, &mut shared.outgoing) };
-        Some(Started { length, sequence: self.peers.publish(to.rank), holds_buffer: true })
+        Some(Started { length, sequence: self.peers.publish(to.rank), buffer: LocalBuffer::Held })
     }
 
     /// # Safety
     /// `target` is writable for `length` bytes until the get completes or the endpoint is dropped.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn try_get(&mut self, from: Address, target: *mut u8, length: usize) -> Option<Started> {
         let (Flow { outbound, operations, .. }, shared) = (self.peers.touch(from.rank), &mut self.shared);
         if !shared.admits(outbound) || !operations.may_get() {
@@ -145,7 +147,7 @@ impl<M: Memory> Endpoint<M> {
         // SAFETY: the caller's promise.
         let length =
             unsafe { operations.get((from.segment, from.offset), (target, length), outbound, &mut shared.outgoing) };
-        Some(Started { length, sequence: self.peers.publish(from.rank), holds_buffer: true })
+        Some(Started { length, sequence: self.peers.publish(from.rank), buffer: LocalBuffer::Held })
     }
 
     /// Takes the place of `dispatch`: the next one treats its own operation and the one just queued, of `length` bytes,

@@ -235,7 +235,10 @@ pub fn message_head(class: Class, tag: u16, total: usize, length: usize) -> [u8;
 
 #[inline(always)]
 pub fn put_head(segment: u32, offset: u64, length: usize) -> [u8; PUT_HEAD] {
-    join(PUT, [&segment.to_ne_bytes(), &offset.to_ne_bytes(), &(length as u16).to_ne_bytes()])
+    // It is put together in registers, since reading bytes that have just been written in other sizes stalls the CPU.
+    let fields =
+        u128::from(segment.to_le()) | u128::from(offset.to_le()) << 32 | u128::from((length as u16).to_le()) << 96;
+    *(u128::from(PUT) | fields << 8).to_le_bytes().first_chunk().expect("it has 16 bytes")
 }
 
 #[inline(always)]

@@ -279,11 +279,13 @@ impl World {
                 // SAFETY: both buffers have `length` bytes, and are kept until the transfer completes.
                 let started = unsafe {
                     match &mut target {
-                        None => endpoint.try_put_lent(
-                            at(0, index * REGION + offset),
-                            self.noise[offset..].as_ptr(),
-                            *length,
-                        ),
+                        None => {
+                            let (to, source) = (at(0, index * REGION + offset), self.noise[offset..].as_ptr());
+                            match endpoint.would_borrow(to, *length) {
+                                true => endpoint.try_put_lent(to, source, *length),
+                                false => endpoint.try_put(to, source, *length),
+                            }
+                        }
                         Some(target) => endpoint.try_get(at(1, offset), target.as_mut_ptr(), *length),
                     }
                 }?;

@@ -12,7 +12,7 @@ use crate::core::transfer::{Event, Group};
 use crate::inspect::{Kind, Way};
 
 /// A locked instruction waits for its own cache miss, so each is asked for this many updates ahead.
-const LOOK_AHEAD: usize = 16;
+const LOOK_AHEAD: usize = 32;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

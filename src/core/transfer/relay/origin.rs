@@ -10,7 +10,7 @@ use super::{GATHER_WINDOW, PIECE, Place, Range, Relay, RelayLane, WINDOW, tag, w
 use crate::base::address::Address;
 use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet};
-use crate::conduits::conduit::{Mode, Started, Stream, Transfers};
+use crate::conduits::conduit::{LocalBuffer, Mode, Started, Stream, Transfers};
 use crate::conduits::counts::StreamCounts;
 use crate::conduits::refusals::Refusals;
 use crate::conduits::software::{Unfilled, part};
@@ -64,7 +64,7 @@ impl Transfers for Relay {
                 self.issue(mode.lane, to.rank, Letter { tag: tag::PUT, body, trailer }, None)
             })
         };
-        Ok(sequence.map(|sequence| Started { length, sequence, holds_buffer: false }))
+        Ok(sequence.map(|sequence| Started { length, sequence, buffer: LocalBuffer::Free }))
     }
 
     unsafe fn try_get(&self, from: Address, target: *mut u8, length: usize, mode: Mode) -> Result<Option<Started>> {
@@ -74,7 +74,7 @@ impl Transfers for Relay {
         let sequence = unsafe {
             self.issue(mode.lane, from.rank, Letter::new(tag::GET, bytemuck::bytes_of(&range)), Some(&answered))
         };
-        Ok(sequence.map(|sequence| Started { length, sequence, holds_buffer: true }))
+        Ok(sequence.map(|sequence| Started { length, sequence, buffer: LocalBuffer::Held }))
     }
 
     fn stream(&self, lane: Lane, peer: usize) -> Stream {

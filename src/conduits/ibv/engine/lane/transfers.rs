@@ -15,7 +15,7 @@ use crate::base::address::Address;
 use crate::base::copy::copy;
 use crate::base::error::{Error, Result};
 use crate::base::segments::Refusal;
-use crate::conduits::conduit::{Mode, Started};
+use crate::conduits::conduit::{LocalBuffer, Mode, Started};
 use crate::conduits::ibv::engine::regions::RemoteSegment;
 use crate::conduits::ibv::verbs::CallError;
 
@@ -99,7 +99,7 @@ impl LaneState {
         let (sequence, connection) = (request.sequence, &mut state.connections[index]);
         connection.push(request);
         connection.note_posted(1, 1 + u32::from(fence));
-        Ok(Some(Started { length, sequence, holds_buffer: false }))
+        Ok(Some(Started { length, sequence, buffer: LocalBuffer::Free }))
     }
 
     #[cold]
@@ -126,7 +126,7 @@ impl LaneState {
         let Some(main) = state.room_for(peer) else { return Ok(None) };
         let (mut request, covered) = state.request_at(operation, remote)?;
         if request.is_withdrawn() {
-            return Ok(state.refuse(request).map(|sequence| Started { length, sequence, holds_buffer: false }));
+            return Ok(state.refuse(request).map(|sequence| Started { length, sequence, buffer: LocalBuffer::Free }));
         }
         let resources = &state.shared.resources;
         let (mut most, least_unregistered) =
@@ -229,14 +229,15 @@ impl LaneState {
         length: usize,
         urgent: bool,
     ) -> Result<Option<Started>> {
-        let (peer, holds_buffer) = (request.peer as usize, !matches!(request.held, Held::Inline(_) | Held::Bounce(_)));
+        let is_copied = matches!(request.held, Held::Inline(_) | Held::Bounce(_));
+        let (peer, buffer) = (request.peer as usize, if is_copied { LocalBuffer::Free } else { LocalBuffer::Held });
         let far_end = match request.is_stripe {
             true => self.shared.far_end(peer, self.connections[index].path),
             false => self.stream(peer).far_end,
         };
         request.length = length as u32;
         self.shared.address(&mut request, far_end);
-        self.issue(index, request, urgent).map(|sequence| Some(Started { length, sequence, holds_buffer }))
+        self.issue(index, request, urgent).map(|sequence| Some(Started { length, sequence, buffer }))
     }
 
     /// The connection for the next piece of a transfer that has `rest` bytes to go, and its length, at most `most`.
