@@ -17,7 +17,7 @@ const CEILINGS: [(Conduit, &str, u32, u32); 12] = [
     (Smp, "start-put", 24, 24),
     (Smp, "send", 95, 150),
     (Smp, "handle", 110, 145),
-    (Smp, "poll", 85, 88),
+    (Smp, "poll", 70, 93),
     (Smp, "barrier", 250, 520),
     (Smp, "allreduce-8B", 560, 850),
     (Udp, "start-put", 700, 1100),

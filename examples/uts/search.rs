@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// The nodes that a rank visits before it looks at its messages again.
-const TURN: usize = 500;
+const TURN: u64 = 2000;
 
 /// A node's children follow from its bytes, so no rank has to store the tree.
 pub type Node = [u8; 32];
@@ -26,6 +26,15 @@ fn children(node: Node) -> impl Iterator<Item = Node> {
 
 pub fn count_alone(node: Node) -> u64 {
     1 + children(node).map(count_alone).sum::<u64>()
+}
+
+/// Searches below `node` until the turn has no nodes `left`, and stacks the rest.
+fn visit(node: Node, left: &mut u64, stack: &mut Vec<Node>) {
+    if *left == 0 {
+        return stack.push(node);
+    }
+    *left -= 1;
+    children(node).for_each(|child| visit(child, left, stack));
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,11 +63,11 @@ pub fn count_together(job: &Job, roots: &[Node]) -> farside::Result<u64> {
                 }
                 Message::Steal => thieves.push(request.source()),
                 Message::GoOn => {
-                    for _ in 0..TURN {
-                        let Some(node) = stack.pop() else { break };
-                        stack.extend(children(node));
-                        visited += 1;
+                    let mut left = TURN;
+                    while let Some(node) = stack.pop_if(|_| left > 0) {
+                        visit(node, &mut left, &mut stack);
                     }
+                    visited += TURN - left;
                     is_working = false;
                 }
             }

@@ -11,8 +11,7 @@ use foldhash::HashMap;
 
 #[derive(Default)]
 pub(crate) struct Cascade {
-    /// Messages that this rank has sent, and that are not acknowledged.
-    unacknowledged: u64,
+    acknowledged: u64,
     running: usize,
     /// How many handlers have started.
     started: u64,
@@ -34,14 +33,8 @@ enum Engagement {
 pub(crate) struct Lull(u64);
 
 impl Cascade {
-    /// Comes before the message is sent.
-    #[inline]
-    pub fn count_sent(&mut self) {
-        self.unacknowledged += 1;
-    }
-
     pub fn handle_acknowledgement(&mut self, count: u64) {
-        self.unacknowledged = self.unacknowledged.saturating_sub(count);
+        self.acknowledged += count;
     }
 
     #[inline]
@@ -67,8 +60,9 @@ impl Cascade {
     }
 
     /// Ends the engagement if it can. Since `lull`, the caller has sent all that handlers had left in batches.
-    pub fn try_disengage(&mut self, lull: Lull) {
-        if self.lull() == Some(lull) && self.unacknowledged == 0 {
+    /// `sent` is the rank's count of messages now, in which each is counted before it leaves.
+    pub fn try_disengage(&mut self, lull: Lull, sent: u64) {
+        if self.lull() == Some(lull) && self.acknowledged == sent {
             self.change_engagement(Engagement::None);
         }
     }
@@ -108,6 +102,7 @@ mod tests {
             let mut ranks: Vec<Cascade> = (0..size).map(|_| Cascade::default()).collect();
             let (mut batched, mut lulls) = (vec![vec![random.usize(..size)]; size], vec![None; size]);
             let (mut messages, mut acknowledgements, mut handlers) = (Vec::new(), Vec::new(), Vec::new());
+            let mut sent = vec![0; size];
             for step in 0.. {
                 assert!(step < 100_000, "seed {seed} never ends");
                 let rank = random.usize(..size);
@@ -130,10 +125,10 @@ mod tests {
                     }
                     3 => {
                         lulls[rank] = ranks[rank].lull();
-                        batched[rank].iter().for_each(|_| ranks[rank].count_sent());
+                        sent[rank] += batched[rank].len() as u64;
                         messages.extend(batched[rank].drain(..).map(|target| (rank, target)));
                     }
-                    4 => lulls[rank].take().into_iter().for_each(|lull| ranks[rank].try_disengage(lull)),
+                    4 => lulls[rank].take().into_iter().for_each(|lull| ranks[rank].try_disengage(lull, sent[rank])),
                     _ => acknowledgements.extend(ranks[rank].take_owed()),
                 }
                 if ranks.iter().all(Cascade::has_left_program) {

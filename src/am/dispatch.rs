@@ -40,6 +40,13 @@ fn split_args(bytes: &[u8], args: usize) -> Option<(&[u8], &[u8])> {
 /// For long messages, and arguments that the payload has left unaligned. `None` if the message is malformed.
 #[inline(never)]
 fn unpack_and_run(handlers: &Handlers, tag: Tag, token: Token<'_>, bytes: &[u8]) -> Option<()> {
+    if tag.kind() == Kind::Plain && tag.args() == 3 {
+        // Typed messages have three, behind payloads of any length.
+        let (payload, args) = bytes.split_last_chunk::<12>()?;
+        let args: [u32; 3] = bytemuck::pod_read_unaligned(args);
+        run(handlers, tag.handler(), || Token { ..token }, Message { args: &args, payload, landed: None });
+        return Some(());
+    }
     let (bytes, destination) = match tag.kind() {
         Kind::Void => return Some(()),
         Kind::Plain => (bytes, None),

@@ -159,7 +159,7 @@ impl Windows {
     #[inline(always)]
     pub fn is_far(&self, rank: usize, offset: u64, length: usize) -> bool {
         let Some(limit) = self.far_lengths.get(rank).map(|limit| limit.load(Ordering::Acquire)) else { return false };
-        offset < limit && length as u64 <= limit - offset
+        offset.saturating_add(length as u64) <= limit
     }
 }
 

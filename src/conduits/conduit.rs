@@ -206,8 +206,9 @@ pub(crate) trait Transfers: Send + Sync {
     fn refusals(&self, lane: Lane) -> Option<&Refusals>;
 }
 
-/// How the caller will treat a put or get.
+/// How the caller will treat a put or get. The lane comes first, so that it takes no shift to put in or out.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub(crate) struct Mode {
     pub lane: Lane,
     /// It waits for completion at once, so the operation should not be held back.

@@ -79,6 +79,16 @@ impl Doorbells {
         self.own().ring();
     }
 
+    /// Wakes the threads of all neighbours, if there are just `count`, and says whether it did.
+    #[inline(always)]
+    pub fn wake_all(&self, count: usize) -> bool {
+        if count == self.all().len() {
+            self.fencing.before_ringing();
+            self.all().iter().for_each(|doorbell| doorbell.ring());
+        }
+        count == self.all().len()
+    }
+
     /// Wakes the threads of these neighbours, for one fence.
     #[inline(always)]
     pub fn wake(&self, ranks: impl IntoIterator<Item = usize>) {

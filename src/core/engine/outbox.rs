@@ -133,8 +133,11 @@ impl Outbox {
     }
 
     /// Adds a body to that of the last letter queued, if that has the same tag and trailer, and room. Says whether it did.
-    #[inline]
+    #[inline(always)]
     pub fn join(&self, to: Recipient, letter: Letter<'_>) -> bool {
+        if !self.chores.is_pending(Chore::Outbox(to.lane)) {
+            return false;
+        }
         let mut queues = self.lock(to.lane);
         match queues.get_mut(&to).and_then(VecDeque::back_mut) {
             Some(Entry::Letter { tag, body, trailer })

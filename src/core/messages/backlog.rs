@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::panic::Location;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
@@ -33,6 +33,8 @@ pub(in crate::core) struct Backlog {
     queues: Mutex<Queues>,
     /// What the queues take. It changes under their lock.
     bytes: AtomicUsize,
+    /// The messages so far, for the cascade. Its lock orders them with the handlers that sent them.
+    pub sent: AtomicU64,
     /// `FARSIDE_MESSAGE_MEMORY`.
     pub limit: usize,
     pub forwarder: Option<Forwarder>,
@@ -56,7 +58,7 @@ struct Queued {
 
 impl Backlog {
     pub fn new(limit: usize, forwarder: Option<Forwarder>) -> Backlog {
-        Backlog { queues: Mutex::default(), bytes: AtomicUsize::new(0), limit, forwarder }
+        Backlog { queues: Mutex::default(), bytes: AtomicUsize::new(0), sent: AtomicU64::new(0), limit, forwarder }
     }
 
     /// Sends a payload of any length to a function whose number is [`COUNTED`](typed::COUNTED). `peer` has been checked.
@@ -69,7 +71,7 @@ impl Backlog {
     }
 
     fn send_small(&self, engine: &Engine, peer: usize, args: [u32; 3], payload: &[u8]) -> Result<()> {
-        engine.handlers.typed.cascade.lock().count_sent();
+        self.sent.fetch_add(1, Relaxed);
         if !engine.chores.is_pending(Chore::Backlog) && try_send(engine, peer, args, payload)? {
             return Ok(());
         }

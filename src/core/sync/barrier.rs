@@ -136,18 +136,10 @@ impl<'a> Voter<'a> {
     #[inline(always)]
     fn try_pass(&mut self) -> Option<Result<Claim>> {
         let has_note = self.channel.is_at(Stage::Open)?;
-        let verdict = if has_note { self.read_verdict() } else { Ok(Claim::anonymous(0)) };
+        let verdict =
+            if has_note { read_verdict(self.channel, self.turn.purpose.collective) } else { Ok(Claim::anonymous(0)) };
         self.turn.end();
         Some(verdict)
-    }
-
-    #[inline(never)]
-    fn read_verdict(&self) -> Result<Claim> {
-        let verdict = agreement::outcome(&**self.channel, true).and_then(|(claim, _)| match claim.decliner() {
-            Some(rank) if self.turn.purpose.collective == Collective::Barrier => Err(failed_barrier(rank)),
-            _ => Ok(claim),
-        });
-        verdict.map_err(|error| self.channel.engine.shared(error))
     }
 
     #[inline(always)]
@@ -162,16 +154,25 @@ impl<'a> Voter<'a> {
     }
 }
 
-/// [`Job::barrier`](crate::Job::barrier). The last rank to arrive makes no call.
-#[inline(always)]
+#[inline(never)]
+fn read_verdict(channel: &Channel, collective: Collective) -> Result<Claim> {
+    let verdict = agreement::outcome(channel, true).and_then(|(claim, _)| match claim.decliner() {
+        Some(rank) if collective == Collective::Barrier => Err(failed_barrier(rank)),
+        _ => Ok(claim),
+    });
+    verdict.map_err(|error| channel.engine.shared(error))
+}
+
+/// [`Job::barrier`](crate::Job::barrier). It is one piece of code, in which the voter never moves: the sooner the rank
+/// that opens the gate is back there, the likelier it still has the gate's cache line.
 #[track_caller]
 pub(in crate::core) fn pass_barrier(channel: &Arc<Channel>) -> Result<()> {
-    let mut voter = Voter::new(channel, Collective::Barrier)?;
+    let Some(turn) = channel.try_take_turn(Purpose::new(Collective::Barrier))? else {
+        return PendingBarrier::start(channel, None, false)?.wait();
+    };
+    let mut voter = Voter { turn, channel };
     voter.arrive(Claim::anonymous(channel.roster.rank))?;
-    match channel.is_at(Stage::Open) {
-        Some(false) => voter.turn.end(),
-        _ => return PendingBarrier(Arrival { voter, name: None }).wait(),
-    }
+    voter.wait(Serve::permitted())?;
     drop(voter);
     channel.engine.take_deferred()
 }

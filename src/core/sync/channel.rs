@@ -292,7 +292,9 @@ impl Port for Channel {
 
     #[inline(always)]
     fn wake_node(&self) {
-        self.wake(&self.seats);
+        if !self.engine.routes.doorbells.wake_all(self.seats.len()) {
+            self.wake(&self.seats);
+        }
     }
 
     #[inline(always)]

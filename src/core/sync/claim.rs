@@ -9,7 +9,10 @@ use crate::inspect::Kind;
 macro_rules! collectives {
     ($($variant:ident $name:literal $kind:ident,)*) => {
         /// The collective calls: those of a team, and from `Alloc` on those of the job. Both have barriers.
+        ///
+        /// It takes a whole word, because padding in a [`Turn`](super::Turn) is copied in pieces that stall the CPU.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u64)]
         pub(crate) enum Collective { $($variant,)* }
 
         impl Collective {

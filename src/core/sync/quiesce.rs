@@ -6,6 +6,7 @@
 //! silent. Only the messages that handlers send need a count, which is the [cascade](crate::am::cascade)'s.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Channel, Collective, Voter};
 use crate::am;
@@ -53,7 +54,9 @@ pub(in crate::core) fn end_cascade(voter: &mut Voter<'_>, rma: &Rma, messenger: 
             flushed = before;
         }
         if let Some(flushed) = flushed.filter(|_| flushed == lull()) {
-            cascade.lock().try_disengage(flushed);
+            let mut cascade = cascade.lock();
+            cascade.try_disengage(flushed, messenger.mailer().backlog.sent.load(Relaxed));
+            drop(cascade);
             Backlog::acknowledge(engine)?;
         }
         let cascade = cascade.lock();

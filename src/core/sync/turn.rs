@@ -43,6 +43,7 @@ pub(crate) struct Turn<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
 pub(super) enum Progress {
     Between,
     /// The other members depend on this one's running the call to its end.

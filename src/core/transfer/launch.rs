@@ -270,9 +270,10 @@ impl Rma {
     ) -> Result<Option<Started>> {
         // SAFETY: the caller's promise.
         let started = unsafe {
-            match local {
-                Local::Source(source) => self.transfers(rdma).try_put(at, source, length, mode),
-                Local::Target(target) => self.transfers(rdma).try_get(at, target, length, mode),
+            match (local, rdma) {
+                (Local::Source(source), Some(rdma)) => rdma.try_put(at, source, length, mode),
+                (Local::Source(source), None) => self.relay.try_put(at, source, length, mode),
+                (Local::Target(target), _) => self.transfers(rdma).try_get(at, target, length, mode),
             }
         };
         self.engine.routes.activity.note_traffic();

@@ -289,7 +289,18 @@ impl Rma {
     }
 
     /// Checks a word's bounds and alignment, and gives its local address if it has one.
+    #[inline]
     pub(in crate::core) fn resolve_word<T>(&self, word: GlobalPtr<T>) -> Result<Option<*mut u8>> {
+        let size = size_of::<T>();
+        // The first segment starts on a page.
+        if self.windows.is_far(word.place as usize, word.offset, size) && word.offset.is_multiple_of(size as u64) {
+            return Ok(None);
+        }
+        self.resolve_any_word(word)
+    }
+
+    #[inline(never)]
+    fn resolve_any_word<T>(&self, word: GlobalPtr<T>) -> Result<Option<*mut u8>> {
         let (mapped, size) = (self.engine.routes.segments.resolve(word.into(), 1)?, size_of::<T>());
         if self.engine.routes.segments.is_aligned(word.address(), size) {
             return Ok(mapped);

@@ -10,7 +10,7 @@ use super::word::{Atomic, AtomicOp, Word};
 use crate::base::address::Address;
 use crate::base::error::Result;
 use crate::base::lane::Lane;
-use crate::base::segments::SegmentTable;
+use crate::base::segments::{SegmentTable, is_lone};
 use crate::conduits::software::Unfilled;
 use crate::core::engine::Letter;
 use crate::core::transfer::relay::{Answer, Answered, tag};
@@ -49,7 +49,9 @@ impl Rma {
             let update = Update { index: index as usize, operand: operands[0].to_word() };
             self.engine.require_alive()?;
             let lane = Lane::current();
-            if let Some(sequence) = self.relay.issue_shared(lane, at.rank, letter(&[update], &order)) {
+            let letter = letter(std::slice::from_ref(&update), &order);
+            let joined = if is_lone(at.segment) { None } else { self.relay.join_queued(lane, at.rank, letter) };
+            if let Some(sequence) = joined.or_else(|| self.relay.issue_shared(lane, at.rank, letter)) {
                 self.writers.note(lane);
                 return Ok(Event::new(lane, at.rank, false, sequence).in_segment(at.segment));
             }

@@ -124,13 +124,28 @@ impl Relay {
             if stream.issued - stream.completed >= WINDOW || (is_gather && stream.gets.len() >= GATHER_WINDOW) {
                 return None;
             }
+            self.count_issued(lane, peer, stream);
             self.outbox.place(to, letter.about(lane));
-            stream.issued += 1;
             stream.gets.extend(answered.map(|answered| Get { sequence: stream.issued, answered: answered.clone() }));
             Some(stream.issued)
         })?;
         self.outbox.send_placed(to);
         Some(sequence)
+    }
+
+    /// Adds an operation to the last message that is queued, without the lane's lock. The number that it gives may be that
+    /// of a later operation, so it does not suit one that can be refused.
+    #[inline]
+    pub fn join_queued(&self, lane: Lane, peer: usize, letter: Letter<'_>) -> Option<u64> {
+        let (counts, to) = (&self.lanes.get(lane)?.counts, Recipient { lane, peer, queue: tag::PUT });
+        self.outbox.join(to, letter.about(lane)).then(|| counts.get(peer).issued)
+    }
+
+    /// Comes before the operation's message is queued, for `join_queued`.
+    #[inline]
+    fn count_issued(&self, lane: Lane, peer: usize, stream: &mut Busy) {
+        stream.issued += 1;
+        self.lane(lane).counts.set(peer, Stream { issued: stream.issued, completed: stream.completed });
     }
 
     /// Like `issue`, for a small operation without data that can share a message with those that follow it closely, and
@@ -147,8 +162,8 @@ impl Relay {
                 if stream.issued - stream.completed >= WINDOW || self.outbox.backlog(to) > 0 {
                     return Some(None);
                 }
+                self.count_issued(lane, peer, stream);
                 self.outbox.hold(to, letter);
-                stream.issued += 1;
                 Some(Some(stream.issued))
             })
         };
