@@ -172,7 +172,10 @@ pub(in crate::core) fn pass_barrier(channel: &Arc<Channel>) -> Result<()> {
     };
     let mut voter = Voter { turn, channel };
     voter.arrive(Claim::anonymous(channel.roster.rank))?;
-    voter.wait(Serve::permitted())?;
+    match channel.is_at(Stage::Open) {
+        Some(false) => voter.turn.end(),
+        _ => drop(voter.wait(Serve::permitted())?),
+    }
     drop(voter);
     channel.engine.take_deferred()
 }

@@ -182,11 +182,9 @@ impl Rma {
         // As in the windows, any segment but the first makes a rank that does not exist.
         let (rank, offset) = (remote.start.place as usize, remote.start.offset);
         let length = count.saturating_mul(size_of::<T>());
-        if count <= remote.len()
-            && length > 0
-            && self.windows.is_far(rank, offset, length)
-            && let Some(rdma) = self.engine.routes.rdma()
-        {
+        if count <= remote.len() && length > 0 && self.windows.is_far(rank, offset, length) {
+            // SAFETY: only the network conduit's peers are far.
+            let rdma = unsafe { self.engine.routes.rdma().unwrap_unchecked() };
             // SAFETY: the range has been checked, and the caller vouches for the local memory.
             return unsafe {
                 self.launch_unmapped(Some(rdma), || Address { rank, segment: 0, offset }, local, length, mode)
