@@ -85,12 +85,20 @@ pub fn axpy_in_place(job: &Job) -> Result<f64> {
     let new = || OwnedArray::<f64>::new(job, ENTRIES * job.size(), Layout::Block);
     let (mut x, mut y) = (new()?, new()?);
     x.local_mut()?.fill(1.0);
-    median_seconds(|| Ok(axpy(x.local()?, y.local_mut()?))).map(|(seconds, _)| 1e9 * seconds)
+    median_seconds(|| {
+        axpy(x.local()?, y.local_mut()?);
+        Ok(())
+    })
+    .map(|(seconds, _)| 1e9 * seconds)
 }
 
 pub fn axpy_on_vec() -> Result<f64> {
     let (x, mut y) = (vec![1.0; ENTRIES], vec![0.0; ENTRIES]);
-    median_seconds(|| Ok(axpy(&x, &mut y))).map(|(seconds, _)| 1e9 * seconds)
+    median_seconds(|| {
+        axpy(&x, &mut y);
+        Ok(())
+    })
+    .map(|(seconds, _)| 1e9 * seconds)
 }
 
 /// Ten million words in lines of 100. Their frequencies follow Zipf's law over 100,000 different ones.
@@ -121,7 +129,11 @@ pub fn word_count(job: &Job) -> Result<f64> {
 
 pub fn word_count_alone(job: &Job) -> Result<f64> {
     let lines = if job.rank() == 0 { lines() } else { Vec::new() };
-    seconds_together(job, || Ok(drop(black_box(count(&lines))))).map(|seconds| OPERATIONS as f64 / seconds)
+    seconds_together(job, || {
+        black_box(count(&lines));
+        Ok(())
+    })
+    .map(|seconds| OPERATIONS as f64 / seconds)
 }
 
 const ROOTS: u32 = 10_000;

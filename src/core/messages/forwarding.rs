@@ -194,7 +194,10 @@ mod tests {
         for (size, host) in (1..40).flat_map(|size| [1, 2, 3, 8, 64].map(|host| (size, host))) {
             let ranks: Vec<_> = (0..size).map(|rank| Forwarder::new(rank, size, host, 100)).collect();
             let (wire, mut arrived) = (RefCell::new(Vec::new()), Vec::new());
-            let mut send = |to: usize, batch: &[u8]| Ok(wire.borrow_mut().push((to, batch.to_vec())));
+            let mut send = |to: usize, batch: &[u8]| {
+                wire.borrow_mut().push((to, batch.to_vec()));
+                Ok(())
+            };
             for (source, rank) in ranks.iter().enumerate() {
                 (0..size).for_each(|target| rank.push(&record(source, target), &mut send).unwrap());
                 rank.flush(&mut send).unwrap();
@@ -223,7 +226,10 @@ mod tests {
         const SIZE: usize = 65_536;
         for host in [1, 4, 48, 128, 256] {
             let (rank, peers) = (Forwarder::new(40_000, SIZE, host, 64 << 10), RefCell::new(Vec::new()));
-            let mut send = |to: usize, _: &[u8]| Ok(peers.borrow_mut().push(to));
+            let mut send = |to: usize, _: &[u8]| {
+                peers.borrow_mut().push(to);
+                Ok(())
+            };
             (0..SIZE).for_each(|target| rank.push(&record(40_000, target), &mut send).unwrap());
             rank.flush(&mut send).unwrap();
             let batches: usize = rank.hops.iter().map(|hop| size_of::<Hop>() + hop.batch.lock().bytes.capacity()).sum();

@@ -99,9 +99,11 @@ pub(in crate::core) struct Piecewise<T> {
 /// The piecewise transfers that are not over, by their addresses, each with its peer. A flush has to finish them.
 #[derive(Default)]
 pub(super) struct Unfinished {
-    transfers: Mutex<BTreeMap<usize, (usize, Weak<dyn Advance>)>>,
+    transfers: Mutex<ByAddress>,
     has_any: AtomicBool,
 }
+
+type ByAddress = BTreeMap<usize, (usize, Weak<dyn Advance>)>;
 
 trait Advance: Send + Sync {
     /// Says whether the transfer is over.
@@ -137,7 +139,7 @@ impl Unfinished {
         Ok(())
     }
 
-    fn change(&self, change: impl FnOnce(&mut BTreeMap<usize, (usize, Weak<dyn Advance>)>)) {
+    fn change(&self, change: impl FnOnce(&mut ByAddress)) {
         let mut transfers = self.transfers.lock();
         change(&mut transfers);
         self.has_any.store(!transfers.is_empty(), Release);
