@@ -23,7 +23,7 @@ struct Gauge {
 
 const GAUGES: [Gauge; 4] = [
     Gauge { name: "heap KiB", read: || allocator::held() as u64 >> 10, slack: 64 },
-    Gauge { name: "resident KiB", read: || field("status", "VmRSS:"), slack: 4096 },
+    Gauge { name: "resident KiB", read: resident, slack: 4096 },
     Gauge { name: "descriptors", read: || fs::read_dir("/proc/self/fd").expect("/proc").count() as u64, slack: 0 },
     Gauge { name: "threads", read: || field("status", "Threads:"), slack: 0 },
 ];
@@ -71,4 +71,11 @@ pub fn judge(ranks: &[[Reading; 2]]) -> (String, bool) {
         is_flat &= !grew;
     }
     (table, is_flat)
+}
+
+/// Without the free pages that glibc keeps in each thread's arena.
+fn resident() -> u64 {
+    // SAFETY: it has no requirements.
+    unsafe { libc::malloc_trim(0) };
+    field("status", "VmRSS:")
 }

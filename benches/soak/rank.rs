@@ -90,6 +90,11 @@ fn soak(job: &Job, seconds: f64, threads: usize, seed: u64) -> Result<bool> {
 /// Pages become resident when they are first used, which would look like growth.
 fn touch_all_memory(job: &Job, lanes: &[Lane<'_>]) -> Result<()> {
     let zeroes = vec![0u8; 1 << 20];
+    // A read of a neighbour's segment also maps the pages around it, which other ranks' threads use.
+    for rank in (0..job.size()).filter(|&rank| job.path_to(rank) == Ok(farside::Path::Smp)) {
+        let whole = job.segment::<u8>(farside::Segment::FIRST, rank)?;
+        (0..whole.len()).step_by(4096).try_for_each(|page| job.load(whole.at(page)).map(drop))?;
+    }
     let blocks: Vec<_> = std::iter::from_fn(|| job.alloc::<u8>(zeroes.len()).ok()).collect();
     for block in blocks {
         (0..job.size()).try_for_each(|rank| job.put(block.on(rank), &zeroes))?;
