@@ -32,7 +32,7 @@ pub fn draw(report: &Report, folder: &Path) -> Result<(), Box<dyn Error>> {
                 .x_label_area_size(20)
                 .y_label_area_size(52)
                 .build_cartesian_2d(powers, (least / 1.2..most * 1.2).log_scale())?;
-            (chart.configure_mesh().max_light_lines(0).x_labels(5).y_labels(5))
+            (chart.configure_mesh().max_light_lines(1).light_line_style(TRANSPARENT).x_labels(5).y_labels(5))
                 .x_label_formatter(&|&power| size_name(1 << power))
                 .y_label_formatter(&|&time| Unit::Nanoseconds.show(time))
                 .draw()?;
