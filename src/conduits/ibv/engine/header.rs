@@ -76,21 +76,26 @@ pub struct Grant {
     pub lane: u8,
     pub full: [u8; 3],
     pub small: [bool; 3],
+    /// The full credits answer the receiver's `Ask`, so it may ask again.
+    pub answers: [bool; 3],
 }
 
 impl Grant {
-    pub const MOST: u16 = 127;
+    pub const MOST: u16 = 63;
 
     #[inline]
     pub fn pack(self) -> u32 {
-        let [a, b, c] = [0, 1, 2].map(|class| self.full[class] | u8::from(self.small[class]) << 7);
+        let byte =
+            |class: usize| self.full[class] | u8::from(self.answers[class]) << 6 | u8::from(self.small[class]) << 7;
+        let [a, b, c] = [0, 1, 2].map(byte);
         u32::from_le_bytes([a, b, c, self.lane])
     }
 
     #[inline]
     pub fn unpack(bits: u32) -> Grant {
         let [a, b, c, lane] = bits.to_le_bytes();
-        Grant { lane: lane & 63, full: [a, b, c].map(|byte| byte & 127), small: [a, b, c].map(|byte| byte > 127) }
+        let flags = |bit: u8| [a, b, c].map(|byte| byte & bit != 0);
+        Grant { lane: lane & 63, full: [a, b, c].map(|byte| byte & 63), small: flags(128), answers: flags(64) }
     }
 
     #[inline]

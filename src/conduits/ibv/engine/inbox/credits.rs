@@ -45,7 +45,8 @@ impl HeldCredits {
         HeldCredits::choose(self.0.fetch_update(Relaxed, Relaxed, spend).ok()? >> shift, length)
     }
 
-    /// Whether to ask for more now: once, until a full credit comes.
+    /// Whether to ask for more now: once, until that is answered. Credits that merely cross the question do not count, or
+    /// a slow receiver would collect more questions than it has spare receives.
     pub fn should_ask(&self, class: usize) -> bool {
         let asked = ASKED << (16 * class);
         self.0.load(Relaxed) & asked == 0 && self.0.fetch_or(asked, Relaxed) & asked == 0
@@ -55,8 +56,7 @@ impl HeldCredits {
     pub fn add(&self, grant: Grant) {
         let (mut added, mut cleared) = (0, 0);
         for class in 0..3 {
-            let flags =
-                if grant.small[class] { SMALL_SPENT } else { 0 } | if grant.full[class] > 0 { ASKED } else { 0 };
+            let flags = if grant.small[class] { SMALL_SPENT } else { 0 } | if grant.answers[class] { ASKED } else { 0 };
             added |= u64::from(grant.full[class]) << (16 * class);
             cleared |= flags << (16 * class);
         }
@@ -330,7 +330,7 @@ impl Lender {
         for (class, window) in self.account(source).windows.iter_mut().enumerate() {
             let count = window.owed.min(Grant::MOST);
             window.owed -= count;
-            window.wants &= count == 0;
+            grant.answers[class] = count > 0 && std::mem::take(&mut window.wants);
             (grant.full[class], grant.small[class]) = (count as u8, std::mem::take(&mut window.owes_small));
         }
         grant

@@ -91,6 +91,9 @@ fn no_order_of_events_overdraws_the_budget_or_leaves_a_sender_without_credit() {
             }
             let full = world.queued[class].iter().filter(|(_, credit)| *credit == Credit::Full).count();
             assert!(full <= budget as usize && world.queued[class].len() <= full + peers, "seed {seed}");
+            // Each takes a receive that no credit stands for.
+            let asks = world.notices.iter().filter(|ask| (ask.0, ask.1, ask.2) == (peer, class, Content::Ask));
+            assert!(asks.count() <= 1, "seed {seed}");
         }
         // Class 0 is never delivered from here on, as when its handler blocks. The others must not suffer.
         for (peer, class) in (0..peers).flat_map(|peer| [(peer, 1), (peer, 2)]) {
