@@ -13,7 +13,7 @@ conform() {
 
 # Soft-RoCE reads 7 retries as no limit, so a guest that has to wait for a CPU does not count as unreachable.
 export FARSIDE_IBV_RETRIES=7
-# A connection that is being repaired has no receives.
+# The checks before this one break links on purpose, and "receiver not ready" is not counted against them.
 count_not_ready
 check "conformance" 0 'test result: ok. [1-9]' conform 21000
 meet
