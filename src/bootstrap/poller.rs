@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use crate::base::descriptors::Guarded;
@@ -53,13 +52,15 @@ impl Poller {
 
     /// Returns the sockets that have changed since the last call.
     pub fn clear(&self) -> Ready {
-        let (mut events, mut changed) = ([std::mem::MaybeUninit::uninit(); 64], Vec::new());
+        const BATCH: usize = 64;
+        let (mut events, mut changed) = ([libc::epoll_event { events: 0, u64: 0 }; BATCH], Vec::new());
         loop {
-            let Ok((events, spare)) = epoll::wait(&*self.0, &mut events, Some(&Timespec::default())) else {
-                return Ready::All;
-            };
-            changed.extend(events.iter().map(|event| event.data.u64() as RawFd));
-            if !spare.is_empty() {
+            // SAFETY: it writes at most `BATCH` events. rustix's call leaves an unused argument unset, which valgrind
+            // would report to every program that it runs.
+            let count = unsafe { libc::epoll_wait(self.0.as_fd().as_raw_fd(), events.as_mut_ptr(), BATCH as i32, 0) };
+            let Ok(count) = usize::try_from(count) else { return Ready::All };
+            changed.extend(events[..count].iter().map(|event| event.u64 as RawFd));
+            if count < BATCH {
                 return Ready::Only(changed);
             }
         }
