@@ -1,6 +1,6 @@
 # Builds and installs the `farside` command and the C interface. docs/gasnet.md describes what is installed.
 #
-#   make install PREFIX=DIR [DESTDIR=STAGE] [PROFILE=debug] [CC=gcc-14] [CXX=g++-14]
+#   make install PREFIX=DIR [DESTDIR=STAGE] [PROFILE=debug] [SEGMENT=everything] [CC=gcc-14] [CXX=g++-14]
 #
 # CC and CXX are only recorded, as the compilers that clients should use.
 
@@ -10,7 +10,7 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 
 built = $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)
-export PREFIX DESTDIR CC CXX CARGO_TARGET_DIR
+export PREFIX DESTDIR SEGMENT CC CXX CARGO_TARGET_DIR
 
 .PHONY: all install install-built
 

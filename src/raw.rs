@@ -10,7 +10,7 @@
 //! | The same for collectives | [`Team::start_broadcast_raw`](crate::Team::start_broadcast_raw), [`Reduction`] |
 //! | Keep an event in a word, or keep none | [`Event::to_bits`](crate::Event::to_bits), [`Implicit`] |
 //! | Order and complete one task's operations apart from the rest | [`RawJob::open_lane`], [`RawJob::current_lane`] |
-//! | Open memory without a collective call | [`RawJob::expose`] |
+//! | Open memory without a collective call | [`RawJob::expose`], [`Shareable`], [`RawJob::expose_address_space`] |
 //! | Build a payload in place | [`RawJob::prepare_request`], [`Token::prepare_reply`](crate::Token::prepare_reply) |
 //! | Wait in a loop of its own | [`RawJob::waiter`], [`RawJob::poll_politely`] |
 //! | Show its own source lines in stall reports | [`with_call_site`] |
@@ -32,6 +32,7 @@
 
 pub use crate::am::{Draft, duplicate_token};
 pub use crate::base::lane::OnLane;
+pub use crate::base::shareable::Shareable;
 pub use crate::collectives::Reduction;
 pub use crate::core::{ExitPolicy, Exposed, Implicit, Lane, RawEvents, RawJob, RawTransfer, Waiter, exit};
 pub use crate::inspect::with_call_site;

@@ -8,7 +8,8 @@ use farside::ErrorCode;
 
 /// From the bottom up.
 const LAYERS: [&str; 8] = ["base", "bootstrap", "inspect", "conduits", "am", "core", "collectives", "structures"];
-const LAYERS_OF_CAPI: [&str; 6] = ["base", "tools", "objects", "completion", "calls", "start"];
+const LAYERS_OF_CAPI: [&str; 3] = ["base", "tools", "gasnet"];
+const LAYERS_OF_GASNET: [&str; 4] = ["objects", "completion", "calls", "start"];
 const PARTS_OF_CORE: [&str; 6] = ["engine", "memory", "transfer", "messages", "sync", "job"];
 
 fn root() -> &'static Path {
@@ -94,6 +95,7 @@ fn a_part_of_core_uses_only_those_below_it() {
 #[test]
 fn the_c_interface_has_layers_and_no_circle_of_files() {
     require_order("capi/src", "", &LAYERS_OF_CAPI);
+    require_order("capi/src", "gasnet::", &LAYERS_OF_GASNET);
     let files: BTreeMap<String, PathBuf> =
         sources(root().join("capi/src")).into_iter().map(|file| (module_of(&file).join("::") + "::", file)).collect();
     let uses = |(module, file): (&String, &PathBuf)| {
@@ -110,7 +112,10 @@ fn the_c_interface_has_layers_and_no_circle_of_files() {
         (module.clone(), homes.filter(|home| home != module).collect())
     };
     let mut left: BTreeMap<String, BTreeSet<String>> = files.iter().map(uses).collect();
-    assert!(left["objects::client::"].contains("objects::team::") && left["tools::"].contains("tools::host::"));
+    assert!(
+        left["gasnet::objects::client::"].contains("gasnet::objects::team::")
+            && left["tools::"].contains("tools::host::")
+    );
     // Without a circle, some file uses none of those that are left.
     while let Some((lowest, _)) = left.iter().find(|(_, used)| used.iter().all(|used| !left.contains_key(used))) {
         left.remove(&lowest.clone());

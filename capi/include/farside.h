@@ -40,9 +40,9 @@ struct farside_peers {
 static inline int farside_init_with(gex_Client_t *_client_p, gex_EP_t *_ep_p, gex_TM_t *_tm_p, const char *_name,
                                     gex_Rank_t _rank, gex_Rank_t _size, farside_all_gather_t _all_gather,
                                     void *_context, gex_Flags_t _flags) {
-    struct farside_build _build = farside_this_build();
+    struct farside_segment_build _whole = farside_whole_build();
     struct farside_peers _peers = {_rank, _size, _all_gather, _context};
-    return farside_client_init(&_build, &_peers, _client_p, _ep_p, _tm_p, _name, NULL, NULL, _flags);
+    return farside_client_init(&_whole._build, &_peers, _client_p, _ep_p, _tm_p, _name, NULL, NULL, _flags);
 }
 
 #ifdef __cplusplus

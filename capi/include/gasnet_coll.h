@@ -22,6 +22,8 @@ extern gex_Event_t farside_reduce(int _to_all, gex_TM_t, gex_Rank_t _root, void 
 #define gex_Coll_ReduceToOneNB(...) FARSIDE_SENDING(farside_reduce(0, __VA_ARGS__, FARSIDE_HERE))
 #define gex_Coll_ReduceToAllNB(tm, ...) FARSIDE_SENDING(farside_reduce(1, tm, 0, __VA_ARGS__, FARSIDE_HERE))
 
+#include "farside/legacy_collectives.h"
+
 #ifdef __cplusplus
 }
 #endif

@@ -20,10 +20,23 @@
 /* The `farside` command. Installing puts its full path here. */
 #define FARSIDE_COMMAND "farside"
 
-#if defined(GASNET_SEGMENT_EVERYTHING)
-#error "farside has no `everything` segment mode: remote memory must lie in a segment"
+/* The library is the same in every segment mode. Installing puts its default on the marked line. */
+#if !defined(GASNET_SEGMENT_FAST) && !defined(GASNET_SEGMENT_LARGE) && !defined(GASNET_SEGMENT_EVERYTHING)
+#define GASNET_SEGMENT_FAST 1 /* the default */
 #endif
-#define GASNET_SEGMENT_FAST 1
+#if defined(GASNET_SEGMENT_FAST) + defined(GASNET_SEGMENT_LARGE) + defined(GASNET_SEGMENT_EVERYTHING) > 1
+#error "define only one of GASNET_SEGMENT_FAST, GASNET_SEGMENT_LARGE and GASNET_SEGMENT_EVERYTHING"
+#elif defined(GASNET_SEGMENT_EVERYTHING)
+#define FARSIDE_SEGMENT_MODE FARSIDE_EVERYTHING
+#define FARSIDE_SEGMENT_NAME "EVERYTHING"
+#elif defined(GASNET_SEGMENT_LARGE)
+#define FARSIDE_SEGMENT_MODE FARSIDE_LARGE
+#define FARSIDE_SEGMENT_NAME "LARGE"
+#else
+#define FARSIDE_SEGMENT_MODE FARSIDE_FAST
+#define FARSIDE_SEGMENT_NAME "FAST"
+#endif
+
 #define GASNET_PSHM 1
 #define GASNET_NDEBUG 1
 
@@ -53,7 +66,12 @@
 #define FARSIDE_THREAD_MODE "PAR"
 #endif
 
-/* The conduit is only the program's default. */
+/* The conduit is only the program's default. Without a flag, a conduit's folder on the include path names it. */
+#if !defined(GASNET_CONDUIT_SMP) && !defined(GASNET_CONDUIT_UDP) && !defined(GASNET_CONDUIT_IBV)
+#if __has_include(<farside_conduit.h>)
+#include <farside_conduit.h>
+#endif
+#endif
 #if defined(GASNET_CONDUIT_SMP) + defined(GASNET_CONDUIT_UDP) + defined(GASNET_CONDUIT_IBV) > 1
 #error "define only one of GASNET_CONDUIT_SMP, GASNET_CONDUIT_UDP and GASNET_CONDUIT_IBV"
 #elif defined(GASNET_CONDUIT_SMP)
@@ -85,6 +103,6 @@
 
 #define GASNET_CONFIG_STRING                                                                         \
   "RELEASE=2025.8.0,SPEC=1.8,CONDUIT=" GASNET_CONDUIT_NAME_STR "(FARSIDE),THREADMODEL=" FARSIDE_THREAD_MODE \
-  ",SEGMENT=FAST,pshm,nodebug,notrace,nostats"
+  ",SEGMENT=" FARSIDE_SEGMENT_NAME ",pshm,nodebug,notrace,nostats"
 
 #endif

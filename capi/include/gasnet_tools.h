@@ -1,4 +1,4 @@
-/* The part of GASNet's tools that its clients use: timers, the environment, errors and facts about the host. None of
+/* GASNet's tools: timers, the environment, errors and facts about the host. None of
  * it needs a job. Annotations and thread tools are in the two headers that this one includes from farside/. */
 #ifndef FARSIDE_GASNET_TOOLS_H
 #define FARSIDE_GASNET_TOOLS_H
@@ -40,6 +40,7 @@
 #else
 #define GASNETT_MAX_THREADS 256
 #endif
+#define GASNETI_MAX_THREADS GASNETT_MAX_THREADS
 #if (defined(GASNET_PAR) || defined(GASNET_PARSYNC)) && !defined(GASNETT_THREAD_SAFE)
 #define GASNETT_THREAD_SAFE 1
 #endif
@@ -135,9 +136,27 @@ const char *gasnett_performance_warning_str(void);
 typedef void (*gasnett_sighandlerfn_t)(int);
 gasnett_sighandlerfn_t gasnett_reghandler(int signal, gasnett_sighandlerfn_t handler);
 void gasnett_flush_streams(void);
+void gasnett_close_streams(void);
+/* Each raises soft limits to the hard ones, unless GASNET_MAXIMIZE_ and the limit's name is no. It returns 0 on failure. */
+int gasnett_maximize_rlimit(int resource, const char *name);
+int gasnett_maximize_rlimits(void);
+/* Such as "SIGSEGV", or null. */
+const char *gasnett_signame_fromval(int signal);
 GASNETT_NORETURN void gasnett_killmyprocess(int status);
 #define gasnett_isLittleEndian() (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
 #define gasnett_release_version_str() _STRINGIFY(GASNETI_RELEASE_VERSION)
+#define gasnett_release_version() \
+  ((uint64_t)GASNETT_RELEASE_VERSION_MAJOR * 10000 + GASNETT_RELEASE_VERSION_MINOR * 100 + GASNETT_RELEASE_VERSION_PATCH)
+
+/* The number of bytes that are 0. */
+
+size_t gasnett_count0s(const void *data, size_t bytes);
+static inline size_t gasnett_count0s_copy(void *to, const void *from, size_t bytes) {
+  return gasnett_count0s(memcpy(to, from, bytes), bytes);
+}
+static inline int gasnett_count0s_uint32_t(uint32_t word) { return (int)gasnett_count0s(&word, sizeof word); }
+static inline int gasnett_count0s_uint64_t(uint64_t word) { return (int)gasnett_count0s(&word, sizeof word); }
+static inline int gasnett_count0s_uintptr_t(uintptr_t word) { return (int)gasnett_count0s(&word, sizeof word); }
 
 /* Errors and stacks. */
 
@@ -158,6 +177,13 @@ GASNETT_NORETURN void farside_fatal_error(const char *file, int line, const char
 #define gasnett_print_backtrace(fd) (farside_backtrace_register(&gasnett_backtrace_user), farside_backtrace_print(fd))
 /* Stops for a debugger if GASNET_FREEZE_ON_ERROR is set. SIGCONT lets the process go on. */
 void gasnett_freezeForDebuggerErr(void);
+/* Sets the flag, and waits until a debugger clears it. */
+void gasnett_freezeForDebuggerNow(volatile int *flag, const char *flag_name);
+/* What a fatal error calls. At first it prints the stack if GASNET_BACKTRACE is set. */
+extern int (*gasnett_print_backtrace_ifenabled)(int fd);
+/* This place in the source, as text that the caller may free. */
+char *farside_describe_place(const char *function, const char *file, int line);
+#define gasnett_current_loc farside_describe_place(__func__, __FILE__, __LINE__)
 
 GASNETT_NORETURN GASNETT_COLD __attribute__((__format__(__printf__, 3, 4))) static inline void
 farside_fatal_errorf(const char *file, int line, const char *format, ...) {
@@ -192,6 +218,9 @@ void farside_format_strided(char *buffer, uint32_t rank, const void *to, const p
                             const ptrdiff_t *from_strides, size_t element, const size_t *counts, size_t levels);
 #define gasnett_format_putsgets(buffer, statistics, team, ...) farside_format_strided(buffer, __VA_ARGS__)
 
+/* Private in GASNet. Legion takes the address of this, and never calls it. */
+static inline void _gasnett_trace_printf_noop(const char *format, ...) { (void)format; }
+
 GASNETT_END_EXTERNC
 
 /* These are as in a GASNet that was configured without tracing and statistics: GASNETT_TRACE_ENABLED says so. */
@@ -210,6 +239,7 @@ GASNETT_END_EXTERNC
 #define GASNETT_TRACE_PRINTF_FORCE(...) ((void)0)
 #define GASNETT_STATS_PRINTF(...) ((void)0)
 #define GASNETT_STATS_PRINTF_FORCE(...) ((void)0)
+#define GASNETT_STATS_INIT(callback) ((void)0)
 #define GASNETT_STATS_DUMP(reset) ((void)0)
 
 #endif

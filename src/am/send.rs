@@ -139,7 +139,7 @@ impl<E: Host + ?Sized> Sender<'_, E> {
         }
 
         // Where a put would itself be a message, a payload that fits travels with its own.
-        let native = routes.network_to(self.peer).is_some();
+        let native = routes.network_for(address).is_some();
         let (kind, body) = if mapped.is_none() && !native && payload.len() <= self.max_medium() {
             (Kind::Packed, payload)
         } else if self.patience == Patience::Refuse && !self.has_room(trailer.len())? {

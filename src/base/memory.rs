@@ -165,6 +165,13 @@ impl Mapping {
         let _ = unsafe { madvise(self.base.as_ptr().cast(), self.length, Advice::LinuxHugepage) };
     }
 
+    /// Lets go of the file, and leaves zeroes in its place. Neighbouring such mappings merge into one.
+    pub fn blank(&self) {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED;
+        // SAFETY: the range is this mapping's, and stays writable.
+        let _ = unsafe { mmap_anonymous(self.base.as_ptr().cast(), self.length, ACCESS, flags) };
+    }
+
     /// Maps `length` zeroes, which is not 0, for this process alone.
     pub fn private(length: usize) -> Result<Mapping> {
         // SAFETY: as in `new`.

@@ -1,6 +1,7 @@
 //! The bottom layer: errors, settings, segment memory and waiting.
 
 pub(crate) mod address;
+pub(crate) mod address_space;
 pub(crate) mod clock;
 pub(crate) mod copy;
 pub(crate) mod descriptors;
@@ -22,6 +23,7 @@ pub(crate) mod process;
 pub(crate) mod segments;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command lists settings"))]
 pub(crate) mod settings;
+pub(crate) mod shareable;
 pub(crate) mod slurm;
 pub(crate) mod sync;
 pub(crate) mod threads;

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::base::address::Address;
+use crate::base::address_space::{ADDRESS_SPACE, Access, AddressSpace};
 use crate::base::copy;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::Mapping;
@@ -25,6 +26,11 @@ pub(crate) struct SegmentTable {
     segments: [OnceLock<Segment>; MAX_SEGMENTS],
     /// Segments that one rank has exposed alone, by rank and index.
     lone: RwLock<HashMap<(usize, u32), Lone>>,
+    /// The mappings of neighbours' lone segments. They stay for the job, since nothing counts the copies under way.
+    pub lone_mappings: Mutex<Vec<Mapping>>,
+    pub address_space: AddressSpace,
+    /// By index, the segments that the network conduit was not given.
+    unregistered: AtomicU64,
     /// The job has ended, though a handle keeps its memory mapped.
     is_closed: AtomicBool,
 }
@@ -80,21 +86,39 @@ struct Lone {
 #[repr(C)]
 pub(crate) struct Refusal {
     segment: u32,
-    /// 0 if the rank has no such segment.
-    exists: u32,
+    /// One of the constants below.
+    cause: u32,
+    /// In the address space, the place that could not be reached.
+    address: u64,
 }
 
 impl Refusal {
+    const WITHDRAWN: u32 = 0;
+    const OUT_OF_BOUNDS: u32 = 1;
+    const UNREADABLE: u32 = 2;
+    const UNWRITABLE: u32 = 3;
+
     pub fn new(segment: u32, exists: bool) -> Refusal {
-        Refusal { segment, exists: exists.into() }
+        Refusal { segment, cause: if exists { Refusal::OUT_OF_BOUNDS } else { Refusal::WITHDRAWN }, address: 0 }
+    }
+
+    pub fn of_fault((address, access): (u64, Access)) -> Refusal {
+        let cause = if access == Access::Read { Refusal::UNREADABLE } else { Refusal::UNWRITABLE };
+        Refusal { segment: ADDRESS_SPACE, cause, address }
     }
 
     /// The error of the rank that asked `owner`.
     #[cold]
     pub fn into_error(self, owner: usize) -> Error {
         let refused = format!("rank {owner} refused an operation on its segment {}", self.segment);
-        match self.exists {
-            0 => Error::new(ErrorCode::NotAttached, format!("{refused}, which it has withdrawn"))
+        let lacks = |kind: &str| {
+            Error::new(ErrorCode::OutOfBounds, format!("rank {owner} has no {kind} memory at {:#x}", self.address))
+                .fix("use an address that the owner gave, since each process has its own layout")
+        };
+        match self.cause {
+            Refusal::UNREADABLE => lacks("readable"),
+            Refusal::UNWRITABLE => lacks("writable"),
+            Refusal::WITHDRAWN => Error::new(ErrorCode::NotAttached, format!("{refused}, which it has withdrawn"))
                 .fix("withdraw memory only once no rank will use it again"),
             _ => Error::new(ErrorCode::OutOfBounds, format!("{refused}, which is not as its ticket describes it"))
                 .fix("pass the ticket on exactly as `expose` gave it"),
@@ -184,6 +208,9 @@ impl SegmentTable {
             windows,
             segments: [const { OnceLock::new() }; MAX_SEGMENTS],
             lone: RwLock::default(),
+            lone_mappings: Mutex::default(),
+            address_space: AddressSpace::default(),
+            unregistered: AtomicU64::new(0),
             is_closed: AtomicBool::new(false),
         }
     }
@@ -236,6 +263,11 @@ impl SegmentTable {
 
     #[inline(never)]
     fn lone(&self, rank: usize, segment: u32) -> Option<Lone> {
+        if segment == ADDRESS_SPACE {
+            let span = Span { length: u64::MAX, base: None, is_private: false };
+            let exists = self.address_space.is_open() && rank < self.windows.limits.len();
+            return exists.then_some(Lone { span, skew: 0, uses: 1 });
+        }
         // The caller may have the table pinned.
         self.lone.read_recursive().get(&(rank, segment)).copied()
     }
@@ -287,7 +319,29 @@ impl SegmentTable {
     /// The address of a range of this rank's own segment, if it is in bounds.
     #[inline]
     pub fn own(&self, segment: u32, offset: u64, length: usize) -> Option<*mut u8> {
-        self.span(self.rank, segment).filter(|span| span.holds(offset, length))?.at(offset)
+        self.own_for(Access::Write, segment, offset, length)
+    }
+
+    /// The same, where reading may be enough.
+    #[inline]
+    pub fn own_for(&self, access: Access, segment: u32, offset: u64, length: usize) -> Option<*mut u8> {
+        let span = self.span(self.rank, segment).filter(|span| span.holds(offset, length))?;
+        // Of a rank's own segments, only the address space has no base.
+        span.at(offset).or_else(|| self.address_space.locate(offset, length, access))
+    }
+
+    pub fn leave_unregistered(&self, segment: u32) {
+        self.unregistered.fetch_or(1 << segment, Ordering::Relaxed);
+    }
+
+    /// Whether the network conduit's own put and get can reach a segment.
+    #[inline]
+    pub fn is_registered(&self, segment: u32) -> bool {
+        if is_lone(segment) {
+            segment != ADDRESS_SPACE
+        } else {
+            self.unregistered.load(Ordering::Relaxed) >> segment & 1 == 0
+        }
     }
 
     #[cold]

@@ -190,6 +190,69 @@ impl<'job> Team<'job> {
         self.start_call(call, reduction.0, |_| ())
     }
 
+    /// Collective: starts a [`gather`](Team::gather) of `bytes` from each member, or without a root an
+    /// [`all_gather`](Team::all_gather).
+    ///
+    /// # Safety
+    /// As for [`start_reduce_raw`](Team::start_reduce_raw), except that the buffers may overlap. Then `input` is read at once.
+    #[track_caller]
+    pub unsafe fn start_gather_raw(
+        &self,
+        root: Option<usize>,
+        input: *const u8,
+        output: *mut u8,
+        bytes: usize,
+    ) -> Result<Pending<'job, ()>> {
+        let collective = if root.is_some() { Collective::Gather } else { Collective::AllGather };
+        let all = if root.is_none_or(|root| root == self.rank()) { bytes.saturating_mul(self.size()) } else { 0 };
+        // SAFETY: the caller's promise.
+        unsafe { self.start_blocks(collective, root, bytes, (input, bytes), (output, all)) }
+    }
+
+    /// Collective: starts a [`scatter`](Team::scatter) of `bytes` to each member. Without a root every member scatters,
+    /// which is an [`all_to_all`](Team::all_to_all).
+    ///
+    /// # Safety
+    /// As for [`start_gather_raw`](Team::start_gather_raw).
+    #[track_caller]
+    pub unsafe fn start_scatter_raw(
+        &self,
+        root: Option<usize>,
+        input: *const u8,
+        output: *mut u8,
+        bytes: usize,
+    ) -> Result<Pending<'job, ()>> {
+        let all = bytes.saturating_mul(self.size());
+        let (collective, given, wanted) = match root {
+            Some(root) => (Collective::Scatter, if root == self.rank() { all } else { 0 }, bytes),
+            None => (Collective::AllToAll, all, all),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.start_blocks(collective, root, bytes, (input, given), (output, wanted)) }
+    }
+
+    /// # Safety
+    /// Each buffer is null or has its length, until the collective ends.
+    #[track_caller]
+    unsafe fn start_blocks(
+        &self,
+        collective: Collective,
+        root: Option<usize>,
+        block: usize,
+        (input, given): (*const u8, usize),
+        (output, wanted): (*mut u8, usize),
+    ) -> Result<Pending<'job, ()>> {
+        let (given, wanted) = (usable(input, given), usable(output, wanted));
+        let overlap = given > 0 && input.addr() < output.addr() + wanted && output.addr() < input.addr() + given;
+        // SAFETY: the caller's promise, and the last step owns the copy.
+        let (copy, source, sink) = unsafe {
+            let copy = overlap.then(|| std::slice::from_raw_parts(input, given).to_vec());
+            let source = Source::from_raw(copy.as_ref().map_or(input, Vec::as_ptr), given);
+            (copy, source, Sink::from_raw(output, wanted))
+        };
+        self.start_call(Call::new(collective, root, block, source, sink), Box::new(Nothing), move |_| drop(copy))
+    }
+
     #[track_caller]
     fn start_in_place<T: Pod + Send, C: Combine + Send + 'static>(
         &self,
@@ -290,7 +353,11 @@ impl<C: Combine + ?Sized> Combine for Box<C> {
 }
 
 /// A null pointer or an impossible length makes an empty buffer, which the call's check refuses if it is needed.
-///
+#[inline]
+fn usable(start: *const u8, bytes: usize) -> usize {
+    if start.is_null() || bytes > isize::MAX as usize { 0 } else { bytes }
+}
+
 /// # Safety
 /// The buffers that the collective uses on this member hold `bytes` until it ends.
 #[inline]
@@ -301,9 +368,8 @@ unsafe fn raw(
     output: *mut u8,
     bytes: usize,
 ) -> Call<'static> {
-    let length = |is_null: bool| if is_null || bytes > isize::MAX as usize { 0 } else { bytes };
     // SAFETY: the caller's promise.
     let (input, output) =
-        unsafe { (Source::from_raw(input, length(input.is_null())), Sink::from_raw(output, length(output.is_null()))) };
+        unsafe { (Source::from_raw(input, usable(input, bytes)), Sink::from_raw(output, usable(output, bytes))) };
     Call::new(collective, root, bytes, input, output)
 }

@@ -9,6 +9,7 @@ use super::conduit::{Class, Conduit, Incoming, MAX_TRAILER, Outgoing, Polled, Rd
 use super::doorbells::Doorbells;
 use super::smp::Smp;
 pub(crate) use super::smp::{Reservation, has_only_received};
+use crate::base::address::Address;
 use crate::base::error::{Error, Result};
 use crate::base::lane::{Lane, LaneSet};
 use crate::base::memory::Mapping;
@@ -107,6 +108,12 @@ impl Routes {
     #[inline]
     pub fn network_to(&self, peer: usize) -> Option<&dyn Rdma> {
         self.network.as_deref().filter(|_| !self.is_neighbour(peer))
+    }
+
+    /// The network conduit, if its own put and get reach this memory.
+    #[inline]
+    pub fn network_for(&self, at: Address) -> Option<&dyn Rdma> {
+        self.network_to(at.rank).filter(|_| self.segments.is_registered(at.segment))
     }
 
     #[inline]

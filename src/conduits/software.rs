@@ -2,6 +2,7 @@
 //!
 //! The target answers gets in order, a part at a time, so nothing but that order ties data to its get.
 
+use crate::base::address_space::ADDRESS_SPACE;
 use crate::base::copy;
 use crate::base::segments::{Refusal, SegmentTable};
 
@@ -34,6 +35,12 @@ unsafe impl Memory for std::sync::Arc<SegmentTable> {
     #[inline]
     fn locate(&self, segment: u32, offset: u64, length: usize) -> Option<*mut u8> {
         self.own(segment, offset, length)
+    }
+
+    #[cold]
+    fn refusal(&self, segment: u32) -> Refusal {
+        let fault = self.address_space.fault().filter(|_| segment == ADDRESS_SPACE);
+        fault.map_or_else(|| Refusal::new(segment, self.locate(segment, 0, 0).is_some()), Refusal::of_fault)
     }
 }
 

@@ -9,14 +9,40 @@ struct farside_build {
     int _hidden_concurrency;
 };
 
+enum farside_segment_mode { FARSIDE_FAST, FARSIDE_LARGE, FARSIDE_EVERYTHING };
+
+/* From layout 2 on, init takes the address of this. */
+struct farside_segment_build {
+    struct farside_build _build;
+    enum farside_segment_mode _mode;
+    uint64_t _limit;
+    const char *_limit_text;
+};
+
+/* A client's default for GASNET_MAX_SEGSIZE, of which the text comes first. It may define either, and C may also just
+ * assign to them before init. */
+#ifdef __cplusplus
+extern uint64_t gasnet_max_segsize;
+extern const char *gasnet_max_segsize_str;
+static uint64_t farside_own_limit __attribute__((__weakref__("gasnet_max_segsize")));
+static const char *farside_own_limit_text __attribute__((__weakref__("gasnet_max_segsize_str")));
+#define FARSIDE_OWN_LIMITS \
+    &farside_own_limit ? farside_own_limit : 0, &farside_own_limit_text ? farside_own_limit_text : NULL
+#else
+__attribute__((__common__)) uint64_t gasnet_max_segsize;
+__attribute__((__common__)) const char *gasnet_max_segsize_str;
+#define FARSIDE_OWN_LIMITS gasnet_max_segsize, gasnet_max_segsize_str
+#endif
+
 /* The processes of a job that somebody else has started. See farside.h. */
 struct farside_peers;
 
 extern int farside_client_init(const struct farside_build *, const struct farside_peers *, gex_Client_t *, gex_EP_t *,
                                gex_TM_t *, const char *, int *, char ***, gex_Flags_t);
 
+/* On its own it has the first layout. */
 FARSIDE_INLINE struct farside_build farside_this_build(void) {
-    struct farside_build _build = {FARSIDE_LAYOUT, FARSIDE_DEFAULT_CONDUIT, FARSIDE_COMMAND, 0,
+    struct farside_build _build = {1, FARSIDE_DEFAULT_CONDUIT, FARSIDE_COMMAND, 0,
                                    GASNET_HIDDEN_AM_CONCURRENCY_LEVEL};
 #ifdef GASNET_SEQ
     _build._single_threaded = 1;
@@ -24,10 +50,16 @@ FARSIDE_INLINE struct farside_build farside_this_build(void) {
     return _build;
 }
 
+FARSIDE_INLINE struct farside_segment_build farside_whole_build(void) {
+    struct farside_segment_build _whole = {farside_this_build(), FARSIDE_SEGMENT_MODE, FARSIDE_OWN_LIMITS};
+    _whole._build._layout = FARSIDE_LAYOUT;
+    return _whole;
+}
+
 static inline int gex_Client_Init(gex_Client_t *_client_p, gex_EP_t *_ep_p, gex_TM_t *_tm_p, const char *_name,
                                   int *_argc, char ***_argv, gex_Flags_t _flags) {
-    struct farside_build _build = farside_this_build();
-    return farside_client_init(&_build, NULL, _client_p, _ep_p, _tm_p, _name, _argc, _argv, _flags);
+    struct farside_segment_build _whole = farside_whole_build();
+    return farside_client_init(&_whole._build, NULL, _client_p, _ep_p, _tm_p, _name, _argc, _argv, _flags);
 }
 
 extern const char *gex_Client_QueryName(gex_Client_t);
@@ -35,7 +67,7 @@ extern gex_Flags_t gex_Client_QueryFlags(gex_Client_t);
 extern void *gex_Client_QueryCData(gex_Client_t);
 extern void gex_Client_SetCData(gex_Client_t, const void *);
 
-/* Endpoints. Those after the first serve put, get and VIS, through pairs. */
+/* Endpoints. Those after the first are reached through pairs, and through teams from gex_TM_Create. */
 
 extern int gex_EP_Create(gex_EP_t *_ep_p, gex_Client_t, gex_EP_Capabilities_t, gex_Flags_t);
 extern int gex_EP_BindSegment(gex_EP_t, gex_Segment_t, gex_Flags_t);

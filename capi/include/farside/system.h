@@ -7,6 +7,9 @@ typedef const struct {
     gex_Rank_t gex_jobrank;
 } gex_RankInfo_t;
 
+/* Private in GASNet, but its own tests use it. */
+#define gasneti_mynode (farside_process._rank + 0)
+
 extern void gex_System_QueryNbrhdInfo(gex_RankInfo_t **_info_p, gex_Rank_t *_count_p, gex_Rank_t *_my_index_p);
 extern void gex_System_QueryHostInfo(gex_RankInfo_t **_info_p, gex_Rank_t *_count_p, gex_Rank_t *_my_index_p);
 extern void gex_System_QueryMyPosition(gex_Rank_t *_nbrhd_set_size_p, gex_Rank_t *_nbrhd_set_rank_p,

@@ -3,7 +3,9 @@
 #ifndef FARSIDE_THREADS_H
 #define FARSIDE_THREADS_H
 
+#include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdint.h>
 
 #include "sanitizer.h"
@@ -144,6 +146,29 @@ typedef pthread_cond_t gasnett_cond_t;
 #define gasnett_cond_signal(condition) ((void)pthread_cond_signal(condition))
 #define gasnett_cond_broadcast(condition) ((void)pthread_cond_broadcast(condition))
 #define gasnett_cond_wait(condition, mutex) ((void)pthread_cond_wait(condition, mutex))
+
+/* A strict dialect of C hides POSIX's type. */
+#ifdef PTHREAD_RWLOCK_INITIALIZER
+typedef pthread_rwlock_t gasnett_rwlock_t;
+#define GASNETT_RWLOCK_INITIALIZER PTHREAD_RWLOCK_INITIALIZER
+#define gasnett_rwlock_init(lock) ((void)pthread_rwlock_init(lock, NULL))
+#define gasnett_rwlock_destroy(lock) ((void)pthread_rwlock_destroy(lock))
+#define gasnett_rwlock_wrlock(lock) ((void)pthread_rwlock_wrlock(lock))
+#define gasnett_rwlock_unlock(lock) ((void)pthread_rwlock_unlock(lock))
+#define gasnett_rwlock_tryrdlock(lock) pthread_rwlock_tryrdlock(lock)
+#define gasnett_rwlock_trywrlock(lock) pthread_rwlock_trywrlock(lock)
+#define gasnett_rwlock_assertlocked(lock) ((void)0)
+#define gasnett_rwlock_assertrdlocked(lock) ((void)0)
+#define gasnett_rwlock_assertwrlocked(lock) ((void)0)
+#define gasnett_rwlock_assertunlocked(lock) ((void)0)
+
+static inline void gasnett_rwlock_rdlock(gasnett_rwlock_t *lock) {
+  while (pthread_rwlock_rdlock(lock) == EAGAIN) sched_yield();
+}
+#endif
+
+/* Private in GASNet. Legion takes the address of this, and never calls it. */
+static inline void _gasneti_threadkey_init(void) {}
 
 #define GASNETT_THREADKEY_DECLARE(key) extern __thread void *farside_threadkey_##key
 #define GASNETT_THREADKEY_DEFINE(key) __thread void *farside_threadkey_##key

@@ -47,7 +47,7 @@ typedef struct {
 
 /* Programs have these layouts compiled in. A field may be added in spare room, with the next FARSIDE_LAYOUT, but none
  * may move. Init refuses a program whose number is greater than the library's. */
-#define FARSIDE_LAYOUT 1
+#define FARSIDE_LAYOUT 2
 
 /* A rank's segment, in its owner's addresses. It is all zeros unless the segment may be reached inline. */
 struct farside_window {

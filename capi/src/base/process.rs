@@ -34,10 +34,10 @@ pub static JOB: OnceLock<Job> = OnceLock::new();
 
 impl Process {
     /// `world` is the handle of the first team.
-    pub fn publish(&self, job: &Job, world: *const c_void) {
+    pub fn publish(&self, job: &Job, world: *const c_void, max_medium: usize) {
         self.rank.store(job.rank() as u32, Ordering::Relaxed);
         self.size.store(job.size() as u32, Ordering::Relaxed);
-        self.max_medium.store(job.max_medium(), Ordering::Relaxed);
+        self.max_medium.store(max_medium, Ordering::Relaxed);
         self.world.store(world.cast_mut(), Ordering::Release);
     }
 }

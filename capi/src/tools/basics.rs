@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
 
 /// # Safety
@@ -62,12 +63,23 @@ pub(super) fn host_name() -> &'static CStr {
     })
 }
 
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+    static stderr: *mut libc::FILE;
+}
+
 #[unsafe(no_mangle)]
 pub(super) extern "C" fn gasnett_flush_streams() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-        static stderr: *mut libc::FILE;
-    }
     // SAFETY: these are the C library's own streams. Flushing all would wait for a thread that is reading one.
     unsafe { _ = (libc::fflush(stdout), libc::fflush(stderr)) }
+}
+
+/// The numbers stay taken, so that no later file gets what is meant for a stream.
+#[unsafe(no_mangle)]
+extern "C" fn gasnett_close_streams() {
+    gasnett_flush_streams();
+    if let Ok(nothing) = std::fs::File::options().read(true).write(true).open("/dev/null") {
+        // SAFETY: the call touches no memory.
+        (0..3).for_each(|stream| _ = unsafe { libc::dup2(nothing.as_raw_fd(), stream) });
+    }
 }

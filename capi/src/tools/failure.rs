@@ -1,7 +1,7 @@
 //! Fatal errors, stacks, and stopping for a debugger.
 
 use std::backtrace::Backtrace;
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::fmt::Display;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -18,12 +18,19 @@ struct Backtracer {
 /// The client's `gasnett_backtrace_user`, if it has one.
 static CLIENTS: AtomicPtr<Backtracer> = AtomicPtr::new(std::ptr::null_mut());
 
+#[unsafe(export_name = "gasnett_print_backtrace_ifenabled")]
+static ON_ERROR: AtomicPtr<c_void> = AtomicPtr::new(print_stack_if_wanted as *mut c_void);
+
+extern "C" fn print_stack_if_wanted(fd: c_int) -> c_int {
+    if is_on("GASNET_BACKTRACE") { farside_backtrace_print(fd) } else { 1 }
+}
+
 pub(super) fn fatal(message: impl Display) -> ! {
     gasnett_flush_streams();
     say(format_args!("fatal error on {}: {message}", this_process()));
-    if is_on("GASNET_BACKTRACE") {
-        farside_backtrace_print(libc::STDERR_FILENO);
-    }
+    // SAFETY: the header declares it as null or a function of this type.
+    let print: Option<extern "C" fn(c_int) -> c_int> = unsafe { std::mem::transmute(ON_ERROR.load(Ordering::Relaxed)) };
+    print.inspect(|print| _ = print(libc::STDERR_FILENO));
     gasnett_freezeForDebuggerErr();
     if is_on("GASNET_BACKTRACE") || is_on("GASNET_FREEZE_ON_ERROR") {
         // SAFETY: the call touches no memory. Inside a job these variables install a handler that would do it again.
@@ -76,4 +83,22 @@ extern "C" fn gasnett_freezeForDebuggerErr() {
         // SAFETY: raising a signal touches no memory.
         unsafe { libc::raise(libc::SIGSTOP) };
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_freezeForDebuggerNow(flag: *mut c_int, name: *const c_char) {
+    // SAFETY: the caller gives a variable, which only a debugger changes, and a C string.
+    unsafe {
+        flag.write_volatile(1);
+        say(format_args!("{} waits until a debugger sets {} to 0", this_process(), text(name)));
+        while flag.read_volatile() != 0 {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn farside_describe_place(function: *const c_char, file: *const c_char, line: c_int) -> *mut c_char {
+    // SAFETY: the header gives C strings, and the text ends with a zero.
+    unsafe { libc::strdup(format!("{}() at {}:{line}\0", text(function), text(file)).as_ptr().cast()) }
 }

@@ -115,3 +115,9 @@ unsafe extern "C" fn gasnett_checksum(data: *const u8, bytes: c_int) -> u64 {
     let data = unsafe { items(data, bytes.max(0) as usize) };
     data.iter().fold(0xcbf2_9ce4_8422_2325, |sum, &byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_count0s(data: *const u8, bytes: usize) -> usize {
+    // SAFETY: the caller gives the data's size.
+    unsafe { items(data, bytes) }.iter().filter(|&&byte| byte == 0).count()
+}

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use super::basics::host_name;
+use super::basics::{host_name, parse_yes_no, text, variable};
 use super::failure::fatal;
 
 /// 0 if the system does not know.
@@ -91,4 +91,48 @@ unsafe extern "C" fn gasnett_reghandler(signal: c_int, handler: libc::sighandler
 extern "C" fn gasnett_killmyprocess(status: c_int) -> ! {
     // SAFETY: the call touches no memory.
     unsafe { libc::_exit(status) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gasnett_maximize_rlimit(resource: c_int, name: *const c_char) -> c_int {
+    // SAFETY: the caller gives a C string, and the calls use only `limit`.
+    unsafe {
+        let is_wanted = variable(&format!("GASNET_MAXIMIZE_{}", text(name))).and_then(|it| parse_yes_no(&it));
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        let is_done = is_wanted == Some(false)
+            || libc::getrlimit(resource as _, &mut limit) == 0
+                && libc::setrlimit(resource as _, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit }) == 0;
+        is_done.into()
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnett_maximize_rlimits() -> c_int {
+    let limits = [
+        (libc::RLIMIT_CPU, c"RLIMIT_CPU"),
+        (libc::RLIMIT_DATA, c"RLIMIT_DATA"),
+        (libc::RLIMIT_RSS, c"RLIMIT_RSS"),
+        (libc::RLIMIT_STACK, c"RLIMIT_STACK"),
+        (libc::RLIMIT_AS, c"RLIMIT_AS"),
+        (libc::RLIMIT_MEMLOCK, c"RLIMIT_MEMLOCK"),
+    ];
+    // SAFETY: each name is a C string.
+    limits
+        .iter()
+        .fold(1, |all, &(resource, name)| all & unsafe { gasnett_maximize_rlimit(resource as _, name.as_ptr()) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gasnett_signame_fromval(signal: c_int) -> *const c_char {
+    macro_rules! name_among {
+        ($($name:ident)*) => {
+            match signal {
+                $(libc::$name => concat!(stringify!($name), "\0").as_ptr().cast(),)*
+                _ => std::ptr::null(),
+            }
+        };
+    }
+    name_among!(SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV SIGUSR2 SIGPIPE
+        SIGALRM SIGTERM SIGCHLD SIGCONT SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGXCPU SIGXFSZ SIGVTALRM SIGPROF
+        SIGWINCH SIGIO SIGPWR SIGSYS)
 }

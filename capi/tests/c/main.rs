@@ -5,6 +5,7 @@ mod limits;
 mod program;
 mod sanitizers;
 mod scenes;
+mod segment_modes;
 
 use std::collections::HashSet;
 use std::process::Command;
@@ -12,8 +13,20 @@ use std::process::Command;
 use program::{LAYOUTS, Language, Program};
 
 /// The programs that check themselves.
-const PROGRAMS: [&str; 9] =
-    ["transfers", "messages", "atomics", "vis", "teams", "segments", "legacy", "threads", "embedded"];
+const PROGRAMS: [&str; 12] = [
+    "transfers",
+    "messages",
+    "atomics",
+    "vis",
+    "teams",
+    "segments",
+    "legacy",
+    "threads",
+    "embedded",
+    "endpoints",
+    "progress",
+    "legacy_collectives",
+];
 
 fn passes_everywhere(name: &str, language: Language) {
     let program = Program::build(name, language, &["-DGASNET_PAR"]);
@@ -31,7 +44,19 @@ macro_rules! self_checking {
     )*};
 }
 
-self_checking!(transfers, messages, atomics, vis, teams, segments, legacy, embedded);
+self_checking!(
+    transfers,
+    messages,
+    atomics,
+    vis,
+    teams,
+    segments,
+    legacy,
+    embedded,
+    endpoints,
+    progress,
+    legacy_collectives
+);
 
 #[test]
 fn threads_run_handlers_whoever_starts_them() {
@@ -52,7 +77,8 @@ fn counting_takes_transfers_off_the_inline_path() {
 fn the_library_exports_only_what_its_headers_declare() {
     let listing = |command: &mut Command| String::from_utf8(command.output().unwrap().stdout).unwrap();
     let symbols = listing(Command::new("nm").args(["-D", "--defined-only", "--format=posix"]).arg(program::library()));
-    let headers = ["farside.h", "gasnet.h", "gasnet_coll.h", "gasnet_ratomic.h"].map(|name| ["-include", name]);
+    let headers =
+        ["farside.h", "gasnet.h", "gasnet_coll.h", "gasnet_mk.h", "gasnet_ratomic.h"].map(|name| ["-include", name]);
     let mut preprocess = Command::new("cc");
     preprocess.args(["-E", "-xc", "/dev/null", concat!("-I", env!("CARGO_MANIFEST_DIR"), "/include")]);
     let declarations = listing(preprocess.args(headers.concat()));
@@ -72,12 +98,6 @@ fn a_plug_in_can_be_unloaded_and_its_calls_keep_their_lines() {
     let paths = plug_ins.each_ref().map(|plug_in| plug_in.path.to_str().unwrap());
     let outcome = Program::build("plugin", Language::C, &[]).run(&variables, &paths);
     outcome.expect(0, "passed\n").says_once("plugin.c:7001").says_once("plugin.c:7002");
-}
-
-#[test]
-fn the_everything_segment_does_not_compile() {
-    let errors = Program::try_build("embedded", Language::C, &["-DGASNET_SEGMENT_EVERYTHING"]).err().unwrap();
-    assert!(errors.contains("no `everything` segment mode"), "{errors}");
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn a_mistake_that_no_call_can_return_ends_the_job_with_its_cause() {
         ("other-roots", "COLLECTIVE_MISMATCH"),
         ("no-such-handler", "NO_SUCH_HANDLER"),
         ("other-arguments", "BAD_ARGUMENT"),
-        ("other-endpoint", "UNSUPPORTED"),
+        ("other-endpoint", "NO_SUCH_HANDLER"),
         ("too-long", "MESSAGE_TOO_LARGE"),
         ("request-in-handler", "IN_HANDLER"),
         ("reply-twice", "IN_HANDLER"),

@@ -1,6 +1,6 @@
 //! `gasnetrun_*` and `amudprun` turn GASNet's options and variables into those of `farside run`.
 
-use crate::prefix::Sandbox;
+use crate::prefix::{Linking, Sandbox};
 
 #[test]
 #[ignore = "system test: needs make"]
@@ -51,7 +51,10 @@ fn a_bad_command_line_says_what_is_wrong() {
         ("amudprun -t -n 0 true", "at least 1"),
         ("amudprun -t -n 99999999999999999999 true", "whole number"),
         ("amudprun -t -n 2 -fast true", "unknown option -fast"),
-        ("GASNET_SPAWNFN=C amudprun -t -n 2 true", "'C' is not L or S"),
+        ("GASNET_SPAWNFN=X amudprun -t -n 2 true", "'X' is not L, S or C"),
+        ("GASNET_SPAWNFN=C amudprun -t -n 2 true", "needs GASNET_CSPAWN_CMD"),
+        ("GASNET_CSPAWN_CMD='run %N' amudprun -spawn C -t -n 2 true", "lacks %C"),
+        ("GASNET_CSPAWN_CMD='%M %C' GASNET_CSPAWN_SERVERS=a amudprun -spawn C -t -n 2 true", "names 1 of the 2"),
         ("gasnetrun_smp -t -n 4 -N 2 true", "runs on one"),
         ("GASNET_SSH_SERVERS='a a' gasnetrun_ibv -t -n 4 -N 2 true", "the list has 1"),
         ("GASNET_NODEFILE=missing gasnetrun_ibv -t -n 4 true", "cannot read the host file missing"),
@@ -60,4 +63,22 @@ fn a_bad_command_line_says_what_is_wrong() {
     for (line, message) in cases {
         sandbox.run(line).failure(message);
     }
+}
+
+#[test]
+#[ignore = "system test: needs make and pkg-config"]
+fn a_custom_command_starts_the_ranks_with_the_environment_and_arguments_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.build("cc", "$SOURCE/examples/ring.c", "udp-seq", Linking::Static);
+    // Like ssh, the command passes on no variable and starts in another folder.
+    let set_up = r#"mkdir "it's here" && cd "it's here" && export GASNET_SPAWNFN=C GASNET_MASTERIP=127.0.0.1
+        export GASNET_CSPAWN_CMD='cd /; for rank in $(seq %N); do env -i PATH="$PATH" %C & done; wait'"#;
+    let outcome = sandbox.run(&format!("{set_up}; ../program 3 && test -z \"$(ls -A)\""));
+    assert_eq!(outcome.success().sorted_lines(), crate::RING_OF_THREE);
+    let show =
+        r#"rm -r it*; TEXT="a 'b' \$c" amudprun -n 1 sh -c 'printf "[%s]" "$TEXT" "${PWD##*/}" "$@"' - 'x  y' '' "'""#;
+    let outcome = sandbox.run(&show.replacen(';', &format!("; {set_up};"), 1));
+    assert_eq!(outcome.success().stdout, "[a 'b' $c][it's here][x  y][][']");
+    let line = "GASNET_CSPAWN_CMD='run -w \"%M\" 9%% %P %C' CSPAWN_SERVERS='a b c' amudprun -spawn C -t -n 2 true";
+    assert!(sandbox.run(line).success().stdout.starts_with("amudprun: run -w \"a b\" 9% true /bin/sh /"));
 }

@@ -80,6 +80,17 @@ fn the_tools_work_from_c_and_cpp_with_either_library() {
 
 #[test]
 #[ignore = "system test: needs make, pkg-config and g++"]
+fn the_tools_have_a_package_and_a_conduits_folder_is_enough_to_name_it() {
+    let sandbox = Sandbox::new();
+    let script = "cc $SOURCE/tests/install/tools.c $(pkg-config --cflags --libs gasnet_tools-par) && ./a.out";
+    assert_eq!(sandbox.run(script).success().stdout, "tools work\n");
+    sandbox.write("name.c", "#include <gasnetex.h>\nGASNET_CONDUIT_NAME_STR GASNET_CONDUIT_IBV\n");
+    let script = "cc -E -P -I$INSTALLED/include -I$INSTALLED/include/ibv-conduit name.c | tail -n 1";
+    assert_eq!(sandbox.run(script).success().stdout, "\"IBV\" 1\n");
+}
+
+#[test]
+#[ignore = "system test: needs make, pkg-config and g++"]
 fn a_makefile_builds_from_a_fragment() {
     let sandbox = Sandbox::new();
     let rule = "$(GASNET_CC) $(GASNET_CPPFLAGS) $(GASNET_CFLAGS) -c $(SOURCE)/examples/ring.c && \
@@ -117,7 +128,8 @@ fn a_staged_installation_names_its_final_prefix_and_an_unusable_prefix_is_refuse
     let install = format!("make -s -C $SOURCE/.. install-built PROFILE={} DESTDIR=$PWD/stage", prefix::PROFILE);
     sandbox.run(&format!("{install} PREFIX='/opt/far side'")).failure("PREFIX is '/opt/far side'");
     sandbox.run("test ! -e stage").success();
-    sandbox.run(&format!("{install} PREFIX=/opt/farside && {install} PREFIX=/opt/farside")).success();
+    sandbox.run(&format!("{install} PREFIX=/opt/farside && {install} PREFIX=/opt/farside SEGMENT=large")).success();
+    sandbox.run("grep -q '^#define GASNET_SEGMENT_LARGE 1' stage/opt/farside/include/gasnet_config.h").success();
     sandbox.run("! grep -rIl $PWD stage && test -z \"$(find -L stage -type l)\"").success();
     sandbox.run("grep -q '\"/opt/farside/bin/farside\"' stage/opt/farside/include/gasnet_config.h").success();
 }

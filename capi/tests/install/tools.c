@@ -2,6 +2,7 @@
 #include <gasnet_tools.h>
 
 #include <signal.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define CHECK(condition) ((condition) ? (void)0 : gasnett_fatalerror("%s", #condition))
@@ -83,6 +84,22 @@ static void host(void) {
   CHECK(gasnett_reghandler(SIGUSR1, on_signal) == SIG_DFL && !raise(SIGUSR1) && caught == SIGUSR1);
 }
 
+static void utilities(void) {
+  char copy[5], *place = gasnett_current_loc;
+  struct rlimit limit = {0, 0};
+  CHECK(gasnett_count0s_copy(copy, "a\0\0b", 5) == 3 && copy[3] == 'b' && gasnett_count0s_uint64_t(0x100) == 7);
+  CHECK(!strcmp(gasnett_signame_fromval(SIGSEGV), "SIGSEGV") && gasnett_release_version() == 20250800);
+  CHECK(strstr(place, "utilities() at ") && strstr(place, "tools.c:"));
+  free(place);
+  CHECK(!getrlimit(RLIMIT_NOFILE, &limit) && (limit.rlim_cur = 99, !setrlimit(RLIMIT_NOFILE, &limit)));
+  CHECK(gasnett_maximize_rlimit(RLIMIT_NOFILE, "RLIMIT_NOFILE") && gasnett_maximize_rlimits());
+  CHECK(!getrlimit(RLIMIT_NOFILE, &limit) && limit.rlim_cur == limit.rlim_max);
+
+  gasnett_rwlock_t lock = GASNETT_RWLOCK_INITIALIZER;
+  gasnett_rwlock_rdlock(&lock);
+  CHECK(gasnett_rwlock_trywrlock(&lock) == EBUSY && gasnett_rwlock_tryrdlock(&lock) == 0);
+}
+
 static int print_own_stack(int fd) { return write(fd, "own stack\n", 10) != 10; }
 gasnett_backtrace_type_t gasnett_backtrace_user = {"OWN", print_own_stack, 1};
 
@@ -93,6 +110,7 @@ int main(int argc, char **argv) {
   environment();
   text();
   host();
+  utilities();
   puts("tools work");
   return 0;
 }

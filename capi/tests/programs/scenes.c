@@ -86,7 +86,7 @@ int main(int argc, char **argv) {
     scene = argc > 1 ? argv[argc - 1] : "pass";
     if (is("before-init")) gasnet_AMPoll();
     struct farside_build build = farside_this_build();
-    build._layout += is("later-headers");
+    if (is("later-headers")) build._layout = FARSIDE_LAYOUT + 1;
     int status = farside_client_init(&build, NULL, &job.client, &job.ep, &job.tm, "TEST", &argc, &argv, 0);
     if (status != GASNET_OK) {
         printf("%s %s %d\n", gasnet_ErrorName(status), farside_error_name(), farside_error_code());

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, fence};
 
 use parking_lot::Mutex;
@@ -346,7 +346,8 @@ impl Conduit for Smp {
     }
 
     fn mark_queued(&self, class: Class) {
-        self.marks[class as usize].store(self.own_ring(class).claimed(), Relaxed);
+        // The ring is read after the old mark, so that of two threads the slower never moves the mark back.
+        let _ = self.marks[class as usize].fetch_update(AcqRel, Acquire, |_| Some(self.own_ring(class).claimed()));
     }
 
     fn has_delivered_marked(&self, class: Class) -> bool {

@@ -17,6 +17,8 @@ mod wait;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
+use parking_lot::Mutex;
+
 pub(crate) use self::awaiting::Awaiting;
 pub(crate) use self::chores::Chore;
 use self::chores::Chores;
@@ -53,6 +55,7 @@ pub(crate) struct Engine {
     pub awaiting: Awaiting,
     pub crowding: Crowding,
     pub yield_hook: Option<YieldHook>,
+    pub periodic_hook: Mutex<Option<fn()>>,
     pub watch: Arc<Watch>,
     pub control: Arc<Control>,
     pub diagnostics: Diagnostics,
@@ -87,6 +90,7 @@ impl Engine {
             awaiting: Awaiting::default(),
             crowding,
             yield_hook,
+            periodic_hook: Mutex::default(),
             watch: Arc::new(watch),
             control,
             diagnostics,

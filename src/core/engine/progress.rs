@@ -8,7 +8,7 @@ use crate::am;
 use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet};
 use crate::conduits::conduit::{Class, Incoming, Polled};
-use crate::inspect::{Delivery, Queue};
+use crate::inspect::{Delivery, Queue, Reason};
 
 /// The polls between two looks for stalled senders, which cost every sender a cache miss: about 40 µs of spinning.
 const POLLS_PER_LOOK: i32 = 4096;
@@ -108,6 +108,14 @@ impl Engine {
             self.routes.activity.note_traffic();
         }
         Ok(polled)
+    }
+
+    /// Runs the handlers of what is in this rank's queues now, however much comes after it.
+    #[track_caller]
+    pub fn deliver_queued(&self, class: Class) -> Result<()> {
+        self.routes.conduits().for_each(|conduit| conduit.mark_queued(class));
+        let are_delivered = || self.routes.conduits().all(|conduit| conduit.has_delivered_marked(class));
+        self.wait(Reason::Messages, Serve::Everything, || Ok(are_delivered().then_some(())))
     }
 
     /// Says whether a neighbour has stalled in one of this rank's rings, and if so makes every poll pass it.

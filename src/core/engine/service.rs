@@ -32,6 +32,7 @@ impl Engine {
                 close_detector.check();
                 self.control.look();
                 self.services().for_each(|service| service.look(self));
+                self.periodic_hook.lock().inspect(|hook| hook());
                 next_look = Instant::now() + self.control.rest();
             }
             if control_is_ready || is_time_to_look {

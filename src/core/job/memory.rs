@@ -6,9 +6,11 @@ use bytemuck::Pod;
 
 use super::{Job, RawJob};
 use crate::base::address::Address;
+use crate::base::address_space::ADDRESS_SPACE;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalSlice, Symmetric};
 use crate::base::segments::PrivateAccess;
+use crate::base::shareable::Shareable;
 use crate::core::engine::Serve;
 use crate::core::memory::{Buffer, Exposed, Segment, SegmentSize, Side, Source, exposed};
 use crate::core::sync::Collective;
@@ -135,6 +137,7 @@ impl Job {
             Source::Shared(_) => 0,
             Source::Own(..) => 1,
             Source::Private(_) => 2,
+            Source::Unregistered(_) => 3,
         };
         let (mut voter, key) = (self.voter(Collective::Attach)?, [kind, 0]);
         voter.vote(key, serve)?;
@@ -212,6 +215,27 @@ impl Job {
     }
 }
 
+/// Segments larger than [`Job::largest_segment`].
+impl RawJob<'_> {
+    /// One-sided: the most bytes that every rank could attach as its first segment, if the program needed no other
+    /// memory and nothing had to be registered.
+    pub fn memory_share(self) -> usize {
+        self.job.memory.memory_share()
+    }
+
+    /// One-sided: the most bytes that the network conduit could still register, if it has a limit.
+    pub fn registration_limit(self) -> Option<usize> {
+        self.job.engine.routes.rdma()?.segment_limit().map(|(bytes, _)| bytes as usize)
+    }
+
+    /// Collective: [`Job::attach`], for a segment that is too large to register. Puts and gets from other hosts travel
+    /// as messages, and it takes only [CPU atomics](crate::Mechanism::Cpu).
+    #[track_caller]
+    pub fn attach_unregistered(self, bytes: usize) -> Result<Segment> {
+        self.job.attach_from(Source::Unregistered(bytes), Serve::permitted())
+    }
+}
+
 /// Segments that come and go without a collective call. All of these are one-sided.
 impl RawJob<'_> {
     /// Opens memory that the program already has to any rank that is given the ticket. Other ranks on this host cannot
@@ -234,7 +258,48 @@ impl RawJob<'_> {
     /// while this rank has an operation on it under way.
     pub unsafe fn expose(self, memory: *mut [u8]) -> Result<Exposed> {
         // SAFETY: the caller's promise.
-        unsafe { exposed::expose(&self.job.engine, memory) }
+        unsafe { exposed::expose(&self.job.engine, memory, None) }
+    }
+
+    /// Like [`expose`](RawJob::expose), for memory that ranks on this host map when they adopt the ticket. Their
+    /// operations on it are never refused, and must be over before they forget it.
+    ///
+    /// ```
+    /// let (job, pages) = (farside::init()?, farside::raw::Shareable::new(100)?);
+    /// // SAFETY: `pages` outlives the withdrawal.
+    /// let exposed = unsafe { job.raw().expose_shareable(&pages) }?;
+    /// assert_eq!(job.load(exposed.memory().at(99))?, 0);
+    /// job.raw().withdraw(exposed);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// As for `expose`, so `pages` is not dropped before it is withdrawn.
+    pub unsafe fn expose_shareable(self, pages: &Shareable) -> Result<Exposed> {
+        // SAFETY: the caller's promise.
+        unsafe { exposed::expose(&self.job.engine, pages.memory(), pages.address()) }
+    }
+
+    /// Opens all of this process's memory to the ranks that make this call too, and gives each rank's as a slice in which
+    /// an index is an address. Operations on it travel as messages. The first that finds no fit memory at its address
+    /// fails with `OUT_OF_BOUNDS`, and so does every later one on that rank.
+    ///
+    /// ```
+    /// let (job, mut word) = (farside::init()?, 0_u64);
+    /// // SAFETY: nothing uses `word` during the store, and nothing else is written.
+    /// let own = unsafe { job.raw().expose_address_space() }.on(0);
+    /// job.store(own.slice((&raw mut word).expose_provenance()..).cast().at(0), 7_u64)?;
+    /// assert!(word == 7 && job.load(own.at(8)).is_err());
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// Each operation of any rank's on this one's memory would be sound as a copy by one of this process's threads.
+    pub unsafe fn expose_address_space(self) -> Symmetric<u8> {
+        self.job.engine.routes.segments.address_space.open();
+        Symmetric(GlobalSlice::new(Address { rank: 0, segment: ADDRESS_SPACE, offset: 0 }, usize::MAX))
     }
 
     /// Gives the memory that a ticket of this job names. A ticket may be adopted any number of times. This rank

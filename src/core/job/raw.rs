@@ -50,6 +50,23 @@ impl RawJob<'_> {
         self.job.engine.fail(error)
     }
 
+    /// Returns once the requests that this rank has sent itself have been handled, and their replies too.
+    #[track_caller]
+    pub fn deliver_own(self) -> Result<()> {
+        am::require_polling("deliver_own")?;
+        let engine = &*self.job.engine;
+        engine.deliver_queued(Class::Request)?;
+        engine.finish_pool()?;
+        engine.deliver_queued(Class::Reply)?;
+        engine.take_deferred()
+    }
+
+    /// Has the service thread call `hook` about twice a second, in place of any earlier one. A runtime whose inline code
+    /// never polls can use it to make that code take a slow path now and then. It must not call farside, or wait.
+    pub fn set_periodic_hook(self, hook: fn()) {
+        *self.job.engine.periodic_hook.lock() = Some(hook);
+    }
+
     /// Makes the calling thread a [handler thread](Job::start_handler_thread), whose wait never counts as a stall. It
     /// returns only with an error: the job's failure, or that of one message.
     #[track_caller]

@@ -33,6 +33,8 @@ pub(in crate::core) enum Source {
     Own(NonNull<u8>, usize),
     /// This many bytes, which only the library can reach.
     Private(usize),
+    /// This many bytes, which the network conduit is not given.
+    Unregistered(usize),
 }
 
 /// What each rank says before a shared segment is made.
@@ -50,6 +52,7 @@ impl Memory {
     /// Collective, over the control tree: it runs no handler. No rank may use the segment until all have returned.
     pub fn attach(&self, source: Source) -> Result<Segment> {
         let (engine, index) = (&*self.engine, self.segments.iter().count());
+        let is_registered = !matches!(source, Source::Unregistered(_));
         let segment = engine.routes.activity.while_asleep(|| {
             let segment = match source {
                 _ if index == MAX_SEGMENTS => Err(bad_argument(format!("a job has at most {MAX_SEGMENTS} segments"))),
@@ -59,11 +62,16 @@ impl Memory {
                 Source::Own(base, length) => self.borrow_segment(base, length),
                 Source::Shared(size) => self.make_segment(size, false),
                 Source::Private(bytes) => self.make_segment(SegmentSize::Bytes(bytes), true),
+                Source::Unregistered(bytes) => self.make_segment(SegmentSize::Bytes(bytes), false),
             }?;
-            self.register(index as u32, segment.spans[engine.rank]).map(|()| segment)
+            let own = segment.spans[engine.rank];
+            self.register(index as u32, if is_registered { own } else { Span { length: 0, ..own } }).map(|()| segment)
         });
         let segment = segment.map_err(|error| engine.shared(advise_on_size(error, source)))?;
         let length = segment.spans[engine.rank].length;
+        if !is_registered {
+            self.segments.leave_unregistered(index as u32);
+        }
         self.segments.push(segment);
         if matches!(source, Source::Private(_)) {
             self.private_heaps.lock().push((index as u32, Heap::new(length)));
@@ -71,7 +79,7 @@ impl Memory {
         if index == 0 {
             *self.heap.lock() = Heap::new(length);
             if !engine.routes.counting {
-                self.segments.open_windows(|rank| engine.routes.network_to(rank).is_some());
+                self.segments.open_windows(|rank| is_registered && engine.routes.network_to(rank).is_some());
             }
         }
         Ok(Segment(index as u32))
@@ -82,6 +90,11 @@ impl Memory {
         let limits = Budget::for_neighbourhood(&self.neighbourhood.ranks, self.initial_limits.estimate_now());
         let sizes = self.grant(&vec![wish; self.engine.size], limits.collect());
         sizes.map_or(0, |sizes| sizes[self.engine.rank] as usize)
+    }
+
+    pub fn memory_share(&self) -> usize {
+        let limits = Budget::for_neighbourhood(&self.neighbourhood.ranks, self.initial_limits.estimate_now());
+        sizing::whole_share(self.budgets.iter().chain(&limits.collect::<Vec<_>>()), self.engine.rank) as usize
     }
 
     #[inline(always)]

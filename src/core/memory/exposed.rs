@@ -8,9 +8,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::base::address::Address;
+use crate::base::address_space::ADDRESS_SPACE;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::{MAX_SEGMENTS, Span, is_lone, not_adopted};
+use crate::base::shareable::FileAddress;
 use crate::core::engine::Engine;
 
 /// No index is used twice, so that a stale ticket cannot reach other memory.
@@ -34,6 +36,7 @@ struct Ticket {
     skew: u8,
     /// The conduit's.
     keys: Vec<u8>,
+    file: Option<FileAddress>,
 }
 
 impl Exposed {
@@ -55,9 +58,9 @@ pub(in crate::core) fn has_spare_indices() -> bool {
 
 /// # Safety
 /// As for [`RawJob::expose`](crate::raw::RawJob::expose).
-pub(in crate::core) unsafe fn expose(engine: &Engine, memory: *mut [u8]) -> Result<Exposed> {
+pub(in crate::core) unsafe fn expose(engine: &Engine, memory: *mut [u8], file: Option<FileAddress>) -> Result<Exposed> {
     // SAFETY: the caller's promise.
-    unsafe { open(engine, memory, false) }
+    unsafe { open(engine, memory, file, false) }
 }
 
 /// For the library's own buffers. No operation of this rank's can be under way on them when they are withdrawn.
@@ -66,10 +69,10 @@ pub(in crate::core) unsafe fn expose(engine: &Engine, memory: *mut [u8]) -> Resu
 /// The memory is writable until it is withdrawn, or the conduits have halted.
 pub(in crate::core) unsafe fn expose_privately(engine: &Engine, memory: *mut [u8]) -> Result<Exposed> {
     // SAFETY: the caller's promise.
-    unsafe { open(engine, memory, true) }
+    unsafe { open(engine, memory, None, true) }
 }
 
-unsafe fn open(engine: &Engine, memory: *mut [u8], is_private: bool) -> Result<Exposed> {
+unsafe fn open(engine: &Engine, memory: *mut [u8], file: Option<FileAddress>, is_private: bool) -> Result<Exposed> {
     let length = memory.len();
     let base = NonNull::new(memory.cast::<u8>()).filter(|_| length > 0);
     let base = base.ok_or_else(|| Error::new(ErrorCode::BadArgument, "there is no memory to expose"))?;
@@ -82,26 +85,30 @@ unsafe fn open(engine: &Engine, memory: *mut [u8], is_private: bool) -> Result<E
     };
     let (rank, skew) = (engine.rank, base.as_ptr() as u8);
     engine.routes.segments.insert_lone(rank, index, Span { length: length as u64, base: Some(base), is_private }, skew);
-    let ticket = postcard::to_stdvec(&Ticket { rank, index, length, skew, keys }).expect("plain data");
+    let ticket = postcard::to_stdvec(&Ticket { rank, index, length, skew, keys, file }).expect("plain data");
     Ok(Exposed { memory: GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length), ticket })
 }
 
 pub(in crate::core) fn adopt(engine: &Engine, ticket: &[u8]) -> Result<GlobalSlice<u8>> {
     let ticket = postcard::from_bytes::<Ticket>(ticket).ok();
-    let Ticket { rank, index, length, skew, keys } = ticket
-        .filter(|ticket| ticket.rank < engine.size && is_lone(ticket.index))
+    let Ticket { rank, index, length, skew, keys, file } = ticket
+        .filter(|ticket| ticket.rank < engine.size && is_lone(ticket.index) && ticket.index != ADDRESS_SPACE)
         .ok_or_else(|| Error::new(ErrorCode::BadArgument, "these bytes are not a ticket from `expose`"))?;
     if rank != engine.rank {
         let _one_at_a_time = ADOPTING.lock();
         if let Some(rdma) = engine.routes.rdma() {
             rdma.adopt_lone_segment(index, rank, &keys)?;
         }
-        engine.routes.segments.insert_lone(
-            rank,
-            index,
-            Span { length: length as u64, base: None, is_private: false },
-            skew,
-        );
+        let segments = &engine.routes.segments;
+        let map = || {
+            let mapping = file.filter(|_| engine.routes.is_neighbour(rank))?.map(length)?;
+            let base = mapping.base();
+            segments.lone_mappings.lock().push(mapping);
+            Some(base)
+        };
+        let mapped = segments.span(rank, index).filter(|span| span.base.is_some());
+        let span = mapped.unwrap_or_else(|| Span { length: length as u64, base: map(), is_private: false });
+        segments.insert_lone(rank, index, span, skew);
     }
     Ok(GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length))
 }
@@ -112,7 +119,12 @@ pub(in crate::core) fn forget<T>(engine: &Engine, memory: GlobalSlice<T>) -> Res
         return Ok(());
     }
     let _one_at_a_time = ADOPTING.lock();
-    let was_last = engine.routes.segments.remove_lone(rank, segment).ok_or_else(|| not_adopted(rank, segment))?;
+    let segments = &engine.routes.segments;
+    let base = segments.span(rank, segment).and_then(|span| span.base);
+    let was_last = segments.remove_lone(rank, segment).ok_or_else(|| not_adopted(rank, segment))?;
+    if let Some(base) = base.filter(|_| was_last) {
+        segments.lone_mappings.lock().iter().rfind(|mapping| mapping.base() == base).inspect(|it| it.blank());
+    }
     engine.routes.rdma().filter(|_| was_last).inspect(|rdma| rdma.forget_lone_segment(segment, rank));
     Ok(())
 }

@@ -147,6 +147,14 @@ pub(super) fn host_ranks(budgets: &[Budget], rank: usize) -> &[usize] {
         .map_or(&[], |host| &host.ranks)
 }
 
+/// `rank`'s equal share of all the memory. Only a limit on address space keeps a quarter back, since it binds at once.
+pub(super) fn whole_share<'a>(budgets: impl Iterator<Item = &'a Budget>, rank: usize) -> u64 {
+    let share = |Budget { bytes, ranks, bound }: &Budget| {
+        (if *bound == Bound::AddressSpace { bytes / 4 * 3 } else { *bytes } / ranks.len() as u64) & !0xffff
+    };
+    budgets.filter(|budget| budget.ranks.contains(&rank)).map(share).min().unwrap_or(0)
+}
+
 /// Each rank's size, given what each has `attached` already. Every rank computes the same.
 pub(super) fn grant<'a>(
     budgets: impl IntoIterator<Item = &'a Budget>,

@@ -13,10 +13,9 @@ use crate::am;
 use crate::base::error::Result;
 use crate::base::lane::LaneSet;
 use crate::conduits::conduit::Class;
-use crate::core::engine::{Engine, Serve};
+use crate::core::engine::Serve;
 use crate::core::messages::{Backlog, Messenger};
 use crate::core::transfer::Rma;
-use crate::inspect::Reason;
 
 /// [`Job::quiesce`](crate::Job::quiesce) or [`Job::quiesce_fully`](crate::Job::quiesce_fully), on the job's channel.
 #[track_caller]
@@ -74,11 +73,11 @@ fn apply_started(voter: &mut Voter<'_>, rma: &Rma, messenger: &Messenger) -> Res
         mailer.backlog.await_queued(engine)?;
         meet(voter, rma)?;
         messenger.echo_correspondents()?;
-        deliver_queued(engine, Class::Request)?;
+        engine.deliver_queued(Class::Request)?;
         engine.finish_pool()?;
         meet(voter, rma)?;
     }
-    deliver_queued(engine, Class::Reply)?;
+    engine.deliver_queued(Class::Reply)?;
     meet(voter, rma)
 }
 
@@ -86,12 +85,4 @@ fn apply_started(voter: &mut Voter<'_>, rma: &Rma, messenger: &Messenger) -> Res
 fn meet(voter: &mut Voter<'_>, rma: &Rma) -> Result<()> {
     rma.flush()?;
     voter.vote([0; 2], Serve::Everything)
-}
-
-/// Runs the handlers of what is in this rank's queues now, however much comes after it.
-#[track_caller]
-fn deliver_queued(engine: &Engine, class: Class) -> Result<()> {
-    engine.routes.conduits().for_each(|conduit| conduit.mark_queued(class));
-    let are_delivered = || engine.routes.conduits().all(|conduit| conduit.has_delivered_marked(class));
-    engine.wait(Reason::Messages, Serve::Everything, || Ok(are_delivered().then_some(())))
 }

@@ -153,7 +153,7 @@ impl<T: Pod + Send> Piecewise<T> {
         if engine.routes.segments.resolve(remote, buffer.len())?.is_some() || length == 0 {
             return if is_put { rma.put(remote, &buffer) } else { rma.get(remote, &mut buffer) }.map(|()| buffer);
         }
-        let way = if engine.routes.network_to(remote.rank()).is_some() { Way::Native } else { Way::Relayed };
+        let way = if engine.routes.network_for(remote.start.address()).is_some() { Way::Native } else { Way::Relayed };
         let (lane, started, unfinished) = (Lane::current(), (0, Event::COMPLETE), rma.unfinished.clone());
         let mut transfer = Piecewise { rma, buffer, remote, is_put, lane, started, outcome: None };
         engine.watch.count_transfer(transfer.local().kind(), remote.rank(), length, way);
@@ -193,7 +193,7 @@ impl<T: Pod + Send> Piecewise<T> {
         let (length, mode) = (size_of_val(&self.buffer[..]), Mode { lane: self.lane, ..LENT });
         while self.started.0 < length {
             let (local, at) = (self.local(), self.remote.start.address().advance(self.started.0));
-            let rdma = self.rma.engine.routes.network_to(at.rank);
+            let rdma = self.rma.engine.routes.network_for(at);
             // SAFETY: `run` has checked the range, and the buffer is kept and left alone until there is an outcome.
             let Some(piece) = unsafe { self.rma.try_start(rdma, at, local, length - self.started.0, mode) }? else {
                 return Ok(false);

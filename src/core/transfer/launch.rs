@@ -207,7 +207,7 @@ impl Rma {
     ) -> Result<Launched> {
         let (remote, length) = (start.with_length(room), count.saturating_mul(size_of::<T>()));
         let Some(mapped) = self.engine.routes.segments.resolve(remote, count)? else {
-            let rdma = self.engine.routes.network_to(remote.rank());
+            let rdma = self.engine.routes.network_for(start.address());
             self.engine.watch.count_transfer(
                 local.kind(),
                 remote.rank(),
@@ -327,7 +327,7 @@ impl Rma {
         length: usize,
         mode: Mode,
     ) -> Result<Launched> {
-        let rdma = self.engine.routes.network_to(remote.rank);
+        let rdma = self.engine.routes.network_for(remote);
         let try_from = |skip: usize| {
             let local = match local {
                 Local::Source(source) => Local::Source(source.wrapping_add(skip)),

@@ -81,7 +81,7 @@ impl RawTransfer {
         }
         engine.require_alive()?;
         let (at, length, mode) = (remote.start.address(), remote.len(), Mode { lane: Lane::current(), ..mode });
-        let rdma = engine.routes.network_to(at.rank);
+        let rdma = engine.routes.network_for(at);
         // SAFETY: the caller's promise, and the range has been checked.
         let Some(first) = unsafe { rma.try_start(rdma, at, local, length, mode) }? else {
             return engine.poll(Serve::Internal).map(|_| None);

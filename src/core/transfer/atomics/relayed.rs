@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use super::batch::{Update, apply_all};
 use super::word::{Atomic, AtomicOp, Word};
 use crate::base::address::Address;
+use crate::base::address_space::ADDRESS_SPACE;
 use crate::base::error::Result;
 use crate::base::lane::Lane;
 use crate::base::segments::{SegmentTable, is_lone};
@@ -43,7 +44,8 @@ impl Rma {
         operands: [T; 2],
         result: *mut T,
     ) -> Result<Event> {
-        if result.is_null() && op != AtomicOp::CompareSwap {
+        // A shared message counts its words from the segment's start, where the address space has no memory.
+        if result.is_null() && op != AtomicOp::CompareSwap && at.segment != ADDRESS_SPACE {
             let (index, offset) = (at.offset / size_of::<T>() as u64, at.offset % size_of::<T>() as u64);
             let order = Order { offset, expected: 0, segment: at.segment, kind: T::KIND, op: op as u8, fetches: 0 };
             let update = Update { index: index as usize, operand: operands[0].to_word() };

@@ -6,6 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::rows::{Row, Side, copy_chunks};
+use crate::base::address_space::{ADDRESS_SPACE, Access};
 use crate::base::error::Result;
 use crate::base::segments::SegmentTable;
 use crate::core::engine::Letter;
@@ -128,7 +129,7 @@ fn capacity(rma: &Rma) -> usize {
 /// The owner's side of a put. `None` if a run leaves the segment.
 pub(in crate::core::transfer) fn scatter(segments: &SegmentTable, segment: u32, mut runs: &[u8]) -> Option<Answer> {
     while !runs.is_empty() {
-        let Landing { local, chunk, count } = take_run(segments, &mut runs, segment)?;
+        let Landing { local, chunk, count } = take_run(segments, &mut runs, segment, Access::Write)?;
         let data = runs.split_off(..chunk * count)?;
         // SAFETY: `take_run` has checked the segment's side, and `data` is long enough.
         unsafe { copy_chunks(local, Side::packed(data.as_ptr(), chunk), chunk, count) };
@@ -145,7 +146,7 @@ pub(in crate::core::transfer) fn gather(
 ) -> Option<Answer> {
     let mut answer = Vec::new();
     while !runs.is_empty() {
-        let Landing { local, chunk, count } = take_run(segments, &mut runs, segment)?;
+        let Landing { local, chunk, count } = take_run(segments, &mut runs, segment, Access::Read)?;
         let start = answer.len();
         answer.resize(Some(start + chunk * count).filter(|&length| length <= most)?, 0);
         // SAFETY: `take_run` has checked the segment's side, and the answer has just grown by as much.
@@ -155,7 +156,7 @@ pub(in crate::core::transfer) fn gather(
 }
 
 /// Reads a run from the front of `runs`, and finds it in this rank's segment.
-fn take_run(segments: &SegmentTable, runs: &mut &[u8], segment: u32) -> Option<Landing> {
+fn take_run(segments: &SegmentTable, runs: &mut &[u8], segment: u32, access: Access) -> Option<Landing> {
     let mut run = Run::zeroed();
     bytemuck::bytes_of_mut(&mut run)[..SHORT_RUN].copy_from_slice(runs.split_off(..SHORT_RUN)?);
     if run.count != 1 {
@@ -164,6 +165,11 @@ fn take_run(segments: &SegmentTable, runs: &mut &[u8], segment: u32) -> Option<L
     let (chunk, count) = (run.chunk.into(), run.count.into());
     let side = Side { start: run.offset as usize, stride: run.stride as isize };
     let span = side.span(chunk, count)?;
-    let lowest = segments.own(segment, span.start as u64, span.len())?.expose_provenance();
+    if segment == ADDRESS_SPACE && side.stride.unsigned_abs() > chunk + 4096 {
+        // There need be no memory between the chunks.
+        (0..count).try_for_each(|index| segments.own_for(access, segment, side.at(index) as u64, chunk).map(drop))?;
+        return Some(Landing { local: side, chunk, count });
+    }
+    let lowest = segments.own_for(access, segment, span.start as u64, span.len())?.expose_provenance();
     Some(Landing { local: Side { start: lowest + (side.start - span.start), ..side }, chunk, count })
 }

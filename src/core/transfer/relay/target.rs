@@ -1,6 +1,7 @@
 //! The side whose memory is read or written. It checks every range again, and never waits.
 
 use super::{PIECE, Place, Range, WINDOW, tag, with_copy};
+use crate::base::address_space::{ADDRESS_SPACE, Access};
 use crate::base::lane::Lane;
 use crate::conduits::conduit::Incoming;
 use crate::conduits::software::{Memory, Unsent, part};
@@ -60,14 +61,14 @@ fn answer_get(engine: &Engine, to: Recipient, origin: Lane, mut unsent: Unsent) 
     engine.outbox.send_series(to, move |try_send| {
         let try_send = |letter: Letter<'_>| try_send(letter.about(origin));
         let _pinned = segments.pin(unsent.segment);
-        let source = match unsent.locate(&segments) {
-            Ok(source) => source,
-            Err(refusal) => {
-                return Ok(try_send(Letter::new(tag::REFUSED, bytemuck::bytes_of(&refusal)))?.then_some(true));
-            }
-        };
         let length = part(unsent.offset, unsent.remaining, room);
-        // SAFETY: `locate` has checked the range, and the segment is pinned.
+        // Checking the address space takes time for each page, so there only this part is checked.
+        let checked = if unsent.segment == ADDRESS_SPACE { length } else { unsent.remaining };
+        let Some(source) = segments.own_for(Access::Read, unsent.segment, unsent.offset, checked) else {
+            let refusal = segments.refusal(unsent.segment);
+            return Ok(try_send(Letter::new(tag::REFUSED, bytemuck::bytes_of(&refusal)))?.then_some(true));
+        };
+        // SAFETY: `own_for` has checked the range, and the segment is pinned.
         let is_sent = unsafe { with_copy(source, length, |body| try_send(Letter::new(tag::DATA, body))) }?;
         Ok(is_sent.then(|| unsent.advance(length)))
     });
