@@ -1,8 +1,9 @@
-# Builds and installs the `farside` command and the C interface. docs/gasnet.md describes what is installed.
+# Builds and installs the `farside` command and the C interfaces. docs/gasnet.md and docs/openshmem.md describe what is
+# installed.
 #
 #   make install PREFIX=DIR [DESTDIR=STAGE] [PROFILE=debug] [SEGMENT=everything] [CC=gcc-14] [CXX=g++-14]
 #
-# CC and CXX are only recorded, as the compilers that clients should use.
+# CC compiles OpenSHMEM's typed calls. It and CXX are recorded as the compilers that clients should use.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
@@ -16,10 +17,14 @@ export PREFIX DESTDIR SEGMENT CC CXX CARGO_TARGET_DIR
 
 all:
 	$(CARGO) build --workspace --profile $(PROFILE:debug=dev)
+	$(MAKE) '$(built)/libfarside_shmem.so'
+
+$(built)/libfarside_shmem.so: capi/shmem/build $(wildcard capi/shmem/*.[ch] capi/include/*shmem.h capi/include/farside/shmem/*)
+	capi/shmem/build '$(built)' $(if $(filter release,$(PROFILE)),-O2,-O0)
 
 install: all
 	capi/install/install '$(built)'
 
 # For `make && sudo make install-built`, where root has no cargo.
-install-built:
+install-built: $(built)/libfarside_shmem.so
 	capi/install/install '$(built)'

@@ -11,9 +11,11 @@
 //! | Keep an event in a word, or keep none | [`Event::to_bits`](crate::Event::to_bits), [`Implicit`] |
 //! | Order and complete one task's operations apart from the rest | [`RawJob::open_lane`], [`RawJob::current_lane`] |
 //! | Open memory without a collective call | [`RawJob::expose`], [`Shareable`], [`RawJob::expose_address_space`] |
+//! | Make a segment of global variables | [`Shareable::over`], [`RawJob::attach_shareable`] |
+//! | Make a team without its parent | [`RawJob::convene`] |
 //! | Build a payload in place | [`RawJob::prepare_request`], [`Token::prepare_reply`](crate::Token::prepare_reply) |
 //! | Wait in a loop of its own | [`RawJob::waiter`], [`RawJob::poll_politely`] |
-//! | Show its own source lines in stall reports | [`with_call_site`] |
+//! | Show its own source lines in stall reports | [`with_call_site`], [`with_caller`] |
 //! | End the job when one rank exits | [`ExitPolicy`], [`exit`] |
 //!
 //! ```
@@ -35,4 +37,4 @@ pub use crate::base::lane::OnLane;
 pub use crate::base::shareable::Shareable;
 pub use crate::collectives::Reduction;
 pub use crate::core::{ExitPolicy, Exposed, Implicit, Lane, RawEvents, RawJob, RawTransfer, Waiter, exit};
-pub use crate::inspect::with_call_site;
+pub use crate::inspect::{call_site, with_call_site, with_caller};

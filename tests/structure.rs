@@ -8,7 +8,7 @@ use farside::ErrorCode;
 
 /// From the bottom up.
 const LAYERS: [&str; 8] = ["base", "bootstrap", "inspect", "conduits", "am", "core", "collectives", "structures"];
-const LAYERS_OF_CAPI: [&str; 3] = ["base", "tools", "gasnet"];
+const LAYERS_OF_CAPI: [&str; 4] = ["base", "tools", "gasnet", "shmem"];
 const LAYERS_OF_GASNET: [&str; 4] = ["objects", "completion", "calls", "start"];
 const PARTS_OF_CORE: [&str; 6] = ["engine", "memory", "transfer", "messages", "sync", "job"];
 
@@ -96,6 +96,9 @@ fn a_part_of_core_uses_only_those_below_it() {
 fn the_c_interface_has_layers_and_no_circle_of_files() {
     require_order("capi/src", "", &LAYERS_OF_CAPI);
     require_order("capi/src", "gasnet::", &LAYERS_OF_GASNET);
+    require_order("capi/src", "shmem::", &["objects", "calls"]);
+    let uses_gasnet = |file: &PathBuf| code(file).iter().any(|line| line.contains("gasnet::"));
+    assert_eq!(sources(root().join("capi/src/shmem")).into_iter().find(uses_gasnet), None);
     let files: BTreeMap<String, PathBuf> =
         sources(root().join("capi/src")).into_iter().map(|file| (module_of(&file).join("::") + "::", file)).collect();
     let uses = |(module, file): (&String, &PathBuf)| {

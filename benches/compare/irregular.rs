@@ -6,13 +6,14 @@ use crate::common::Unit::{Nanoseconds, PerSecond};
 use crate::common::{Place, Probe, Row};
 use crate::probes::Conduit::Smp;
 use crate::probes::rust::Rust;
+use crate::probes::shmem::Library;
 use crate::probes::{bale, lamellar};
 
 pub fn rows(place: &Place) -> Vec<Row> {
     let rust = Rust { place: place.clone(), conduit: Smp };
     let part = |name: &'static str| rust.part(2, name);
     let batch = |name: &'static str, bale_program, lamellar_program| {
-        let peers = bale::MODELS.map(|model| bale::probe(place, bale_program, model));
+        let peers = bale::MODELS.map(|model| bale::probe(place, Library::OpenMpi, bale_program, model));
         let row = Row::new(format!("irregular-{name}"), PerSecond, part(name)).rounds(3);
         let against = |row: Row, peer: Probe| row.against(peer, AtLeast(3.0));
         peers.into_iter().chain([lamellar::probe(place, lamellar_program)]).fold(row, against)

@@ -12,6 +12,7 @@ mod irregular;
 mod plots;
 mod probes;
 mod ranks;
+mod shmem;
 mod smp;
 mod sweep;
 mod udp;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         udp::rows(&place),
         crowded::rows(&place),
         irregular::rows(&place),
+        shmem::rows(&place),
         sweep::rows(&place),
         instructions.rows(),
     ];

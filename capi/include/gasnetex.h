@@ -22,6 +22,7 @@ extern "C" {
 #include "farside/types.h"
 
 #include "farside/client.h"
+#include "farside/copy.h"
 #include "farside/events.h"
 #include "farside/messages.h"
 #include "farside/rma.h"

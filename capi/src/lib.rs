@@ -11,4 +11,5 @@
 
 mod base;
 mod gasnet;
+mod shmem;
 mod tools;

@@ -120,7 +120,8 @@ impl Mapping {
         Mapping::adopt(unsafe { mmap(null_mut(), length, ACCESS, SHARED, file, 0) }, length)
     }
 
-    /// Shares `length` bytes, in whole pages, of files from [`create_stripes`]. It starts on a huge page.
+    /// Shares `length` bytes, in whole pages, of files from [`create_stripes`]. It starts on a huge page, and on
+    /// any power of two up to a gibibyte that divides the length. So equal segments inside it are aligned alike.
     pub fn striped(files: &[OwnedFd], length: usize) -> Result<Mapping> {
         // A limit on address space may leave no room for the alignment.
         let whole = Mapping::reserve_aligned(length).or_else(|_| Mapping::reserve(length))?;
@@ -152,9 +153,10 @@ impl Mapping {
     }
 
     fn reserve_aligned(length: usize) -> Result<Mapping> {
-        let room = std::mem::ManuallyDrop::new(Mapping::reserve(length.saturating_add(HUGE_PAGE))?);
+        let alignment = HUGE_PAGE.max(1 << length.trailing_zeros().min(30));
+        let room = std::mem::ManuallyDrop::new(Mapping::reserve(length.saturating_add(alignment))?);
         let part = |range: Range<usize>| Mapping::adopt(Ok(room.at(range.start).cast()), range.len());
-        let start = room.base.align_offset(HUGE_PAGE);
+        let start = room.base.align_offset(alignment);
         drop((part(0..start), part(start + length..room.length)));
         part(start..start + length)
     }
@@ -176,6 +178,15 @@ impl Mapping {
     pub fn private(length: usize) -> Result<Mapping> {
         // SAFETY: as in `new`.
         Mapping::adopt(unsafe { mmap_anonymous(null_mut(), length, ACCESS, MapFlags::PRIVATE) }, length)
+    }
+
+    /// Puts the start of a file in the place of `pages`, for good.
+    ///
+    /// # Safety
+    /// They are whole pages. The file holds what they hold, and nothing writes them during the call.
+    pub unsafe fn replace(pages: *mut [u8], file: impl AsFd) -> Result<(), Errno> {
+        // SAFETY: the caller's promise, so no content changes.
+        unsafe { mmap(pages.cast(), pages.len(), ACCESS, SHARED | MapFlags::FIXED, file, 0) }.map(drop)
     }
 
     fn adopt(base: Result<*mut std::ffi::c_void, Errno>, length: usize) -> Result<Mapping> {

@@ -131,8 +131,8 @@ pub(crate) struct Segment {
     pub spans: Box<[Span]>,
     /// By rank, the low bits of the owner's base address. It is empty if every base is aligned.
     pub skews: Box<[u8]>,
-    /// Keeps the spans mapped, unless they are the program's own memory.
-    pub _mapping: Option<Mapping>,
+    /// Keeps the spans mapped that are not the program's own memory.
+    pub _mappings: Vec<Mapping>,
 }
 
 #[derive(Clone, Copy)]
@@ -405,7 +405,7 @@ mod tests {
         for length in [0, 7, 8, 9, 24] {
             let table = SegmentTable::new(0, 1);
             let spans = [Span { length, base: Some(NonNull::from(&[0_u8; 24]).cast()), is_private: false }].into();
-            table.push(Segment { spans, skews: [].into(), _mapping: None });
+            table.push(Segment { spans, skews: [].into(), _mappings: Vec::new() });
             table.open_windows(|_| false);
             for offset in (0..32).chain([u64::MAX - 8, POISON]) {
                 for count in (0..32).chain([usize::MAX]) {

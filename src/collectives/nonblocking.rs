@@ -190,6 +190,40 @@ impl<'job> Team<'job> {
         self.start_call(call, reduction.0, |_| ())
     }
 
+    /// Collective: starts a [`scan`](Team::scan) of `count` elements.
+    ///
+    /// # Safety
+    /// As for [`start_reduce_raw`](Team::start_reduce_raw).
+    #[track_caller]
+    pub unsafe fn start_scan_raw(
+        &self,
+        input: *const u8,
+        output: *mut u8,
+        count: usize,
+        reduction: Reduction,
+    ) -> Result<Pending<'job, ()>> {
+        // SAFETY: the caller's promise.
+        let call = unsafe { raw(Collective::Scan, None, input, output, count.saturating_mul(reduction.0.unit())) };
+        self.start_call(call, reduction.0, |_| ())
+    }
+
+    /// Collective: the same without each member's own elements. The first member's `output` means nothing.
+    ///
+    /// # Safety
+    /// As for [`start_reduce_raw`](Team::start_reduce_raw).
+    #[track_caller]
+    pub unsafe fn start_exclusive_scan_raw(
+        &self,
+        input: *const u8,
+        output: *mut u8,
+        count: usize,
+        reduction: Reduction,
+    ) -> Result<Pending<'job, ()>> {
+        let bytes = count.saturating_mul(reduction.0.unit());
+        // SAFETY: the caller's promise.
+        self.start_call(unsafe { raw(Collective::ExclusiveScan, None, input, output, bytes) }, reduction.0, |_| ())
+    }
+
     /// Collective: starts a [`gather`](Team::gather) of `bytes` from each member, or without a root an
     /// [`all_gather`](Team::all_gather).
     ///

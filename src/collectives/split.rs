@@ -1,7 +1,7 @@
 //! Making teams. Every member of the parent learns every other's wish, and works out its own team from them.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use super::protocol::{Call, Nothing, bad_argument, no_such_member};
 use super::team::Team;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::core::RawJob;
 use crate::core::sync::{Collective, Introduction, Sink, Source};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -115,6 +116,30 @@ impl<'job> Team<'job> {
                 outcome.map(|()| None)
             }
         }
+    }
+}
+
+impl<'job> RawJob<'job> {
+    /// Collective among `ranks` of the job alone, which include the caller: makes a team of them, in this order. They
+    /// give the same list and the same `tag`, and have not given that pair before.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// assert_eq!(job.raw().convene(&[job.rank()], 0)?.size(), 1);
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn convene(self, ranks: &[usize], tag: u64) -> Result<Team<'job>> {
+        let job = self.job();
+        let distinct: HashSet<_> = ranks.iter().filter(|&&rank| rank < job.size()).collect();
+        let Some(own) = ranks.iter().position(|&rank| rank == job.rank()).filter(|_| distinct.len() == ranks.len())
+        else {
+            return Err(bad_argument(Collective::Split, "the list must have distinct ranks, and the caller's".into()));
+        };
+        let mut hasher = DefaultHasher::new();
+        (ranks, tag).hash(&mut hasher);
+        Team { job, channel: Cow::Owned(Arc::new(job.channels().open_named(hasher.finish(), ranks, own))) }.duplicate()
     }
 }
 

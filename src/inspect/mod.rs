@@ -20,7 +20,7 @@ pub(crate) use self::kind::Kind;
 pub(crate) use self::locks::LockId;
 pub(crate) use self::server::StatusServer;
 pub(crate) use self::site::Site;
-pub use self::site::with_call_site;
+pub use self::site::{call_site, with_call_site, with_caller};
 pub(crate) use self::teams::{NumberedCall, TeamWatch};
 pub(crate) use self::traffic::Way;
 pub use self::traffic::{Tally, Traffic};

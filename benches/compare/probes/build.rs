@@ -62,6 +62,16 @@ impl Installation {
         INSTALLED.get_or_init(install).clone()
     }
 
+    /// Builds with the installation's `oshcc`, and the flags of [`plain`].
+    pub fn shmem_client(&self, name: &str) -> Outcome<PathBuf> {
+        let program = Path::new(SCRATCH).join(format!("compare-{name}-farside"));
+        if is_stale(&program, &self.origins) {
+            let mut command = Place::default().command(self.prefix.join("bin/oshcc"))?;
+            output(command.args(["-O3", &format!("{SOURCES}/{name}.c"), "-o"]).arg(&program))?;
+        }
+        Ok(program)
+    }
+
     /// Builds with the installation's own compiler and flags, in par mode.
     pub fn client(&self, conduit: Conduit, name: &str) -> Outcome<PathBuf> {
         let package = self.prefix.join(format!("lib/pkgconfig/gasnet-{}-par.pc", conduit.name()));

@@ -7,6 +7,7 @@ pub mod gasnet;
 pub mod lamellar;
 pub mod open_mpi;
 pub mod rust;
+pub mod shmem;
 pub mod ucx;
 
 use std::path::{Path, PathBuf};

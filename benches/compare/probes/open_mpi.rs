@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use tempfile::TempDir;
 
-use super::{SECONDS, build};
+use super::{Conduit, SECONDS, build};
 use crate::common::{Failure, OPEN_MPI, Outcome, Place, Probe, number, output};
 
 /// A way to run Open MPI.
@@ -98,9 +98,12 @@ fn job(place: &Place, setup: Setup, ranks: usize) -> Outcome<(Command, TempDir)>
 }
 
 /// The same for two ranks of an OpenSHMEM program.
-pub(super) fn shmem_job(place: &Place, program: &Path) -> Outcome<(Command, TempDir)> {
+pub(super) fn shmem_job(place: &Place, conduit: Conduit, program: &Path) -> Outcome<(Command, TempDir)> {
     let (mut command, home) = launch(place.command("oshrun")?, program, SHARED_MEMORY, 2)?;
-    command.env("SHMEM_SYMMETRIC_SIZE", "512M").env("UCX_TLS", "sm,self");
+    match conduit {
+        Conduit::Smp => command.env("UCX_TLS", "sm,self"),
+        Conduit::Udp => command.env("UCX_TLS", "tcp,self").env("UCX_NET_DEVICES", "lo"),
+    };
     Ok((command, home))
 }
 

@@ -3,7 +3,6 @@
 typedef uint64_t gex_RMA_Value_t;
 
 #define SIZEOF_GEX_RMA_VALUE_T 8
-#define FARSIDE_BULK 32768
 
 /* The ways out of the inline path. They give GEX_EVENT_NO_OP if GEX_FLAG_IMMEDIATE made them give up. */
 extern gex_Event_t farside_put(gex_TM_t, gex_Rank_t, void *_dest, const void *_src, size_t _nbytes,
@@ -13,24 +12,6 @@ extern gex_Event_t farside_get(gex_TM_t, gex_Rank_t, void *_dest, const void *_s
 extern gex_Event_t farside_put_value(gex_TM_t, gex_Rank_t, void *_dest, gex_RMA_Value_t, size_t _nbytes, gex_Flags_t,
                                      enum farside_completion);
 extern gex_RMA_Value_t farside_get_value(gex_TM_t, gex_Rank_t, const void *_src, size_t _nbytes, gex_Flags_t);
-
-/* Copies, or gives 0 for a length at which the library's copy is faster. The fences cost nothing on x86-64. They keep
- * the compiler from merging copies or moving others across them. */
-FARSIDE_INLINE int farside_copy(void *_to, const void *_from, size_t _nbytes) {
-    FARSIDE_COPY_FENCE();
-    if (__builtin_constant_p(_nbytes) && _nbytes < FARSIDE_BULK) {
-        __builtin_memmove(_to, _from, _nbytes);
-    } else {
-        /* The compiler would otherwise warn of the arms that are longer than the caller's object. */
-        __asm__("" : "+r"(_to), "+r"(_from));
-        if (FARSIDE_LIKELY(_nbytes == 8)) __builtin_memmove(_to, _from, 8);
-        else if (_nbytes == 4) __builtin_memmove(_to, _from, 4);
-        else if (_nbytes < FARSIDE_BULK) __builtin_memmove(_to, _from, _nbytes);
-        else return 0;
-    }
-    FARSIDE_COPY_FENCE();
-    return 1;
-}
 
 /* The `_nbytes` least significant bytes of a value. */
 FARSIDE_INLINE void *farside_low_bytes(gex_RMA_Value_t *_value, size_t _nbytes) {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use farside::{ErrorClass, ErrorCode};
 
-use super::process::{self, JOB};
+use super::process::{self, any_job};
 use super::sanitizer;
 
 pub const OK: c_int = 0;
@@ -53,17 +53,23 @@ impl Fault {
         self
     }
 
+    /// Adds the first line that says what to do.
+    pub fn with_fix(mut self, fix: &str) -> Fault {
+        self.diagnosis += &format!("\n  fix: {fix}");
+        self
+    }
+
     pub fn reported(self, is_reported: bool) -> Fault {
         Fault { is_reported, ..self }
     }
 
     #[cold]
     pub fn end_job(self) -> ! {
-        match self.shared.clone().zip(JOB.get()) {
+        match self.shared.clone().zip(any_job()) {
             Some((error, job)) => drop(job.raw().fail(error)),
             None => self.print(),
         }
-        match JOB.get() {
+        match any_job() {
             Some(job) if job.failure().is_none() => job.abort(1),
             _ => farside::raw::exit(1),
         }
@@ -89,7 +95,8 @@ impl Fault {
     fn print(&self) {
         if !self.is_reported {
             let rank = process::rank().map(|rank| format!("\n  on rank {rank}")).unwrap_or_default();
-            let _ = std::io::stderr().write_all(format!("{}{rank}\n", self.diagnosis).as_bytes());
+            let site = farside::raw::call_site().map(|site| format!("\n  at {site}")).unwrap_or_default();
+            let _ = std::io::stderr().write_all(format!("{}{site}{rank}\n", self.diagnosis).as_bytes());
         }
     }
 }
@@ -97,7 +104,7 @@ impl Fault {
 impl From<farside::Error> for Fault {
     #[cold]
     fn from(error: farside::Error) -> Fault {
-        let is_reported = JOB.get().and_then(|job| job.failure()).is_some_and(|failure| failure == error);
+        let is_reported = any_job().and_then(|job| job.failure()).is_some_and(|failure| failure == error);
         let (code, diagnosis) = (error.code(), error.diagnosis());
         Fault { code, diagnosis, is_reported, shared: (code.class() == ErrorClass::BarrierMismatch).then_some(error) }
     }

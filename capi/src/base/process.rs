@@ -1,4 +1,4 @@
-//! The process's one job, which lasts until it exits, and what the headers' inline code reads of it.
+//! The process's one job, and what GASNet's inline code reads of it.
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -30,7 +30,17 @@ pub static PROCESS: Process = Process {
     _spare: [0; 57],
 };
 
+/// The job of a GASNet client, which lasts until the process exits.
 pub static JOB: OnceLock<Job> = OnceLock::new();
+
+/// The job of an OpenSHMEM program, from its first init to its last finalize, and otherwise null.
+pub static SHMEM_JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
+
+/// The job of either interface.
+pub fn any_job() -> Option<&'static Job> {
+    // SAFETY: OpenSHMEM allows no other call beside the finalize that frees its job.
+    JOB.get().or_else(|| unsafe { SHMEM_JOB.load(Ordering::Acquire).as_ref() })
+}
 
 impl Process {
     /// `world` is the handle of the first team.
@@ -44,5 +54,5 @@ impl Process {
 
 /// This process's rank, if it is known yet.
 pub fn rank() -> Option<usize> {
-    JOB.get().map(Job::rank)
+    any_job().map(Job::rank)
 }

@@ -17,6 +17,7 @@ pub const LAYOUTS: [Variables<'static>; 3] = [
 #[derive(Clone, Copy)]
 pub enum Language {
     C,
+    C11,
     Cxx,
 }
 
@@ -50,6 +51,7 @@ impl Program {
         std::os::unix::fs::symlink(self::library(), &library).unwrap();
         let (compiler, dialect) = match language {
             Language::C => ("cc", ["-xc", "-std=c99"]),
+            Language::C11 => ("cc", ["-xc", "-std=c11"]),
             Language::Cxx => ("c++", ["-xc++", "-std=c++11"]),
         };
         let output = Command::new(compiler)

@@ -2,6 +2,7 @@
 
 mod launchers;
 mod prefix;
+mod shmem;
 
 use prefix::{Linking, Sandbox};
 

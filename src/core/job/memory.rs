@@ -1,7 +1,5 @@
 //! The job's calls for segments, allocation, and registered and exposed memory.
 
-use std::ptr::NonNull;
-
 use bytemuck::Pod;
 
 use super::{Job, RawJob};
@@ -32,7 +30,12 @@ impl Job {
     /// ```
     #[track_caller]
     pub fn alloc<T: Pod>(&self, count: usize) -> Result<Symmetric<T>> {
-        let (size, align) = (bytes::<T>(count), align_of::<T>() as u64);
+        self.alloc_aligned(count, align_of::<T>() as u64)
+    }
+
+    #[track_caller]
+    fn alloc_aligned<T: Pod>(&self, count: usize, align: u64) -> Result<Symmetric<T>> {
+        let size = bytes::<T>(count);
         let mut voter = self.voter(Collective::Alloc)?;
         let offset = self.memory.allocate(Side::Collective, size, align);
         let error = match (voter.vote_or_decline([size, align], offset.is_none(), Serve::permitted()), offset) {
@@ -100,7 +103,7 @@ impl Job {
     /// on this host cannot map it, so their puts and gets travel as messages.
     #[track_caller]
     pub fn attach_memory(&self, memory: &'static mut [u8]) -> Result<Segment> {
-        self.attach_from(Source::Own(NonNull::from(&mut *memory).cast(), memory.len()), Serve::permitted())
+        self.attach_from(Source::Own(&Shareable::unshared(memory)), Serve::permitted())
     }
 
     /// One-sided: the bytes that this rank would get if every rank now attached [`SegmentSize::Largest`].
@@ -135,9 +138,10 @@ impl Job {
     pub(super) fn attach_from(&self, source: Source, serve: Serve) -> Result<Segment> {
         let kind = match source {
             Source::Shared(_) => 0,
-            Source::Own(..) => 1,
+            Source::Own(_) => 1,
             Source::Private(_) => 2,
             Source::Unregistered(_) => 3,
+            Source::OwnUnregistered(_) => 4,
         };
         let (mut voter, key) = (self.voter(Collective::Attach)?, [kind, 0]);
         voter.vote(key, serve)?;
@@ -233,6 +237,37 @@ impl RawJob<'_> {
     #[track_caller]
     pub fn attach_unregistered(self, bytes: usize) -> Result<Segment> {
         self.job.attach_from(Source::Unregistered(bytes), Serve::permitted())
+    }
+}
+
+/// Symmetric memory as C programs have it. Both are collective.
+impl RawJob<'_> {
+    /// [`Job::alloc`], at an offset that is a multiple of the least power of two from `alignment` up.
+    #[track_caller]
+    pub fn alloc_aligned(self, bytes: usize, alignment: u32) -> Result<Symmetric<u8>> {
+        self.job.alloc_aligned(bytes, u64::from(alignment).next_power_of_two())
+    }
+
+    /// Like [`Job::attach_memory`], for memory that ranks on this host map. If the locked-memory limit leaves no room
+    /// for it, it stays [unregistered](RawJob::attach_unregistered), with a warning.
+    ///
+    /// # Safety
+    /// The memory is writable, and counts as a segment, until the job ends.
+    #[track_caller]
+    pub unsafe fn attach_shareable(self, pages: &Shareable) -> Result<Segment> {
+        match self.job.attach_from(Source::Own(pages), Serve::permitted()) {
+            Err(error) if error.code() == ErrorCode::IbvMemlock => {
+                if self.job.rank() == 0 {
+                    self.job.engine.diagnostics.warn(format_args!(
+                        "the locked-memory limit leaves {} bytes unregistered, which other hosts reach by messages; \
+                         raise it with `ulimit -l`",
+                        pages.memory().len()
+                    ));
+                }
+                self.job.attach_from(Source::OwnUnregistered(pages), Serve::permitted())
+            }
+            attached => attached,
+        }
     }
 }
 

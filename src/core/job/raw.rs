@@ -11,7 +11,7 @@ use crate::base::segments::no_such_rank;
 use crate::base::wait::Crowding;
 use crate::conduits::conduit::{Class, MAX_TRAILER, Polled};
 use crate::core::engine::{Serve, Waiter};
-use crate::inspect::Reason;
+use crate::inspect::{Reason, call_site};
 
 /// How many polls in a row find nothing before a rank that shares its CPU gives that up.
 const IDLE_POLLS: u32 = 64;
@@ -45,9 +45,10 @@ impl RawJob<'_> {
     }
 
     /// Fails the job on every rank, which prints the [first failure](Job::failure) once, and returns that. It suits an
-    /// error that many ranks have and none can pass on, such as a collective's.
+    /// error that many ranks have and none can pass on, such as a collective's. The [call site](call_site) joins it.
     pub fn fail(self, error: Error) -> Error {
-        self.job.engine.fail(error)
+        let site = call_site().map(|site| format!("rank {} found it at {site}", self.job.rank()));
+        self.job.engine.fail(site.into_iter().fold(error, Error::evidence))
     }
 
     /// Returns once the requests that this rank has sent itself have been handled, and their replies too.
@@ -98,6 +99,10 @@ impl RawJob<'_> {
 }
 
 impl<'job> RawJob<'job> {
+    pub(crate) fn job(self) -> &'job Job {
+        self.job
+    }
+
     /// One-sided: starts a wait like that of [`wait_until`](crate::Job::wait_until), with the loop left to the caller.
     ///
     /// ```

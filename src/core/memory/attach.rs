@@ -17,6 +17,7 @@ use crate::base::memory::{stripes_for, whole_pages};
 use crate::base::numa;
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::{self, MAX_SEGMENTS, Span};
+use crate::base::shareable::Shareable;
 
 /// One segment on every rank. See [`Job::attach`](crate::Job::attach).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,9 +29,11 @@ impl Segment {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::core) enum Source {
+pub(in crate::core) enum Source<'a> {
     Shared(SegmentSize),
-    Own(NonNull<u8>, usize),
+    Own(&'a Shareable),
+    /// The same, which the network conduit is not given.
+    OwnUnregistered(&'a Shareable),
     /// This many bytes, which only the library can reach.
     Private(usize),
     /// This many bytes, which the network conduit is not given.
@@ -52,14 +55,14 @@ impl Memory {
     /// Collective, over the control tree: it runs no handler. No rank may use the segment until all have returned.
     pub fn attach(&self, source: Source) -> Result<Segment> {
         let (engine, index) = (&*self.engine, self.segments.iter().count());
-        let is_registered = !matches!(source, Source::Unregistered(_));
+        let is_registered = !matches!(source, Source::Unregistered(_) | Source::OwnUnregistered(_));
         let segment = engine.routes.activity.while_asleep(|| {
             let segment = match source {
                 _ if index == MAX_SEGMENTS => Err(bad_argument(format!("a job has at most {MAX_SEGMENTS} segments"))),
-                Source::Own(..) | Source::Private(_) if index == 0 => {
+                Source::Own(_) | Source::OwnUnregistered(_) | Source::Private(_) if index == 0 => {
                     Err(bad_argument("the first segment comes from `attach`".into()))
                 }
-                Source::Own(base, length) => self.borrow_segment(base, length),
+                Source::Own(pages) | Source::OwnUnregistered(pages) => self.borrow_segment(pages),
                 Source::Shared(size) => self.make_segment(size, false),
                 Source::Private(bytes) => self.make_segment(SegmentSize::Bytes(bytes), true),
                 Source::Unregistered(bytes) => self.make_segment(SegmentSize::Bytes(bytes), false),
@@ -107,13 +110,19 @@ impl Memory {
         }
     }
 
-    fn borrow_segment(&self, base: NonNull<u8>, length: usize) -> Result<segments::Segment> {
-        let own = (length as u64, base.as_ptr() as u8);
-        let (lengths, skews): (Vec<u64>, Vec<u8>) = self.engine.control.agree(Ok(own))?.into_iter().unzip();
-        let span =
-            |(rank, length)| Span { length, base: (rank == self.engine.rank).then_some(base), is_private: false };
-        let spans = lengths.into_iter().enumerate().map(span).collect();
-        Ok(segments::Segment { spans, skews: skews.into(), _mapping: None })
+    fn borrow_segment(&self, pages: &Shareable) -> Result<segments::Segment> {
+        let (engine, base) = (&*self.engine, NonNull::new(pages.memory().cast::<u8>()));
+        let file = pages.address().filter(|_| self.neighbourhood.ranks.len() > 1);
+        let parts = engine.control.agree(Ok((pages.memory().len() as u64, pages.memory().addr() as u8, file)))?;
+        let mut spans: Box<[Span]> =
+            parts.iter().map(|&(length, ..)| Span { length, base: None, is_private: false }).collect();
+        spans[engine.rank].base = base;
+        let map = |&rank: &usize| {
+            let (length, _, file) = &parts[rank];
+            file.as_ref()?.map(*length as usize).inspect(|mapping| spans[rank].base = Some(mapping.base()))
+        };
+        let _mappings = self.neighbourhood.ranks.iter().filter(|&&rank| rank != engine.rank).filter_map(map).collect();
+        Ok(segments::Segment { spans, skews: parts.iter().map(|&(_, skew, _)| skew).collect(), _mappings })
     }
 
     /// A neighbourhood's segments lie one after another in one mapping, so its cost does not grow with the ranks.
@@ -146,7 +155,7 @@ impl Memory {
             }
             offset += room(rank);
         }
-        Ok(segments::Segment { spans, skews: Box::default(), _mapping: Some(mapping) })
+        Ok(segments::Segment { spans, skews: Box::default(), _mappings: vec![mapping] })
     }
 
     fn grant(&self, wishes: &[Wish], limits: Vec<Budget>) -> Result<Vec<u64>> {

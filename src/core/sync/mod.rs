@@ -174,6 +174,19 @@ impl Channels {
     /// The channel of the member with `rank`, in the team of these members.
     #[track_caller]
     pub fn open(&self, members: &[Introduction], rank: usize) -> Channel {
+        self.open_as(u64::from(members[0].job_rank) << 32 | u64::from(members[0].serial), members, rank)
+    }
+
+    /// A channel that needs no introductions, because it uses only messages. Members agree on `name`, and use it once.
+    #[track_caller]
+    pub fn open_named(&self, name: u64, job_ranks: &[usize], rank: usize) -> Channel {
+        let stranger = |&rank: &usize| Introduction { job_rank: rank as u32, board: NO_BOARD, ..Zeroable::zeroed() };
+        // No rank has the top bit, and the job's own channel has the next one too.
+        self.open_as(1 << 63 | name >> 2, &job_ranks.iter().map(stranger).collect::<Vec<_>>(), rank)
+    }
+
+    #[track_caller]
+    fn open_as(&self, id: u64, members: &[Introduction], rank: usize) -> Channel {
         let node = |rank: usize| match members[rank] {
             Introduction { board: NO_BOARD, job_rank, .. } => (job_rank, false),
             Introduction { neighbourhood, .. } => (neighbourhood, true),
@@ -188,7 +201,6 @@ impl Channels {
         }
         let job_ranks: Vec<usize> = members.iter().map(|member| member.job_rank as usize).collect();
         let roster = Roster::new(rank, List::new(&job_ranks), List::new(&leaders), ranks.clone(), is_in_order);
-        let id = u64::from(members[0].job_rank) << 32 | u64::from(members[0].serial);
         let board = |seat: usize| self.board(members[ranks[seat]].board as usize);
         let channel = Channel::new((self.job.engine.clone(), self.job.common.clone()), id, roster, &self.memory, board);
         channel.watch.note_making();

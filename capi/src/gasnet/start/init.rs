@@ -8,7 +8,7 @@ use super::spawn::{self, Arguments};
 use super::variables::Variables;
 use crate::base::abi::{Flags, Out, Rank, flag};
 use crate::base::error::{Fault, Result, fault, status};
-use crate::base::process::JOB;
+use crate::base::process::{JOB, any_job};
 use crate::gasnet::calls::{am, segments};
 use crate::gasnet::objects::client::{self, Client};
 use crate::gasnet::objects::endpoint::{Endpoint, Endpoints};
@@ -69,7 +69,7 @@ unsafe extern "C" fn farside_client_init(
                 "the program was compiled with the headers of a later farside than this one"
             ));
         }
-        if JOB.get().is_some() {
+        if any_job().is_some() {
             return Err(fault!(Unsupported, "a process has one client, and initialises it once"));
         }
         if name.is_null() || !(client_out.is_wanted() && endpoint_out.is_wanted() && team_out.is_wanted()) {

@@ -1,0 +1,73 @@
+//! The atomics that the headers do not do inline. All use the CPU's, so that they are atomic with those that are.
+
+use std::ffi::c_int;
+
+use farside::{Atomic, AtomicOp};
+
+use super::transfers::towards;
+use crate::base::abi::require_memory;
+use crate::base::error::Result;
+use crate::shmem::objects::abi::{Caller, Operation};
+use crate::shmem::objects::context::Handle;
+use crate::shmem::objects::runtime::Runtime;
+
+/// Floating-point words are only moved, so they can go as integers.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn farside_shmem_atomic(
+    caller: Caller,
+    context: Handle,
+    operation: Operation,
+    word: usize,
+    bytes: usize,
+    operand: *const u8,
+    expected: *const u8,
+    old: *mut u8,
+    waits: c_int,
+    pe: c_int,
+) {
+    let op = match operation {
+        Operation::Load => AtomicOp::Load,
+        Operation::Store => AtomicOp::Store,
+        Operation::Swap => AtomicOp::Swap,
+        Operation::CompareSwap => AtomicOp::CompareSwap,
+        Operation::Add => AtomicOp::Add,
+        Operation::Multiply => AtomicOp::Multiply,
+        Operation::Least => AtomicOp::Min,
+        Operation::Greatest => AtomicOp::Max,
+        Operation::And => AtomicOp::And,
+        Operation::Or => AtomicOp::Or,
+        Operation::Xor => AtomicOp::Xor,
+    };
+    towards(caller, context, pe, |runtime, rank| {
+        require_memory(old, matches!(op, AtomicOp::Load | AtomicOp::Swap | AtomicOp::CompareSwap).into());
+        // SAFETY: the typed library gives two values of this size, and the program vouches for `old` until it is there.
+        unsafe {
+            match bytes {
+                4 => perform::<u32>(runtime, op, (word, rank), [operand, expected], old.cast(), waits != 0),
+                _ => perform::<u64>(runtime, op, (word, rank), [operand, expected], old.cast(), waits != 0),
+            }
+        }
+    })
+}
+
+/// # Safety
+/// Both `operands` are readable as a `T`. `old` is null, or writable until the operation is complete.
+#[inline(always)]
+unsafe fn perform<T: Atomic>(
+    Runtime { job, memory, .. }: &Runtime,
+    op: AtomicOp,
+    (address, rank): (usize, usize),
+    operands: [*const u8; 2],
+    old: *mut T,
+    waits: bool,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    let event = unsafe {
+        let [operand, expected] = operands.map(|value| value.cast::<T>().read());
+        job.atomics::<T>().start_raw(op, memory.word(address, rank)?, operand, expected, old)?
+    };
+    if waits {
+        job.wait(event)?;
+    }
+    Ok(())
+}

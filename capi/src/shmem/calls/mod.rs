@@ -1,0 +1,12 @@
+//! The functions of `backend.h`.
+
+mod atomics;
+mod collectives;
+mod contexts;
+mod heap;
+mod locks;
+mod start;
+mod teams;
+mod transfers;
+mod variables;
+mod waits;

@@ -1,0 +1,70 @@
+//! The small types that this layer shares with `backend.h` and the headers.
+
+use std::ffi::{CStr, c_char};
+
+use crate::base::error::{Fault, Result, fault};
+
+/// `farside_shmem_caller`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Caller {
+    name: *const c_char,
+    return_address: usize,
+}
+
+impl Caller {
+    /// Runs a call's body. Reports show the call meanwhile, and an error ends the job and names it.
+    #[inline(always)]
+    pub fn runs<T>(self, body: impl FnOnce() -> Result<T>) -> T {
+        // SAFETY: the name is a literal of the typed library's, which is never unloaded.
+        let name = unsafe { CStr::from_ptr(self.name) };
+        farside::raw::with_caller(name, self.return_address, || body().unwrap_or_else(|fault| fault.end_job()))
+    }
+}
+
+/// `enum farside_shmem_operation`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+#[allow(dead_code, reason = "the typed library makes these")]
+pub enum Operation {
+    Load,
+    Store,
+    Swap,
+    CompareSwap,
+    Add,
+    Multiply,
+    Least,
+    Greatest,
+    And,
+    Or,
+    Xor,
+}
+
+/// `enum farside_shmem_class`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+#[allow(dead_code, reason = "the typed library makes these")]
+pub enum Class {
+    Unsigned,
+    Signed,
+    Floating,
+}
+
+/// `farside_shmem_type`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Type {
+    pub class: Class,
+    pub bytes: u32,
+}
+
+/// The bytes of `count` elements.
+#[inline(always)]
+pub fn length_of(count: usize, each: usize) -> Result<usize> {
+    count.checked_mul(each).filter(|&bytes| bytes <= isize::MAX as usize).ok_or_else(|| too_many(count, each))
+}
+
+#[cold]
+fn too_many(count: usize, each: usize) -> Fault {
+    fault!(BadArgument, "no array has {} elements of {each} bytes", count as isize)
+}

@@ -1,0 +1,46 @@
+//! OpenSHMEM as it is installed: its compilers, its launcher and its package.
+
+use crate::prefix::Sandbox;
+
+const STRICT: &str = "-Wall -Wextra -Werror -pedantic -pthread -o program";
+
+#[test]
+#[ignore = "system test: needs make, pkg-config and g++"]
+fn the_programs_pass_through_each_compiler_and_library() {
+    let sandbox = Sandbox::new();
+    let builds = [
+        ("transfers", "oshc++ -std=c++11 -x c++"),
+        ("atomics", "oshcxx -std=c++17 -O2 -x c++"),
+        ("teams", "oshc++ -x c++"),
+        ("lifetime", "oshcc -O2"),
+        ("lifetime", "oshcc --static-libs"),
+    ];
+    for (name, compiler) in builds {
+        sandbox.run(&format!("{compiler} {STRICT} $SOURCE/tests/programs/shmem/{name}.c")).success();
+        for launch in ["oshrun -np 4", "FARSIDE_SHARED_MEMORY=off oshrun -n 2 --conduit udp"] {
+            let outcome = sandbox.run(&format!("SHMEM_SYMMETRIC_SIZE=8M {launch} ./program"));
+            assert_eq!(outcome.success().stdout, "passed\n", "{name} by {compiler}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "system test: needs make, pkg-config and g++"]
+fn calls_are_inline_unless_a_profiler_is_loaded() {
+    let (sandbox, source) = (Sandbox::new(), "$SOURCE/tests/programs/shmem");
+    sandbox
+        .run(&format!("cc -no-pie -fno-pie {source}/scenes.c $(pkg-config --cflags --libs farside-shmem) -o fixed"))
+        .success();
+    assert_eq!(sandbox.run("oshrun -np 2 ./fixed inline").success().stdout, "passed\n");
+    sandbox.run(&format!("oshcc -shared -fPIC -DPROFILER {source}/profiler.c -o libprofiler.so")).success();
+    sandbox.run("oshrun -np 2 env LD_PRELOAD=./libprofiler.so ./fixed inline").failure("FAILED");
+}
+
+#[test]
+#[ignore = "system test: needs make, pkg-config and g++"]
+fn the_manuals_example_runs() {
+    let (sandbox, manual) = (Sandbox::new(), include_str!("../../../docs/openshmem.md"));
+    sandbox.write("ring.c", manual.split_once("```c\n").unwrap().1.split_once("```").unwrap().0);
+    let outcome = sandbox.run("oshcc -O2 ring.c -o ring && oshrun -np 3 ./ring");
+    assert_eq!(outcome.success().sorted_lines(), ["0 heard from 2", "1 heard from 0", "2 heard from 1"]);
+}
