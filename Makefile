@@ -3,7 +3,7 @@
 #
 #   make install PREFIX=DIR [DESTDIR=STAGE] [PROFILE=debug] [SEGMENT=everything] [CC=gcc-14] [CXX=g++-14]
 #
-# CC compiles OpenSHMEM's typed calls. It and CXX are recorded as the compilers that clients should use.
+# CC compiles the libraries in capi/c. It and CXX are recorded as the compilers that clients should use.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
@@ -19,8 +19,8 @@ all:
 	$(CARGO) build --workspace --profile $(PROFILE:debug=dev)
 	$(MAKE) '$(built)/libfarside_shmem.so'
 
-$(built)/libfarside_shmem.so: capi/shmem/build $(wildcard capi/shmem/*.[ch] capi/include/*shmem.h capi/include/farside/shmem/*)
-	capi/shmem/build '$(built)' $(if $(filter release,$(PROFILE)),-O2,-O0)
+$(built)/libfarside_shmem.so: capi/c/build $(wildcard capi/c/*.[ch] capi/include/*shmem.h capi/include/farside/shmem/*)
+	capi/c/build '$(built)' $(if $(filter release,$(PROFILE)),-O2,-O0)
 
 install: all
 	capi/install/install '$(built)'

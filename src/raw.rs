@@ -16,6 +16,7 @@
 //! | Build a payload in place | [`RawJob::prepare_request`], [`Token::prepare_reply`](crate::Token::prepare_reply) |
 //! | Wait in a loop of its own | [`RawJob::waiter`], [`RawJob::poll_politely`] |
 //! | Show its own source lines in stall reports | [`with_call_site`], [`with_caller`] |
+//! | Show the race checker its loads, stores and threads | [`RaceChecker`] |
 //! | End the job when one rank exits | [`ExitPolicy`], [`exit`] |
 //!
 //! ```
@@ -36,5 +37,5 @@ pub use crate::am::{Draft, duplicate_token};
 pub use crate::base::lane::OnLane;
 pub use crate::base::shareable::Shareable;
 pub use crate::collectives::Reduction;
-pub use crate::core::{ExitPolicy, Exposed, Implicit, Lane, RawEvents, RawJob, RawTransfer, Waiter, exit};
+pub use crate::core::{ExitPolicy, Exposed, Implicit, Lane, RaceChecker, RawEvents, RawJob, RawTransfer, Waiter, exit};
 pub use crate::inspect::{call_site, with_call_site, with_caller};

@@ -33,6 +33,7 @@ use crate::base::clock::Moment;
 use crate::base::{memory, threads};
 use crate::bootstrap::DROPPED_PATIENCE;
 use crate::bootstrap::random_name;
+pub use crate::core::allow_races;
 use crate::inspect::server::jobs::RunningJob;
 use crate::starter::rank_command;
 use crate::{Builder, ErrorCode, Job, Result};
@@ -69,6 +70,11 @@ impl Test {
     pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Test {
         self.environment.push((name.into(), value.to_string()));
         self
+    }
+
+    /// Turns the race checker on, so that the test fails if it finds anything.
+    pub fn check_races(self) -> Test {
+        self.set("FARSIDE_CHECK", "on")
     }
 
     /// How long the job may take.

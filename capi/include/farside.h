@@ -24,6 +24,9 @@ extern const char *farside_error_text(void);
 /* The conduit that the job chose when it started: "smp", "udp" or "ibv". GASNET_CONDUIT_NAME is only the default. */
 extern const char *farside_conduit(void);
 
+/* Marks these bytes of this rank's as racy on purpose, for the race checker. A barrier must follow before others use them. */
+extern void farside_allow_races(const void *_first, size_t _nbytes);
+
 /* Gives every process the `bytes_each` bytes at `mine` of all of them, in `all`, in the order of their ranks, as
  * MPI_Allgather does. It returns 0 if it succeeded. */
 typedef int (*farside_all_gather_t)(const void *_mine, void *_all, size_t _bytes_each, void *_context);

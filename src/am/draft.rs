@@ -81,8 +81,10 @@ impl<'a> Draft<'a> {
         match self.reserved.take() {
             Some(mut reservation) => {
                 reservation.bytes()[length..][..trailer.len()].copy_from_slice(trailer);
+                if self.sender.host.routes().counting {
+                    self.sender.host.count_message(self.sender.peer, length + trailer.len());
+                }
                 reservation.publish(tag, length + trailer.len());
-                self.sender.host.count_message(self.sender.peer, length + trailer.len());
                 Ok(())
             }
             None => {

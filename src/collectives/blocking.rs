@@ -43,6 +43,7 @@ impl Team<'_> {
     #[inline]
     #[track_caller]
     pub fn broadcast<T: Pod>(&self, root: usize, data: &mut [T]) -> Result<()> {
+        self.channel.note_element::<T>();
         self.perform(in_place(Collective::Broadcast, Some(root), data), &Nothing)
     }
 
@@ -131,18 +132,21 @@ impl Team<'_> {
     /// Collective: lays the members' inputs one after another in the root's `output`.
     #[track_caller]
     pub fn gather<T: Pod>(&self, root: usize, input: &[T], output: &mut [T]) -> Result<()> {
+        self.channel.note_element::<T>();
         self.perform(apart(Collective::Gather, Some(root), input, output), &Nothing)
     }
 
     /// Collective: lays the members' inputs one after another in every member's `output`.
     #[track_caller]
     pub fn all_gather<T: Pod>(&self, input: &[T], output: &mut [T]) -> Result<()> {
+        self.channel.note_element::<T>();
         self.perform(apart(Collective::AllGather, None, input, output), &Nothing)
     }
 
     /// Collective: [`all_gather`](Team::all_gather) in which each member's input is already in its place.
     #[track_caller]
     pub fn all_gather_in_place<T: Pod>(&self, data: &mut [T]) -> Result<()> {
+        self.channel.note_element::<T>();
         let (block, data) = (self.block_of(data), Sink::new(data));
         let own = data.slice(self.rank() * block..(self.rank() + 1) * block);
         self.perform(Call::new(Collective::AllGather, None, block, *own, data), &Nothing)
@@ -158,6 +162,7 @@ impl Team<'_> {
     /// Collective: cuts the root's `input` into equal blocks, and gives rank r block r.
     #[track_caller]
     pub fn scatter<T: Pod>(&self, root: usize, input: &[T], output: &mut [T]) -> Result<()> {
+        self.channel.note_element::<T>();
         let call = apart(Collective::Scatter, Some(root), input, output);
         self.perform(Call { block: call.output.len(), ..call }, &Nothing)
     }
@@ -165,6 +170,7 @@ impl Team<'_> {
     /// Collective: both buffers have one equal block for each member. Block j of rank i goes to block i of rank j.
     #[track_caller]
     pub fn all_to_all<T: Pod>(&self, input: &[T], output: &mut [T]) -> Result<()> {
+        self.channel.note_element::<T>();
         self.perform(Call { block: self.block_of(input), ..apart(Collective::AllToAll, None, input, output) }, &Nothing)
     }
 

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -107,10 +106,9 @@ impl<'job> Team<'job> {
         wishes.sort_by_key(|wish| wish.key);
         let members: Vec<Introduction> = wishes.iter().map(|wish| wish.introduction).collect();
         match members.iter().position(|other| other.job_rank == introduction.job_rank).filter(|_| outcome.is_ok()) {
-            Some(rank) => Ok(Some(Team {
-                job: self.job,
-                channel: Cow::Owned(Arc::new(self.job.channels().open(&members, rank))),
-            })),
+            Some(rank) => {
+                Ok(Some(Team { job: self.job, channel: Cow::Owned(self.job.channels().open(&members, rank)) }))
+            }
             None => {
                 self.job.channels().discard(introduction);
                 outcome.map(|()| None)
@@ -139,7 +137,7 @@ impl<'job> RawJob<'job> {
         };
         let mut hasher = DefaultHasher::new();
         (ranks, tag).hash(&mut hasher);
-        Team { job, channel: Cow::Owned(Arc::new(job.channels().open_named(hasher.finish(), ranks, own))) }.duplicate()
+        Team { job, channel: Cow::Owned(job.channels().open_named(hasher.finish(), ranks, own)) }.duplicate()
     }
 }
 

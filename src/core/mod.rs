@@ -19,7 +19,9 @@ mod transfer;
 pub(crate) use self::engine::Serve;
 pub use self::engine::{Awaited, Operation, Waiter};
 pub(crate) use self::engine::{Awaiting, EngineOf, Watchable, Watcher, into_future};
-pub use self::job::{Builder, ExitPolicy, FunctionScope, Job, Lane, RawJob, SharedJob, exit, init, is_launched};
+pub use self::job::{
+    Builder, ExitPolicy, FunctionScope, Job, Lane, RaceChecker, RawJob, SharedJob, allow_races, exit, init, is_launched,
+};
 pub use self::memory::{Buffer, Exposed, Segment, SegmentSize};
 pub(crate) use self::messages::Batches;
 pub use self::messages::{Call, Function, RemoteFunction, Reply, Request, Value};

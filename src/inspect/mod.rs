@@ -1,8 +1,9 @@
-//! Watching a job: what each rank is doing, its stacks, statistics and trace, and what it prints when it crashes.
+//! Watching a job: what each rank is doing, its stacks, statistics, trace and races, and what it prints when it crashes.
 
 mod crash;
 mod kind;
 mod locks;
+pub(crate) mod races;
 mod recorder;
 pub(crate) mod server;
 mod site;

@@ -12,7 +12,7 @@ use super::timeline::SHORTEST_EVENT;
 use super::waits::{Callee, Reason};
 use crate::base::settings::Settings;
 use crate::base::settings::table::STATS;
-use crate::base::settings::watch::{TRACE, TRACE_SIZE};
+use crate::base::settings::watch::{CHECK, TRACE, TRACE_SIZE};
 
 /// How many pairs the summary names.
 pub(super) const BUSIEST: usize = 5;
@@ -84,7 +84,13 @@ impl Recorder {
         let (has_stats, has_trace) = (settings.get(&STATS), settings.get(&TRACE).is_some());
         let capacity = if has_trace { settings.get(&TRACE_SIZE) as usize / size / SHORTEST_EVENT } else { 0 };
         let opened = (Instant::now(), SystemTime::now());
-        (has_stats || has_trace).then(|| Recorder { has_stats, capacity, opened, tallies: Mutex::default() })
+        // The race checker needs every operation to take the counted path.
+        (has_stats || has_trace || settings.get(&CHECK)).then(|| Recorder {
+            has_stats,
+            capacity,
+            opened,
+            tallies: Mutex::default(),
+        })
     }
 
     pub fn add_operation(&self, kind: Kind, peer: Option<usize>, bytes: usize) {

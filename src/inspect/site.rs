@@ -4,11 +4,15 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::panic::Location;
+use std::path::Path;
 use std::ptr::null_mut;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use parking_lot::Mutex;
+
+use super::stacks::is_in_c_library;
 
 thread_local! {
     /// Null, or the start of a `&'static CStr`.
@@ -66,24 +70,28 @@ pub fn call_site() -> Option<String> {
     Site { rust: None, ..Site::of_caller() }.text()
 }
 
-/// `FILE:LINE (FUNCTION)`, or only the function if the program has no line numbers.
-fn describe_caller(function: &str, return_address: usize) -> String {
-    static LINES: Mutex<BTreeMap<usize, Option<String>>> = Mutex::new(BTreeMap::new());
-    let find_line = || {
+/// The `FILE:LINE` of the program's own source that a return address belongs to, if it has one.
+fn line_of(return_address: usize) -> Option<Arc<str>> {
+    static LINES: Mutex<BTreeMap<usize, Option<Arc<str>>>> = Mutex::new(BTreeMap::new());
+    /// Code from these may have been inlined into the program's.
+    const OURS: [&str; 6] = [
+        concat!(env!("CARGO_MANIFEST_DIR"), "/src/"),
+        "/backtrace-",
+        "capi/src/",
+        "include/farside/",
+        "include/gasnet",
+        "/rustc/",
+    ];
+    let find = || {
         let mut line = None;
         backtrace::resolve(return_address as *mut _, |symbol| {
-            // A header may have put the function's fast path into its caller.
-            if line.is_none() && symbol.name().is_none_or(|name| name.as_str() != Some(function)) {
-                let place = symbol.filename().and_then(|path| path.file_name()).zip(symbol.lineno());
-                line = place.map(|(file, number)| format!("{}:{number}", file.to_string_lossy()));
-            }
+            let path = symbol.filename().filter(|path| !OURS.iter().any(|ours| path.to_string_lossy().contains(ours)));
+            let place = path.and_then(Path::file_name).zip(symbol.lineno()).filter(|_| line.is_none());
+            place.inspect(|(file, number)| line = Some(format!("{}:{number}", file.to_string_lossy()).into()));
         });
         line
     };
-    match LINES.lock().entry(return_address).or_insert_with(find_line) {
-        Some(line) => format!("{line} ({function})"),
-        None => function.into(),
-    }
+    LINES.lock().entry(return_address).or_insert_with(find).clone()
 }
 
 #[derive(Clone, Copy)]
@@ -109,15 +117,37 @@ impl Site {
         Site { rust: Some(location), foreign: FOREIGN.get(), return_address: RETURN_ADDRESS.get() }
     }
 
+    /// This site or, if it is inside the library, the nearest line of the program's on this thread's stack.
+    pub fn in_program(self) -> Site {
+        if !self.foreign.is_null() || self.text().is_some() {
+            return self;
+        }
+        let mut found = self;
+        let look = |frame: &backtrace::Frame| {
+            let return_address = frame.ip() as usize;
+            let is_the_programs = !is_in_c_library(return_address) && line_of(return_address).is_some();
+            is_the_programs.then(|| found = Site { rust: None, foreign: c"".as_ptr().cast_mut(), return_address });
+            !is_the_programs
+        };
+        // SAFETY: on Linux this is `_Unwind_Backtrace`, which any number of threads may call at once.
+        unsafe { backtrace::trace_unsynchronized(look) };
+        found
+    }
+
+    /// Equal for sites that are the same.
+    pub fn key(self) -> [usize; 3] {
+        [self.rust.map_or(0, |location| std::ptr::from_ref(location).addr()), self.foreign.addr(), self.return_address]
+    }
+
     /// `FILE:LINE`, unless that is inside the library, where it would tell the user nothing.
     pub fn text(self) -> Option<String> {
         if !self.foreign.is_null() {
             // SAFETY: it came from a `&'static CStr`.
             let text = unsafe { CStr::from_ptr(self.foreign) }.to_string_lossy();
-            return Some(if self.return_address == 0 {
-                text.into()
-            } else {
-                describe_caller(&text, self.return_address)
+            return Some(match (self.return_address != 0).then(|| line_of(self.return_address)).flatten() {
+                Some(line) if text.is_empty() => line.to_string(),
+                Some(line) => format!("{line} ({text})"),
+                None => Some(text).filter(|text| !text.is_empty())?.into(),
             });
         }
         let location = self.rust?;

@@ -176,9 +176,6 @@ extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void)
 /// "FUNCTION at FILE:LINE" for each call, inlined ones too, up to the program's `main` or a thread's closure.
 pub(super) fn name_frames(addresses: &[usize]) -> Vec<String> {
     let mut frames = Vec::new();
-    let c_library = module_of(libc::getpid as *const () as usize).map(|module| module.dli_fbase);
-    let is_static = c_library == module_of(name_frames as *const () as usize).map(|module| module.dli_fbase);
-    let is_in_c_library = |address| !is_static && module_of(address).map(|module| module.dli_fbase) == c_library;
     // Every thread starts in the C library.
     let end = addresses.iter().skip(1).rposition(|&address| !is_in_c_library(address)).map_or(1, |last| last + 2);
     for &address in addresses.iter().take(end) {
@@ -202,6 +199,12 @@ pub(super) fn name_frames(addresses: &[usize]) -> Vec<String> {
     let main = frames.iter().position(|frame| frame.split(' ').next() == Some("main")).map(|main| main + 1);
     frames.truncate(frames.iter().position(is_start).or(main).unwrap_or(frames.len()));
     frames
+}
+
+pub(super) fn is_in_c_library(address: usize) -> bool {
+    let c_library = module_of(libc::getpid as *const () as usize).map(|module| module.dli_fbase);
+    let is_static = c_library == module_of(name_frames as *const () as usize).map(|module| module.dli_fbase);
+    !is_static && module_of(address).map(|module| module.dli_fbase) == c_library
 }
 
 /// An inlined Rust function is named as `f<A, B>`, often at great length.

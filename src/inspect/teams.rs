@@ -102,10 +102,10 @@ impl Watch {
         team
     }
 
-    /// Notes that this rank has entered a collective call, and counts it.
+    /// Notes that this rank has entered a collective call, and counts it. It says whether calls are being counted.
     #[inline(always)]
     #[track_caller]
-    pub fn begin_collective(&self, team: &TeamWatch, call: NumberedCall, counted: usize) {
+    pub fn begin_collective(&self, team: &TeamWatch, call: NumberedCall, counted: usize) -> bool {
         // Two threads may take the same stamp, and then either call passes for the later.
         let stamp = self.stamp.load(Relaxed) + 1;
         self.stamp.store(stamp, Relaxed);
@@ -116,6 +116,8 @@ impl Watch {
         slot.kind.store(call.kind as u8, Relaxed);
         slot.site.store(Site::of_caller());
         slot.stamp.store(stamp, Release);
-        self.count(call.kind, None, counted);
+        let is_counting = self.is_counting();
+        is_counting.then(|| self.count(call.kind, None, counted));
+        is_counting
     }
 }

@@ -23,7 +23,7 @@ use crate::base::diagnostics::{Diagnostics, Level};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 use crate::base::settings::Settings;
-use crate::base::settings::watch::{TRACE, TRACE_SIZE};
+use crate::base::settings::watch::{CHECK, TRACE, TRACE_SIZE};
 use crate::inspect::status::{PeerState, Stage};
 
 /// What a status needs to know of the layers above. No method waits for the program.
@@ -99,10 +99,14 @@ impl Watch {
         self.stamp.load(Ordering::Relaxed)
     }
 
-    /// Whether statistics or a trace are being kept, so that no operation may take a short cut past the counting.
+    /// Whether statistics or a trace are being kept, or races checked, so that no operation may take a short cut past the counting.
     #[inline(always)]
     pub fn is_counting(&self) -> bool {
         self.recorder.is_some()
+    }
+
+    pub fn checks_races(&self) -> bool {
+        self.settings.get(&CHECK)
     }
 
     pub fn set_stage(&self, stage: Stage) {

@@ -1,14 +1,17 @@
 //! The aggregator, which sends many small items in few messages.
 
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use crate::am::typed::Buffered;
 use crate::am::{self, Token};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::no_such_rank;
 use crate::core::{Batches, Job};
+use crate::inspect::Site;
 
 /// Collects items for each rank, and sends them in batches. Any number of threads may share it.
 ///
@@ -37,6 +40,7 @@ use crate::core::{Batches, Job};
 pub struct Aggregator<'job, T> {
     job: &'job Job,
     batches: Arc<Batches>,
+    made: &'static Location<'static>,
     item: PhantomData<fn(T)>,
 }
 
@@ -64,7 +68,7 @@ impl Job {
             messenger.expect_cascades();
         }
         let batches = messenger.mailer().open_batches(function, size_of::<T>());
-        Ok(Aggregator { job: self, batches, item: PhantomData })
+        Ok(Aggregator { job: self, batches, made: Location::caller(), item: PhantomData })
     }
 }
 
@@ -88,6 +92,11 @@ impl<T: Pod> Aggregator<'_, T> {
 
 impl<T> Drop for Aggregator<'_, T> {
     fn drop(&mut self) {
+        if let Some((checking, items @ 1..)) =
+            self.job.checking().map(|checking| (checking, self.batches.unsent_items()))
+        {
+            checking.note_unsent(Some((items, Site::at(self.made))));
+        }
         if !self.job.is_forked()
             && let Err(error) = self.job.messenger().mailer().flush(&self.batches)
         {

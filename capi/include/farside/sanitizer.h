@@ -6,7 +6,9 @@
 #ifndef FARSIDE_SANITIZER_H
 #define FARSIDE_SANITIZER_H
 
-#if defined(__SANITIZE_THREAD__)
+#if defined(FARSIDE_CHECKS_ACCESSES)
+/* The instrumentation calls farside's race checker instead. */
+#elif defined(__SANITIZE_THREAD__)
 #define FARSIDE_THREAD_SANITIZER 1
 #elif defined(__has_feature)
 #if __has_feature(thread_sanitizer)

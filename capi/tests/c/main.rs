@@ -82,7 +82,9 @@ fn the_library_exports_only_what_its_headers_declare() {
         ["farside.h", "gasnet.h", "gasnet_coll.h", "gasnet_mk.h", "gasnet_ratomic.h"].map(|name| ["-include", name]);
     let mut preprocess = Command::new("cc");
     preprocess.args(["-E", "-xc", "/dev/null", concat!("-I", env!("CARGO_MANIFEST_DIR"), "/include")]);
-    preprocess.args(["-include", concat!(env!("CARGO_MANIFEST_DIR"), "/shmem/backend.h")]);
+    for backend in ["shmem", "check"] {
+        preprocess.args(["-include", &format!("{}/c/{backend}_backend.h", env!("CARGO_MANIFEST_DIR"))]);
+    }
     let declarations = listing(preprocess.args(headers.concat()));
     let declared: HashSet<_> = declarations.split(|letter: char| !letter.is_alphanumeric() && letter != '_').collect();
     let exported: Vec<_> = symbols.lines().filter_map(|line| line.split(' ').next()).collect();

@@ -15,7 +15,7 @@ static TYPED: LazyLock<PathBuf> = LazyLock::new(|| {
     let _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(&folder).unwrap();
     std::os::unix::fs::symlink(library(), folder.join("libfarside_capi.so")).unwrap();
-    assert!(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/shmem/build")).arg(&folder).status().unwrap().success());
+    assert!(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/c/build")).arg(&folder).status().unwrap().success());
     folder.join("libfarside_shmem.a")
 });
 

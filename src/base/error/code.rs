@@ -83,6 +83,8 @@ codes! {
     BacklogFull = 116, "BACKLOG_FULL", Resource;
     /// The program's own error, from [`Error::other`](crate::Error::other).
     Program = 117, "PROGRAM", Resource;
+    /// `FARSIDE_CHECK` found accesses that nothing orders, or another mistake that would give a wrong answer silently.
+    DataRace = 118, "DATA_RACE", BadArg;
     /// Ranks gave one barrier different names.
     BarrierMismatch = 120, "BARRIER_MISMATCH", BarrierMismatch;
     /// Ranks made different collective calls, or one with different arguments.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{About, Entry, Setting, parse};
 
 pub(super) const ALL: &[&dyn Entry] =
-    &[&STALL_WARN, &STALL_ABORT, &LINK_TIMEOUT, &BACKTRACE, &FREEZE, &TRACE, &TRACE_SIZE];
+    &[&STALL_WARN, &STALL_ABORT, &LINK_TIMEOUT, &BACKTRACE, &FREEZE, &TRACE, &TRACE_SIZE, &CHECK];
 
 pub(crate) const STALL_WARN: Setting<Option<Duration>> = Setting {
     about: About {
@@ -81,4 +81,14 @@ pub(crate) const TRACE_SIZE: Setting<u64> = Setting {
         meaning: "The most that the timeline may take. Each rank has an equal share, and keeps its latest events.",
     },
     parse: |text| parse::size(text).filter(|size| (4 << 10..=1 << 30).contains(size)),
+};
+
+pub(crate) const CHECK: Setting<bool> = Setting {
+    about: About {
+        name: "FARSIDE_CHECK",
+        default: "off",
+        accepts: "on or off",
+        meaning: "Report accesses that nothing orders, and end a job that has any with an error. It is the same on every rank.",
+    },
+    parse: parse::switch,
 };

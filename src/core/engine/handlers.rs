@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::{Engine, Letter, Recipient, Serve, Service};
+use super::{Checking, Engine, Letter, Recipient, Serve, Service};
 use crate::am::calls::NO_REPLY;
 use crate::am::typed::{self, ECHO, TYPED};
 use crate::am::{Host, Undelivered};
@@ -41,6 +41,13 @@ impl Engine {
         let _ = self.remote_memory.set(memory);
     }
 
+    #[cold]
+    fn send_counted(&self, peer: usize, length: usize, try_send: &dyn Fn() -> Result<bool>) -> Result<bool> {
+        Checking::of(self).inspect(|checking| checking.before_sending(peer));
+        try_send()
+            .inspect(|&sent| _ = sent.then(|| self.watch.count_sent((peer, self.routes.is_neighbour(peer)), length)))
+    }
+
     fn remote_memory(&self) -> Arc<dyn RemoteMemory> {
         self.remote_memory.get().and_then(Weak::upgrade).expect("it lives while handlers can run")
     }
@@ -67,21 +74,17 @@ impl Host for Engine {
         if is_far {
             self.require_alive()?;
         }
-        let sent = self.fatal(self.routes.try_send(lane, peer, message))?;
-        if sent {
-            self.count_message(peer, message.len());
-            if is_far {
-                self.correspondents.note(lane, peer, message);
-            }
+        let try_send = || self.fatal(self.routes.try_send(lane, peer, message));
+        let sent = if self.routes.counting { self.send_counted(peer, message.len(), &try_send) } else { try_send() }?;
+        if sent && is_far {
+            self.correspondents.note(lane, peer, message);
         }
         Ok(sent)
     }
 
-    #[inline(always)]
+    #[cold]
     fn count_message(&self, peer: usize, length: usize) {
-        if self.routes.counting {
-            self.watch.count_sent((peer, self.routes.is_neighbour(peer)), length);
-        }
+        let _ = self.send_counted(peer, length, &|| Ok(true));
     }
 
     fn await_room(&self, peer: usize, class: Class, length: usize) -> Result<()> {

@@ -2,6 +2,7 @@
 //! and fails the job. It knows nothing of the parts above it, which [register](Engine::register) what they need done.
 
 mod awaiting;
+mod checking;
 mod chores;
 mod faults;
 mod handlers;
@@ -20,6 +21,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 
 pub(crate) use self::awaiting::Awaiting;
+use self::checking::Checker;
+pub(crate) use self::checking::Checking;
 pub(crate) use self::chores::Chore;
 use self::chores::Chores;
 use self::faults::Faults;
@@ -57,6 +60,7 @@ pub(crate) struct Engine {
     pub yield_hook: Option<YieldHook>,
     pub periodic_hook: Mutex<Option<fn()>>,
     pub watch: Arc<Watch>,
+    pub checker: Option<Arc<Checker>>,
     pub control: Arc<Control>,
     pub diagnostics: Diagnostics,
     /// `register` takes the first empty slot, so a search can stop at one.
@@ -91,6 +95,7 @@ impl Engine {
             crowding,
             yield_hook,
             periodic_hook: Mutex::default(),
+            checker: watch.checks_races().then(|| Arc::new(Checker::new(control.rank(), control.size()))),
             watch: Arc::new(watch),
             control,
             diagnostics,
@@ -102,6 +107,7 @@ impl Engine {
             process: std::process::id(),
         };
         engine.register(handlers::TAGS, Arc::new(Bounces));
+        engine.checker.iter().for_each(|checker| engine.register(checking::TAGS, checker.clone()));
         Arc::new(engine)
     }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Instant;
 
-use super::{Chore, Engine};
+use super::{Checking, Chore, Engine};
 use crate::am;
 use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet};
@@ -173,7 +173,10 @@ impl Engine {
 
     #[inline]
     pub(super) fn run_handler(&self, delivery: &Delivery, (class, is_far): (Class, bool), message: Incoming<'_>) {
-        let began = self.routes.counting.then(Instant::now);
+        let began = self.routes.counting.then(|| {
+            Checking::of(self).inspect(|checking| checking.before_handling(message.source));
+            Instant::now()
+        });
         delivery.begin(message.tag, message.source);
         am::dispatch(self, &self.handlers, class, message);
         delivery.end();

@@ -12,6 +12,8 @@ use crate::base::shareable::Shareable;
 use crate::core::engine::Serve;
 use crate::core::memory::{Buffer, Exposed, Segment, SegmentSize, Side, Source, exposed};
 use crate::core::sync::Collective;
+use crate::core::transfer::bytes_at;
+use crate::inspect::{Site, races};
 
 /// Allocation. New memory is zero, unless the program has written outside its allocations, and starts on a cache line.
 ///
@@ -35,9 +37,10 @@ impl Job {
 
     #[track_caller]
     fn alloc_aligned<T: Pod>(&self, count: usize, align: u64) -> Result<Symmetric<T>> {
-        let size = bytes::<T>(count);
+        let (size, site) = (bytes::<T>(count), Site::of_caller());
         let mut voter = self.voter(Collective::Alloc)?;
         let offset = self.memory.allocate(Side::Collective, size, align);
+        offset.inspect(|&offset| self.log_allocation(offset, size, Some(site)));
         let error = match (voter.vote_or_decline([size, align], offset.is_none(), Serve::permitted()), offset) {
             (Ok(None), Some(offset)) => {
                 return Ok(Symmetric(GlobalSlice::new(Address { rank: 0, segment: 0, offset }, count)));
@@ -60,13 +63,32 @@ impl Job {
             return Err(self.engine.shared(not_live("collective", address)));
         }
         self.memory.free(Side::Collective, address.offset);
+        if let Some(checking) = self.checking() {
+            let site = Site::of_caller().in_program();
+            checking.note(|log| {
+                let site = log.site(site);
+                log.push(races::Event::Free { start: address.offset, site });
+            });
+        }
         Ok(())
+    }
+
+    /// Tells the race checker. A local allocation has no site.
+    fn log_allocation(&self, offset: u64, size: u64, site: Option<Site>) {
+        let Some(checking) = self.checking() else { return };
+        let (bytes, site) =
+            (bytes_at(Address { rank: self.rank(), segment: 0, offset }, size as usize), site.map(Site::in_program));
+        checking.note(|log| {
+            let site = site.map(|site| log.site(site));
+            log.push(races::Event::Allocate { bytes, site });
+        });
     }
 
     /// One-sided: allocates `count` elements in this rank's segment. Other ranks learn of them as of any other data.
     pub fn alloc_local<T: Pod>(&self, count: usize) -> Result<GlobalSlice<T>> {
         let (rank, size) = (self.rank(), bytes::<T>(count));
         let offset = self.memory.allocate(Side::Local, size, align_of::<T>() as u64);
+        offset.inspect(|&offset| self.log_allocation(offset, size, None));
         Ok(GlobalSlice::new(
             Address { rank, segment: 0, offset: offset.ok_or_else(|| self.memory.no_room(rank, size))? },
             count,

@@ -18,6 +18,7 @@ use crate::conduits::conduit::Class;
 use crate::core::engine::Serve;
 use crate::core::messages::{Function, Messenger, RemoteFunction, Request, Value, erase};
 use crate::core::sync::{Collective, Voter};
+use crate::core::transfer::as_condition;
 use crate::inspect::Reason;
 
 const MOST_HANDLER_THREADS: usize = 1024;
@@ -129,9 +130,10 @@ impl Job {
     /// another thread, so a long wait looks every millisecond.
     #[inline]
     #[track_caller]
-    pub fn wait_until(&self, condition: impl FnMut() -> bool) -> Result<()> {
+    pub fn wait_until(&self, mut condition: impl FnMut() -> bool) -> Result<()> {
         am::require_outside_handlers("wait_until")?;
-        self.wait_for(Reason::Condition, condition)
+        let is_checked = self.engine.checker.is_some();
+        self.wait_for(Reason::Condition, || if is_checked { as_condition(&mut condition) } else { condition() })
     }
 
     /// One-sided: runs handlers until `condition` holds, which only this rank's handlers may change. A long wait

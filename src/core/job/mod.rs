@@ -7,6 +7,7 @@ mod functions;
 mod lanes;
 mod memory;
 mod messages;
+mod races;
 mod raw;
 mod shared;
 mod start;
@@ -22,10 +23,11 @@ use self::exit::ExitThread;
 pub use self::exit::{ExitPolicy, exit};
 pub use self::functions::FunctionScope;
 pub use self::lanes::Lane;
+pub use self::races::{RaceChecker, allow_races};
 pub use self::raw::RawJob;
 pub use self::shared::SharedJob;
 use self::start::Parts;
-use super::engine::{Engine, Serve};
+use super::engine::{Checking, Engine, Serve};
 use super::memory::{Memory, SegmentSize, Source};
 use super::messages::Messenger;
 use super::sync::{Channels, Collective, end_cascade};
@@ -152,6 +154,7 @@ impl Job {
         engine.finish_pool()?;
         let mut voter = self.voter(Collective::Finalize)?;
         engine.watch.set_stage(Stage::Finalizing);
+        Checking::of(engine).inspect(|checking| checking.report_unsent());
         if self.messenger.has_cascades() {
             end_cascade(&mut voter, &self.rma, &self.messenger)?;
         }
@@ -164,10 +167,11 @@ impl Job {
                 Ok((engine.poll(Serve::Everything)? == Polled::Idle).then_some(()))
             })?;
         }
+        let races = Checking::of(engine).map_or(Ok(Ok(())), Checking::verdict)?;
         engine.control.send_record(engine.watch.record(engine.traffic()));
         self.leave()?;
         engine.watch.publish_records(engine.control.take_records());
-        engine.take_deferred().and_then(|()| self.rma.take_refusal(LaneSet::ALL))
+        engine.take_deferred().and_then(|()| self.rma.take_refusal(LaneSet::ALL)).and(races)
     }
 
     /// Collective: the last step, after which a rank that goes is not missed.
@@ -229,6 +233,10 @@ impl Job {
     #[inline(always)]
     pub(crate) fn watch(&self) -> &Watch {
         &self.engine.watch
+    }
+
+    pub(crate) fn checking(&self) -> Option<Checking<'_>> {
+        Checking::of(&self.engine)
     }
 
     /// Keeps an error that has no caller, for a later call to return.

@@ -13,6 +13,7 @@ use crate::base::segments::SegmentTable;
 use crate::base::settings::Settings;
 use crate::base::settings::join::NEIGHBOURHOOD_SIZE;
 use crate::base::settings::table::{CONDUIT, ConduitChoice, LANES, SHARED_MEMORY};
+use crate::base::settings::watch::CHECK;
 use crate::base::wait::{Crowding, Fencing, YieldHook};
 use crate::bootstrap::key::Key;
 use crate::bootstrap::{Control, Embedder, Hosts, Neighbourhood};
@@ -44,6 +45,7 @@ struct Profile {
     machine: Machine,
     conduit: ConduitChoice,
     shared_memory: bool,
+    checks_races: bool,
     most_neighbours: Option<usize>,
     attaches: bool,
     warnings: Vec<String>,
@@ -82,6 +84,7 @@ fn assemble(
     let (((_, allowance), watch), profiles) = (local?, gathered.distinct()?);
     let profile = |rank: usize| &profiles[gathered.number_of(rank)];
     require_agreement(size, CONDUIT.about.name, |rank| profile(rank).conduit)?;
+    require_agreement(size, CHECK.about.name, |rank| profile(rank).checks_races)?;
     require_agreement(size, SHARED_MEMORY.about.name, |rank| profile(rank).shared_memory)?;
     require_agreement(size, NEIGHBOURHOOD_SIZE.about.name, |rank| profile(rank).most_neighbours)?;
     if rank == 0 {
@@ -168,6 +171,7 @@ impl Profile {
             machine: machine.clone(),
             conduit: settings.get(&CONDUIT),
             shared_memory: settings.get(&SHARED_MEMORY),
+            checks_races: settings.get(&CHECK),
             most_neighbours: settings.get(&NEIGHBOURHOOD_SIZE),
             attaches,
             warnings: settings.warnings().to_vec(),

@@ -145,10 +145,11 @@ impl Job {
     ) -> Result<(usize, T)> {
         am::require_outside_handlers("wait_for_word")?;
         let load = signals::own_words(&self.rma, words)?;
-        self.engine.wait(Reason::Signal(words.offset()), Serve::permitted(), || {
+        let found = self.engine.wait(Reason::Signal(words.offset()), Serve::permitted(), || {
             self.engine.take_deferred()?;
             Ok((0..words.len()).map(|index| (index, load(index))).find(|&(index, value)| condition(index, value)))
-        })
+        })?;
+        signals::note_observed(&self.rma, words.at(found.0)).map(|()| found)
     }
 
     /// Starts a [`put_with_signal`](Job::put_with_signal). `values` has been copied by the time it returns.
@@ -178,7 +179,8 @@ impl Job {
         condition: impl Fn(u64) -> bool,
     ) -> Result<u64> {
         let load = signals::own_words(&self.rma, word.into())?;
-        self.engine.wait(reason, serve, || Ok(Some(load(0)).filter(|&value| condition(value))))
+        let value = self.engine.wait(reason, serve, || Ok(Some(load(0)).filter(|&value| condition(value))))?;
+        signals::note_observed(&self.rma, word).map(|()| value)
     }
 }
 

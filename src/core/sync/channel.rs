@@ -1,9 +1,9 @@
 //! A channel: one member's end of one team, or of the job's own calls. Its collectives run one after another, in the order of their calls.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
@@ -40,6 +40,7 @@ pub(crate) struct Channel {
     pub(super) common: Arc<Common>,
     /// The team as stall reports see it.
     pub(super) watch: Arc<TeamWatch>,
+    pub(super) this: Weak<Channel>,
     state: AtomicU8,
     /// The collectives that this member has finished.
     sequence: AtomicU64,
@@ -94,7 +95,7 @@ impl Channel {
         roster: Roster,
         memory: &'a Arc<Mapping>,
         board: impl Fn(usize) -> &'a Board,
-    ) -> Channel {
+    ) -> Arc<Channel> {
         let private: Option<Arc<Notes>> = (roster.nodes.local_ranks.len() == 1).then(|| Notes::private().into());
         let seat = |(seat, &rank): (usize, &usize)| {
             let (board, notes) = match &private {
@@ -109,7 +110,8 @@ impl Channel {
         let watch = engine.watch.watch_team((id != JOB).then_some(id), roster.size, move |rank| job_ranks.at(rank));
         let (state, sequence, moves, unpushed, posted, disputed_barriers) = Default::default();
         let _memory = (memory.clone(), private);
-        Channel {
+        Arc::new_cyclic(|this| Channel {
+            this: this.clone(),
             id,
             roster,
             engine,
@@ -123,7 +125,7 @@ impl Channel {
             disputed_barriers,
             seats,
             _memory,
-        }
+        })
     }
 
     #[inline(always)]

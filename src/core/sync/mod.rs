@@ -138,7 +138,7 @@ impl Channels {
             // The job's calls always meet at the gate, which is quickest for a barrier.
             let roster = Roster { is_flat: roster.is_flat && id != JOB, ..roster };
             let board = |seat: usize| board_in(&memory, offset, seat * BOARDS + board);
-            Arc::new(Channel::new((engine.clone(), common.clone()), id, roster, &memory, board))
+            Channel::new((engine.clone(), common.clone()), id, roster, &memory, board)
         };
         let (job, world) = (open(JOB, 0), open(0, 1));
         common.detector.watch(&job, &world);
@@ -173,20 +173,20 @@ impl Channels {
 
     /// The channel of the member with `rank`, in the team of these members.
     #[track_caller]
-    pub fn open(&self, members: &[Introduction], rank: usize) -> Channel {
+    pub fn open(&self, members: &[Introduction], rank: usize) -> Arc<Channel> {
         self.open_as(u64::from(members[0].job_rank) << 32 | u64::from(members[0].serial), members, rank)
     }
 
     /// A channel that needs no introductions, because it uses only messages. Members agree on `name`, and use it once.
     #[track_caller]
-    pub fn open_named(&self, name: u64, job_ranks: &[usize], rank: usize) -> Channel {
+    pub fn open_named(&self, name: u64, job_ranks: &[usize], rank: usize) -> Arc<Channel> {
         let stranger = |&rank: &usize| Introduction { job_rank: rank as u32, board: NO_BOARD, ..Zeroable::zeroed() };
         // No rank has the top bit, and the job's own channel has the next one too.
         self.open_as(1 << 63 | name >> 2, &job_ranks.iter().map(stranger).collect::<Vec<_>>(), rank)
     }
 
     #[track_caller]
-    fn open_as(&self, id: u64, members: &[Introduction], rank: usize) -> Channel {
+    fn open_as(&self, id: u64, members: &[Introduction], rank: usize) -> Arc<Channel> {
         let node = |rank: usize| match members[rank] {
             Introduction { board: NO_BOARD, job_rank, .. } => (job_rank, false),
             Introduction { neighbourhood, .. } => (neighbourhood, true),

@@ -13,7 +13,7 @@ use crate::am;
 use crate::base::error::Result;
 use crate::base::lane::LaneSet;
 use crate::conduits::conduit::Class;
-use crate::core::engine::Serve;
+use crate::core::engine::{Checking, Serve};
 use crate::core::messages::{Backlog, Messenger};
 use crate::core::transfer::Rma;
 
@@ -31,6 +31,7 @@ pub(in crate::core) fn quiesce(
         end_cascade(&mut voter, rma, messenger)?;
     }
     apply_started(&mut voter, rma, messenger)?;
+    Checking::of(engine).inspect(|checking| checking.note_unsent(None));
     // The service thread may have taken the news of a message that no handler wanted.
     engine.await_deliveries()?;
     engine.take_deferred().and_then(|()| rma.take_refusal(LaneSet::ALL))

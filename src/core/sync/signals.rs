@@ -8,8 +8,9 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
 use crate::base::segments::is_lone;
 use crate::core::transfer::atomics::apply_here;
-use crate::core::transfer::{Atomic, AtomicOp, Event, FOLLOWED, Rma};
+use crate::core::transfer::{Atomic, AtomicOp, Checked, Event, FOLLOWED, Rma, WordOperation, bytes_at};
 use crate::inspect::Kind;
+use crate::inspect::races::Verb;
 
 /// What a signal does to its word. It is atomic with other signals, and with [`Job::atomics`](crate::Job::atomics).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,9 @@ pub(in crate::core) fn start_put_with_signal<T: Pod>(
         let summary = format!("a put to rank {} cannot signal a word on rank {}", to.rank(), word.rank());
         return Err(Error::new(ErrorCode::BadArgument, summary));
     }
+    if rma.engine.checker.is_some() {
+        return start_signal_after(rma, word, signal, rma.start_put_with(to, values, FOLLOWED)?);
+    }
     // A signal that is a message cannot overtake the put. It must not follow one that is refused, though.
     if is_mapped || is_lone(to.start.address().segment) {
         rma.put(to, values)?;
@@ -45,10 +49,21 @@ pub(in crate::core) fn start_put_with_signal<T: Pod>(
 
 #[track_caller]
 pub(in crate::core) fn start_signal(rma: &Rma, word: GlobalPtr<u64>, signal: Signal) -> Result<Event> {
+    start_signal_after(rma, word, signal, Event::COMPLETE)
+}
+
+/// Only the race checker is told which put the signal `follows`.
+#[track_caller]
+fn start_signal_after(rma: &Rma, word: GlobalPtr<u64>, signal: Signal, follows: Event) -> Result<Event> {
     let (op, operand) = match signal {
         Signal::Set(value) => (AtomicOp::Store, value),
         Signal::Add(value) => (AtomicOp::Add, value),
     };
+    if let Some(checked) = Checked::for_memory(rma, word.address()) {
+        rma.resolve_word(word)?;
+        let operation = WordOperation { verb: Verb::Signal, op, is_by_card: false, is_awaited: false, follows };
+        return checked.word::<u64>(word.address(), operation, null_mut(), &mut || start_signal(rma, word, signal));
+    }
     let mapped = rma.claim_word(Kind::Signal, word)?;
     let Some(mapped) = mapped else {
         // SAFETY: the word has been checked, and there is no result. Serving the message wakes the owner's threads.
@@ -58,6 +73,13 @@ pub(in crate::core) fn start_signal(rma: &Rma, word: GlobalPtr<u64>, signal: Sig
     let event = unsafe { apply_here(mapped, op, [operand; 2], null_mut()) };
     rma.engine.routes.doorbells.wake([word.rank()]);
     Ok(event)
+}
+
+/// Follows a wait that `word` has ended.
+#[inline]
+#[track_caller]
+pub(in crate::core) fn note_observed<T>(rma: &Rma, word: GlobalPtr<T>) -> Result<()> {
+    Checked::of(rma).map_or(Ok(()), |checked| checked.checking.observe(bytes_at(word.address(), size_of::<T>())))
 }
 
 /// Checks words that this rank will wait for, and gives a way to read each by its index.

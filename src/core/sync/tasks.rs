@@ -71,7 +71,7 @@ impl Channel {
         let sequence = self.sequence() + queue.machines.len() as u64;
         queue.last_call = purpose.numbered(sequence);
         if !has_begun {
-            self.engine.watch.begin_collective(&self.watch, queue.last_call, purpose.counted);
+            self.note_entry(queue.last_call, purpose.counted);
         }
         queue.machines.push_back(machine);
         // A thread that is rung for what comes after the first step must know that there is a task to advance.

@@ -1,5 +1,6 @@
 //! The right to make a channel's next calls. A blocking collective takes it, and advances on its caller's stack.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
@@ -8,8 +9,9 @@ use super::{Collective, JOB};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::Crowding;
-use crate::core::engine::Serve;
-use crate::inspect::{NumberedCall, Reason};
+use crate::core::engine::{Checking, Serve};
+use crate::inspect::races::{Event, Meeting};
+use crate::inspect::{Kind, NumberedCall, Reason, Site};
 
 const LINGER: u32 = 24;
 
@@ -108,13 +110,54 @@ impl Channel {
     }
 }
 
+thread_local! {
+    /// For the race checker: the type of the elements of the collective call that this thread is about to enter.
+    static ELEMENT: Cell<Option<&'static str>> = const { Cell::new(None) };
+}
+
+/// What reports and the race checker are told.
+impl Channel {
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn note_entry(&self, call: NumberedCall, counted: usize) {
+        if self.engine.watch.begin_collective(&self.watch, call, counted) {
+            self.log_arrival(call.kind, call.sequence);
+        }
+    }
+
+    /// Precedes a call whose members compare only the number of bytes.
+    #[inline(always)]
+    pub fn note_element<T>(&self) {
+        if self.engine.checker.is_some() {
+            ELEMENT.set(Some(std::any::type_name::<T>()));
+        }
+    }
+
+    #[cold]
+    #[track_caller]
+    fn log_arrival(&self, kind: Kind, sequence: u32) {
+        let Some(checking) = Checking::of(&self.engine) else { return };
+        let (meeting, site, this) =
+            (Meeting(self.watch.id, sequence), Site::of_caller().in_program(), self.this.clone());
+        let has_ended =
+            move || this.upgrade().is_none_or(|channel| (channel.sequence() as u32).wrapping_sub(sequence) as i32 > 0);
+        checking.note(|log| {
+            let (name, site, element) =
+                (log.text(kind.name()), log.site(site), ELEMENT.take().map(|name| log.text(name)));
+            log.push(Event::Arrive { meeting, members: self.roster.size as u32, name, site, element });
+            log.await_departure(meeting, Box::new(has_ended));
+        });
+        checking.hand_over();
+    }
+}
+
 impl<'a> Turn<'a> {
     /// Enters the channel's next call, which must then be run to its end.
     #[inline(always)]
     #[track_caller]
     pub fn begin(&mut self) {
         let (channel, call) = (self.channel, self.purpose.numbered(self.channel.sequence()));
-        channel.engine.watch.begin_collective(&channel.watch, call, self.purpose.counted);
+        channel.note_entry(call, self.purpose.counted);
         self.progress = Progress::Running;
     }
 

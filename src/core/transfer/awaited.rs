@@ -150,7 +150,7 @@ impl<T: Pod + Send> Piecewise<T> {
     /// If the future is dropped, the thread that waits for tasks keeps the buffer and finishes the transfer.
     pub async fn run(rma: Rma, remote: GlobalSlice<T>, mut buffer: Vec<T>, is_put: bool) -> Result<Vec<T>> {
         let (engine, length) = (rma.engine.clone(), size_of_val(&buffer[..]));
-        if engine.routes.segments.resolve(remote, buffer.len())?.is_some() || length == 0 {
+        if engine.routes.segments.resolve(remote, buffer.len())?.is_some() || length == 0 || engine.checker.is_some() {
             return if is_put { rma.put(remote, &buffer) } else { rma.get(remote, &mut buffer) }.map(|()| buffer);
         }
         let way = if engine.routes.network_for(remote.start.address()).is_some() { Way::Native } else { Way::Relayed };

@@ -1,7 +1,7 @@
 //! Testing events, and waiting for them.
 
-use super::Rma;
 use super::event::Event;
+use super::{Checked, Rma};
 use crate::base::error::{Error, Result};
 use crate::base::lane::LaneSet;
 use crate::base::segments::Refusal;
@@ -26,7 +26,10 @@ impl Rma {
 
     /// Whether the operation is over, applied or refused. If not, polling will bring that about.
     pub(super) fn is_over(&self, event: Event) -> Result<bool> {
-        let Some(transfers) = self.carrier(event) else { return Ok(true) };
+        let Some(transfers) = self.carrier(event) else {
+            Checked::of(self).inspect(|checked| checked.completed(event));
+            return Ok(true);
+        };
         let (lane, peer) = (event.lane(), event.peer());
         let Some(sequence) = event.outstanding_in(transfers.stream(lane, peer)) else { return Ok(true) };
         self.engine.fatal(transfers.hasten(lane, peer, sequence))?;

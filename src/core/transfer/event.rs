@@ -87,7 +87,7 @@ impl Event {
     }
 
     #[inline]
-    fn sequence(self) -> u64 {
+    pub(super) fn sequence(self) -> u64 {
         self.0 >> SEQUENCE_SHIFT
     }
 

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use crossbeam_utils::CachePadded;
 
-use super::Rma;
 use super::event::Event;
+use super::{Checked, Rma};
 use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet, MAX_LANES};
 use crate::base::segments::no_such_rank;
@@ -50,6 +50,7 @@ impl Rma {
         self.settle_all(&events, Serve::Internal)?;
         // A put to a mapped peer may still be in this CPU's store buffer, where a later get could overtake it.
         fence(SeqCst);
+        Checked::of(self).inspect(|checked| checked.flushed(lanes, peer));
         Ok(())
     }
 
@@ -57,6 +58,7 @@ impl Rma {
     /// lane that has only been getting, or making blocking puts, is not waited for.
     #[track_caller]
     pub fn flush_writes(&self) -> Result<()> {
+        Checked::of(self).inspect(|checked| checked.flushed(LaneSet::ALL, None));
         let used = self.carriers().fold(LaneSet::NONE, |used, (_, transfers)| used | transfers.lanes());
         let (word, mut attempt) = (|lane: Lane| &self.writers.lanes[lane.index()], None);
         let mut written = LaneSet::NONE;
@@ -83,7 +85,7 @@ impl Rma {
         let events: Vec<_> = unordered.flat_map(|carrier| outstanding(carrier, lane.into(), peer)).collect();
         self.settle_all(&events, Serve::Internal)?;
         fence(Release);
-        Ok(())
+        Checked::of(self).map_or(Ok(()), |checked| checked.fenced(lane, peer))
     }
 
     fn require_rank(&self, peer: Option<usize>) -> Result<()> {

@@ -2,9 +2,9 @@
 
 use bytemuck::Pod;
 
-use super::Rma;
 use super::event::Event;
 use super::relay::{Answered, tag};
+use super::{Checked, Rma, bytes_at};
 use crate::base::address::Address;
 use crate::base::copy;
 use crate::base::error::{ErrorCode, Result};
@@ -206,7 +206,13 @@ impl Rma {
         mode: Mode,
     ) -> Result<Launched> {
         let (remote, length) = (start.with_length(room), count.saturating_mul(size_of::<T>()));
-        let Some(mapped) = self.engine.routes.segments.resolve(remote, count)? else {
+        let mapped = self.engine.routes.segments.resolve(remote, count)?;
+        if let Some(checked) = Checked::for_memory(self, start.address()).filter(|_| length > 0) {
+            // SAFETY: the caller's promise.
+            let launch = &mut || Ok(unsafe { self.launch_any(start, room, local, count, BLOCKING) }?.done);
+            return checked.transfer(bytes_at(start.address(), length), local, mode, launch);
+        }
+        let Some(mapped) = mapped else {
             let rdma = self.engine.routes.network_for(start.address());
             self.engine.watch.count_transfer(
                 local.kind(),

@@ -5,6 +5,7 @@
 
 pub(crate) mod atomics;
 mod awaited;
+mod checked;
 mod completion;
 mod event;
 mod flush;
@@ -23,6 +24,7 @@ pub use self::atomics::{Atomic, AtomicOp, Atomics, Fetch, Mechanism};
 pub use self::awaited::Completion;
 pub(super) use self::awaited::Piecewise;
 use self::awaited::Unfinished;
+pub(super) use self::checked::{Checked, WordOperation, as_condition, bytes_at};
 pub use self::event::Event;
 use self::flush::Writers;
 pub use self::group::{Group, Implicit};

@@ -75,7 +75,10 @@ impl RawTransfer {
     #[track_caller]
     pub(in crate::core) unsafe fn try_start(self, rma: &Rma) -> Result<Option<RawEvents>> {
         let (engine, RawTransfer { remote, local, mode }) = (&*rma.engine, self);
-        if engine.routes.segments.resolve(remote, remote.len())?.is_some() || remote.is_empty() {
+        if engine.routes.segments.resolve(remote, remote.len())?.is_some()
+            || remote.is_empty()
+            || engine.checker.is_some()
+        {
             // SAFETY: the caller's promise.
             return unsafe { self.start(rma) }.map(Some);
         }

@@ -2,7 +2,7 @@
  * one pass over it.
  *
  * A row has the call's result, its name in parts, its parameters and their names, and its body in the library. That
- * uses the functions of capi/shmem/backend.h. A FAST row ends with `return` or nothing, and with the code that
+ * uses the functions of capi/c/shmem_backend.h. A FAST row ends with `return` or nothing, and with the code that
  * inline.h tries first. */
 
 /* A pass defines FARSIDE_SHMEM_DEFINE, or replaces the three kinds of row. */
@@ -41,15 +41,15 @@
     FARSIDE_SHMEM_FAST_BOTH(void, N, op, (T *_dest, const T *_source, size_t _count, int _pe), \
         (_dest, _source, _count, _pe), farside_shmem##way(_caller, _ctx, _dest, _source, _count, bytes, _pe, waits);, , \
         if (farside_shmem##way##_here(_ctx, _dest, _source, _count, bytes, _pe)) return;)
-#define FARSIDE_SHMEM_PUT_SIGNAL(T, bytes, N, op) \
+#define FARSIDE_SHMEM_PUT_SIGNAL(T, bytes, N, op, waits) \
     FARSIDE_SHMEM_BOTH(N, op, \
         (T *_dest, const T *_source, size_t _count, uint64_t *_word, uint64_t _signal, int _how, int _pe), \
         (_dest, _source, _count, _word, _signal, _how, _pe), \
-        farside_shmem_put_signal(_caller, _ctx, _dest, _source, _count, bytes, _word, _signal, _how, _pe);)
+        farside_shmem_put_signal(_caller, _ctx, _dest, _source, _count, bytes, _word, _signal, _how, _pe, waits);)
 #define FARSIDE_SHMEM_CONTIGUOUS(T, bytes, N, put, get) \
     FARSIDE_SHMEM_COPY(T, bytes, N, put, _put, 1) FARSIDE_SHMEM_COPY(T, bytes, N, put##_nbi, _put, 0) \
     FARSIDE_SHMEM_COPY(T, bytes, N, get, _get, 1) FARSIDE_SHMEM_COPY(T, bytes, N, get##_nbi, _get, 0) \
-    FARSIDE_SHMEM_PUT_SIGNAL(T, bytes, N, put##_signal) FARSIDE_SHMEM_PUT_SIGNAL(T, bytes, N, put##_signal_nbi)
+    FARSIDE_SHMEM_PUT_SIGNAL(T, bytes, N, put##_signal, 1) FARSIDE_SHMEM_PUT_SIGNAL(T, bytes, N, put##_signal_nbi, 0)
 #define FARSIDE_SHMEM_STRIDED(T, bytes, N, op, block_op, is_get) \
     FARSIDE_SHMEM_BOTH(N, op, (T *_dest, const T *_source, ptrdiff_t _dst, ptrdiff_t _sst, size_t _count, int _pe), \
         (_dest, _source, _dst, _sst, _count, _pe), \
@@ -76,7 +76,7 @@
 
 #define FARSIDE_SHMEM_REMOTELY(T, code, operand, expected, old, waits) \
     T _operand = operand; T _expected = expected; \
-    farside_shmem_atomic(_caller, _ctx, FARSIDE_SHMEM_##code, _word, sizeof(T), &_operand, &_expected, old, waits, _pe);
+    farside_shmem_atomic(_caller, _ctx, FARSIDE_SHMEM_##code, _word, FARSIDE_SHMEM_TYPE(T), &_operand, &_expected, old, waits, _pe);
 #define FARSIDE_SHMEM_HERE(T, code, operand, expected, then) \
     void *_there; \
     if (farside_shmem_word_here(_ctx, _word, sizeof(T), _pe, &_there)) { \
@@ -207,8 +207,8 @@
     FARSIDE_SHMEM_WORDS(FARSIDE_SHMEM_STANDARD_ATOMICS, ) \
     FARSIDE_SHMEM_EXTENDED_WORDS(FARSIDE_SHMEM_EXTENDED_ATOMICS, ) \
     FARSIDE_SHMEM_BITWISE_WORDS(FARSIDE_SHMEM_BITWISE_ATOMICS, ) \
-    FARSIDE_SHMEM_SIGNED(FARSIDE_SHMEM_OLD_STANDARD_ATOMICS, ) \
-    FARSIDE_SHMEM_OLD_EXTENDED_WORDS(FARSIDE_SHMEM_OLD_EXTENDED_ATOMICS, ) \
+    FARSIDE_SHMEM_WORDS(FARSIDE_SHMEM_OLD_STANDARD_ATOMICS, ) \
+    FARSIDE_SHMEM_EXTENDED_WORDS(FARSIDE_SHMEM_OLD_EXTENDED_ATOMICS, ) \
     FARSIDE_SHMEM_WATCHED(FARSIDE_SHMEM_WATCHES, ) \
     FARSIDE_SHMEM_REALS(FARSIDE_SHMEM_TEAM_EXCHANGES, ) \
     FARSIDE_SHMEM_BITWISE(FARSIDE_SHMEM_BITWISE_REDUCTIONS, _reduce) \
@@ -292,7 +292,7 @@
                        if (farside_shmem_fence_here(order)) return;)
 #define FARSIDE_SHMEM_SIGNAL(op, how) \
     FARSIDE_SHMEM_BOTH(, op, (uint64_t *_word, uint64_t _signal, int _pe), (_word, _signal, _pe), \
-                       farside_shmem_put_signal(_caller, _ctx, NULL, NULL, 0, 1, _word, _signal, how, _pe);)
+                       farside_shmem_put_signal(_caller, _ctx, NULL, NULL, 0, 1, _word, _signal, how, _pe, 1);)
 #define FARSIDE_SHMEM_SIGNALS \
     FARSIDE_SHMEM_SIGNAL(_signal_set, SHMEM_SIGNAL_SET) FARSIDE_SHMEM_SIGNAL(_signal_add, SHMEM_SIGNAL_ADD)
 

@@ -31,7 +31,6 @@ __extension__ typedef double _Complex farside_shmem_complexd;
     FARSIDE_SHMEM_ALIASES(FARSIDE_SHMEM_EXACT(X, with) X(size_t, _size, with) X(ptrdiff_t, _ptrdiff, with))
 #define FARSIDE_SHMEM_EXTENDED_WORDS(X, with) FARSIDE_SHMEM_WORDS(X, with) FARSIDE_SHMEM_FLOATS(X, with)
 #define FARSIDE_SHMEM_BITWISE_WORDS(X, with) FARSIDE_SHMEM_UNSIGNED(X, with) FARSIDE_SHMEM_EXACT(X, with)
-#define FARSIDE_SHMEM_OLD_EXTENDED_WORDS(X, with) FARSIDE_SHMEM_SIGNED(X, with) FARSIDE_SHMEM_FLOATS(X, with)
 
 /* Waits and tests. */
 #define FARSIDE_SHMEM_WATCHED(X, with) \

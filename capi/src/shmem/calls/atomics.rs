@@ -7,18 +7,17 @@ use farside::{Atomic, AtomicOp};
 use super::transfers::towards;
 use crate::base::abi::require_memory;
 use crate::base::error::Result;
-use crate::shmem::objects::abi::{Caller, Operation};
+use crate::shmem::objects::abi::{Caller, Class, Operation, Type};
 use crate::shmem::objects::context::Handle;
 use crate::shmem::objects::runtime::Runtime;
 
-/// Floating-point words are only moved, so they can go as integers.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn farside_shmem_atomic(
     caller: Caller,
     context: Handle,
     operation: Operation,
     word: usize,
-    bytes: usize,
+    kind: Type,
     operand: *const u8,
     expected: *const u8,
     old: *mut u8,
@@ -42,9 +41,12 @@ unsafe extern "C" fn farside_shmem_atomic(
         require_memory(old, matches!(op, AtomicOp::Load | AtomicOp::Swap | AtomicOp::CompareSwap).into());
         // SAFETY: the typed library gives two values of this size, and the program vouches for `old` until it is there.
         unsafe {
-            match bytes {
-                4 => perform::<u32>(runtime, op, (word, rank), [operand, expected], old.cast(), waits != 0),
-                _ => perform::<u64>(runtime, op, (word, rank), [operand, expected], old.cast(), waits != 0),
+            let (word, operands, waits) = ((word, rank), [operand, expected], waits != 0);
+            match (kind.class, kind.bytes) {
+                (Class::Floating, 4) => perform::<f32>(runtime, op, word, operands, old.cast(), waits),
+                (Class::Floating, _) => perform::<f64>(runtime, op, word, operands, old.cast(), waits),
+                (_, 4) => perform::<u32>(runtime, op, word, operands, old.cast(), waits),
+                _ => perform::<u64>(runtime, op, word, operands, old.cast(), waits),
             }
         }
     })

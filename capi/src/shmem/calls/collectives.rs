@@ -7,8 +7,10 @@ use farside::{Team, ops};
 
 use super::transfers::Strided;
 use crate::base::abi::{array, array_mut, require_memory};
+use crate::base::check::note_buffers;
 use crate::base::error::Result;
 use crate::shmem::objects::abi::{Caller, Class, Operation, Type, length_of};
+use crate::shmem::objects::context::WORLD;
 use crate::shmem::objects::runtime::runtime;
 use crate::shmem::objects::team::Handle;
 
@@ -34,7 +36,7 @@ fn among(caller: Caller, team: Handle, call: impl FnOnce(&Team<'static>) -> Resu
 extern "C" fn farside_shmem_sync(caller: Caller, team: Handle, completes: c_int) {
     caller.runs(|| {
         let runtime = runtime()?;
-        if completes != 0 && !runtime.memory.is_all_here() {
+        if completes != 0 && !WORLD.is_all_here() {
             runtime.default_context.lane.flush()?;
         }
         if team == Handle::WORLD {
@@ -61,7 +63,12 @@ unsafe extern "C" fn farside_shmem_broadcast(
         // In place, the root's buffer is only read.
         let dest = if root == team.rank() && fills_root == 0 { source } else { dest };
         // SAFETY: the program vouches for both until this returns.
-        Ok(unsafe { team.start_broadcast_raw(root, source, dest, length) }?.wait()?)
+        unsafe { team.start_broadcast_raw(root, source, dest, length) }?.wait()?;
+        let is_root = root == team.rank();
+        note_buffers(
+            (source, if is_root { length } else { 0 }),
+            (dest, if is_root && dest == source { 0 } else { length }),
+        )
     })
 }
 
@@ -79,8 +86,8 @@ unsafe extern "C" fn farside_shmem_collect(
         unsafe {
             let (all, _) = team.all_gather_varying(array(source, length_of(count, each)?))?;
             array_mut(dest, all.len()).copy_from_slice(&all);
+            note_buffers((source, count * each), (dest, all.len()))
         }
-        Ok(())
     })
 }
 
@@ -93,9 +100,11 @@ unsafe extern "C" fn farside_shmem_fcollect(
     count: usize,
     each: usize,
 ) {
-    // SAFETY: the program vouches for both until this returns.
     among(caller, team, |team| {
-        Ok(unsafe { team.start_gather_raw(None, source, dest, length_of(count, each)?) }?.wait()?)
+        let length = length_of(count, each)?;
+        // SAFETY: the program vouches for both until this returns.
+        unsafe { team.start_gather_raw(None, source, dest, length) }?.wait()?;
+        note_buffers((source, length), (dest, length * team.size()))
     })
 }
 
@@ -108,9 +117,11 @@ unsafe extern "C" fn farside_shmem_alltoall(
     count: usize,
     each: usize,
 ) {
-    // SAFETY: the program vouches for both until this returns.
     among(caller, team, |team| {
-        Ok(unsafe { team.start_scatter_raw(None, source, dest, length_of(count, each)?) }?.wait()?)
+        let length = length_of(count, each)?;
+        // SAFETY: the program vouches for both until this returns.
+        unsafe { team.start_scatter_raw(None, source, dest, length) }?.wait()?;
+        note_buffers((source, length * team.size()), (dest, length * team.size()))
     })
 }
 
@@ -139,6 +150,7 @@ unsafe extern "C" fn farside_shmem_alltoalls(
         for (index, element) in (0..).zip(received.chunks(each)) {
             // SAFETY: as above.
             unsafe { array_mut(dest.offset(index * to), each) }.copy_from_slice(element);
+            note_buffers((source.wrapping_offset(index * from), each), (dest.wrapping_offset(index * to), each))?;
         }
         Ok(())
     })
@@ -176,7 +188,7 @@ unsafe extern "C" fn farside_shmem_reduce(
                 array_mut(dest, length).fill(0);
             }
         }
-        Ok(())
+        note_buffers((source, length), (dest, length))
     })
 }
 

@@ -5,8 +5,10 @@
 
 use std::ffi::c_int;
 
+use farside::testing::allow_races;
 use farside::{Atomics, GlobalPtr, Signal};
 
+use crate::base::check::checker;
 use crate::base::error::{Result, fault};
 use crate::shmem::objects::abi::Caller;
 use crate::shmem::objects::runtime::{Runtime, runtime};
@@ -30,6 +32,12 @@ impl Lock {
         let Runtime { job, memory, .. } = runtime;
         let own = memory.word::<u64>(address, job.rank())?;
         let last = memory.word(address + LOW_HALF, (own.offset() / 8) as usize % job.size())?;
+        // Its atomics have two sizes. Each PE marks its own copy before any other is told of that, but not so its home's.
+        if checker().is_some() {
+            [job.rank(), last.rank()]
+                .into_iter()
+                .try_for_each(|rank| memory.locate(address, 8, rank).map(|it| allow_races(job, it)))?;
+        }
         Ok(Lock { runtime, address, halves: job.atomics(), own, last, me: job.rank() as u32 + 1 })
     }
 

@@ -1,4 +1,4 @@
-//! The functions of `backend.h`.
+//! The functions of `shmem_backend.h`.
 
 mod atomics;
 mod collectives;

@@ -5,7 +5,7 @@ use std::sync::Once;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use farside::ErrorClass;
+use farside::{ErrorClass, ErrorCode};
 use parking_lot::Mutex;
 
 use super::variables;
@@ -102,8 +102,10 @@ extern "C" fn farside_shmem_finalize(caller: Caller) {
 fn stop() -> Result<()> {
     // SAFETY: the callers have seen it running, and OpenSHMEM allows no other call beside its last finalize.
     let job = unsafe { Runtime::stop() };
-    // The job has printed any error that is not this PE's own.
-    job.finalize().map_err(|error| Fault::from(error.clone()).reported(error.code().class() != ErrorClass::BadArg))
+    // The job has printed any error that is not this PE's own, and every PE has the race checker's.
+    let is_first = job.rank() == 0;
+    let is_reported = |code: ErrorCode| code.class() != ErrorClass::BadArg || code == ErrorCode::DataRace && !is_first;
+    job.finalize().map_err(|error| Fault::from(error.clone()).reported(is_reported(error.code())))
 }
 
 #[unsafe(no_mangle)]

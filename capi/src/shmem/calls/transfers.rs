@@ -6,6 +6,7 @@ use farside::raw::RawTransfer;
 use farside::{Dimension, Pattern, Signal};
 
 use crate::base::abi::{array, require_memory};
+use crate::base::check::{bytes, checker};
 use crate::base::error::{Result, fault};
 use crate::shmem::objects::abi::{Caller, length_of};
 use crate::shmem::objects::context::Handle;
@@ -162,6 +163,7 @@ unsafe extern "C" fn farside_shmem_put_signal(
     value: u64,
     how: c_int,
     pe: c_int,
+    waits: c_int,
 ) {
     towards(caller, context, pe, |Runtime { job, memory, .. }, rank| {
         let signal = match how {
@@ -170,16 +172,19 @@ unsafe extern "C" fn farside_shmem_put_signal(
             _ => return Err(fault!(BadArgument, "{how} is not SHMEM_SIGNAL_SET or SHMEM_SIGNAL_ADD")),
         };
         let word = memory.word(word, rank)?;
-        match length_of(count, each)? {
+        let length = length_of(count, each)?;
+        let event = match length {
             0 => job.start_signal(word, signal)?,
             // SAFETY: the program vouches for its source, which is copied before this returns.
-            length => job.start_put_with_signal(
+            _ => job.start_put_with_signal(
                 memory.locate(dest, length, rank)?,
                 unsafe { array(source, length) },
                 word,
                 signal,
             )?,
         };
+        // The source has been copied, but the specification does not promise that.
+        checker().filter(|_| waits == 0).inspect(|checker| checker.lend_source(event, bytes(source, length)));
         Ok(())
     })
 }

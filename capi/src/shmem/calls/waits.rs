@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use crate::base::abi::{array, array_mut, require_memory};
+use crate::base::check::checker;
 use crate::base::error::{Result, fault};
 use crate::shmem::objects::abi::{Caller, Class, Type, length_of};
 use crate::shmem::objects::runtime::{Runtime, runtime};
@@ -98,6 +99,9 @@ unsafe extern "C" fn farside_shmem_look(
             |index: &usize| condition(unsafe { load(kind, words, *index).cmp(&load(kind, values, index * step)) });
         let included = || (0..count).filter(is_included);
         let waits = waits && included().next().is_some();
+        // What the race checker is told of each word that has met the condition.
+        let observe =
+            |index: usize| checker().map_or(Ok(()), |it| it.observe(words.wrapping_add(index * kind.bytes as usize)));
         Ok(match wanted {
             // A word need only meet the condition once.
             Wanted::All => {
@@ -106,20 +110,25 @@ unsafe extern "C" fn farside_shmem_look(
                     while rest.next_if(is_met).is_some() {}
                     rest.peek().is_none().then_some(1)
                 };
-                watch(runtime, waits, are_all_met)?.unwrap_or(0)
+                let answer = watch(runtime, waits, are_all_met)?;
+                included().filter(|_| answer.is_some()).try_for_each(observe)?;
+                answer.unwrap_or(0)
             }
             // Each call starts at another word, so that repeated calls return every one that meets the condition.
             Wanted::Any => {
                 let first = (TURN.replace(TURN.get() + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % count.max(1);
-                watch(runtime, waits, || (first..count).chain(0..first).filter(is_included).find(is_met))?
-                    .unwrap_or(usize::MAX)
+                let found = watch(runtime, waits, || (first..count).chain(0..first).filter(is_included).find(is_met))?;
+                found.into_iter().try_for_each(observe)?;
+                found.unwrap_or(usize::MAX)
             }
             Wanted::Some => {
                 // SAFETY: the program gives room for so many.
                 let indices = unsafe { array_mut(indices, count) };
                 let mut list =
                     || Some(included().filter(is_met).zip(&mut *indices).map(|(index, place)| *place = index).count());
-                watch(runtime, waits, || list().filter(|&found| found > 0))?.unwrap_or(0)
+                let found = watch(runtime, waits, || list().filter(|&found| found > 0))?.unwrap_or(0);
+                indices[..found].iter().copied().try_for_each(observe)?;
+                found
             }
         })
     })

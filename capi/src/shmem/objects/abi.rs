@@ -1,4 +1,4 @@
-//! The small types that this layer shares with `backend.h` and the headers.
+//! The small types that this layer shares with `shmem_backend.h` and the headers.
 
 use std::ffi::{CStr, c_char};
 

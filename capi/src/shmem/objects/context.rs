@@ -48,6 +48,12 @@ impl World {
         self.default.pes.store(pes, Relaxed);
     }
 
+    /// Whether no operation is ever outstanding, or needs to be seen to complete.
+    #[inline]
+    pub fn is_all_here(&self) -> bool {
+        self.is_all_here.load(Relaxed) != 0
+    }
+
     pub fn close(&self) {
         self.default.pes.store(0, Relaxed);
         self.is_all_here.store(0, Relaxed);

@@ -43,6 +43,9 @@ pub struct Arguments {
     /// How long other ranks may go on after one has failed or exited, to save their work; sets FARSIDE_GRACE
     #[arg(long, value_name = "SECONDS")]
     grace: Option<String>,
+    /// Report data races, and fail if there are any; sets FARSIDE_CHECK
+    #[arg(long)]
+    check: bool,
     /// Start each output line with its rank, as in "[3] "
     #[arg(long)]
     label: bool,
@@ -91,6 +94,7 @@ impl Arguments {
         environment.extend(self.env);
         environment.extend(self.conduit.map(|conduit| ("FARSIDE_CONDUIT".into(), conduit.into())));
         environment.extend(self.grace.map(|grace| ("FARSIDE_GRACE".into(), grace.into())));
+        environment.extend(self.check.then(|| ("FARSIDE_CHECK".into(), "on".into())));
         let mut command = self.command.into_iter();
         Ok(Plan {
             placement: self.hosts.place(self.ranks.map(|ranks| ranks as usize))?,

@@ -11,7 +11,7 @@ use crate::base::error::name_ranks;
 use crate::base::settings::Settings;
 use crate::base::wait::{NAP, run_within};
 use crate::bootstrap::{HOW_TO_WAIT_LONGER, can_write_output, end_process, farewell, flush_output};
-use crate::core::engine::Engine;
+use crate::core::engine::{Checking, Engine};
 use crate::inspect::Observed;
 use crate::inspect::status::Stage;
 
@@ -33,7 +33,7 @@ pub(in crate::core::job) fn hear_of_exit(engine: &Arc<Engine>, code: i32) {
 }
 
 pub(super) fn follow(engine: &Arc<Engine>, policy: &ExitPolicy, settings: &Settings) -> ! {
-    let agreed = VERDICT.get().or_else(|| engine.control.agree_on_exit(WISH.get()?));
+    let agreed = VERDICT.get().or_else(|| engine.control.agree_on_exit(unless_racy(engine, WISH.get()?)));
     agreed.inspect(|&code| VERDICT.offer(code));
     // A failure reaches all ranks at once, so their number adds nothing.
     let grace = policy.grace_with(if agreed.is_some() { engine.size } else { 0 }, settings);
@@ -60,6 +60,17 @@ pub(super) fn follow(engine: &Arc<Engine>, policy: &ExitPolicy, settings: &Setti
         allow_last_handlers(engine, code, grace);
     }
     end_process(code)
+}
+
+/// The code to exit with, which is not 0 if the race checker has found anything.
+fn unless_racy(engine: &Arc<Engine>, code: i32) -> i32 {
+    if code != 0 || engine.checker.is_none() {
+        return code;
+    }
+    // A thread that a signal has brought to `exit` may hold the checker's lock.
+    let engine = engine.clone();
+    let verdict = run_within(LAST_HANDLERS, move || Checking::of(&engine).map(Checking::verdict));
+    matches!(verdict, Some(Some(Ok(Err(_))))).into()
 }
 
 /// Lets the handlers run that were registered before init. They end the process, so a return means that they

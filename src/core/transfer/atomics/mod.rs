@@ -13,10 +13,11 @@ use std::ptr::null_mut;
 pub(crate) use self::batch::Update;
 pub use self::fetch::Fetch;
 pub use self::word::{Atomic, AtomicOp};
-use super::Rma;
 use super::event::Event;
+use super::{Checked, Rma, WordOperation};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalPtr;
+use crate::inspect::races::Verb;
 use crate::inspect::{Kind, Way};
 
 /// Who performs the operations of an atomic domain.
@@ -248,6 +249,14 @@ impl<'job, T: Atomic> Atomics<'job, T> {
             require_fetching(op)?;
         }
         let rma = self.rma;
+        if let Some(checked) = Checked::for_memory(rma, word.address()) {
+            rma.resolve_word(word)?;
+            let (is_by_card, follows) = (self.mechanism() == Mechanism::Nic, Event::COMPLETE);
+            let operation = WordOperation { verb: Verb::Atomic, op, is_by_card, is_awaited: awaited, follows };
+            // SAFETY: the caller's promise.
+            let launch = &mut || unsafe { self.start_slowly(op, word, operands, result, true) };
+            return checked.word(word.address(), operation, result, launch);
+        }
         if self.mechanism() == Mechanism::Nic
             && let Some(cards) = rma.cards()
         {

@@ -7,9 +7,9 @@ pub(super) use self::packed::Landing;
 use self::packed::Packer;
 use self::rows::Reach;
 pub(super) use self::rows::{Side, copy_chunks};
-use super::Rma;
 use super::event::Event;
 use super::launch::{COPIED, LENT, Launched, Local};
+use super::{Checked, Rma, bytes_at};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::inspect::{Kind, Way};
@@ -131,6 +131,16 @@ impl Rma {
         let mapped = self.engine.routes.segments.resolve(remote, reach.remote)?;
         if reach.elements == 0 || size_of::<T>() == 0 {
             return Ok(Event::COMPLETE);
+        }
+        if let Some(checked) = Checked::for_memory(self, remote.start.address()) {
+            let (first, mut pieces) = (remote.start.address(), Vec::new());
+            pattern.for_each_row(size_of::<T>(), [0, 0], |row| {
+                pieces.extend((0..row.count).map(|index| bytes_at(first.advance(row.remote.at(index)), row.chunk)));
+                Ok(())
+            })?;
+            // SAFETY: the caller's promise.
+            let launch = &mut || unsafe { self.launch_any_pattern(remote, local, length, pattern) };
+            return checked.pattern(pieces, matches!(local, Local::Target(_)), launch);
         }
         // SAFETY: both ends have been checked, and the caller vouches for the local one.
         unsafe { self.launch_rows(remote.cast(), mapped, local, size_of::<T>(), pattern, reach) }

@@ -74,9 +74,9 @@ void farside_shmem_get(farside_shmem_caller, shmem_ctx_t, void *, const void *, 
 void farside_shmem_strided(farside_shmem_caller, shmem_ctx_t, int is_get, void *, const void *, ptrdiff_t dest_stride,
                            ptrdiff_t source_stride, size_t block, size_t count, size_t each, int pe);
 void farside_shmem_put_signal(farside_shmem_caller, shmem_ctx_t, void *, const void *, size_t count, size_t each,
-                              uint64_t *word, uint64_t signal, int how, int pe);
+                              uint64_t *word, uint64_t signal, int how, int pe, int waits);
 void farside_shmem_atomic(farside_shmem_caller, shmem_ctx_t, enum farside_shmem_operation, const void *word,
-                          size_t bytes, const void *operand, const void *expected, void *old, int waits, int pe);
+                          farside_shmem_type, const void *operand, const void *expected, void *old, int waits, int pe);
 
 size_t farside_shmem_look(farside_shmem_caller, int waits, enum farside_shmem_wanted, farside_shmem_type,
                           const void *words, size_t count, size_t *indices, const int *status, int comparison,

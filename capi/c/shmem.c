@@ -4,7 +4,7 @@
 #define FARSIDE_SHMEM_NO_INLINE
 #include <pshmem.h>
 
-#include "backend.h"
+#include "shmem_backend.h"
 
 /* The generic forms are not wanted here. */
 #undef FARSIDE_SHMEM_ALIASES

@@ -1,0 +1,261 @@
+//! Runs the [race checker](crate::inspect::races): it keeps this rank's log, and brings it to the machine on rank 0.
+//!
+//! The machine must read a release before an acquire that saw it. A rank that is about to write a word that others may
+//! wait on therefore **settles**: it hands over its log, and waits until the machine has read that. A message is often sent
+//! where no wait is allowed, so its receiver asks the sender to settle, before the handler runs.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::{Engine, Letter, Recipient, Serve, Service};
+use crate::base::address_space::ADDRESS_SPACE;
+use crate::base::diagnostics::Level;
+use crate::base::error::{Error, ErrorCode, Result};
+use crate::conduits::conduit::Incoming;
+use crate::inspect::races::{Bytes, Event, Link, Log, Machine, Output};
+use crate::inspect::{Reason, Site};
+
+const EVENTS: u16 = 64;
+/// Asks for a mark in the receiver's log.
+const ASK: u16 = 65;
+/// The number of a mark that the machine has read, and of its findings so far.
+const READ: u16 = 66;
+pub(super) const TAGS: Range<u16> = 64..72;
+
+/// A rank settles once it has logged this many events, which bounds what waits to be read.
+const MOST_UNSETTLED: usize = 4096;
+/// More than any event takes.
+const LONGEST_EVENT: usize = 900;
+
+pub(crate) struct Checker {
+    state: Mutex<State>,
+    /// On rank 0.
+    machine: Option<Mutex<Machine>>,
+    /// This rank's marks that have not been read.
+    awaited: Mutex<BTreeSet<u64>>,
+    /// The source of the numbers of marks and of operations.
+    numbers: AtomicU64,
+    found: AtomicU64,
+}
+
+#[derive(Default)]
+struct State {
+    log: Log,
+    /// The events that have been sent since the rank last settled.
+    unsettled: usize,
+    /// The segments that are mapped here, by their address, and the number of indices that these are of.
+    mapped: (Vec<(u64, Bytes)>, usize),
+    /// The items, and the site, of aggregators that were dropped with items unsent since the last quiesce.
+    unsent: Vec<(u64, Site)>,
+}
+
+impl Checker {
+    pub(super) fn new(rank: usize, size: usize) -> Checker {
+        let (state, awaited, numbers, found) = Default::default();
+        Checker { state, machine: (rank == 0).then(|| Mutex::new(Machine::new(size))), awaited, numbers, found }
+    }
+}
+
+/// The checker of a job that has one.
+#[derive(Clone, Copy)]
+pub(crate) struct Checking<'a> {
+    engine: &'a Engine,
+    checker: &'a Checker,
+}
+
+impl<'a> Checking<'a> {
+    #[inline(always)]
+    pub fn of(engine: &'a Engine) -> Option<Checking<'a>> {
+        engine.checker.as_deref().map(|checker| Checking { engine, checker })
+    }
+
+    pub fn rank(self) -> u32 {
+        self.engine.rank as u32
+    }
+
+    /// A number above all earlier ones. That of an operation is taken while the log is held.
+    pub fn next_number(self) -> u64 {
+        self.checker.numbers.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Writes to the log, and never waits for another rank.
+    pub fn note<T>(self, write: impl FnOnce(&mut Log) -> T) -> T {
+        write(&mut self.checker.state.lock().log)
+    }
+
+    /// Sends what the log holds, without waiting.
+    pub fn hand_over(self) {
+        let (outbox, to) = (&self.engine.outbox, Recipient::on_first_lane(0, EVENTS));
+        let mut state = self.checker.state.lock();
+        let (events, mut letter) = (state.log.take(), Vec::new());
+        state.unsettled += events.len();
+        for (index, event) in events.iter().enumerate() {
+            letter = postcard::to_extend(event, letter).expect("our types always serialize");
+            if index + 1 == events.len() || letter.len() + LONGEST_EVENT > outbox.max_message() {
+                outbox.place(to, Letter::new(EVENTS, &std::mem::take(&mut letter)));
+            }
+        }
+        drop(state);
+        outbox.send_placed(to);
+        // The next poll reports a failure.
+        let _ = self.engine.routes.push(|| to.lane.into());
+    }
+
+    /// Returns once the machine has read all that `rank` has logged.
+    #[track_caller]
+    fn await_reading(self, rank: usize) -> Result<()> {
+        let (number, awaited) = (self.next_number(), &self.checker.awaited);
+        awaited.lock().insert(number);
+        if rank == self.engine.rank {
+            self.mark(rank, number);
+            self.checker.state.lock().unsettled = 0;
+        } else {
+            self.engine.outbox.send(Recipient::on_first_lane(rank, ASK), Letter::new(ASK, bytemuck::bytes_of(&number)));
+        }
+        self.engine.wait(Reason::Reply(0), Serve::Internal, || Ok((!awaited.lock().contains(&number)).then_some(())))
+    }
+
+    fn mark(self, to: usize, number: u64) {
+        self.note(|log| log.push(Event::Mark { to: to as u32, number }));
+        self.hand_over();
+    }
+
+    #[track_caller]
+    pub fn settle(self) -> Result<()> {
+        self.await_reading(self.engine.rank)
+    }
+
+    #[track_caller]
+    pub fn settle_if_due(self) -> Result<()> {
+        let state = self.checker.state.lock();
+        let is_due = state.unsettled + state.log.len() >= MOST_UNSETTLED;
+        drop(state);
+        if is_due && !self.engine.is_forked() { self.settle() } else { Ok(()) }
+    }
+
+    /// Follows a look at a word that others write. The sooner the machine reads it, the fewer later writes it takes for seen.
+    #[track_caller]
+    pub fn observe(self, word: Bytes) -> Result<()> {
+        self.note(|log| log.push(Event::Observe(word)));
+        self.hand_over();
+        self.settle_if_due()
+    }
+
+    pub fn before_sending(self, peer: usize) {
+        self.note(|log| log.push(Event::Release(Link::Messages { from: self.rank(), to: peer as u32 })));
+    }
+
+    /// An error is the job's failure, which the poll that runs the handler reports.
+    pub fn before_handling(self, source: usize) {
+        let _ = self.await_reading(source).and_then(|()| self.settle_if_due());
+        self.note(|log| log.push(Event::Acquire(Link::Messages { from: source as u32, to: self.rank() })));
+        self.hand_over();
+    }
+
+    /// What memory at an address of this process's is to the job.
+    pub fn locate(self, address: *const u8, length: usize) -> Bytes {
+        self.locate_in(&mut self.checker.state.lock(), address.addr() as u64, length as u64)
+    }
+
+    fn locate_in(self, State { mapped: (mapped, indices), .. }: &mut State, address: u64, length: u64) -> Bytes {
+        for (segment, about) in (0..).zip(self.engine.routes.segments.iter()).skip(*indices) {
+            let spans = (0..).zip(&about.spans).filter(|(_, span)| !span.is_private && span.length > 0);
+            mapped.extend(spans.filter_map(|(rank, span)| {
+                Some((span.base?.addr().get() as u64, Bytes { rank, segment, start: 0, length: span.length }))
+            }));
+            mapped.sort_by_key(|&(first, _)| first);
+            *indices += 1;
+        }
+        match mapped[..mapped.partition_point(|&(first, _)| first <= address)].last() {
+            Some(&(first, whole)) if address - first < whole.length => {
+                Bytes { start: address - first, length, ..whole }
+            }
+            _ => Bytes { rank: self.rank(), segment: ADDRESS_SPACE, start: address, length },
+        }
+    }
+
+    /// A load or a store, of any memory.
+    pub fn touch(self, address: *const u8, length: usize, writes: bool, site: Site) {
+        let mut state = self.checker.state.lock();
+        let (bytes, log) = (self.locate_in(&mut state, address.addr() as u64, length as u64), &mut state.log);
+        if length > 0 && (bytes.segment != ADDRESS_SPACE || log.is_watching(bytes)) {
+            let site = log.site(site);
+            log.push_plain(site, bytes, writes);
+        }
+    }
+
+    /// Notes an aggregator's unsent items as it is dropped or, with `None`, that all such have been delivered.
+    pub fn note_unsent(self, items: Option<(u64, Site)>) {
+        let unsent = &mut self.checker.state.lock().unsent;
+        match items {
+            Some(items) if unsent.len() < MOST_UNSETTLED => unsent.push(items),
+            Some(_) => {}
+            None => unsent.clear(),
+        }
+    }
+
+    /// Begins finalize.
+    pub fn report_unsent(self) {
+        let State { log, unsent, .. } = &mut *self.checker.state.lock();
+        for (items, site) in unsent.drain(..) {
+            let site = log.site(site);
+            log.push(Event::Unsent { items, site });
+        }
+    }
+
+    /// Settles. The inner error says that the checker has found something, in all that came before this rank's latest collective.
+    #[track_caller]
+    pub fn verdict(self) -> Result<Result<()>> {
+        self.settle()?;
+        Ok(match self.checker.found.load(Relaxed) {
+            0 => Ok(()),
+            count => Err(Error::new(ErrorCode::DataRace, format!("the race checker has reported {count} in all"))),
+        })
+    }
+
+    fn read(self, source: usize, mut bytes: &[u8]) -> Option<()> {
+        let events =
+            std::iter::from_fn(|| postcard::take_from_bytes(bytes).ok().map(|(event, rest)| (bytes = rest, event).1));
+        let (mut machine, diagnostics) = (self.checker.machine.as_ref()?.lock(), &self.engine.diagnostics);
+        for output in machine.handle(source, events) {
+            match output {
+                Output::Finding(error) => diagnostics.insist(Level::Error, format_args!("{}", error.diagnosis())),
+                Output::Forgot => {
+                    diagnostics.warn(format_args!("the race checker has had to forget accesses, and may miss races"))
+                }
+                Output::Marked { to, number } if (to as usize) < self.engine.size => {
+                    let to = Recipient::on_first_lane(to as usize, READ);
+                    self.engine.outbox.send(to, Letter::new(READ, bytemuck::bytes_of(&[number, machine.found()])));
+                }
+                Output::Marked { .. } => return None,
+            }
+        }
+        Some(())
+    }
+}
+
+impl Service for Checker {
+    fn handle(&self, engine: &Engine, Incoming { source, tag, bytes, .. }: Incoming<'_>) -> Option<()> {
+        let checking = Checking { engine, checker: self };
+        match tag {
+            EVENTS => checking.read(source, bytes)?,
+            ASK => checking.mark(source, bytemuck::try_pod_read_unaligned(bytes).ok()?),
+            READ => {
+                let [number, found] = bytemuck::try_pod_read_unaligned(bytes).ok()?;
+                self.found.fetch_max(found, Relaxed);
+                self.awaited.lock().remove(&number);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// A program that hangs or is killed has had its races reported.
+    fn look(&self, engine: &Engine) {
+        Checking { engine, checker: self }.hand_over();
+    }
+}

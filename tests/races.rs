@@ -1,0 +1,152 @@
+//! The race checker. Each scene runs twice, with and without the step that it needs, on smp and on udp.
+
+use std::sync::{Arc, Mutex};
+
+use farside::testing::{Test, allow_races};
+use farside::{AtomicOp, Builder, Dimension, ErrorCode, Job, Pattern, Result, Signal, Symmetric};
+
+/// `scene` is told whether to be right. If it is not, one report has all of `words`.
+fn finds(words: &[&str], scene: impl Fn(&Job, Symmetric<u64>, bool) -> Result<()>) {
+    for (conduit, shared_memory) in [("smp", "on"), ("udp", "off")] {
+        let test =
+            Test::new(3).check_races().set("FARSIDE_CONDUIT", conduit).set("FARSIDE_SHARED_MEMORY", shared_memory);
+        for is_right in [true, false] {
+            test.clone().run_unjoined(|rank| {
+                let reports = Arc::new(Mutex::new(Vec::new()));
+                let kept = reports.clone();
+                let job =
+                    Builder::new().diagnostics(move |_, text| kept.lock().unwrap().push(text.to_owned())).init()?;
+                scene(&job, job.alloc(16)?, is_right)?;
+                let (verdict, reports) = (job.finalize().map_err(|error| error.code()), reports.lock().unwrap());
+                assert_eq!(verdict, if is_right { Ok(()) } else { Err(ErrorCode::DataRace) }, "{reports:#?}");
+                assert_eq!(reports.len(), usize::from(rank == 0 && !is_right), "{reports:#?}");
+                assert!(reports.iter().all(|report| words.iter().all(|word| report.contains(word))), "{reports:#?}");
+                Ok(())
+            });
+        }
+    }
+}
+
+#[test]
+fn a_put_that_is_not_flushed_before_a_barrier() {
+    let words = [
+        "DATA_RACE",
+        "put at tests/races.rs:",
+        "get at tests/races.rs:",
+        "offset 16 of the allocation",
+        "not complete at barrier",
+    ];
+    finds(&words, |job, data, is_right| {
+        for round in 0..3 {
+            let event = job.start_put(data.on((job.rank() + 1) % 3).slice(2..4), &[round; 2])?;
+            match round {
+                _ if !is_right && round == 2 => {}
+                0 => job.wait(event)?,
+                _ => job.flush()?,
+            }
+            job.barrier()?;
+            job.get(data.on(job.rank()).slice(2..3), &mut [0])?;
+            job.barrier()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_flag_that_may_overtake_its_data() {
+    finds(&["rank 0's put", "rank 1's get"], |job, data, is_right| {
+        let (values, flag) = (data.on(1).slice(..4), data.on(1).at(8));
+        if job.rank() == 0 {
+            job.start_put(values, &[1; 4])?;
+            is_right.then(|| job.raw().current_lane().fence()).transpose()?;
+            job.store(flag, 1)?;
+            job.start_put_with_signal(data.on(2).slice(..4), &[1; 4], data.on(2).at(8), Signal::Set(1))?;
+        } else if job.rank() == 1 {
+            job.wait_until(|| job.load(flag) == Ok(1))?;
+            job.get(values, &mut [0; 4])?;
+        } else {
+            job.wait_for_word(data.on(2).at(8), |signal| signal == 1)?;
+            job.load(data.on(2).at(3))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn an_update_outside_its_lock() {
+    finds(&["nothing orders", "a lock"], |job, data, is_right| {
+        let (lock, cell) = (job.alloc_lock()?, data.on(0).slice(..2));
+        let guard = is_right.then(|| job.lock(lock)).transpose()?;
+        job.start_put(cell, &[1, 2])?;
+        drop(guard);
+        job.flush()
+    });
+}
+
+#[test]
+fn a_message_orders_only_what_was_complete_when_it_was_sent() {
+    finds(&["rank 0's put", "rank 2's get"], |job, data, is_right| {
+        let heard = Arc::new(Mutex::new(false));
+        let hears = heard.clone();
+        let handler = job.register(move |_, _| {
+            *hears.lock().unwrap() = true;
+            Ok(())
+        })?;
+        job.barrier()?;
+        if job.rank() == 0 {
+            let event = job.start_put(data.on(1), &[1; 16])?;
+            is_right.then(|| job.wait(event)).transpose()?;
+            job.request(2, handler, &[], &[])?;
+        } else if job.rank() == 2 {
+            job.wait_for_messages(|| *heard.lock().unwrap())?;
+            job.load(data.on(1).at(5))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn strided_ranges_are_exact_and_a_race_can_be_allowed() {
+    finds(&["8 bytes on rank 0, at offset 48"], |job, data, is_right| {
+        allow_races(job, data.on(0).slice(15..));
+        job.barrier()?;
+        job.store(data.on(0).at(15), 1)?;
+        let (first, stride) = if job.rank() == 2 && !is_right { (6, 8) } else { (job.rank(), 3) };
+        let column = [Dimension { count: if stride == 3 { 5 } else { 2 }, local_stride: 1, remote_stride: stride }];
+        job.put_pattern(data.on(0).slice(first..), &[0; 5], Pattern::Strided(&column))
+    });
+}
+
+#[test]
+fn atomics_of_two_types_on_one_word() {
+    finds(&["atomic at", "the same type"], |job, data, is_right| match job.rank() == 0 && !is_right {
+        true => job.atomics::<f64>().update(AtomicOp::Add, data.on(0).cast().at(0), 1.0),
+        false => job.atomics().update(AtomicOp::Add, data.on(0).at(0), 1),
+    });
+}
+
+#[test]
+fn memory_that_has_been_freed() {
+    finds(&["uses memory that was freed at tests/races.rs:"], |job, data, is_right| {
+        job.free(data)?;
+        let data = if is_right { job.alloc(16)? } else { data };
+        job.store(data.on(0).at(job.rank()), 1)
+    });
+}
+
+#[test]
+fn a_collective_with_two_element_types() {
+    finds(&["`u32`", "`f32`"], |job, _, is_right| match job.rank() == 1 && !is_right {
+        true => job.world().broadcast(0, &mut [0f32]),
+        false => job.world().broadcast(0, &mut [0u32]),
+    });
+}
+
+#[test]
+fn aggregated_items_that_only_finalize_delivers() {
+    finds(&["7 items of rank 1's aggregator", "quiesce"], |job, _, is_right| {
+        let aggregator = job.aggregator::<u64>(|_, _| Ok(()))?;
+        (0..7).filter(|_| job.rank() == 1).try_for_each(|item| aggregator.push(0, item))?;
+        if is_right { job.quiesce() } else { job.barrier() }
+    });
+}
