@@ -22,8 +22,8 @@ fn build(name: &str) -> String {
 fn check(name: &str, line: fn(usize, usize) -> String) {
     let example = build(name);
     assert_eq!(run(&mut command(&example)).expect(0, "").sorted_lines(), [line(0, 1)]);
-    for size in [1, 2, 7] {
-        let outcome = run(farside(&format!("run -n {size}")).arg(&example));
+    for (size, check) in [(1, ""), (2, " --check"), (7, "")] {
+        let outcome = run(farside(&format!("run -n {size}{check}")).arg(&example));
         assert_eq!(outcome.expect(0, "").sorted_lines(), (0..size).map(|rank| line(rank, size)).collect::<Vec<_>>());
     }
 }
@@ -46,7 +46,7 @@ fn ping_pong() {
 /// For a program that checks its own answer, and whose rank 0 prints one line that starts with `expected`.
 fn check_program(name: &str, arguments: &[&str], expected: &str) {
     let example = build(name);
-    for options in ["-n 1", "-n 2", "-n 7", "-n 3 --conduit udp --env FARSIDE_SHARED_MEMORY=off"] {
+    for options in ["-n 1", "-n 2 --check", "-n 7", "-n 3 --conduit udp --env FARSIDE_SHARED_MEMORY=off"] {
         let outcome = run(farside(&format!("run {options}")).arg(&example).args(arguments));
         let lines = outcome.expect(0, "").sorted_lines();
         assert!(lines.len() == 1 && lines[0].starts_with(expected), "{options}: {lines:?}");

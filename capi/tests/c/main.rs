@@ -75,6 +75,18 @@ fn counting_takes_transfers_off_the_inline_path() {
 }
 
 #[test]
+fn the_race_checker_finds_a_put_that_nobody_waited_for() {
+    let program = Program::build("unflushed", Language::C, &["-g"]);
+    for layout in &LAYOUTS[..2] {
+        let variables = [*layout, &[("FARSIDE_CHECK", "on")]].concat();
+        program.run(&variables, &["wait"]).expect(0, "passed\n");
+        program.run(&variables, &["allow"]).expect(0, "passed\n");
+        let outcome = program.run(&variables, &[]);
+        outcome.expect(1, "passed\n").says_once("error DATA_RACE").says_once("get at unflushed.c:13");
+    }
+}
+
+#[test]
 fn the_library_exports_only_what_its_headers_declare() {
     let listing = |command: &mut Command| String::from_utf8(command.output().unwrap().stdout).unwrap();
     let symbols = listing(Command::new("nm").args(["-D", "--defined-only", "--format=posix"]).arg(program::library()));

@@ -62,12 +62,16 @@ fn transfers_work_inline_and_through_the_library() {
 
 #[test]
 fn atomics_waits_and_locks_work_from_threads() {
-    passes_everywhere(&build("atomics", &[]), &[]);
+    let program = build("atomics", &[]);
+    passes_everywhere(&program, &[]);
+    run(&program, 3, &[("FARSIDE_CHECK", "on")], &[]).expect(0, "passed\n");
 }
 
 #[test]
 fn collectives_work_on_teams_and_active_sets() {
-    passes_everywhere(&build("teams", &[]), &[]);
+    let program = build("teams", &[]);
+    passes_everywhere(&program, &[]);
+    run(&program, 3, &[("FARSIDE_CHECK", "on")], &[]).expect(0, "passed\n");
 }
 
 #[test]

@@ -44,3 +44,17 @@ fn the_manuals_example_runs() {
     let outcome = sandbox.run("oshcc -O2 ring.c -o ring && oshrun -np 3 ./ring");
     assert_eq!(outcome.success().sorted_lines(), ["0 heard from 2", "1 heard from 0", "2 heard from 1"]);
 }
+
+#[test]
+#[ignore = "system test: needs make, pkg-config and g++"]
+fn the_race_checker_sees_loads_stores_and_threads() {
+    let (sandbox, source) = (Sandbox::new(), "-O1 -fopenmp $SOURCE/tests/programs/shmem/racy.c -o program");
+    let by_package = format!("c++ -x c++ {source} $(pkg-config --cflags --libs farside-check farside-shmem)");
+    for build in [format!("oshcc --check {source}"), by_package] {
+        sandbox.run(&build).success();
+        for (scene, words) in [("buffer", "still had this buffer"), ("copy", "load at racy.c"), ("allowed", "store at racy.c"), ("threads", "load at racy.c")] {
+            assert_eq!(sandbox.run(&format!("oshrun --check -np 2 ./program {scene} right")).success().stdout, "passed\n");
+            sandbox.run(&format!("oshrun --check -np 2 ./program {scene}")).failure(words);
+        }
+    }
+}

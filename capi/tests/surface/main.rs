@@ -85,7 +85,8 @@ fn the_released_programs_compile_with_these_headers() {
 #[test]
 fn an_installation_keeps_its_files_and_make_variables() {
     let (built, prefix) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    for file in ["farside", "libfarside_capi.a", "libfarside_capi.so"] {
+    let libraries = ["capi.a", "capi.so", "shmem.a", "shmem.so", "check.a"].map(|name| format!("libfarside_{name}"));
+    for file in libraries.iter().map(String::as_str).chain(["farside"]) {
         std::fs::write(built.path().join(file), "").unwrap();
     }
     let mut install = Command::new(today().with_file_name("install/install"));

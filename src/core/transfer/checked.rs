@@ -5,15 +5,17 @@
 
 use std::cell::Cell;
 
+use super::atomics::Update;
 use super::event::Event;
 use super::launch::{Launched, Local};
-use super::{Atomic, AtomicOp, Rma};
+use super::{Atomic, AtomicOp, Group, Rma};
 use crate::base::address::Address;
 use crate::base::address_space::ADDRESS_SPACE;
 use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet};
+use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit;
-use crate::core::engine::Checking;
+use crate::core::engine::{Checking, Serve};
 use crate::inspect::Site;
 use crate::inspect::races::{self, Bytes, Log, Mode, Stream, StreamClass, Verb};
 
@@ -43,6 +45,11 @@ pub(in crate::core) fn as_condition<T>(condition: impl FnOnce() -> T) -> T {
 
 pub(in crate::core) fn bytes_at(Address { rank, segment, offset }: Address, length: usize) -> Bytes {
     Bytes { rank: rank as u32, segment, start: offset, length: length as u64 }
+}
+
+/// Integers of one size are atomic together, whatever their sign. Their kinds come in pairs, before those of floats.
+fn domain_of<T: Atomic>(is_by_card: bool) -> u8 {
+    (if T::KIND < 4 { T::KIND & !1 } else { T::KIND }) << 1 | u8::from(is_by_card)
 }
 
 /// How an atomic operation or a signal is logged.
@@ -189,8 +196,7 @@ impl<'a> Checked<'a> {
         launch: &mut dyn FnMut() -> Result<Event>,
     ) -> Result<Event> {
         let (word, writes, fetches) = (bytes_at(at, size_of::<T>()), op != AtomicOp::Load, !result.is_null());
-        // Integers of one size are atomic together, whatever their sign. Their kinds come in pairs, before those of floats.
-        let domain = (if T::KIND < 4 { T::KIND & !1 } else { T::KIND }) << 1 | u8::from(is_by_card);
+        let domain = domain_of::<T>(is_by_card);
         let class = match (is_awaited, fetches) {
             (true, _) => StreamClass::Awaited,
             (false, true) => StreamClass::Fetches,
@@ -206,6 +212,28 @@ impl<'a> Checked<'a> {
         }
         self.carry_out(writes, launch)?;
         if fetches { self.checking.observe(word).map(|()| done) } else { Ok(done) }
+    }
+
+    /// A CPU's updates of many words, as one operation that orders nothing.
+    #[cold]
+    #[track_caller]
+    pub fn batch<T: Atomic>(
+        self,
+        words: GlobalSlice<T>,
+        updates: &[Update],
+        launch: &mut dyn FnMut(&mut Group) -> Result<()>,
+    ) -> Result<Event> {
+        let mode = |at: Address| Mode::Atomic { writes: true, start: at.offset, domain: domain_of::<T>(false) };
+        let addresses = updates.iter().map(|update| words.at(update.index).address());
+        let accesses = addresses.map(|at| races::Event::Remote(bytes_at(at, size_of::<T>()), mode(at)));
+        let done =
+            self.start(Verb::Atomic, StreamClass::Writes, words.rank(), |log| accesses.for_each(|it| log.push(it)));
+        let complete = || {
+            let mut real = Group::new();
+            let started = launch(&mut real);
+            self.rma.await_events(real.events(), Serve::Internal).and(started).map(|()| Event::COMPLETE)
+        };
+        self.carry_out(false, complete).map(|()| done)
     }
 
     /// The program has seen this event happen.

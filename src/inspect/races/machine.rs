@@ -196,7 +196,7 @@ impl Machine {
                 self.access(Access { operation, mode: plain(writes), is_lent: true }, bytes, clock);
             }
             Event::Publish { word, follows } => self.publish(rank, word, follows, clock),
-            Event::Observe(word) => self.observe(word, clock, now),
+            Event::Observe(word) => self.observe(rank, word, clock, now),
             Event::Complete(stream, last) => self.complete(rank, clock, |other| (other == stream).then_some(last)),
             Event::Flush { lanes, target } => self.complete(rank, clock, |stream| {
                 (lanes >> (stream.lane % 64) & 1 == 1 && target.is_none_or(|target| target == stream.target))
@@ -308,13 +308,15 @@ impl Machine {
         }
     }
 
-    fn observe(&mut self, word: Bytes, clock: &mut Clock, now: Point) {
+    fn observe(&mut self, rank: u32, word: Bytes, clock: &mut Clock, now: Point) {
         self.forgotten.iter().for_each(|forgotten| clock.join(forgotten));
         let Some(word) = self.words.get_mut(&(word.region(), word.start & !7)) else { return };
         clock.join(&word.clock);
-        // Later observers learn of these operations through this one.
-        if !word.unobserved.is_empty() {
-            word.unobserved.drain(..).for_each(|operation| _ = operation.complete_at(now));
+        // A fetch that has only been started does not observe itself. Later observers learn of the rest through this one.
+        let is_own_fetch =
+            |it: &Operation| it.rank == rank && it.stream.is_some_and(|(it, _)| it.class == StreamClass::Fetches);
+        for operation in word.unobserved.extract_if(.., |operation| !is_own_fetch(operation)) {
+            operation.complete_at(now);
             word.clock.learn(now);
         }
     }

@@ -9,6 +9,8 @@ use super::layout::Map;
 use super::out_of_range;
 use crate::base::copy::{self, Line};
 use crate::base::error::Result;
+use crate::core::Job;
+use crate::inspect::Site;
 
 /// Consecutive elements of this rank's part of a [`GlobalArray`](crate::GlobalArray). A *position* counts from the
 /// first of them, and an *index* is global.
@@ -32,6 +34,8 @@ pub struct LocalPart<'job, T> {
     skipped: usize,
     map: Map,
     rank: usize,
+    /// The address of the job if it checks races, and otherwise 0. A reference would change this type's auto traits.
+    checked_job: usize,
     job: PhantomData<&'job ()>,
 }
 
@@ -43,8 +47,28 @@ unsafe impl<T> Sync for LocalPart<'_, T> {}
 impl<'job, T: Pod> LocalPart<'job, T> {
     /// # Safety
     /// The elements stay mapped for `'job`.
-    pub(super) unsafe fn new(elements: *mut [T], map: Map, rank: usize) -> Self {
-        LocalPart { elements, skipped: 0, map, rank, job: PhantomData }
+    pub(super) unsafe fn new(elements: *mut [T], map: Map, job: &'job Job) -> Self {
+        let checked_job = job.checking().map_or(0, |_| std::ptr::from_ref(job).expose_provenance());
+        LocalPart { elements, skipped: 0, map, rank: job.rank(), checked_job, job: PhantomData }
+    }
+
+    /// Tells the race checker, if it is on.
+    #[inline(always)]
+    #[track_caller]
+    fn note(self, first: *const u8, count: usize, writes: bool) {
+        #[cold]
+        #[track_caller]
+        fn tell(job: &Job, first: *const u8, length: usize, writes: bool) {
+            if let Some(checking) = job.checking() {
+                checking.touch(first, length, writes, Site::of_caller().in_program());
+                // An error is the job's failure, which its next call reports.
+                let _ = checking.settle_if_due();
+            }
+        }
+        // SAFETY: it is null, or the job that this borrows.
+        if let Some(job) = unsafe { std::ptr::with_exposed_provenance::<Job>(self.checked_job).as_ref() } {
+            tell(job, first, count * size_of::<T>(), writes);
+        }
     }
 
     /// The number of elements.
@@ -72,6 +96,7 @@ impl<'job, T: Pod> LocalPart<'job, T> {
 
     /// Reads the element at `position`.
     #[inline]
+    #[track_caller]
     pub fn load(self, position: usize) -> Result<T> {
         let mut value = [T::zeroed()];
         self.get(position, &mut value).map(|()| value[0])
@@ -79,22 +104,31 @@ impl<'job, T: Pod> LocalPart<'job, T> {
 
     /// Writes the element at `position`.
     #[inline]
+    #[track_caller]
     pub fn store(self, position: usize, value: T) -> Result<()> {
         self.put(position, &[value])
     }
 
     /// Fills `values` with the elements from `position` on.
     #[inline]
+    #[track_caller]
     pub fn get(self, position: usize, values: &mut [T]) -> Result<()> {
+        let from = self.locate(position, values.len())?;
+        self.note(from, values.len(), false);
         // SAFETY: the range has been checked.
-        self.locate(position, values.len()).map(|from| unsafe { copy::read(bytemuck::cast_slice_mut(values), from) })
+        unsafe { copy::read(bytemuck::cast_slice_mut(values), from) };
+        Ok(())
     }
 
     /// Writes `values` to the elements from `position` on.
     #[inline]
+    #[track_caller]
     pub fn put(self, position: usize, values: &[T]) -> Result<()> {
+        let to = self.locate(position, values.len())?;
+        self.note(to, values.len(), true);
         // SAFETY: the range has been checked.
-        self.locate(position, values.len()).map(|to| unsafe { copy::write(to, bytemuck::cast_slice(values)) })
+        unsafe { copy::write(to, bytemuck::cast_slice(values)) };
+        Ok(())
     }
 
     /// Splits it into parts of `length` elements, or of one if that is 0, for threads. The last may be shorter.
@@ -108,14 +142,18 @@ impl<'job, T: Pod> LocalPart<'job, T> {
 
     /// The elements, by value. `fold`, and what is built on it such as `sum` and `for_each`, is faster than a loop.
     #[inline]
+    #[track_caller]
     pub fn iter(self) -> impl ExactSizeIterator<Item = T> + Send + use<'job, T> {
+        self.note(self.address(0), self.len(), false);
         Elements(self)
     }
 
     /// Calls `change` with each element's index and a copy of it, and writes the copy back. This is not atomic: it may
     /// undo a put that comes meanwhile.
     #[inline]
+    #[track_caller]
     pub fn update(self, mut change: impl FnMut(usize, &mut T)) {
+        self.note(self.address(0), self.len(), true);
         let (mut index, mut left_in_block) = (self.index_at(0), self.map.block - self.skipped % self.map.block);
         let gap = self.map.block.wrapping_mul(self.map.ranks - 1);
         let mut change_next = |value: &mut T| {
@@ -133,7 +171,7 @@ impl<'job, T: Pod> LocalPart<'job, T> {
             // SAFETY: as above.
             unsafe { values.write(line) };
         }
-        for (position, mut value) in rest.iter().enumerate() {
+        for (position, mut value) in Elements(rest).enumerate() {
             change_next(&mut value);
             // SAFETY: the iterator has just read these bytes.
             unsafe { copy::write(rest.address(position), bytemuck::bytes_of(&value)) };

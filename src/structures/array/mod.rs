@@ -91,7 +91,7 @@ impl<'job, T: Pod> GlobalArray<'job, T> {
     pub fn local(self) -> LocalPart<'job, T> {
         let own = self.job.own_address(self.part(self.job.rank()));
         // SAFETY: it is a range of this rank's segment, which is mapped while the job lives.
-        unsafe { LocalPart::new(own, self.map, self.job.rank()) }
+        unsafe { LocalPart::new(own, self.map, self.job) }
     }
 
     /// Reads one element.

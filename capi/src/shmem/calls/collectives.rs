@@ -37,7 +37,8 @@ extern "C" fn farside_shmem_sync(caller: Caller, team: Handle, completes: c_int)
     caller.runs(|| {
         let runtime = runtime()?;
         if completes != 0 && !WORLD.is_all_here() {
-            runtime.default_context.lane.flush()?;
+            // The specification asks this only for the default context, but programs rely on it for the others.
+            runtime.job.flush()?;
         }
         if team == Handle::WORLD {
             Ok(runtime.job.barrier()?)

@@ -8,7 +8,7 @@ use super::{Atomic, AtomicOp, Atomics, Mechanism, require_fetching, require_one_
 use crate::base::copy;
 use crate::base::error::Result;
 use crate::base::pointer::GlobalSlice;
-use crate::core::transfer::{Event, Group};
+use crate::core::transfer::{Checked, Event, Group};
 use crate::inspect::{Kind, Way};
 
 /// A locked instruction waits for its own cache miss, so each is asked for this many updates ahead.
@@ -48,6 +48,11 @@ impl<T: Atomic> Atomics<'_, T> {
         let rma = self.rma;
         rma.engine.routes.segments.resolve(words, words.len())?;
         let mapped = rma.resolve_word(words.at(0))?;
+        if let Some(checked) = Checked::for_memory(rma, words.start.address()) {
+            // SAFETY: the caller's promise.
+            let launch = &mut |group: &mut Group| unsafe { self.start_batch(op, words, updates, group) };
+            return checked.batch(words, updates, launch).map(|event| group.add(event));
+        }
         let way = if mapped.is_some() { Way::Mapped } else { Way::Relayed };
         rma.engine.watch.count_transfer(Kind::Atomic, words.rank(), updates.len() * size_of::<T>(), way);
         // SAFETY: the words are in bounds and aligned, the caller vouches for the indices, and nothing is fetched.
@@ -107,6 +112,15 @@ impl<T: Atomic> Atomics<'_, T> {
         track: &mut dyn FnMut(Event),
     ) -> Result<()> {
         let rma = self.rma;
+        if let Some(checked) =
+            Checked::for_memory(rma, words.start.address()).filter(|_| self.mechanism() == Mechanism::Cpu)
+        {
+            // SAFETY: the caller's promise.
+            let launch = &mut |group: &mut Group| unsafe {
+                self.start_fetches(op, words, updates, olds, &mut |it| group.add(it))
+            };
+            return checked.batch(words, updates, launch).map(track);
+        }
         if self.mechanism() == Mechanism::Cpu && rma.engine.routes.segments.resolve(words, words.len())?.is_none() {
             rma.engine.watch.count_transfer(Kind::Atomic, words.rank(), updates.len() * size_of::<T>(), Way::Relayed);
             // SAFETY: the caller's promise.
