@@ -16,7 +16,7 @@ export PREFIX DESTDIR SEGMENT CC CXX CARGO_TARGET_DIR
 .PHONY: all install install-built
 
 all:
-	$(CARGO) build --workspace --profile $(PROFILE:debug=dev)
+	$(CARGO) build --workspace --profile $(PROFILE:debug=dev) $(CARGOFLAGS)
 	$(MAKE) '$(built)/libfarside_shmem.so'
 
 $(built)/libfarside_shmem.so: capi/c/build $(wildcard capi/c/*.[ch] capi/include/*shmem.h capi/include/farside/shmem/*)

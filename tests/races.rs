@@ -119,9 +119,12 @@ fn strided_ranges_are_exact_and_a_race_can_be_allowed() {
 
 #[test]
 fn atomics_of_two_types_on_one_word() {
-    finds(&["atomic at", "the same type"], |job, data, is_right| match job.rank() == 0 && !is_right {
-        true => job.atomics::<f64>().update(AtomicOp::Add, data.on(0).cast().at(0), 1.0),
-        false => job.atomics().update(AtomicOp::Add, data.on(0).at(0), 1),
+    finds(&["atomic at", "the same type"], |job, data, is_right| {
+        (0..300).try_for_each(|_| job.atomics().start_update(AtomicOp::Add, data.on(1).at(1), 1).map(drop))?;
+        match job.rank() == 0 && !is_right {
+            true => job.atomics::<f64>().update(AtomicOp::Add, data.on(0).cast().at(0), 1.0),
+            false => job.atomics().update(AtomicOp::Add, data.on(0).at(0), 1),
+        }
     });
 }
 

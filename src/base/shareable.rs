@@ -2,7 +2,7 @@
 //! open through the owner's entry in `/proc`.
 
 use std::ops::Range;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{FallocateFlags, Mode, OFlags, SeekFrom, Stat};
 use serde::{Deserialize, Serialize};
@@ -86,7 +86,8 @@ impl Shareable {
 
     /// The offsets of the bytes that may not be zero. Reading any other would commit its page.
     pub fn touched(&self) -> Vec<Range<usize>> {
-        let Some(file) = self.file.as_ref().filter(|file| file.check()) else {
+        let can_seek = |file: BorrowedFd<'_>| rustix::fs::seek(file, SeekFrom::Hole(0)).is_ok();
+        let Some(file) = self.file.as_ref().filter(|file| file.check() && can_seek(file.unchecked())) else {
             return Vec::from_iter(Some(0..self.length));
         };
         let find = |from: SeekFrom| rustix::fs::seek(file.unchecked(), from).ok().map(|offset| offset as usize);

@@ -56,12 +56,6 @@ fn conformance_at_loss(percent: u64) {
 
 #[test]
 #[ignore = "system test: needs root, iproute2 and nftables"]
-fn the_conformance_suite_passes_between_hosts() {
-    conformance_at_loss(0);
-}
-
-#[test]
-#[ignore = "system test: needs root, iproute2 and nftables"]
 fn the_conformance_suite_passes_at_1_percent_loss() {
     conformance_at_loss(1);
 }

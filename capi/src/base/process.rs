@@ -38,7 +38,7 @@ pub static SHMEM_JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
 
 /// The job of either interface.
 pub fn any_job() -> Option<&'static Job> {
-    // SAFETY: OpenSHMEM allows no other call beside the finalize that frees its job.
+    // SAFETY: OpenSHMEM allows no other call beside the finalize that frees its job, which waits for the checker's hooks.
     JOB.get().or_else(|| unsafe { SHMEM_JOB.load(Ordering::Acquire).as_ref() })
 }
 

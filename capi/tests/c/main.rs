@@ -82,7 +82,7 @@ fn the_race_checker_finds_a_put_that_nobody_waited_for() {
         program.run(&variables, &["wait"]).expect(0, "passed\n");
         program.run(&variables, &["allow"]).expect(0, "passed\n");
         let outcome = program.run(&variables, &[]);
-        outcome.expect(1, "passed\n").says_once("error DATA_RACE").says_once("get at unflushed.c:13");
+        outcome.expect(1, "passed\n").says_once("error DATA_RACE").says_once("get at unflushed.c:14");
     }
 }
 

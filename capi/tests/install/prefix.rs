@@ -17,6 +17,8 @@ fn installed() -> &'static Path {
         let _ = fs::remove_dir_all(&prefix);
         let mut make = Command::new("make");
         make.args(["install", "-C", &format!("{SOURCE}/..")]).env("PREFIX", &prefix).env("PROFILE", PROFILE);
+        // Naming this test gives the dependencies the features that they have just been built with.
+        make.env("CARGOFLAGS", "--lib --bins --test install");
         Outcome::of(make.env("CARGO", env!("CARGO")).env_remove("DESTDIR")).success();
         prefix
     })

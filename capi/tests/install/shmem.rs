@@ -52,8 +52,16 @@ fn the_race_checker_sees_loads_stores_and_threads() {
     let by_package = format!("c++ -x c++ {source} $(pkg-config --cflags --libs farside-check farside-shmem)");
     for build in [format!("oshcc --check {source}"), by_package] {
         sandbox.run(&build).success();
-        for (scene, words) in [("buffer", "still had this buffer"), ("copy", "load at racy.c"), ("allowed", "store at racy.c"), ("threads", "load at racy.c")] {
-            assert_eq!(sandbox.run(&format!("oshrun --check -np 2 ./program {scene} right")).success().stdout, "passed\n");
+        for (scene, words) in [
+            ("buffer", "still had this buffer"),
+            ("copy", "load at racy.c"),
+            ("allowed", "store at racy.c"),
+            ("threads", "load at racy.c"),
+        ] {
+            assert_eq!(
+                sandbox.run(&format!("oshrun --check -np 2 ./program {scene} right")).success().stdout,
+                "passed\n"
+            );
             sandbox.run(&format!("oshrun --check -np 2 ./program {scene}")).failure(words);
         }
     }

@@ -66,6 +66,12 @@ impl<'job> RaceChecker<'job> {
         self.checking().note(|log| log.push(races::Event::Allow(bytes)));
     }
 
+    /// Whether the checker has reported anything, once it has read all that this rank has done.
+    #[track_caller]
+    pub fn has_findings(self) -> Result<bool> {
+        self.checking().verdict().map(|verdict| verdict.is_err())
+    }
+
     /// Makes this thread a **strand**, and gives the number that it had. Strands are ordered only by what the checker is
     /// told. Every thread starts as part of strand 0, in which whatever happens first is ordered first.
     pub fn switch_strand(strand: u32) -> u32 {
@@ -73,9 +79,11 @@ impl<'job> RaceChecker<'job> {
     }
 
     /// What this strand has done comes before what follows a later [`acquire`](RaceChecker::acquire) of `name` on this rank.
-    pub fn release(self, name: u64) {
+    #[track_caller]
+    pub fn release(self, name: u64) -> Result<()> {
         self.checking()
             .note(|log| log.push(races::Event::Release(Link::Threads { rank: self.checking().rank(), name })));
+        self.checking().settle_if_due()
     }
 
     /// See [`release`](RaceChecker::release).

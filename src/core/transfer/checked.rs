@@ -19,7 +19,8 @@ use crate::core::engine::{Checking, Serve};
 use crate::inspect::Site;
 use crate::inspect::races::{self, Bytes, Log, Mode, Stream, StreamClass, Verb};
 
-const CLASSES: [StreamClass; 4] = [StreamClass::Writes, StreamClass::Gets, StreamClass::Fetches, StreamClass::Awaited];
+const CLASSES: [StreamClass; 5] =
+    [StreamClass::Writes, StreamClass::Gets, StreamClass::Fetches, StreamClass::Awaited, StreamClass::Sources];
 
 thread_local! {
     /// Whether this thread is carrying out an operation that has been logged.
@@ -157,17 +158,22 @@ impl<'a> Checked<'a> {
             (Verb::Put, StreamClass::Writes, Mode::Write)
         };
         let (class, publishes) = (if mode.awaited { StreamClass::Awaited } else { class }, is_word && !is_get);
+        let is_lent = !mode.awaited && (is_get || mode.lends_source);
+        let source_read = if is_lent && !is_get {
+            Some(self.start(verb, StreamClass::Sources, remote.rank as usize, |_| ()))
+        } else {
+            None
+        };
         let done = self.start(verb, class, remote.rank as usize, |log| {
             log.push(races::Event::Remote(remote, access));
             publishes.then(|| log.push(races::Event::Publish { word: remote, follows: None }));
         });
-        let is_lent = is_get || mode.lends_source;
+        let released = source_read.unwrap_or(if is_get || mode.lends_source { done } else { Event::COMPLETE });
         match is_lent {
-            true => self.lend(done, address, length, is_get),
-            false => self.checking.touch(address, length, false, Site::of_caller().in_program()),
+            true => self.lend(released, address, length, is_get),
+            false => self.checking.touch(address, length, is_get, Site::of_caller().in_program()),
         }
-        self.carry_out(publishes, launch)?;
-        Ok(Launched { done, released: if is_lent { done } else { Event::COMPLETE } })
+        self.carry_out(publishes, launch).map(|()| Launched { done, released })
     }
 
     /// A pattern, whose pieces at the target are `pieces`. Its local memory is not watched.

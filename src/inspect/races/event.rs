@@ -66,12 +66,14 @@ pub(crate) enum Verb {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum StreamClass {
-    /// Puts, signals, and atomics that fetch nothing. A fence orders these.
+    /// Puts, signals, and atomics that fetch nothing. A fence orders these and the fetches.
     Writes,
     Gets,
     Fetches,
     /// Operations whose call waits for them, which says nothing of any other.
     Awaited,
+    /// The reading of a put's source, which is complete when the put is, or before.
+    Sources,
 }
 
 /// Operations that complete in order: a wait for one completes those before it.

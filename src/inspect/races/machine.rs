@@ -197,7 +197,11 @@ impl Machine {
             }
             Event::Publish { word, follows } => self.publish(rank, word, follows, clock),
             Event::Observe(word) => self.observe(rank, word, clock, now),
-            Event::Complete(stream, last) => self.complete(rank, clock, |other| (other == stream).then_some(last)),
+            Event::Complete(stream, last) => {
+                let sources =
+                    (stream.class == StreamClass::Writes).then_some(Stream { class: StreamClass::Sources, ..stream });
+                self.complete(rank, clock, |other| (other == stream || Some(other) == sources).then_some(last));
+            }
             Event::Flush { lanes, target } => self.complete(rank, clock, |stream| {
                 (lanes >> (stream.lane % 64) & 1 == 1 && target.is_none_or(|target| target == stream.target))
                     .then_some(u64::MAX)
@@ -285,7 +289,9 @@ impl Machine {
 
     fn fence(&mut self, rank: u32, lane: u8, only: Option<u32>, clock: &mut Clock) {
         for (&Stream { target, .. }, operations) in self.ranks[rank as usize].under_way.iter().filter(|(stream, _)| {
-            (stream.lane, stream.class) == (lane, StreamClass::Writes) && only.is_none_or(|only| only == stream.target)
+            stream.lane == lane
+                && matches!(stream.class, StreamClass::Writes | StreamClass::Fetches)
+                && only.is_none_or(|only| only == stream.target)
         }) {
             clock.learn(self.timelines.advance(Timeline::FencesMade { rank, lane, target }));
             let passed = self.timelines.advance(Timeline::FencesPassed { rank, lane, target });
@@ -300,6 +306,8 @@ impl Machine {
         let at_target = self.at_target(&operation, clock);
         let Word { clock: released, unobserved } = self.words.entry((word.region(), word.start & !7)).or_default();
         released.join(at_target.as_ref().unwrap_or(clock));
+        // A counter's next update has taken the place of the one before, in the shadow too.
+        unobserved.iter().filter(|earlier| earlier.is_repeated_by(&operation)).for_each(|earlier| earlier.forget());
         unobserved.retain(|earlier| !earlier.is_before(released));
         unobserved.extend(followed.into_iter().chain([operation]));
         if unobserved.len() > MOST_PUBLISHED {

@@ -53,7 +53,7 @@ unsafe extern "C" fn farside_shmem_atomic(
 }
 
 /// # Safety
-/// Both `operands` are readable as a `T`. `old` is null, or writable until the operation is complete.
+/// Both `operands` are readable as a `T`. `old` is writable until the operation is complete, or null if nothing `waits`.
 #[inline(always)]
 unsafe fn perform<T: Atomic>(
     Runtime { job, memory, .. }: &Runtime,
@@ -64,12 +64,20 @@ unsafe fn perform<T: Atomic>(
     waits: bool,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
-    let event = unsafe {
-        let [operand, expected] = operands.map(|value| value.cast::<T>().read());
-        job.atomics::<T>().start_raw(op, memory.word(address, rank)?, operand, expected, old)?
-    };
-    if waits {
-        job.wait(event)?;
-    }
+    let [operand, expected] = operands.map(|value| unsafe { value.cast::<T>().read() });
+    let (atomics, word) = (job.atomics::<T>(), memory.word(address, rank)?);
+    let fetched = match op {
+        AtomicOp::Load if waits => atomics.load(word),
+        AtomicOp::Swap if waits => atomics.swap(word, operand),
+        AtomicOp::CompareSwap if waits => atomics.compare_swap(word, expected, operand),
+        AtomicOp::Add if waits => atomics.fetch_add(word, operand),
+        AtomicOp::And if waits => atomics.fetch_and(word, operand),
+        AtomicOp::Or if waits => atomics.fetch_or(word, operand),
+        AtomicOp::Xor if waits => atomics.fetch_xor(word, operand),
+        // SAFETY: the caller's promise.
+        _ => return Ok(unsafe { atomics.start_raw(op, word, operand, expected, old) }.map(drop)?),
+    }?;
+    // SAFETY: as above.
+    unsafe { old.write(fetched) };
     Ok(())
 }

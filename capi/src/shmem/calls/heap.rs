@@ -52,7 +52,7 @@ fn allocate(runtime: &Runtime, bytes: usize, alignment: usize) -> Result<*mut u8
 fn warn_of_full_heap(bytes: usize, heap: usize) {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
-        crate::tools::say(&format!(
+        crate::tools::say(format_args!(
             "warning: no room for {bytes} bytes in the symmetric heap of {heap}; SHMEM_SYMMETRIC_SIZE sets its size"
         ));
     });

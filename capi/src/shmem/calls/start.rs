@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::variables;
 use crate::base::abi::Out;
+use crate::base::check::checker;
 use crate::base::error::{Fault, OrEndJob, Result, fault};
 use crate::base::process::any_job;
 use crate::shmem::objects::abi::Caller;
@@ -110,6 +111,7 @@ fn stop() -> Result<()> {
 
 #[unsafe(no_mangle)]
 extern "C" fn farside_shmem_exit(status: c_int) -> ! {
+    let status = if status == 0 { checker().is_some_and(|it| it.has_findings() == Ok(true)).into() } else { status };
     any_job().map_or_else(|| std::process::exit(status), |job| job.abort(status))
 }
 

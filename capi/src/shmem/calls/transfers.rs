@@ -173,15 +173,11 @@ unsafe extern "C" fn farside_shmem_put_signal(
         };
         let word = memory.word(word, rank)?;
         let length = length_of(count, each)?;
+        // SAFETY: the program vouches for its source, which is copied before this returns.
+        let values = unsafe { array(source, length) };
         let event = match length {
             0 => job.start_signal(word, signal)?,
-            // SAFETY: the program vouches for its source, which is copied before this returns.
-            _ => job.start_put_with_signal(
-                memory.locate(dest, length, rank)?,
-                unsafe { array(source, length) },
-                word,
-                signal,
-            )?,
+            _ => job.start_put_with_signal(memory.locate(dest, length, rank)?, values, word, signal)?,
         };
         // The source has been copied, but the specification does not promise that.
         checker().filter(|_| waits == 0).inspect(|checker| checker.lend_source(event, bytes(source, length)));

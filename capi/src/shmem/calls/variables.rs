@@ -47,7 +47,7 @@ fn parse_size(text: &str) -> Option<u64> {
 pub fn report(job: &Job, heap: usize) {
     let wants_help = find("INFO").is_some();
     if job.rank() == 0 && (wants_help || find("VERSION").is_some()) {
-        say(&format!(
+        say(format_args!(
             "version {}, OpenSHMEM 1.6, on {}, with a heap of {heap} bytes",
             env!("CARGO_PKG_VERSION"),
             job.conduit()

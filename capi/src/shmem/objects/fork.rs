@@ -5,8 +5,9 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::io::Write;
 use std::ops::Range;
+
+use farside::Symmetric;
 
 use super::globals;
 use super::runtime::Runtime;
@@ -16,6 +17,8 @@ struct Snapshot {
     /// `MAP_FAILED` if there was no room.
     copy: *mut c_void,
     original: Range<usize>,
+    /// The offsets that are worth copying. Each run of them starts on a word.
+    used: Vec<Range<usize>>,
 }
 
 thread_local! {
@@ -29,63 +32,67 @@ pub fn install_handlers() {
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }
 
+/// An allocator's state may be among the variables. So nothing is allocated or freed from the first copy until the child
+/// has its own pages.
 extern "C" fn before() {
+    let plan = |original: Range<usize>, used| Snapshot { copy: libc::MAP_FAILED, original, used };
     let variables = globals::pages().iter().filter(|pages| pages.is_shared()).map(|pages| {
         let first = pages.memory().expose_provenance();
-        Snapshot::take(first..first + pages.memory().len(), pages.touched())
+        plan(first..first + pages.memory().len(), pages.touched())
     });
     let heap = Runtime::running().map(|runtime| {
+        let heap = runtime.memory.heap();
         let live =
-            |block: &farside::Symmetric<u8>| block.on(0).offset() as usize..block.on(0).offset() as usize + block.len();
-        Snapshot::take(runtime.memory.heap(), runtime.blocks.lock().values().map(live).collect())
+            |(&address, block): (&usize, &Symmetric<u8>)| address - heap.start..address - heap.start + block.len();
+        plan(heap.clone(), runtime.blocks.lock().iter().map(live).collect())
     });
-    SNAPSHOTS.set(Box::into_raw(Box::new(variables.chain(heap).collect())));
+    let mut snapshots: Box<Vec<Snapshot>> = Box::new(variables.chain(heap).collect());
+    snapshots.iter_mut().for_each(Snapshot::take);
+    SNAPSHOTS.set(Box::into_raw(snapshots));
 }
 
-fn take_snapshots() -> Vec<Snapshot> {
+fn finish(use_up: impl Fn(&Snapshot)) {
     // SAFETY: `before` has just stored a box, on this thread.
-    *unsafe { Box::from_raw(SNAPSHOTS.replace(std::ptr::null_mut())) }
+    unsafe { Box::from_raw(SNAPSHOTS.replace(std::ptr::null_mut())) }.iter().for_each(use_up);
 }
 
 extern "C" fn in_parent() {
-    for Snapshot { copy, original } in take_snapshots().into_iter().filter(|it| it.copy != libc::MAP_FAILED) {
-        // SAFETY: nothing else knows the copy.
-        unsafe { libc::munmap(copy, original.len()) };
-    }
+    // SAFETY: nothing else knows the copy.
+    finish(|it| _ = (it.copy != libc::MAP_FAILED).then(|| unsafe { libc::munmap(it.copy, it.original.len()) }));
 }
 
 extern "C" fn in_child() {
-    for Snapshot { copy, original } in take_snapshots() {
+    finish(|&Snapshot { copy, ref original, .. }| {
         let (length, flags) = (original.len(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
         // SAFETY: the copy holds what the pages held, and the child has no other thread.
-        if copy == libc::MAP_FAILED
-            || unsafe { libc::mremap(copy, length, length, flags, original.start) } == libc::MAP_FAILED
-        {
-            let _ =
-                std::io::stderr().write_all(b"farside: error SYSTEM: no memory for a forked child's symmetric data\n");
-            // SAFETY: it has no requirements.
-            unsafe { libc::_exit(1) };
+        let replace = || unsafe { libc::mremap(copy, length, length, flags, original.start) };
+        if copy == libc::MAP_FAILED || replace() == libc::MAP_FAILED {
+            let message = "farside: error SYSTEM: no memory for a forked child's symmetric data\n";
+            // SAFETY: the text has that length. Another thread of the parent's may have held the lock on `stderr`.
+            unsafe {
+                libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+                libc::_exit(1);
+            }
         }
-    }
+    });
     globals::forget();
 }
 
 impl Snapshot {
-    /// Only the bytes at the `used` offsets are copied. Each run of them starts on a word.
-    fn take(original: Range<usize>, used: Vec<Range<usize>>) -> Snapshot {
+    fn take(&mut self) {
         let (access, flags) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE);
         // SAFETY: the kernel picks the address.
-        let copy = unsafe { libc::mmap(std::ptr::null_mut(), original.len(), access, flags, -1, 0) };
-        for offset in used.into_iter().filter(|_| copy != libc::MAP_FAILED).flat_map(|run| run.step_by(8)) {
+        self.copy = unsafe { libc::mmap(std::ptr::null_mut(), self.original.len(), access, flags, -1, 0) };
+        for offset in self.used.iter().filter(|_| self.copy != libc::MAP_FAILED).flat_map(|run| run.clone().step_by(8))
+        {
             // SAFETY: both hold the offset. Others may be writing, and a sanitizer would refuse `memcpy` between variables.
             unsafe {
-                let word = std::ptr::with_exposed_provenance::<u64>(original.start + offset).read_volatile();
+                let word = std::ptr::with_exposed_provenance::<u64>(self.original.start + offset).read_volatile();
                 if word != 0 {
-                    copy.byte_add(offset).cast::<u64>().write(word);
+                    self.copy.byte_add(offset).cast::<u64>().write(word);
                 }
             }
         }
-        Snapshot { copy, original }
     }
 }

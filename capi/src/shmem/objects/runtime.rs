@@ -13,6 +13,7 @@ use super::context::{Context, Handle, WORLD};
 use super::globals;
 use super::memory::SymmetricMemory;
 use super::team::{Team, Teams};
+use crate::base::check::HOOKS;
 use crate::base::error::{Fault, Result, fault};
 use crate::base::process::SHMEM_JOB;
 
@@ -55,6 +56,7 @@ impl Runtime {
     /// `start` has succeeded, and no reference to the runtime is in use or will be.
     pub unsafe fn stop() -> Job {
         WORLD.close();
+        let _no_hook_runs = HOOKS.write();
         // SAFETY: the caller's promise. Both came from boxes.
         unsafe {
             drop(Box::from_raw(RUNTIME.swap(std::ptr::null_mut(), AcqRel)));
