@@ -146,7 +146,8 @@ GASNETT_NORETURN void gasnett_killmyprocess(int status);
 #define gasnett_isLittleEndian() (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
 #define gasnett_release_version_str() _STRINGIFY(GASNETI_RELEASE_VERSION)
 #define gasnett_release_version() \
-  ((uint64_t)GASNETT_RELEASE_VERSION_MAJOR * 10000 + GASNETT_RELEASE_VERSION_MINOR * 100 + GASNETT_RELEASE_VERSION_PATCH)
+  ((uint64_t)GASNETT_RELEASE_VERSION_MAJOR * 1000000 + GASNETT_RELEASE_VERSION_MINOR * 10000 + \
+   GASNETT_RELEASE_VERSION_PATCH)
 
 /* The number of bytes that are 0. */
 

@@ -88,7 +88,7 @@ static void utilities(void) {
   char copy[5], *place = gasnett_current_loc;
   struct rlimit limit = {0, 0};
   CHECK(gasnett_count0s_copy(copy, "a\0\0b", 5) == 3 && copy[3] == 'b' && gasnett_count0s_uint64_t(0x100) == 7);
-  CHECK(!strcmp(gasnett_signame_fromval(SIGSEGV), "SIGSEGV") && gasnett_release_version() == 20250800);
+  CHECK(!strcmp(gasnett_signame_fromval(SIGSEGV), "SIGSEGV") && gasnett_release_version() == 2025080000);
   CHECK(strstr(place, "utilities() at ") && strstr(place, "tools.c:"));
   free(place);
   CHECK(!getrlimit(RLIMIT_NOFILE, &limit) && (limit.rlim_cur = 99, !setrlimit(RLIMIT_NOFILE, &limit)));
