@@ -6,6 +6,9 @@ mod program;
 mod sanitizers;
 mod scenes;
 mod segment_modes;
+#[allow(dead_code, reason = "the conduit's own tests use the rest")]
+#[path = "../../../tests/ibv/stand_in/mod.rs"]
+mod stand_in;
 
 use std::collections::HashSet;
 use std::process::Command;

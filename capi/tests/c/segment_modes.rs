@@ -1,16 +1,40 @@
 //! The segment modes `fast`, `large` and `everything`, and the size of the largest segment.
 
-use crate::program::{LAYOUTS, Language, Program};
+use crate::program::{LAYOUTS, Language, Outcome, Program};
+use crate::stand_in;
 
 fn built_for(mode: &str) -> Program {
     Program::build("segment_modes", Language::C, &["-DGASNET_PAR", &format!("-DGASNET_SEGMENT_{mode}")])
 }
 
+/// Runs two ranks on the stand-in verbs library. Each may lock 8 MiB, and asks for a segment of 32 MiB.
+fn with_little_locked_memory(program: &Program) -> Outcome {
+    let device = stand_in::variables("");
+    let job = [
+        ("GASNET_PSHM_NODES", "2"),
+        ("FARSIDE_CONDUIT", "ibv"),
+        ("FARSIDE_SHARED_MEMORY", "off"),
+        ("GASNET_MAX_SEGSIZE", "32MB"),
+        ("LOCKABLE_MIB", "8"),
+    ];
+    program.run(&[&job[..], &device.each_ref().map(|(name, value)| (*name, &**value))].concat(), &[])
+}
+
 #[test]
 fn a_client_like_chapel_runs_in_every_mode() {
-    for program in ["FAST", "LARGE", "EVERYTHING"].map(built_for) {
+    for (mode, warning) in [
+        ("FAST", Some("GASNET_MAX_SEGSIZE asks for 33554432 bytes, but rank 0 can have only")),
+        ("LARGE", Some("rank 0 cannot register a segment of 33554432 bytes, so puts and gets travel as messages")),
+        ("EVERYTHING", None),
+    ] {
+        let program = built_for(mode);
         for layout in LAYOUTS {
             assert_eq!(program.run(layout, &[]).expect(0, "passed\n").errors, "");
+        }
+        let outcome = with_little_locked_memory(&program);
+        match warning {
+            Some(words) => _ = outcome.expect(0, "passed\n").says_once(words),
+            None => assert_eq!(outcome.expect(0, "passed\n").errors, ""),
         }
     }
 }

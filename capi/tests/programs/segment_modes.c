@@ -8,7 +8,11 @@
 #include <gasnet.h>
 #include <gasnet_coll.h>
 #include <gasnet_ratomic.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -115,6 +119,14 @@ static void reach_all_memory(const char *mistake) {
 }
 #endif
 
+/* The limit would not bind root, so the process also gives up its capabilities. */
+static void limit_locked_memory(const char *mebibytes) {
+    const struct rlimit limit = {(rlim_t)atoi(mebibytes) << 20, (rlim_t)atoi(mebibytes) << 20};
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct none[2] = {{0, 0, 0}, {0, 0, 0}};
+    CHECK(!setrlimit(RLIMIT_MEMLOCK, &limit) && !syscall(SYS_capset, &header, none));
+}
+
 int main(int argc, char **argv) {
     gex_AM_Entry_t table[] = {{SIGNAL, (gex_AM_Fn_t)on_signal, GEX_FLAG_AM_REQREP | GEX_FLAG_AM_SHORT, 0, NULL, NULL},
                               {LANDED, (gex_AM_Fn_t)on_landed, GEX_FLAG_AM_REQREP | GEX_FLAG_AM_LONG, 0, NULL, NULL},
@@ -122,6 +134,7 @@ int main(int argc, char **argv) {
     const size_t counts[] = {2, 2}, apart[] = {4}, together[] = {2};
     gasnet_seginfo_t segment;
     pthread_t poller;
+    if (getenv("LOCKABLE_MIB")) limit_locked_memory(getenv("LOCKABLE_MIB"));
     CHECK(!gex_Client_Init(&job.client, &job.ep, &job.tm, "chapel", &argc, &argv, GEX_FLAG_USES_GASNET1));
     take_place();
     CHECK(GASNETI_MAX_THREADS > 1 && !gex_Segment_Attach(&job.segment, job.tm, gasnet_getMaxLocalSegmentSize()));

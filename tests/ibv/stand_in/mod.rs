@@ -5,7 +5,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/ibv/stand_in");
+    // The C interface's tests, in a package below this one, use it too.
+    let mut places = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().map(|root| root.join("tests/ibv/stand_in"));
+    let sources = places.find(|place| place.is_dir()).unwrap();
     let directory = std::env::current_exe().unwrap().with_file_name("");
     let built = tempfile::NamedTempFile::new_in(&directory).unwrap().into_temp_path();
     let mut compiler = Command::new("cc");
@@ -22,7 +24,15 @@ pub fn on_stand_in<'a>(command: &'a mut Command, options: &str) -> &'a mut Comma
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("FARSIDE_")) {
         command.env_remove(name);
     }
-    command.env("FARSIDE_IBV_LIBRARY", &*LIBRARY).env("VERBS_STAND_IN", format!("{options} fabric={}", unique()))
+    command.envs(variables(options))
+}
+
+/// The variables that put one job on the stand-in, on a fabric of its own.
+pub fn variables(options: &str) -> [(&'static str, String); 2] {
+    [
+        ("FARSIDE_IBV_LIBRARY", LIBRARY.display().to_string()),
+        ("VERBS_STAND_IN", format!("{options} fabric={}", unique())),
+    ]
 }
 
 /// A sysfs tree of files with their texts, and the option that selects it.
