@@ -15,8 +15,8 @@ use std::process::Command;
 
 use program::{LAYOUTS, Language, Program};
 
-/// The programs that check themselves.
-const PROGRAMS: [&str; 12] = [
+/// The programs that check themselves and also run as C++ and under the sanitizers. `progress` mostly waits, so it does not.
+const PROGRAMS: [&str; 11] = [
     "transfers",
     "messages",
     "atomics",
@@ -27,7 +27,6 @@ const PROGRAMS: [&str; 12] = [
     "threads",
     "embedded",
     "endpoints",
-    "progress",
     "legacy_collectives",
 ];
 
