@@ -119,7 +119,11 @@ impl Engine {
     fn take_notice(&self, notice: Notice, on_exit: impl Fn(i32)) {
         match notice {
             Notice::Abort(code) => end_process(code),
-            Notice::Exit(code) => on_exit(code),
+            Notice::Exit(code) => {
+                // The polls that the hook causes would make an exit handler that only puts and gets seem to wait.
+                *self.periodic_hook.lock() = None;
+                on_exit(code);
+            }
             Notice::Failure(error) => drop(self.fail(error)),
             Notice::Message(source, bytes) => {
                 if let Some(network) = self.routes.rdma().filter(|_| self.require_alive().is_ok()) {
