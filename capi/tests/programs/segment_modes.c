@@ -144,6 +144,7 @@ int main(int argc, char **argv) {
     CHECK(!pthread_create(&poller, NULL, keep_polling, NULL));
 #ifdef GASNET_SEGMENT_EVERYTHING
     CHECK(job.segment == GEX_SEGMENT_INVALID && segment.addr == NULL && segment.size == UINTPTR_MAX);
+    CHECK(gex_Segment_QueryBound(job.tm, job.next, NULL, NULL, NULL) != 0);
     reach_all_memory(argc > 1 ? argv[1] : "");
 #else
     CHECK(getenv("GASNET_MAX_SEGSIZE") || segment.size == 4 << 20);

@@ -105,6 +105,11 @@ fn adopt(rank: usize, mut entries: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// As in GASNet, the address space that `GASNET_SEGMENT_EVERYTHING` opens does not count as a bound segment.
+fn find_bound(team: Option<&Team>, rank: Rank) -> Option<Bound> {
+    valid(team).find_segment(rank).filter(|bound| bound.base != 0)
+}
+
 fn describe(bound: Bound, owners: Out<usize>, local: Out<usize>, size: Out<usize>) {
     owners.set(bound.base);
     local.set(bound.local().unwrap_or(0));
@@ -120,7 +125,7 @@ extern "C" fn gex_EP_QueryBoundSegmentNB(
     size: Out<usize>,
     _: Flags,
 ) -> Handle {
-    match valid(team).find_segment(rank) {
+    match find_bound(team, rank) {
         Some(bound) => describe(bound, owners, local, size),
         None => size.set(0),
     }
@@ -135,5 +140,5 @@ extern "C" fn gex_Segment_QueryBound(
     local: Out<usize>,
     size: Out<usize>,
 ) -> c_int {
-    valid(team).find_segment(rank).map(|bound| describe(bound, owners, local, size)).is_none().into()
+    find_bound(team, rank).map(|bound| describe(bound, owners, local, size)).is_none().into()
 }
