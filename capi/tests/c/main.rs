@@ -7,14 +7,17 @@ mod sanitizers;
 mod scenes;
 mod segment_modes;
 mod shmem;
+#[allow(dead_code, reason = "the conduit's own tests use the rest")]
+#[path = "../../../tests/ibv/stand_in/mod.rs"]
+mod stand_in;
 
 use std::collections::HashSet;
 use std::process::Command;
 
 use program::{LAYOUTS, Language, Program};
 
-/// The programs that check themselves.
-const PROGRAMS: [&str; 12] = [
+/// The programs that check themselves and also run as C++ and under the sanitizers. `progress` mostly waits, so it does not.
+const PROGRAMS: [&str; 11] = [
     "transfers",
     "messages",
     "atomics",
@@ -25,7 +28,6 @@ const PROGRAMS: [&str; 12] = [
     "threads",
     "embedded",
     "endpoints",
-    "progress",
     "legacy_collectives",
 ];
 
