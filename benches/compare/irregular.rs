@@ -1,5 +1,5 @@
 //! Irregular work on two ranks of one host: batches on an array beside bale and Lamellar, serde and awaited calls beside
-//! a plain one, and whole programs beside one thread.
+//! a plain one, whole programs beside one thread, and the race checker's cost.
 
 use crate::common::Target::{AtLeast, AtMost};
 use crate::common::Unit::{Nanoseconds, PerSecond};
@@ -11,6 +11,7 @@ use crate::probes::{bale, lamellar};
 
 pub fn rows(place: &Place) -> Vec<Row> {
     let rust = Rust { place: place.clone(), conduit: Smp };
+    let checked = Rust { place: place.clone().env("FARSIDE_CHECK", "on"), conduit: Smp };
     let part = |name: &'static str| rust.part(2, name);
     let batch = |name: &'static str, bale_program, lamellar_program| {
         let peers = bale::MODELS.map(|model| bale::probe(place, Library::OpenMpi, bale_program, model));
@@ -31,6 +32,8 @@ pub fn rows(place: &Place) -> Vec<Row> {
         beside("serde-call", plain.clone(), AtMost(1.3)),
         beside("awaited-call", plain, AtMost(2.0)),
         beside("axpy", part("axpy-vec").labelled("Vec"), AtMost(1.05)),
+        Row::new("check-stencil", Nanoseconds, checked.part(2, "heat"))
+            .against(part("heat").labelled("unchecked"), AtMost(3.0)),
         speed_up("word-count", part("word-count-alone").labelled("one thread"), 1.4),
         speed_up("tree-search", part("tree-search-alone").labelled("recursion"), 1.7),
     ]

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::program::{Language, Outcome, Program, Variables, library};
+use crate::stand_in;
 
 const UDP: [(&str, &str); 2] = [("FARSIDE_CONDUIT", "udp"), ("FARSIDE_SHARED_MEMORY", "off")];
 
@@ -57,6 +58,10 @@ fn passes_everywhere(program: &Program, variables: Variables<'_>) {
 fn transfers_work_inline_and_through_the_library() {
     let program = build("transfers", &[]);
     passes_everywhere(&program, &[]);
+    let device = stand_in::variables("");
+    let on_ibv = [("FARSIDE_CONDUIT", "ibv"), ("FARSIDE_SHARED_MEMORY", "off"), ("SHMEM_SYMMETRIC_SIZE", "2M")];
+    let on_ibv = [&on_ibv[..], &device.each_ref().map(|(name, value)| (*name, &**value))].concat();
+    assert_eq!(run(&program, 2, &on_ibv, &[]).expect(0, "passed\n").errors, "");
     assert!(run(&program, 2, &[("FARSIDE_STATS", "1")], &[]).expect(0, "passed\n").errors.contains("put"));
 }
 
