@@ -15,7 +15,7 @@ use std::process::Command;
 
 use program::{LAYOUTS, Language, Program};
 
-/// The programs that check themselves and also run as C++ and under the sanitizers. `progress` mostly waits, so it does not.
+/// The self-checking programs that also run as C++ and under the sanitizers. `progress` mostly waits, so it does not.
 const PROGRAMS: [&str; 11] = [
     "transfers",
     "messages",

@@ -61,9 +61,9 @@ impl RawJob<'_> {
         engine.take_deferred()
     }
 
-    /// Has the service thread call `hook` about twice a second until a rank exits, in place of any earlier one. A runtime
-    /// whose inline code never polls can use it to make that code take a slow path now and then. It must not call
-    /// farside, or wait.
+    /// Has the service thread call `hook` about twice a second until a rank exits, in place of any earlier one. A
+    /// runtime whose inline code never polls can use it to make that code take a slow path now and then. It must not
+    /// call farside, or wait.
     pub fn set_periodic_hook(self, hook: fn()) {
         *self.job.engine.periodic_hook.lock() = Some(hook);
     }
