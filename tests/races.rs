@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use farside::testing::{Test, allow_races};
-use farside::{AtomicOp, Builder, Dimension, ErrorCode, Job, Pattern, Result, Signal, Symmetric};
+use farside::{AtomicOp, Builder, Dimension, ErrorCode, GlobalMap, Job, Pattern, Result, Signal, Symmetric};
 
 /// `scene` is told whether to be right. If it is not, one report has all of `words`.
 fn finds(words: &[&str], scene: impl Fn(&Job, Symmetric<u64>, bool) -> Result<()>) {
@@ -108,6 +108,8 @@ fn a_message_orders_only_what_was_complete_when_it_was_sent() {
 #[test]
 fn strided_ranges_are_exact_and_a_race_can_be_allowed() {
     finds(&["8 bytes on rank 0, at offset 48"], |job, data, is_right| {
+        let own = job.alloc::<u64>(4)?.on(job.rank());
+        job.wait(job.start_copy(own.slice(1..), own.slice(..3))?)?;
         allow_races(job, data.on(0).slice(15..));
         job.barrier()?;
         job.store(data.on(0).at(15), 1)?;
@@ -151,5 +153,36 @@ fn aggregated_items_that_only_finalize_delivers() {
         let aggregator = job.aggregator::<u64>(|_, _| Ok(()))?;
         (0..7).filter(|_| job.rank() == 1).try_for_each(|item| aggregator.push(0, item))?;
         if is_right { job.quiesce() } else { job.barrier() }
+    });
+}
+
+#[test]
+fn a_map_that_is_read_before_its_changes_are_sent() {
+    finds(&["rank 2 reads its part of a map at tests/races.rs:"], |job, _, is_right| {
+        let map = GlobalMap::new(job, |total: &mut u64, more| *total += more)?;
+        (job.rank() == 2).then(|| map.update(7u8, 1)).transpose()?;
+        if is_right { job.quiesce() } else { job.barrier() }?;
+        map.with_local(|_| ());
+        map.free()
+    });
+}
+
+#[test]
+fn a_rank_that_fails_has_its_race_reported_first() {
+    Test::new(2).check_races().run_unjoined(|rank| {
+        let (sender, reports) = std::sync::mpsc::channel();
+        let job = Builder::new().diagnostics(move |_, text| drop(sender.send(text.to_owned()))).init()?;
+        let (data, ready) = (job.alloc::<u64>(2)?.on(0), job.alloc::<u64>(1)?.on(0).at(0));
+        if rank == 1 {
+            job.start_put(data, &[1, 2])?;
+            job.signal(ready, Signal::Set(1))?;
+            assert!(job.barrier().is_err());
+        } else {
+            job.wait_for_word(ready, |ready| ready == 1)?;
+            job.get(data, &mut [0; 2])?;
+            drop(job);
+            assert!(reports.try_iter().any(|report| report.contains("DATA_RACE")));
+        }
+        Ok(())
     });
 }

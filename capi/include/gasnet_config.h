@@ -28,13 +28,13 @@
 #error "define only one of GASNET_SEGMENT_FAST, GASNET_SEGMENT_LARGE and GASNET_SEGMENT_EVERYTHING"
 #elif defined(GASNET_SEGMENT_EVERYTHING)
 #define FARSIDE_SEGMENT_MODE FARSIDE_EVERYTHING
-#define FARSIDE_SEGMENT_NAME "EVERYTHING"
+#define FARSIDE_CONFIG_END ",SEGMENT=EVERYTHING,pshm,nodebug,notrace,nostats"
 #elif defined(GASNET_SEGMENT_LARGE)
 #define FARSIDE_SEGMENT_MODE FARSIDE_LARGE
-#define FARSIDE_SEGMENT_NAME "LARGE"
+#define FARSIDE_CONFIG_END ",SEGMENT=LARGE,pshm,nodebug,notrace,nostats"
 #else
 #define FARSIDE_SEGMENT_MODE FARSIDE_FAST
-#define FARSIDE_SEGMENT_NAME "FAST"
+#define FARSIDE_CONFIG_END ",SEGMENT=FAST,pshm,nodebug,notrace,nostats"
 #endif
 
 #define GASNET_PSHM 1
@@ -103,6 +103,6 @@
 
 #define GASNET_CONFIG_STRING                                                                         \
   "RELEASE=2025.8.0,SPEC=1.8,CONDUIT=" GASNET_CONDUIT_NAME_STR "(FARSIDE),THREADMODEL=" FARSIDE_THREAD_MODE \
-  ",SEGMENT=" FARSIDE_SEGMENT_NAME ",pshm,nodebug,notrace,nostats"
+  FARSIDE_CONFIG_END
 
 #endif

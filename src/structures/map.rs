@@ -1,4 +1,4 @@
-//! The distributed hash map. It uses only what any program can.
+//! The distributed hash map. Except to tell the race checker of a mistake, it uses only what any program can.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, Hash};
@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::Result;
 use crate::core::{Function, Job, Value};
+use crate::inspect::Site;
+use crate::inspect::races::Event;
 
 /// The most keys in one call of a lookup.
 const KEYS_A_CALL: usize = 4096;
@@ -117,7 +119,17 @@ impl<'job, K: Value + Hash + Eq + Clone + Send, V: Value + Clone + Send> GlobalM
     }
 
     /// One-sided: runs `work` on the entries that this rank holds. No handler runs on this thread meanwhile.
+    #[track_caller]
     pub fn with_local<R>(&self, work: impl FnOnce(&HashMap<K, V>) -> R) -> R {
+        if let Some((checking, items @ 1..)) =
+            self.job.checking().map(|checking| (checking, self.change.unsent_items()))
+        {
+            let site = Site::of_caller();
+            checking.note(|log| {
+                let site = log.site(site);
+                log.push(Event::Unsent { items, site, is_read: true });
+            });
+        }
         let _deferred = self.job.defer_handlers();
         work(&self.entries.lock())
     }

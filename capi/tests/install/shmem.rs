@@ -66,3 +66,15 @@ fn the_race_checker_sees_loads_stores_and_threads() {
         }
     }
 }
+
+#[test]
+#[ignore = "system test: needs make, pkg-config, g++ and Open MPI"]
+fn a_program_that_never_finalizes_ends_well_under_mpirun() {
+    let (sandbox, mpirun) =
+        (Sandbox::new(), "mpirun.openmpi --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo");
+    sandbox.run("oshcc $SOURCE/tests/programs/shmem/lifetime.c").success();
+    assert_eq!(
+        sandbox.run(&format!("HOME=$PWD SHMEM_SYMMETRIC_SIZE=8M {mpirun} -n 2 ./a.out")).success().stdout,
+        "passed\n"
+    );
+}

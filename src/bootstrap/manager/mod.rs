@@ -33,6 +33,8 @@ static SESSION: Mutex<Session> =
     Mutex::new(Session { service: None, process: 0, jobs: 0, broadcasts: 0, abandoned: false, failure: None });
 /// Whether the end of the connection would mean that the launcher has died under a job.
 static IS_NEEDED: AtomicBool = AtomicBool::new(false);
+/// Whether `at_exit` has run. An exit handler that was registered earlier may still finalize the job.
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 struct Session {
     service: Option<Service>,
@@ -120,6 +122,10 @@ impl ManagerClient {
         session.jobs -= 1;
         session.abandoned |= !in_good_order;
         IS_NEEDED.fetch_and(session.jobs > 0, SeqCst);
+        drop(session);
+        if IS_EXITING.load(SeqCst) {
+            at_exit();
+        }
     }
 }
 
@@ -153,6 +159,7 @@ pub(crate) fn farewell() {
 }
 
 extern "C" fn at_exit() {
+    IS_EXITING.store(true, SeqCst);
     if let Some(mut session) = SESSION.try_lock().filter(|session| session.jobs == 0 && !session.abandoned) {
         session.say_goodbye();
     }

@@ -6,8 +6,9 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -28,6 +29,8 @@ pub(super) const TAGS: Range<u16> = 64..72;
 
 /// A rank settles once it has logged this many events, which bounds what waits to be read.
 const MOST_UNSETTLED: usize = 4096;
+/// How long a rank that is failing waits for the others to make the access that it may have raced with.
+const LAST_CHANCE: Duration = Duration::from_millis(300);
 /// More than any event takes.
 const LONGEST_EVENT: usize = 900;
 
@@ -40,6 +43,7 @@ pub(crate) struct Checker {
     /// The source of the numbers of marks and of operations.
     numbers: AtomicU64,
     found: AtomicU64,
+    has_given_verdict: AtomicBool,
 }
 
 #[derive(Default)]
@@ -55,8 +59,15 @@ struct State {
 
 impl Checker {
     pub(super) fn new(rank: usize, size: usize) -> Checker {
-        let (state, awaited, numbers, found) = Default::default();
-        Checker { state, machine: (rank == 0).then(|| Mutex::new(Machine::new(size))), awaited, numbers, found }
+        let (state, awaited, numbers, found, has_given_verdict) = Default::default();
+        Checker {
+            state,
+            machine: (rank == 0).then(|| Mutex::new(Machine::new(size))),
+            awaited,
+            numbers,
+            found,
+            has_given_verdict,
+        }
     }
 }
 
@@ -203,18 +214,27 @@ impl<'a> Checking<'a> {
         let State { log, unsent, .. } = &mut *self.checker.state.lock();
         for (items, site) in unsent.drain(..) {
             let site = log.site(site);
-            log.push(Event::Unsent { items, site });
+            log.push(Event::Unsent { items, site, is_read: false });
         }
     }
 
     /// Settles. The inner error says that the checker has found something, in all that came before this rank's latest collective.
     #[track_caller]
     pub fn verdict(self) -> Result<Result<()>> {
+        self.checker.has_given_verdict.store(true, Relaxed);
         self.settle()?;
         Ok(match self.checker.found.load(Relaxed) {
             0 => Ok(()),
             count => Err(Error::new(ErrorCode::DataRace, format!("the race checker has reported {count} in all"))),
         })
+    }
+
+    /// For a rank that ends without finalize, as after an assertion that a race has made fail: has every log read first.
+    pub fn before_failing(self) {
+        if !self.checker.has_given_verdict.load(Relaxed) && self.engine.require_alive().is_ok() {
+            std::thread::sleep(LAST_CHANCE);
+            let _ = (0..self.engine.size).try_for_each(|rank| self.await_reading(rank));
+        }
     }
 
     fn read(self, source: usize, mut bytes: &[u8]) -> Option<()> {

@@ -256,6 +256,7 @@ impl Job {
         let (engine, threads) = (&self.engine, self.threads.lock().take());
         let Some(Threads { service, exit, crash }) = threads else { return };
         engine.fail_if_shared();
+        Checking::of(engine).inspect(|checking| checking.before_failing());
         exit.into_iter().for_each(|thread| thread.stop(engine.require_alive().is_err()));
         crash.into_iter().for_each(CrashThread::stop);
         service.into_iter().for_each(|thread| thread.stop(|| engine.routes.activity.wake_service()));

@@ -15,6 +15,7 @@ use super::batches::Batches;
 use super::remote::Ticket;
 use crate::am::Token;
 use crate::am::calls::NO_REPLY;
+use crate::am::typed::Buffered;
 use crate::am::typed::{self, COUNTED, catching};
 use crate::base::encoding::{decode, encode, encode_item, take_item};
 use crate::base::error::{Error, ErrorCode, Result};
@@ -138,6 +139,10 @@ impl<A: Value, R: Value> Function<A, R> {
         let outcome = self.shared.mailer.push(&self.shared.batches, rank, &bytes);
         keep(&mut bytes);
         outcome
+    }
+
+    pub(crate) fn unsent_items(&self) -> u64 {
+        self.shared.batches.unsent_items()
     }
 
     /// Sends what every thread has pushed so far, without waiting for it to be received.

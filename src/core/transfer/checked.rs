@@ -158,7 +158,10 @@ impl<'a> Checked<'a> {
             (Verb::Put, StreamClass::Writes, Mode::Write)
         };
         let (class, publishes) = (if mode.awaited { StreamClass::Awaited } else { class }, is_word && !is_get);
-        let is_lent = !mode.awaited && (is_get || mode.lends_source);
+        // A copy within one segment may overlap itself, which is no race.
+        let here = self.checking.locate(address, length);
+        let is_apart = here.region() != remote.region() || here.end() <= remote.start || remote.end() <= here.start;
+        let is_lent = is_apart && !mode.awaited && (is_get || mode.lends_source);
         let source_read = if is_lent && !is_get {
             Some(self.start(verb, StreamClass::Sources, remote.rank as usize, |_| ()))
         } else {
@@ -171,7 +174,8 @@ impl<'a> Checked<'a> {
         let released = source_read.unwrap_or(if is_get || mode.lends_source { done } else { Event::COMPLETE });
         match is_lent {
             true => self.lend(released, address, length, is_get),
-            false => self.checking.touch(address, length, is_get, Site::of_caller().in_program()),
+            false if is_apart => self.checking.touch(address, length, is_get, Site::of_caller().in_program()),
+            false => {}
         }
         self.carry_out(publishes, launch).map(|()| Launched { done, released })
     }

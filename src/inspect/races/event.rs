@@ -169,10 +169,11 @@ pub(crate) enum Event {
     },
     /// The program races on these on purpose.
     Allow(Bytes),
-    /// Aggregated items had been neither flushed nor quiesced by finalize.
+    /// Aggregated items had been neither flushed nor quiesced by finalize, or when their map was read.
     Unsent {
         items: u64,
         site: u32,
+        is_read: bool,
     },
     /// Rank `to` wants to hear when the machine has come this far.
     Mark {

@@ -234,10 +234,10 @@ impl Machine {
                 own.blocks.entry(start).and_modify(|block| block.freed = Some(site));
             }
             Event::Allow(bytes) => self.allowed.extend((!self.allowed.contains(&bytes)).then_some(bytes)),
-            Event::Unsent { items, site } => {
+            Event::Unsent { items, site, is_read } => {
                 let site = own.text(site);
                 if self.findings.is_new(&site, &"finalize".into()) {
-                    self.outputs.push(Output::Finding(report::unsent(rank, items, &site)));
+                    self.outputs.push(Output::Finding(report::unsent(rank, items, &site, is_read)));
                 }
             }
             Event::Mark { to, number } => self.outputs.push(Output::Marked { to, number }),

@@ -49,7 +49,8 @@ fn place(Bytes { rank, segment, start, length }: Bytes, block: Option<&Block>) -
         None if segment == ADDRESS_SPACE => format!("the address {start:#x}"),
         None => format!("offset {start} of segment {segment}"),
     };
-    format!("{length} bytes on rank {rank}, at {within}")
+    let plural = if length == 1 { "" } else { "s" };
+    format!("{length} byte{plural} on rank {rank}, at {within}")
 }
 
 pub(super) fn race(old: &Access, new: &Access, bytes: Bytes, block: Option<&Block>) -> Error {
@@ -84,7 +85,10 @@ pub(super) fn other_elements(members: [&(u32, Arc<str>, Arc<str>); 2]) -> Error 
         .fix("give every member's call the same type")
 }
 
-pub(super) fn unsent(rank: u32, items: u64, site: &str) -> Error {
-    let summary = format!("{items} items of rank {rank}'s aggregator, made at {site}, were delivered only by finalize");
+pub(super) fn unsent(rank: u32, items: u64, site: &str, is_read: bool) -> Error {
+    let summary = match is_read {
+        true => format!("rank {rank} reads its part of a map at {site}, with {items} of its changes still unsent"),
+        false => format!("{items} items of rank {rank}'s aggregator, made at {site}, were delivered only by finalize"),
+    };
     Error::new(ErrorCode::DataRace, summary).fix("call `quiesce` after the last push; a barrier sends nothing")
 }

@@ -73,7 +73,15 @@ impl<'handler> Target<'_, 'handler> {
 
     #[inline(always)]
     fn send_short(&mut self, head: Head<'_>) -> bool {
-        if self.ends() == Ends::FIRST { self.send(head, &[]) } else { self.send_wrapped(head, Content::Short, &[]) }
+        if self.ends() == Ends::FIRST {
+            return self.send(head, &[]);
+        }
+        // Copies, so that the two need not be in memory on the way above.
+        let mut target = match self {
+            Target::Request(job, rank, ends) => Target::Request(job, *rank, *ends),
+            Target::Reply(context) => Target::Reply(context),
+        };
+        target.send_wrapped(Head { ..head }, Content::Short, &[])
     }
 
     #[inline(always)]
