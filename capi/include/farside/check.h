@@ -5,6 +5,11 @@
 #define FARSIDE_CHECKS_ACCESSES 1
 #define FARSIDE_SHMEM_NO_INLINE 1
 
+/* GCC warns that ThreadSanitizer ignores fences, which libfarside_check carries out. */
+#if __GNUC__ >= 11 && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wtsan"
+#endif
+
 #ifdef __cplusplus
 #define FARSIDE_CHECK_AS(name) throw() __asm__(name)
 extern "C" {

@@ -50,6 +50,8 @@ fn the_manuals_example_runs() {
 fn the_race_checker_sees_loads_stores_and_threads() {
     let (sandbox, source) = (Sandbox::new(), "-O1 -fopenmp $SOURCE/tests/programs/shmem/racy.c -o program");
     let by_package = format!("c++ -x c++ {source} $(pkg-config --cflags --libs farside-check farside-shmem)");
+    let gasnet = "$SOURCE/tests/programs/unflushed.c $(pkg-config --cflags --libs farside-check gasnet-smp-par)";
+    sandbox.run(&format!("cc -Wall -Werror {gasnet} && farside run --check -n 2 ./a.out wait")).success();
     for build in [format!("oshcc --check {source}"), by_package] {
         sandbox.run(&build).success();
         for (scene, words) in [
