@@ -30,23 +30,22 @@ fn main() -> farside::Result<()> {
     let labels = job.alloc_array::<u64>(VERTICES, Layout::Cyclic)?;
     labels.local().update(|vertex, own| *own = if vertex == 0 { label(0, 0) } else { UNREACHED });
     let chunks = labels.local().chunks(1000);
-    job.barrier()?;
 
     let (mut distance, mut total) = (0, 0);
     loop {
-        let expand = |&chunk: &LocalPart<'_, u64>| -> farside::Result<u64> {
+        let expand = |&chunk: &LocalPart<'_, u64>| -> Vec<(usize, u64)> {
             let frontier = reached(chunk).filter(|&(_, own, _)| own == distance).map(|(vertex, ..)| vertex);
-            let offers: Vec<_> =
-                frontier.flat_map(|from| successors(from).map(|to| (to, label(distance + 1, from)))).collect();
-            labels.start_update(job.atomics(), AtomicOp::Min, &offers)?;
-            Ok(offers.len() as u64 / 3)
+            frontier.flat_map(|from| successors(from).map(|to| (to, label(distance + 1, from)))).collect()
         };
-        let expanded = chunks.par_iter().map(expand).sum::<farside::Result<u64>>()?;
-        job.quiesce()?;
-        match job.world().all_reduce_one(expanded, Sum)? {
+        let offers: Vec<_> = chunks.par_iter().map(expand).collect();
+        // No label may change until its owner has read it, and the sum waits for every rank.
+        match job.world().all_reduce_one(offers.iter().map(Vec::len).sum::<usize>() / 3, Sum)? {
             0 => break,
             frontier => (distance, total) = (distance + 1, total + frontier),
         }
+        let offer = |offers: &Vec<_>| labels.start_update(job.atomics(), AtomicOp::Min, offers).map(drop);
+        offers.par_iter().try_for_each(offer)?;
+        job.quiesce()?;
     }
 
     // The distances are right if each parent is one step nearer, and no edge is a short cut.
