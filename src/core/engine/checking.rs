@@ -209,7 +209,7 @@ impl<'a> Checking<'a> {
         }
     }
 
-    /// Begins finalize.
+    /// For the end of the job.
     pub fn report_unsent(self) {
         let State { log, unsent, .. } = &mut *self.checker.state.lock();
         for (items, site) in unsent.drain(..) {
@@ -232,6 +232,7 @@ impl<'a> Checking<'a> {
     /// For a rank that ends without finalize, as after an assertion that a race has made fail: has every log read first.
     pub fn before_failing(self) {
         if !self.checker.has_given_verdict.load(Relaxed) && self.engine.require_alive().is_ok() {
+            self.report_unsent();
             std::thread::sleep(LAST_CHANCE);
             let _ = (0..self.engine.size).try_for_each(|rank| self.await_reading(rank));
         }

@@ -169,7 +169,7 @@ pub(crate) enum Event {
     },
     /// The program races on these on purpose.
     Allow(Bytes),
-    /// Aggregated items had been neither flushed nor quiesced by finalize, or when their map was read.
+    /// Aggregated items had been neither flushed nor quiesced by the job's end, or when their map was read.
     Unsent {
         items: u64,
         site: u32,

@@ -88,7 +88,9 @@ pub(super) fn other_elements(members: [&(u32, Arc<str>, Arc<str>); 2]) -> Error 
 pub(super) fn unsent(rank: u32, items: u64, site: &str, is_read: bool) -> Error {
     let summary = match is_read {
         true => format!("rank {rank} reads its part of a map at {site}, with {items} of its changes still unsent"),
-        false => format!("{items} items of rank {rank}'s aggregator, made at {site}, were delivered only by finalize"),
+        false => format!(
+            "{items} items of rank {rank}'s aggregator, made at {site}, were unsent when it was dropped, and no quiesce followed"
+        ),
     };
     Error::new(ErrorCode::DataRace, summary).fix("call `quiesce` after the last push; a barrier sends nothing")
 }
