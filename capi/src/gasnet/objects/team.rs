@@ -125,10 +125,16 @@ impl Team {
         rank.unwrap_or_else(|| fatal!(NoSuchRank, "the team lacks the job's rank {job_rank}")) as Rank
     }
 
+    /// Whether `rank` is a rank of the job, and both ends are first endpoints.
+    #[inline(always)]
+    pub fn is_direct(&self, rank: Rank) -> bool {
+        rank < self.addressable
+    }
+
     /// The job rank to which an active message goes, and between which endpoints.
     #[inline(always)]
     pub fn addressee(&self, rank: Rank) -> (usize, Ends) {
-        if rank < self.addressable { (rank as usize, Ends::FIRST) } else { self.translate_addressee(rank) }
+        if self.is_direct(rank) { (rank as usize, Ends::FIRST) } else { self.translate_addressee(rank) }
     }
 
     #[inline(never)]

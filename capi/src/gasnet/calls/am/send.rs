@@ -73,15 +73,7 @@ impl<'handler> Target<'_, 'handler> {
 
     #[inline(always)]
     fn send_short(&mut self, head: Head<'_>) -> bool {
-        if self.ends() == Ends::FIRST {
-            return self.send(head, &[]);
-        }
-        // Copies, so that the two need not be in memory on the way above.
-        let mut target = match self {
-            Target::Request(job, rank, ends) => Target::Request(job, *rank, *ends),
-            Target::Reply(context) => Target::Reply(context),
-        };
-        target.send_wrapped(Head { ..head }, Content::Short, &[])
+        if self.ends() == Ends::FIRST { self.send(head, &[]) } else { self.send_wrapped(head, Content::Short, &[]) }
     }
 
     #[inline(always)]
@@ -197,12 +189,21 @@ pub fn request<'a>(team: Option<&Team>, rank: Rank) -> Target<'a, 'a> {
 
 /// Exports the three forms of message for one kind of target. Each gives 1 if it gave up.
 macro_rules! sends {
-    (($($name:ident: $type:ty),*) => $target:expr, $short:ident, $medium:ident, $long:ident) => {
+    (($($name:ident: $type:ty),*) => $target:expr, $is_usual:expr, $short:ident, $medium:ident, $long:ident) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $short($($name: $type,)* index: u8, flags: Flags, args: *const u32, count: usize) -> c_int {
             // SAFETY: the header gives `count` arguments.
-            let head = Head::new(index, flags, unsafe { std::slice::from_raw_parts(args, count) });
-            c_int::from(!$target.send_short(head))
+            let args = unsafe { std::slice::from_raw_parts(args, count) };
+            // A second copy for the rest, so that the usual one needs no room on the stack for an envelope.
+            #[cold]
+            #[inline(never)]
+            fn unusually($($name: $type,)* index: u8, flags: Flags, args: &[u32]) -> c_int {
+                c_int::from(!$target.send_short(Head::new(index, flags, args)))
+            }
+            match $is_usual {
+                true => c_int::from(!$target.send_short(Head::new(index, flags, args))),
+                false => unusually($($name,)* index, flags, args),
+            }
         }
 
         #[unsafe(no_mangle)]
@@ -227,10 +228,11 @@ macro_rules! sends {
 }
 
 sends!(
-    (team: Option<&Team>, rank: Rank) => request(team, rank),
+    (team: Option<&Team>, rank: Rank) => request(team, rank), team.is_some_and(|team| team.is_direct(rank)),
     farside_request_short, farside_request_medium, farside_request_long
 );
 sends!(
     (context: Option<&mut Context<'_>>) => Target::Reply(valid(context)),
+    context.as_ref().is_some_and(|context| context.ends == Ends::FIRST),
     farside_reply_short, farside_reply_medium, farside_reply_long
 );
