@@ -186,8 +186,7 @@ impl<'job> Team<'job> {
     ) -> Result<Pending<'job, ()>> {
         let collective = if root.is_some() { Collective::Reduce } else { Collective::AllReduce };
         // SAFETY: the caller's promise.
-        let call = unsafe { raw(collective, root, input, output, count.saturating_mul(reduction.0.unit())) };
-        self.start_call(call, reduction.0, |_| ())
+        unsafe { self.start_combining(collective, root, (input, output), count, reduction) }
     }
 
     /// Collective: starts a [`scan`](Team::scan) of `count` elements.
@@ -203,8 +202,7 @@ impl<'job> Team<'job> {
         reduction: Reduction,
     ) -> Result<Pending<'job, ()>> {
         // SAFETY: the caller's promise.
-        let call = unsafe { raw(Collective::Scan, None, input, output, count.saturating_mul(reduction.0.unit())) };
-        self.start_call(call, reduction.0, |_| ())
+        unsafe { self.start_combining(Collective::Scan, None, (input, output), count, reduction) }
     }
 
     /// Collective: the same without each member's own elements. The first member's `output` means nothing.
@@ -219,9 +217,25 @@ impl<'job> Team<'job> {
         count: usize,
         reduction: Reduction,
     ) -> Result<Pending<'job, ()>> {
-        let bytes = count.saturating_mul(reduction.0.unit());
         // SAFETY: the caller's promise.
-        self.start_call(unsafe { raw(Collective::ExclusiveScan, None, input, output, bytes) }, reduction.0, |_| ())
+        unsafe { self.start_combining(Collective::ExclusiveScan, None, (input, output), count, reduction) }
+    }
+
+    /// # Safety
+    /// As for [`start_reduce_raw`](Team::start_reduce_raw).
+    #[inline(always)]
+    #[track_caller]
+    unsafe fn start_combining(
+        &self,
+        collective: Collective,
+        root: Option<usize>,
+        (input, output): (*const u8, *mut u8),
+        count: usize,
+        reduction: Reduction,
+    ) -> Result<Pending<'job, ()>> {
+        // SAFETY: the caller's promise.
+        let call = unsafe { raw(collective, root, input, output, count.saturating_mul(reduction.0.unit())) };
+        self.start_call(call, reduction.0, |_| ())
     }
 
     /// Collective: starts a [`gather`](Team::gather) of `bytes` from each member, or without a root an

@@ -16,21 +16,18 @@ pub struct SymmetricMemory {
     /// This PE's addresses in each segment. The heap is first.
     regions: Vec<(Range<usize>, Segment)>,
     constants: Vec<Range<usize>>,
-    is_all_here: bool,
 }
 
 impl SymmetricMemory {
     /// Collective. The job's first segment is the heap.
     pub fn attach(job: &'static Job, variables: &'static [Shareable]) -> Result<SymmetricMemory> {
-        let mut memory =
-            SymmetricMemory { job, regions: Vec::new(), constants: Image::find().constants, is_all_here: true };
+        let mut memory = SymmetricMemory { job, regions: Vec::new(), constants: Image::find().constants };
         // SAFETY: the executable's variables last as long as the process, and the program has asked for this.
         let attached = variables.iter().map(|pages| unsafe { job.raw().attach_shareable(pages) });
         for segment in [Ok(Segment::FIRST)].into_iter().chain(attached) {
             let segment = segment?;
             let [bytes, first] = memory.window(segment, job.rank());
             memory.regions.push((first..first + bytes, segment));
-            memory.is_all_here &= (0..job.size()).all(|rank| memory.window(segment, rank)[1] != 0);
         }
         Ok(memory)
     }
@@ -49,9 +46,8 @@ impl SymmetricMemory {
     }
 
     /// Whether this PE has all the symmetric memory of all PEs mapped.
-    #[inline]
     pub fn is_all_here(&self) -> bool {
-        self.is_all_here
+        (0..self.job.size()).all(|rank| self.regions.iter().all(|&(_, segment)| self.window(segment, rank)[1] != 0))
     }
 
     fn window(&self, segment: Segment, rank: usize) -> [usize; 2] {
