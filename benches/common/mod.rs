@@ -17,7 +17,7 @@ mod rows;
 mod run;
 mod samples;
 mod table;
-mod verdict;
+pub mod verdict;
 
 pub use place::{FARSIDE, Place, number, output};
 pub use probe::{BARE, C, Failure, GASNET, OPEN_MPI, Outcome, Probe, RUST, UCX};

@@ -25,8 +25,6 @@ pub struct Row<P = Probe> {
     pub(super) others: Vec<Other<P>>,
     /// A latency of the bare machine's, and the share of it that this work needs at least.
     pub(super) floor: Option<(P, f64)>,
-    /// The instructions of the work, each under the label of the figure that it belongs to.
-    pub(super) counts: Vec<P>,
     #[serde(skip)]
     pub(super) most_rounds: usize,
 }
@@ -42,7 +40,7 @@ pub(super) struct Other<P> {
 impl Row {
     pub fn new(name: impl Into<String>, unit: Unit, ours: Probe) -> Row {
         let (name, ours) = (name.into(), vec![(ours, None)]);
-        Row { name, unit, ours, others: vec![], floor: None, counts: vec![], most_rounds: usize::MAX }
+        Row { name, unit, ours, others: vec![], floor: None, most_rounds: usize::MAX }
     }
 
     /// Adds another figure of ours. Only the targets that follow apply to it.
@@ -75,19 +73,13 @@ impl Row {
         Row { floor: Some((bare, share)), ..self }
     }
 
-    /// Gives the instruction counts that decide where times are too short to compare.
-    pub fn counts(self, counts: impl Into<Vec<Probe>>) -> Row {
-        Row { counts: counts.into(), ..self }
-    }
-
     /// Limits the rounds of a row that is slow, or gives the same figure every time.
     pub fn rounds(self, most_rounds: usize) -> Row {
         Row { most_rounds, ..self }
     }
 
     /// Reads every probe once. Odd rounds go backwards: none always runs in another's wake, and neighbours stay so.
-    pub(super) fn read(&self, round: usize) {
-        self.counts.iter().for_each(|count| count.read(0));
+    pub fn read(&self, round: usize) {
         // Ours stand in the middle, to be near as many others as they can.
         let mut others = self.others.iter().map(|other| &other.figure);
         let mut probes: Vec<&Probe> = others.next().into_iter().collect();
@@ -99,7 +91,7 @@ impl Row {
         probes.iter().for_each(|probe| probe.read(round));
     }
 
-    pub(super) fn measured(self) -> Row<Figure> {
+    pub fn measured(self) -> Row<Figure> {
         let other = |Other { figure, target, binds }: Other<Probe>| Other { figure: figure.figure(), target, binds };
         Row {
             name: self.name,
@@ -107,7 +99,6 @@ impl Row {
             ours: self.ours.into_iter().map(|(probe, target)| (probe.figure(), target)).collect(),
             others: self.others.into_iter().map(other).collect(),
             floor: self.floor.map(|(probe, share)| (probe.figure(), share)),
-            counts: self.counts.iter().map(Probe::figure).collect(),
             most_rounds: self.most_rounds,
         }
     }
@@ -120,7 +111,6 @@ impl<P: Labelled> Row<P> {
         self.ours.retain(|(figure, _)| stays(figure));
         self.others.retain(|other| stays(&other.figure));
         self.floor.take_if(|(figure, _)| !stays(figure));
-        self.counts.retain(stays);
     }
 }
 
@@ -132,7 +122,7 @@ impl Row<Figure> {
 
     /// The same, and those that only a verdict uses.
     pub(super) fn all_figures(&self) -> impl Iterator<Item = &Figure> {
-        self.figures().chain(&self.counts).chain(self.floor.iter().map(|(figure, _)| figure))
+        self.figures().chain(self.floor.iter().map(|(figure, _)| figure))
     }
 }
 

@@ -6,7 +6,7 @@ use super::probe::Failure;
 use super::report::{Figure, Report};
 use super::rows::{Other, Row, Target};
 use super::samples::three_figures;
-use super::verdict::{NEAR_BARE, SHORTEST_TIME, SPARE_INSTRUCTIONS, Side, Standing, Verdict};
+use super::verdict::{NEAR_BARE, Side, Standing, Verdict};
 
 const HEADINGS: [&str; 11] =
     ["row", "measured", "median", "spread", "of", "ratio", "paired", "range", "target", "", "rule"];
@@ -38,7 +38,6 @@ pub fn print(report: &Report) {
     println!("paired, range: the median and extremes of the ratios within rounds. unclear: ratio and paired disagree.");
     if cells(RULE).skip(1).any(|rule| !rule.is_empty()) {
         println!("rule: what decided, where the ratio did not.");
-        println!("  instructions: under {SHORTEST_TIME} ns, \"no slower\" means at most {SPARE_INSTRUCTIONS} more.");
         println!("  spread: slower, but by less than the larger of the two spreads.");
         println!("  bare: a latency within {NEAR_BARE}x of the bare machine's meets any target against a peer.");
     }

@@ -1,9 +1,8 @@
 //! The instruction counts of the hot paths, and the ceilings that keep them from growing.
 
 use crate::common::Target::AtMost;
-use crate::common::{Place, Probe, Row, Unit};
+use crate::common::{Place, Row, Unit};
 use crate::probes::Conduit::{self, Smp, Udp};
-use crate::probes::callgrind::Counts;
 use crate::probes::gasnet::Library;
 use crate::probes::rust::Rust;
 
@@ -28,39 +27,21 @@ const SLICE_CEILING: f64 = 25.0;
 
 const UNIT: Unit = Unit::Count("instr");
 
-/// The counts from Rust and from C on each conduit, and GASNet's on smp.
-pub struct Instructions {
-    smp: [Counts; 2],
-    udp: [Counts; 2],
-    gasnet: Counts,
-}
-
-impl Instructions {
-    pub fn new(place: &Place) -> Instructions {
-        let ours =
-            |conduit| [Rust { place: place.clone(), conduit }.counts(), Library::farside(conduit, place).counts()];
-        Instructions { smp: ours(Smp), udp: ours(Udp), gasnet: Library::gasnet(Smp, place).counts() }
-    }
-
-    /// All three counts of one operation on smp.
-    pub fn of(&self, name: &'static str) -> Vec<Probe> {
-        self.smp.iter().chain([&self.gasnet]).map(|counts| counts.probe(name)).collect()
-    }
-
-    pub fn rows(&self) -> Vec<Row> {
-        let slices = ["put-slice", "get-slice"].map(|name| {
-            Row::new(format!("smp-{name}-instructions"), UNIT, self.smp[0].without(name, "slice-loop"))
-                .target(AtMost(SLICE_CEILING))
-        });
-        let others = CEILINGS.map(|(conduit, name, from_rust, from_c)| {
-            let [rust, c] = if conduit == Smp { &self.smp } else { &self.udp };
-            let row = Row::new(format!("{}-{name}-instructions", conduit.name()), UNIT, rust.probe(name))
-                .target(AtMost(from_rust.into()))
-                .also(c.probe(name))
-                .target(AtMost(from_c.into()));
-            // Elsewhere GASNet has to wait for its peer, so its count is not repeatable.
-            if conduit == Smp && name != "allreduce-8B" { row.beside(self.gasnet.probe(name)) } else { row }
-        });
-        slices.into_iter().chain(others).map(|row| row.rounds(1)).collect()
-    }
+pub fn rows(place: &Place) -> Vec<Row> {
+    let ours = |conduit| [Rust { place: place.clone(), conduit }.counts(), Library::farside(conduit, place).counts()];
+    let (smp, udp, gasnet) = (ours(Smp), ours(Udp), Library::gasnet(Smp, place).counts());
+    let slices = ["put-slice", "get-slice"].map(|name| {
+        Row::new(format!("smp-{name}-instructions"), UNIT, smp[0].without(name, "slice-loop"))
+            .target(AtMost(SLICE_CEILING))
+    });
+    let others = CEILINGS.map(|(conduit, name, from_rust, from_c)| {
+        let [rust, c] = if conduit == Smp { &smp } else { &udp };
+        let row = Row::new(format!("{}-{name}-instructions", conduit.name()), UNIT, rust.probe(name))
+            .target(AtMost(from_rust.into()))
+            .also(c.probe(name))
+            .target(AtMost(from_c.into()));
+        // Elsewhere GASNet has to wait for its peer, so its count is not repeatable.
+        if conduit == Smp && name != "allreduce-8B" { row.beside(gasnet.probe(name)) } else { row }
+    });
+    slices.into_iter().chain(others).map(|row| row.rounds(1)).collect()
 }

@@ -23,7 +23,6 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::common::Place;
-use self::instructions::Instructions;
 
 const MIB: usize = 1 << 20;
 
@@ -43,15 +42,14 @@ fn main() -> ExitCode {
         return outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let (options, place) = (Options::parse(), Place::pinned());
-    let instructions = Instructions::new(&place);
     let rows = [
-        smp::rows(&place, &instructions),
+        smp::rows(&place),
         udp::rows(&place),
         crowded::rows(&place),
         irregular::rows(&place),
         shmem::rows(&place),
         sweep::rows(&place),
-        instructions.rows(),
+        instructions::rows(&place),
     ];
     let title = format!("farside and its peers, on CPUs {:?}", place.cpus);
     common::conclude(options.run.report(&title, rows.into_iter().flatten().collect()).and_then(|report| {

@@ -4,7 +4,6 @@ use crate::MIB;
 use crate::common::Target::{AtLeast, AtMost, NoSlower};
 use crate::common::Unit::{Bytes, BytesPerSecond, Nanoseconds, PerSecond};
 use crate::common::{Place, Probe, Row, Target};
-use crate::instructions::Instructions;
 use crate::probes::Conduit::Smp;
 use crate::probes::bare;
 use crate::probes::gasnet::Library;
@@ -19,46 +18,43 @@ struct Contenders {
     gasnet: Library,
 }
 
-pub fn rows(place: &Place, instructions: &Instructions) -> Vec<Row> {
+pub fn rows(place: &Place) -> Vec<Row> {
     let all = Contenders {
         place: place.clone().env("UCX_TLS", "sm,self"),
         rust: Rust { place: place.clone(), conduit: Smp },
         c: Library::farside(Smp, place),
         gasnet: Library::gasnet(Smp, place),
     };
-    let parts = [all.words(instructions), all.bulk(), all.latencies(), all.streams(), all.programs(), all.crowds()];
+    let parts = [all.words(), all.bulk(), all.latencies(), all.streams(), all.programs(), all.crowds()];
     parts.into_iter().flatten().collect()
 }
 
 impl Contenders {
-    fn words(&self, instructions: &Instructions) -> Vec<Row> {
+    fn words(&self) -> Vec<Row> {
         let Contenders { place, rust, c, gasnet } = self;
-        let transfer = |operation, bench, count| {
+        let transfer = |operation, bench| {
             Row::new(format!("smp-{operation}"), Nanoseconds, rust.bench(bench, 8))
                 .against(self.mpi("with flush", operation), AtMost(0.1))
                 .also(c.time(operation))
                 .against(gasnet.time(operation), NoSlower)
-                .counts(instructions.of(count))
         };
         let atomic = bare(place, "fetch-add");
         vec![
-            transfer("put-8B", "put-latency", "put"),
+            transfer("put-8B", "put-latency"),
             Row::new("smp-put-word", Nanoseconds, rust.part(2, "put-word"))
                 .against(self.mpi("with flush", "put-8B"), AtMost(0.1))
                 .beside(gasnet.time("put-8B")),
             Row::new("smp-put-resolved", Nanoseconds, rust.part(2, "put-resolved"))
                 .against(gasnet.time("put-8B"), AtMost(1.2)),
-            transfer("get-8B", "get-latency", "get"),
+            transfer("get-8B", "get-latency"),
             Row::new("smp-fetch-add", Nanoseconds, rust.bench("fetch-add", 8))
                 .against(atomic.clone(), AtMost(1.3))
                 .also(c.time("fetch-add"))
                 .against(gasnet.time("fetch-add"), NoSlower)
-                .counts(instructions.of("fetch-add"))
                 .floor(atomic, 1.0),
             Row::new("smp-put-rate", PerSecond, rust.part(2, "put-rate"))
                 .also(c.rate("put-rate", 1))
-                .against(gasnet.rate("put-rate", 1), NoSlower)
-                .counts(instructions.of("start-put")),
+                .against(gasnet.rate("put-rate", 1), NoSlower),
         ]
     }
 

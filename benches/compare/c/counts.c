@@ -74,9 +74,15 @@ void counted(void (*operate)(long), long turns) {
   __asm__ __volatile__("");
 }
 
+// From still_clock.c.
+extern void hold_clock(int holds) __attribute__((weak));
+
 static void sample(const char *name, void (*operate)(long), long turns) {
   void (*volatile call)(void (*)(long), long) = counted;
+  check(hold_clock != NULL, "the preloaded clock");
+  hold_clock(!is_mapped);
   call(operate, turns);
+  hold_clock(0);
   printf("%s %ld\n", name, turns);
 }
 

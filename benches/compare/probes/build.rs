@@ -1,7 +1,7 @@
 //! Builds the C programs, when a probe first needs them and their sources have changed.
 
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -16,12 +16,26 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/compare/c");
 
 /// A program that needs only `compiler`. It is optimized as GASNet's clients are.
 pub fn plain(compiler: &str, name: &str) -> Outcome<PathBuf> {
-    let program = Path::new(SCRATCH).join(format!("compare-{name}"));
-    if is_stale(&program, &[]) {
-        let mut command = Place::default().command(compiler)?;
-        output(command.args(["-O3", &format!("{SOURCES}/{name}.c"), "-lm", "-pthread", "-o"]).arg(&program))?;
+    compile(Place::default().command(compiler)?, name, &["-lm", "-pthread"])
+}
+
+/// A library for `LD_PRELOAD`.
+pub fn preloaded(name: &str) -> Outcome<PathBuf> {
+    compile(Place::default().command("cc")?, name, &["-shared", "-fPIC"])
+}
+
+fn compile(mut compiler: Command, name: &str, flags: &[&str]) -> Outcome<PathBuf> {
+    let built = built_with(Path::new(compiler.get_program()), name);
+    if is_stale(&built, &[]) {
+        output(compiler.args(["-O3", &format!("{SOURCES}/{name}.c")]).args(flags).arg("-o").arg(&built))?;
     }
-    Ok(program)
+    Ok(built)
+}
+
+/// Each compiler or installation has files of its own, so that one version of a peer never runs another's program.
+fn built_with(tool: &Path, name: &str) -> PathBuf {
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(tool);
+    Path::new(SCRATCH).join(format!("compare-{name}-{hash:x}"))
 }
 
 /// A library that has GASNet's interface.
@@ -64,7 +78,7 @@ impl Installation {
 
     /// Builds with the installation's `oshcc`, and the flags of [`plain`].
     pub fn shmem_client(&self, name: &str) -> Outcome<PathBuf> {
-        let program = Path::new(SCRATCH).join(format!("compare-{name}-farside"));
+        let program = built_with(&self.prefix, name);
         if is_stale(&program, &self.origins) {
             let mut command = Place::default().command(self.prefix.join("bin/oshcc"))?;
             output(command.args(["-O3", &format!("{SOURCES}/{name}.c"), "-o"]).arg(&program))?;
@@ -78,9 +92,7 @@ impl Installation {
         if !package.is_file() {
             return Err(Failure::Absent(format!("there is no {}", package.display())));
         }
-        let mut hasher = DefaultHasher::new();
-        self.prefix.hash(&mut hasher);
-        let program = Path::new(SCRATCH).join(format!("compare-{name}-{}-{:x}", conduit.name(), hasher.finish()));
+        let program = built_with(&package, name);
         if is_stale(&program, &self.origins) {
             let object = program.with_extension("o");
             let mut compile = Place::default().command("env")?;

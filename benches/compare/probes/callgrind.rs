@@ -46,7 +46,8 @@ fn count(job: impl FnOnce(&[&str]) -> Outcome<String>) -> Outcome<Loops> {
     Place::default().command("valgrind")?;
     let folder = tempfile::tempdir()?;
     let file = format!("--callgrind-out-file={}/%p", folder.path().display());
-    let tool = ["valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", &file];
+    let clock = format!("LD_PRELOAD={}", super::build::preloaded("still_clock")?.display());
+    let tool = ["env", &clock, "valgrind", "-q", "--tool=callgrind", "--fair-sched=yes", &file];
     let calls =
         job(&[tool.as_slice(), &["--toggle-collect=counted", "--dump-after=counted", "--combine-dumps=yes"]].concat())?;
     // Each process leaves a file. Only rank 0's has parts for calls, in the order in which it printed them.

@@ -4,12 +4,13 @@
 //! part beforehand and stays awake. So rank 0 neither waits nor has anybody to wake, and the count is repeatable.
 
 use std::cell::Cell;
+use std::ffi::c_int;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::yield_now;
 
 use farside::ops::Sum;
-use farside::{GlobalSlice, Job, Message, Path, Result, Symmetric, Token};
+use farside::{Error, GlobalSlice, Job, Message, Path, Result, Symmetric, Token};
 
 use super::small::{WORDS, fetch_add, get, get_slice, load, put, put_slice, slice_loop, start_put, store};
 
@@ -30,8 +31,13 @@ pub fn play(job: &Job) -> Result<()> {
         stage.count_messages()?;
         stage.count_collectives()?;
     } else if job.rank() == 0 {
+        let process = libloading::os::unix::Library::this();
+        // SAFETY: `c/still_clock.c` defines it with this type.
+        let hold_clock = unsafe { process.get::<extern "C" fn(c_int)>(b"hold_clock") }.map_err(Error::other)?;
         for _ in 0..MANY_CALLS {
+            hold_clock(1);
             sample("start-put", BURST, &|turns| start_put(job, words, turns))?;
+            hold_clock(0);
             job.flush()?;
         }
     }
