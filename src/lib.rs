@@ -76,9 +76,9 @@ pub use self::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
 pub use self::collectives::{Pending, Team, ops};
 pub use self::conduits::routes::Path;
 pub use self::core::{
-    Atomic, AtomicOp, Atomics, Awaited, Buffer, Builder, Call, Completion, Dimension, Event, Fetch, Function,
-    FunctionScope, Group, Job, Mechanism, Operation, Pattern, PendingBarrier, Piece, RemoteFunction, Reply, Request,
-    Resolved, Scope, Segment, SegmentSize, SharedJob, Signal, Transfer, Value, init, is_launched,
+    Atomic, AtomicOp, Atomics, Buffer, Builder, Call, CallContext, Completion, Dimension, Event, Fetch, Function,
+    FunctionScope, Group, Job, Mechanism, Operation, OperationFuture, Pattern, PendingBarrier, Piece, RemoteFunction,
+    Reply, Resolved, Scope, Segment, SegmentSize, SharedJob, Signal, Transfer, Value, init, is_launched,
 };
 pub use self::inspect::{Tally, Traffic};
 pub use self::starter::start_ranks;

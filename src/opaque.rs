@@ -4,8 +4,8 @@ use std::fmt::{Debug, Formatter, Result};
 
 use crate::raw::{Draft, RawTransfer, Waiter};
 use crate::{
-    Aggregator, Awaited, Buffer, Builder, Call, Fetch, Function, FunctionScope, GlobalMap, HandlerGuard, LockGuard,
-    PendingBarrier, RemoteFunction, Reply, Request, Scope, Token, Transfer,
+    Aggregator, Buffer, Builder, Call, CallContext, Fetch, Function, FunctionScope, GlobalMap, HandlerGuard, LockGuard,
+    OperationFuture, PendingBarrier, RemoteFunction, Reply, Scope, Token, Transfer,
 };
 
 macro_rules! opaque {
@@ -22,11 +22,11 @@ opaque! {
     Aggregator<'_; T>,
     Buffer<'_; T>,
     Builder,
-    Awaited<; O>,
+    OperationFuture<; O>,
     Call<; R>,
     Function<; A, R>,
     FunctionScope<'_>,
-    Request<'_; A, R>,
+    CallContext<'_; A, R>,
     Draft<'_>,
     Fetch<'_; T>,
     GlobalMap<'_; K, V>,

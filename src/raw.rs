@@ -10,13 +10,10 @@
 //! | The same for collectives | [`Team::start_broadcast_raw`](crate::Team::start_broadcast_raw), [`Reduction`] |
 //! | Keep an event in a word, or keep none | [`Event::to_bits`](crate::Event::to_bits), [`Implicit`] |
 //! | Order and complete one task's operations apart from the rest | [`RawJob::open_lane`], [`RawJob::current_lane`] |
-//! | Open memory without a collective call | [`RawJob::expose`], [`Shareable`], [`RawJob::expose_address_space`] |
-//! | Make a segment of global variables | [`Shareable::over`], [`RawJob::attach_shareable`] |
-//! | Make a team without its parent | [`RawJob::convene`] |
+//! | Open memory without a collective call | [`RawJob::expose`] |
 //! | Build a payload in place | [`RawJob::prepare_request`], [`Token::prepare_reply`](crate::Token::prepare_reply) |
 //! | Wait in a loop of its own | [`RawJob::waiter`], [`RawJob::poll_politely`] |
-//! | Show its own source lines in stall reports | [`with_call_site`], [`with_caller`] |
-//! | Show the race checker its loads, stores and threads | [`RaceChecker`] |
+//! | Show its own source lines in stall reports | [`with_call_site`] |
 //! | End the job when one rank exits | [`ExitPolicy`], [`exit`] |
 //!
 //! ```
@@ -34,8 +31,14 @@
 //! ```
 
 pub use crate::am::{Draft, duplicate_token};
-pub use crate::base::lane::OnLane;
-pub use crate::base::shareable::Shareable;
+pub use crate::base::lane::LaneGuard;
 pub use crate::collectives::Reduction;
-pub use crate::core::{ExitPolicy, Exposed, Implicit, Lane, RaceChecker, RawEvents, RawJob, RawTransfer, Waiter, exit};
-pub use crate::inspect::{call_site, with_call_site, with_caller};
+pub use crate::core::{ExitPolicy, Exposed, Implicit, Lane, RawEvents, RawJob, RawTransfer, Waiter, exit};
+pub use crate::inspect::with_call_site;
+// Like the hidden methods, these serve only `capi`. They are not part of the API, and change without notice.
+#[doc(hidden)]
+pub use crate::{
+    base::shareable::Shareable,
+    core::RaceChecker,
+    inspect::{call_site, with_caller},
+};

@@ -33,7 +33,6 @@ use crate::base::clock::Moment;
 use crate::base::{memory, threads};
 use crate::bootstrap::DROPPED_PATIENCE;
 use crate::bootstrap::random_name;
-pub use crate::core::allow_races;
 use crate::inspect::server::jobs::RunningJob;
 use crate::starter::rank_command;
 use crate::{Builder, ErrorCode, Job, Result};

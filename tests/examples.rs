@@ -4,23 +4,11 @@
 
 mod common;
 
-use std::process::Command;
-
-use common::{command, farside, run};
-
-/// Builds an example, since `cargo test --test examples` does not, and returns its path.
-fn build(name: &str) -> String {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--message-format=json", "--example", name]);
-    let built = cargo.args((!cfg!(debug_assertions)).then_some("--release")).output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let mut messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
-    messages.find_map(|message| Some(message.unwrap()["executable"].as_str()?.to_owned())).unwrap()
-}
+use common::{build, command, farside, run};
 
 /// `line` is what a rank prints, given its rank and the job's size.
 fn check(name: &str, line: fn(usize, usize) -> String) {
-    let example = build(name);
+    let example = build("--example", name);
     assert_eq!(run(&mut command(&example)).expect(0, "").sorted_lines(), [line(0, 1)]);
     for (size, check) in [(1, ""), (2, " --check"), (7, "")] {
         let outcome = run(farside(&format!("run -n {size}{check}")).arg(&example));
@@ -45,7 +33,7 @@ fn ping_pong() {
 
 /// For a program that checks its own answer, and whose rank 0 prints one line that starts with `expected`.
 fn check_program(name: &str, arguments: &[&str], expected: &str) {
-    let example = build(name);
+    let example = build("--example", name);
     for options in ["-n 1", "-n 2 --check", "-n 7", "-n 3 --conduit udp --env FARSIDE_SHARED_MEMORY=off"] {
         let outcome = run(farside(&format!("run {options}")).arg(&example).args(arguments));
         let lines = outcome.expect(0, "").sorted_lines();
@@ -71,7 +59,7 @@ fn kmers() {
 
 #[test]
 fn kmers_reads_a_file_however_it_was_saved_or_says_what_is_wrong_with_it() {
-    let (example, file) = (build("kmers"), tempfile::NamedTempFile::new().unwrap());
+    let (example, file) = (build("--example", "kmers"), tempfile::NamedTempFile::new().unwrap());
     let count = |bytes: &[u8]| std::fs::write(&file, bytes).map(|()| run(command(&example).arg(file.path()))).unwrap();
     let sample = include_str!("../examples/sample.fasta");
     let in_groups = |line: &str| match line.starts_with('>') {
@@ -109,7 +97,7 @@ fn wordcount() {
 
 #[test]
 fn wordcount_reads_a_file_however_it_was_saved() {
-    let (example, file) = (build("wordcount"), tempfile::NamedTempFile::new().unwrap());
+    let (example, file) = (build("--example", "wordcount"), tempfile::NamedTempFile::new().unwrap());
     for text in ["a b\na c\n", "\u{feff}a b\r\n\r\na\tc", "a b\ra c"] {
         std::fs::write(&file, text).unwrap();
         let outcome = run(command(&example).arg(file.path()));
@@ -144,7 +132,7 @@ fn randperm() {
 
 #[test]
 fn a_program_that_starts_its_own_ranks_runs_once_and_has_their_status() {
-    let example = build("wordcount");
+    let example = build("--example", "wordcount");
     let outcome = run(command(&example).env("FARSIDE_LOG", "info"));
     assert!(
         outcome.status == 0 && outcome.stdout.lines().count() == 1 && outcome.stderr.contains("4 ranks"),

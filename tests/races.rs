@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use farside::testing::{Test, allow_races};
+use farside::testing::Test;
 use farside::{AtomicOp, Builder, Dimension, ErrorCode, GlobalMap, Job, Pattern, Result, Signal, Symmetric};
 
 /// `scene` is told whether to be right. If it is not, one report has all of `words`.
@@ -110,7 +110,7 @@ fn strided_ranges_are_exact_and_a_race_can_be_allowed() {
     finds(&["8 bytes on rank 0, at offset 48"], |job, data, is_right| {
         let own = job.alloc::<u64>(4)?.on(job.rank());
         job.wait(job.start_copy(own.slice(1..), own.slice(..3))?)?;
-        allow_races(job, data.on(0).slice(15..));
+        job.allow_races(data.on(0).slice(15..));
         job.barrier()?;
         job.store(data.on(0).at(15), 1)?;
         let (first, stride) = if job.rank() == 2 && !is_right { (6, 8) } else { (job.rank(), 3) };

@@ -28,13 +28,13 @@ pub fn count_alone(node: Node) -> u64 {
     1 + children(node).map(count_alone).sum::<u64>()
 }
 
-/// Searches below `node` until the turn has no nodes `left`, and stacks the rest.
-fn visit(node: Node, left: &mut u64, stack: &mut Vec<Node>) {
-    if *left == 0 {
-        return stack.push(node);
+/// Searches below `node` until the turn has no nodes `left`, and stacks the rest. It gives what is left then.
+fn visit(node: Node, left: u64, stack: &mut Vec<Node>) -> u64 {
+    if left == 0 {
+        stack.push(node);
+        return 0;
     }
-    *left -= 1;
-    children(node).for_each(|child| visit(child, left, stack));
+    children(node).fold(left - 1, |left, child| visit(child, left, stack))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,7 +65,7 @@ pub fn count_together(job: &Job, roots: &[Node]) -> farside::Result<u64> {
                 Message::GoOn => {
                     let mut left = TURN;
                     while let Some(node) = stack.pop_if(|_| left > 0) {
-                        visit(node, &mut left, &mut stack);
+                        left = visit(node, left, &mut stack);
                     }
                     visited += TURN - left;
                     is_working = false;

@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::segments::PrivateAccess;
+use crate::base::private::PrivateAccess;
+use crate::base::scoped::with_value;
 use crate::inspect::OPERATOR;
 
 pub(super) const IN_HANDLER: u64 = 1;
@@ -63,12 +64,9 @@ pub(crate) fn may_yield() -> bool {
     may_run_handlers() && !HOLDS_LOCK.get() && !IN_OPERATOR.get() && !PrivateAccess::is_granted()
 }
 
-/// Runs `work`, which waits while it holds a lock of the library's. It does not unwind.
+/// Runs `work`, which waits while it holds a lock of the library's.
 pub(crate) fn without_yielding<T>(work: impl FnOnce() -> T) -> T {
-    let before = HOLDS_LOCK.replace(true);
-    let outcome = work();
-    HOLDS_LOCK.set(before);
-    outcome
+    with_value(&HOLDS_LOCK, true, work)
 }
 
 /// Refuses a call that sends a request or waits for another rank's program.
@@ -80,18 +78,9 @@ pub(crate) fn require_outside_handlers(call: &'static str) -> Result<()> {
 /// Runs the program's operator, which may not enter a collective.
 #[inline]
 pub(crate) fn in_operator<T>(operator: impl FnOnce() -> T) -> T {
-    struct Leave;
-    impl Drop for Leave {
-        #[inline]
-        fn drop(&mut self) {
-            IN_OPERATOR.set(false);
-            OPERATOR.end();
-        }
-    }
-    IN_OPERATOR.set(true);
     OPERATOR.begin(0, 0);
-    let _leave = Leave;
-    operator()
+    scopeguard::defer!(OPERATOR.end());
+    with_value(&IN_OPERATOR, true, operator)
 }
 
 /// Refuses a collective call.

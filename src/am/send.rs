@@ -6,7 +6,8 @@ use crate::base::copy::{self, seldom};
 use crate::base::error::{Error, Result};
 use crate::base::lane::Lane;
 use crate::base::pointer::GlobalSlice;
-use crate::base::segments::{Refusal, no_such_rank};
+use crate::base::refusal::Refusal;
+use crate::base::segments::no_such_rank;
 use crate::conduits::conduit::{Class, MAX_TRAILER, Outgoing};
 use crate::conduits::routes::Routes;
 

@@ -47,7 +47,8 @@ pub(crate) type SendPayload<'a> = &'a mut dyn FnMut(usize, u32, &[u8]) -> Result
 #[derive(Default)]
 pub(crate) struct Typed {
     functions: RwLock<Vec<Entry>>,
-    /// The function that was last called by a neighbour, and by any other rank. Only one thread at a time runs either.
+    /// The function that was last called by a neighbour, and by any other rank. With several handler threads, a
+    /// report may name the function of another thread.
     running: [AtomicU32; 2],
     pub calls: Calls,
     pub cascade: Mutex<Cascade>,
@@ -59,8 +60,8 @@ pub(crate) struct Typed {
 type Entry = (Option<Arc<Function>>, &'static Location<'static>);
 
 /// The arguments of a request. A reply has an error's number, or 0, in place of the function.
-pub(crate) fn args(function: u32, ticket: u32) -> [u32; 3] {
-    [MARK, function, ticket]
+pub(crate) fn args(function: u32, call: u32) -> [u32; 3] {
+    [MARK, function, call]
 }
 
 impl Typed {
@@ -109,12 +110,12 @@ impl Typed {
     }
 
     pub(super) fn handle(&self, token: Token<'_>, message: Message<'_>) -> Result<()> {
-        let &[MARK, number, ticket] = message.args() else {
+        let &[MARK, number, call] = message.args() else {
             token.host.bounce(token.source(), Undelivered::NoHandler(TYPED.index()));
             return Ok(());
         };
         if !token.is_request() {
-            if self.calls.complete(ticket, outcome_of(&token, number, message.payload()))? {
+            if self.calls.complete(call, outcome_of(&token, number, message.payload()))? {
                 // The thread that waits for tasks may have nothing left to wait for.
                 token.routes.doorbells.wake_threads();
             }
@@ -126,8 +127,8 @@ impl Typed {
         }
         let payload = whole_payload(&token, number, message.payload());
         let outcome =
-            payload.and_then(|payload| self.run(&token, token.source(), number, (&payload, ticket != NO_REPLY)));
-        let replied = if ticket == NO_REPLY { outcome.map(drop) } else { reply(token, ticket, outcome) };
+            payload.and_then(|payload| self.run(&token, token.source(), number, (&payload, call != NO_REPLY)));
+        let replied = if call == NO_REPLY { outcome.map(drop) } else { reply(token, call, outcome) };
         if is_counted {
             self.cascade.lock().end_handler();
             // Another thread may be waiting for the cascade's end.
@@ -174,16 +175,16 @@ fn whole_payload<'a>(token: &Token<'_>, number: u32, payload: &'a [u8]) -> Resul
     if number & LENT == 0 { Ok(payload.into()) } else { token.host.fetch_lent(payload).map(Cow::from) }
 }
 
-fn reply(token: Token<'_>, ticket: u32, outcome: Result<Vec<u8>>) -> Result<()> {
+fn reply(token: Token<'_>, call: u32, outcome: Result<Vec<u8>>) -> Result<()> {
     let fit = |bytes: Vec<u8>| match bytes.len() <= token.routes.max_medium() {
         true => Ok((0, bytes)),
         false => token.host.lend(bytes).map(|ticket| (LENT, ticket)),
     };
     match outcome.and_then(fit) {
-        Ok((form, bytes)) => token.reply(TYPED, &args(form, ticket), &bytes),
+        Ok((form, bytes)) => token.reply(TYPED, &args(form, call), &bytes),
         Err(error) => {
             let text = error.summary().as_bytes();
-            token.reply(TYPED, &args(error.code().number(), ticket), &text[..text.len().min(MOST_TEXT)])
+            token.reply(TYPED, &args(error.code().number(), call), &text[..text.len().min(MOST_TEXT)])
         }
     }
 }

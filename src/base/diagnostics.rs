@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use crate::base::segments::PrivateAccess;
+use crate::base::private::PrivateAccess;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::base::descriptors::IS_STDERR_LOST;

@@ -12,7 +12,7 @@ pub struct Received<'a, T> {
     /// What it carries.
     pub value: T,
     /// The bytes that follow the value inside the frame.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "cli", fuzzing)), expect(dead_code))]
     pub raw: &'a [u8],
     /// How much of the stream it takes up.
     pub length: usize,
@@ -47,4 +47,9 @@ pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
     let mut bytes = header.to_vec();
     stream.take(u32::from_le_bytes(header).into()).read_to_end(&mut bytes)?;
     Ok(parse(&bytes, usize::MAX)?.ok_or(io::ErrorKind::UnexpectedEof)?.value)
+}
+
+/// One of our own values as postcard writes it, with no frame around it.
+pub(crate) fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("our types always serialize")
 }

@@ -92,20 +92,20 @@ impl Lane {
 
     /// Puts the calling thread on this lane while the result lives.
     #[inline]
-    pub fn enter(self) -> OnLane {
-        OnLane { before: CURRENT.replace(self.0), thread: PhantomData }
+    pub fn enter(self) -> LaneGuard {
+        LaneGuard { before: CURRENT.replace(self.0), thread: PhantomData }
     }
 }
 
 /// Keeps a thread on a lane. See [`Lane::enter`](crate::raw::Lane::enter).
 #[derive(Debug)]
 #[must_use = "the thread is on the lane only while this lives"]
-pub struct OnLane {
+pub struct LaneGuard {
     before: u8,
     thread: PhantomData<*const ()>,
 }
 
-impl Drop for OnLane {
+impl Drop for LaneGuard {
     #[inline]
     fn drop(&mut self) {
         CURRENT.set(self.before);

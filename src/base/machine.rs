@@ -70,7 +70,8 @@ impl Machine {
     }
 }
 
-pub(crate) fn host_name() -> String {
+/// As the kernel has it.
+pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 

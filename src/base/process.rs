@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
 
 use rustix::process::Uid;
 
@@ -16,25 +17,35 @@ pub fn listed_id() -> u32 {
 
 /// Its parent's number in `/proc`.
 pub(crate) fn listed_parent_id() -> Option<u32> {
-    field(&own_status()?, "PPid:")?.parse().ok()
+    Status::own()?.field("PPid:")?.parse().ok()
 }
 
 /// Whether `/proc` is there, and lists processes by the numbers that this process would signal.
 pub fn proc_has_own_ids() -> bool {
-    own_status().is_some_and(|status| field(&status, "NSpid:").is_none_or(|ids| ids.split_whitespace().count() == 1))
+    Status::own().is_some_and(|status| status.field("NSpid:").is_none_or(|ids| ids.split_whitespace().count() == 1))
 }
 
-/// The number that a process or thread has for itself, from its `status` file.
-pub(crate) fn inner_id(status: &str) -> Option<u32> {
-    field(status, "NSpid:").or(field(status, "Pid:"))?.split_whitespace().last()?.parse().ok()
-}
+/// The `status` file of a process or a thread.
+pub(crate) struct Status(String);
 
-fn own_status() -> Option<String> {
-    fs::read("/proc/self/status").ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-}
+impl Status {
+    /// Of a folder in `/proc`. The kernel may have cut the name in the middle of a character.
+    pub fn read(folder: impl AsRef<Path>) -> Option<Status> {
+        Some(Status(String::from_utf8_lossy(&fs::read(folder.as_ref().join("status")).ok()?).into_owned()))
+    }
 
-fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
+    pub fn own() -> Option<Status> {
+        Status::read("/proc/self")
+    }
+
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
+    }
+
+    /// The number that the process or thread has for itself.
+    pub fn inner_id(&self) -> Option<u32> {
+        self.field("NSpid:").or(self.field("Pid:"))?.split_whitespace().last()?.parse().ok()
+    }
 }
 
 /// The user at the other end of a Unix socket. rustix cannot tell: its type has no room for the process id 0, which a

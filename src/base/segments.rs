@@ -1,12 +1,10 @@
 //! The segment table: each rank's segment lengths, and their local addresses where they are mapped here.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use bytemuck::{Pod, Zeroable};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::base::address::Address;
@@ -15,6 +13,7 @@ use crate::base::copy;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::Mapping;
 use crate::base::pointer::{GlobalSlice, POISON};
+use crate::base::private::PrivateAccess;
 
 pub(crate) const MAX_SEGMENTS: usize = 64;
 const WORD: u64 = 8;
@@ -35,38 +34,6 @@ pub(crate) struct SegmentTable {
     is_closed: AtomicBool,
 }
 
-thread_local! {
-    /// The table whose private segments this thread may reach now, if any.
-    static PERMITTED: Cell<*const SegmentTable> = const { Cell::new(std::ptr::null()) };
-}
-
-/// While it lives, this thread may reach a job's [private](Span::is_private) segments, or else none. Whatever runs the
-/// program's code in the middle of a call takes the access away for that time.
-pub(crate) struct PrivateAccess(*const SegmentTable);
-
-impl PrivateAccess {
-    #[inline]
-    pub fn grant(table: &SegmentTable) -> PrivateAccess {
-        PrivateAccess(PERMITTED.replace(table))
-    }
-
-    #[inline]
-    pub fn suspend() -> PrivateAccess {
-        PrivateAccess(PERMITTED.replace(std::ptr::null()))
-    }
-
-    pub fn is_granted() -> bool {
-        !PERMITTED.get().is_null()
-    }
-}
-
-impl Drop for PrivateAccess {
-    #[inline]
-    fn drop(&mut self) {
-        PERMITTED.set(self.0);
-    }
-}
-
 /// Whether an index names memory that one rank has exposed alone, and may withdraw. Those come after all the others.
 #[inline(always)]
 pub(crate) fn is_lone(segment: u32) -> bool {
@@ -79,51 +46,6 @@ struct Lone {
     skew: u8,
     /// How often it has been inserted and not removed.
     uses: u64,
-}
-
-/// Why a rank would not apply an operation to its own memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Refusal {
-    segment: u32,
-    /// One of the constants below.
-    cause: u32,
-    /// In the address space, the place that could not be reached.
-    address: u64,
-}
-
-impl Refusal {
-    const WITHDRAWN: u32 = 0;
-    const OUT_OF_BOUNDS: u32 = 1;
-    const UNREADABLE: u32 = 2;
-    const UNWRITABLE: u32 = 3;
-
-    pub fn new(segment: u32, exists: bool) -> Refusal {
-        Refusal { segment, cause: if exists { Refusal::OUT_OF_BOUNDS } else { Refusal::WITHDRAWN }, address: 0 }
-    }
-
-    pub fn of_fault((address, access): (u64, Access)) -> Refusal {
-        let cause = if access == Access::Read { Refusal::UNREADABLE } else { Refusal::UNWRITABLE };
-        Refusal { segment: ADDRESS_SPACE, cause, address }
-    }
-
-    /// The error of the rank that asked `owner`.
-    #[cold]
-    pub fn into_error(self, owner: usize) -> Error {
-        let refused = format!("rank {owner} refused an operation on its segment {}", self.segment);
-        let lacks = |kind: &str| {
-            Error::new(ErrorCode::OutOfBounds, format!("rank {owner} has no {kind} memory at {:#x}", self.address))
-                .fix("use an address that the owner gave, since each process has its own layout")
-        };
-        match self.cause {
-            Refusal::UNREADABLE => lacks("readable"),
-            Refusal::UNWRITABLE => lacks("writable"),
-            Refusal::WITHDRAWN => Error::new(ErrorCode::NotAttached, format!("{refused}, which it has withdrawn"))
-                .fix("withdraw memory only once no rank will use it again"),
-            _ => Error::new(ErrorCode::OutOfBounds, format!("{refused}, which is not as its ticket describes it"))
-                .fix("pass the ticket on exactly as `expose` gave it"),
-        }
-    }
 }
 
 /// One segment index, across all ranks.
@@ -250,7 +172,7 @@ impl SegmentTable {
 
     #[inline]
     fn is_open(&self, span: Span) -> bool {
-        !self.is_closed.load(Ordering::Relaxed) && (!span.is_private || std::ptr::eq(PERMITTED.get(), self))
+        !self.is_closed.load(Ordering::Relaxed) && (!span.is_private || PrivateAccess::is_granted_to(self))
     }
 
     #[inline]

@@ -2,19 +2,19 @@
 //! open through the owner's entry in `/proc`.
 
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{FallocateFlags, Mode, OFlags, SeekFrom, Stat};
-use serde::{Deserialize, Serialize};
+use rustix::fs::{FallocateFlags, SeekFrom};
 
 use super::descriptors::Guarded;
 use super::error::{Error, ErrorCode, Result};
+use super::file_address::FileAddress;
 use super::memory::{self, Mapping, whole_pages};
-use super::process::listed_id;
-use super::threads::program_has_one_thread;
+use super::threads::process_has_one_thread;
 
 /// Whole pages that ranks on this host can map, once they are [exposed](crate::raw::RawJob::expose_shareable). Where
 /// they cannot, as from another PID namespace, their puts and gets travel as messages.
+#[doc(hidden)]
 pub struct Shareable {
     first: usize,
     length: usize,
@@ -23,13 +23,6 @@ pub struct Shareable {
     /// `None` if the system gave no file.
     file: Option<Guarded<OwnedFd>>,
     process: u32,
-}
-
-/// How a neighbour finds the file.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct FileAddress {
-    path: String,
-    identity: (u64, u64),
 }
 
 impl Shareable {
@@ -67,7 +60,7 @@ impl Shareable {
             // SAFETY: the file now holds what the pages hold.
             unsafe { Mapping::replace(pages, file) }.ok()
         };
-        let file = program_has_one_thread().then(|| memory::create("farside-globals", pages.len()).ok()).flatten();
+        let file = process_has_one_thread().then(|| memory::create("farside-globals", pages.len()).ok()).flatten();
         let mut shareable = Shareable::unshared(pages);
         shareable.file = file.filter(|file| move_into(file).is_some()).map(Guarded::new);
         shareable
@@ -104,9 +97,7 @@ impl Shareable {
     }
 
     pub(crate) fn address(&self) -> Option<FileAddress> {
-        let file = self.file.as_ref().filter(|file| file.check())?.unchecked();
-        let identity = identity(rustix::fs::fstat(file).ok()?);
-        Some(FileAddress { path: format!("/proc/{}/fd/{}", listed_id(), file.as_raw_fd()), identity })
+        FileAddress::of(self.file.as_ref().filter(|file| file.check())?.unchecked()).ok()
     }
 }
 
@@ -125,19 +116,4 @@ impl std::fmt::Debug for Shareable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Shareable {{ {} bytes }}", self.length)
     }
-}
-
-impl FileAddress {
-    /// `None` unless the path leads to that very file, and it has `length` bytes.
-    pub fn map(&self, length: usize) -> Option<Mapping> {
-        let is_it = |about: Stat| identity(about) == self.identity && about.st_size as u64 >= length as u64;
-        // Opening another process's device or pipe could have effects.
-        is_it(rustix::fs::stat(&self.path).ok()?).then_some(())?;
-        let file = rustix::fs::open(&self.path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        is_it(rustix::fs::fstat(&file).ok()?).then(|| Mapping::new(file, length).ok())?
-    }
-}
-
-fn identity(about: Stat) -> (u64, u64) {
-    (about.st_dev, about.st_ino)
 }

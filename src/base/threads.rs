@@ -3,6 +3,8 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::process::Status;
+
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 static ENDED: AtomicUsize = AtomicUsize::new(0);
 /// Threads of a test harness, which make no calls.
@@ -55,6 +57,11 @@ pub(crate) fn program_has_one_thread() -> bool {
     program_threads() == Some((1 + IDLE.load(SeqCst), false))
 }
 
+/// The same, if the library has no thread either.
+pub(crate) fn process_has_one_thread() -> bool {
+    STARTED.load(SeqCst) <= ENDED.load(SeqCst) && program_has_one_thread()
+}
+
 /// For a test that runs alone in its process: the other threads there only wait for it.
 pub(crate) fn ignore_other_threads() {
     IDLE.store(program_threads().map_or(0, |(count, _)| count - 1), SeqCst);
@@ -64,9 +71,10 @@ pub(crate) fn ignore_other_threads() {
 fn program_threads() -> Option<(usize, bool)> {
     // Each thread that is counted here was alive for the whole of the kernel's count.
     let started = STARTED.load(SeqCst);
-    let status = std::fs::read("/proc/self/status").ok()?;
+    let status = Status::own()?;
     let ours = started.saturating_sub(ENDED.load(SeqCst));
-    let status = String::from_utf8_lossy(&status);
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map_or("", str::trim);
-    Some((field("Threads:").parse::<usize>().ok()?.checked_sub(ours)?, field("State:").starts_with('Z')))
+    Some((
+        status.field("Threads:")?.parse::<usize>().ok()?.checked_sub(ours)?,
+        status.field("State:")?.starts_with('Z'),
+    ))
 }

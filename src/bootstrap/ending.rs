@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::base::wait::run_within;
+use crate::base::worker::run_within;
 
 /// The fix for a rank that was cut short.
 pub const HOW_TO_WAIT_LONGER: &str =
@@ -45,12 +45,12 @@ pub(crate) fn can_write_output() -> bool {
 pub(crate) fn end_process(code: i32) -> ! {
     flush_output(None);
     super::dropped::await_dropped_rank();
-    super::farewell();
+    super::say_goodbye();
     // SAFETY: `_exit` has no requirements.
     unsafe { libc::_exit(exit_status(code).into()) }
 }
 
 /// An exit status has 8 bits, and a code such as 256 must not pass for success.
-pub(crate) fn exit_status(code: i32) -> u8 {
+pub fn exit_status(code: i32) -> u8 {
     (code as u8).max(u8::from(code != 0))
 }

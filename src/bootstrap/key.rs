@@ -42,7 +42,12 @@ pub(crate) fn nonce() -> Result<Nonce> {
     Ok(nonce)
 }
 
+/// 128 random bits, in hexadecimal.
+pub fn random_text() -> Result<String> {
+    Ok(format!("{:032x}", u128::from_ne_bytes(nonce()?)))
+}
+
 /// A name that nobody can guess, for an abstract socket or a job key.
 pub(crate) fn random_name() -> Result<String> {
-    Ok(format!("farside-{:032x}", u128::from_ne_bytes(nonce()?)))
+    Ok(format!("farside-{}", random_text()?))
 }

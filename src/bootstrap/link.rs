@@ -282,10 +282,6 @@ pub(super) fn is_out_of_reach(kind: io::ErrorKind) -> bool {
     matches!(kind, TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown)
 }
 
-pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("our types always serialize")
-}
-
 /// The address of the abstract Unix socket `name`, which leaves nothing behind in any file system.
 pub(super) fn abstract_address(name: &str) -> io::Result<SockAddr> {
     SockAddr::unix(format!("\0{name}"))

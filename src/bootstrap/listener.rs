@@ -84,11 +84,11 @@ impl Listener {
         socket.set_nonblocking(true)?;
         poller.add(&socket)?;
         let mut listener = Listener { socket, callers: VecDeque::new(), spare: None, wrong_keys: 0 };
-        listener.restock(poller).map(|()| listener)
+        listener.reserve_descriptor(poller).map(|()| listener)
     }
 
     /// Makes sure that the listener has a descriptor for the next caller, or can take one from a caller that is there.
-    pub fn restock(&mut self, poller: &Poller) -> io::Result<()> {
+    pub fn reserve_descriptor(&mut self, poller: &Poller) -> io::Result<()> {
         if self.spare.is_none() && self.callers.is_empty() {
             self.spare = Some(Guarded::new(poller.descriptor().try_clone_to_owned()?));
         }
@@ -96,7 +96,7 @@ impl Listener {
     }
 
     /// Once the job has formed: leaves the descriptors to the rest of init, and to the program.
-    pub fn economize(&mut self, expects_callers: bool) {
+    pub fn release_descriptors(&mut self, expects_callers: bool) {
         self.spare = None;
         self.keep_latest(if expects_callers { MOST_CALLERS } else { MOST_LATECOMERS });
     }

@@ -34,11 +34,14 @@ pub(crate) use directory::{Contact, Contacts, Directory, Token};
 pub use dropped::DROPPED_PATIENCE;
 pub(crate) use embedder::Embedder;
 pub use ending::HOW_TO_WAIT_LONGER;
-pub(crate) use ending::{STALLED, can_write_output, end_process, exit_status, flush_output};
+pub use ending::exit_status;
+pub(crate) use ending::{STALLED, can_write_output, end_process, flush_output};
 pub(crate) use hosts::Hosts;
 pub use identity::is_launched;
 pub(crate) use key::random_name;
-pub(crate) use manager::farewell;
+#[cfg(any(feature = "cli", fuzzing))]
+pub use key::random_text;
+pub(crate) use manager::say_goodbye;
 pub(crate) use monitor::{Monitor, Network, Outage, Verdict};
 pub(crate) use neighbourhood::Neighbourhood;
 pub(crate) use poller::Poller;

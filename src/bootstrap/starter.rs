@@ -6,7 +6,7 @@
 use std::fs;
 
 use crate::base::error::{Error, ErrorCode};
-use crate::base::process::listed_parent_id;
+use crate::base::process::{Status, listed_parent_id};
 use crate::base::slurm::is_slurm_shell;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -179,12 +179,10 @@ fn choose(
 fn ancestors() -> Vec<Ancestor> {
     let mut id = listed_parent_id().unwrap_or(0);
     let next = || {
-        let status = fs::read(format!("/proc/{id}/status")).ok()?;
+        let status = Status::read(format!("/proc/{id}"))?;
         let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        id = field("PPid:")?.parse().ok()?;
-        Some(Ancestor { name: field("Name:")?.to_owned(), environment })
+        id = status.field("PPid:")?.parse().ok()?;
+        Some(Ancestor { name: status.field("Name:")?.to_owned(), environment })
     };
     std::iter::from_fn(next).take(64).collect()
 }

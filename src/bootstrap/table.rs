@@ -69,7 +69,7 @@ pub(crate) enum Table {
 impl Table {
     pub(super) fn from_values<T: Serialize>(by_rank: impl ExactSizeIterator<Item = T>) -> Table {
         let (mut values, size) = (Values::default(), by_rank.len());
-        by_rank.enumerate().for_each(|(rank, value)| values.insert(rank, super::link::encode(&value)));
+        by_rank.enumerate().for_each(|(rank, value)| values.insert(rank, crate::base::framing::to_bytes(&value)));
         values.into_table(size)
     }
 

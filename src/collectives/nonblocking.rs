@@ -194,6 +194,7 @@ impl<'job> Team<'job> {
     /// # Safety
     /// As for [`start_reduce_raw`](Team::start_reduce_raw).
     #[track_caller]
+    #[doc(hidden)]
     pub unsafe fn start_scan_raw(
         &self,
         input: *const u8,
@@ -210,6 +211,7 @@ impl<'job> Team<'job> {
     /// # Safety
     /// As for [`start_reduce_raw`](Team::start_reduce_raw).
     #[track_caller]
+    #[doc(hidden)]
     pub unsafe fn start_exclusive_scan_raw(
         &self,
         input: *const u8,
@@ -244,6 +246,7 @@ impl<'job> Team<'job> {
     /// # Safety
     /// As for [`start_reduce_raw`](Team::start_reduce_raw), except that the buffers may overlap. Then `input` is read at once.
     #[track_caller]
+    #[doc(hidden)]
     pub unsafe fn start_gather_raw(
         &self,
         root: Option<usize>,
@@ -263,6 +266,7 @@ impl<'job> Team<'job> {
     /// # Safety
     /// As for [`start_gather_raw`](Team::start_gather_raw).
     #[track_caller]
+    #[doc(hidden)]
     pub unsafe fn start_scatter_raw(
         &self,
         root: Option<usize>,

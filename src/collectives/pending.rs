@@ -10,7 +10,7 @@ use super::protocol::{self, Call, Nothing};
 use super::team::Team;
 use crate::base::error::{Error, Result};
 use crate::core::sync::{Channel, Collective, Purpose, Turn};
-use crate::core::{Awaited, Awaiting, EngineOf, Job, Operation, Watchable, Watcher, into_future};
+use crate::core::{Awaiting, EngineOf, Job, Operation, OperationFuture, Watchable, Watcher, into_future};
 
 /// A collective that is under way. Any thread may test it or wait for it, in any order with others.
 ///

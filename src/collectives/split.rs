@@ -14,7 +14,7 @@ use crate::core::sync::{Collective, Introduction, Sink, Source};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Wish {
+struct SplitRequest {
     colour: u64,
     key: i64,
     /// 1 to join the team of this colour, and 0 to join none.
@@ -96,9 +96,11 @@ impl<'job> Team<'job> {
     #[track_caller]
     fn divide(&self, colour: Option<u64>, key: i64, size: u32) -> Result<Option<Team<'job>>> {
         let introduction = self.job.channels().introduce();
-        let own = [Wish { colour: colour.unwrap_or(0), key, joins: colour.is_some().into(), size, introduction }];
-        let mut wishes = vec![Wish::zeroed(); self.size()];
-        let call = Call::new(Collective::Split, None, size_of::<Wish>(), Source::new(&own), Sink::new(&mut wishes));
+        let own =
+            [SplitRequest { colour: colour.unwrap_or(0), key, joins: colour.is_some().into(), size, introduction }];
+        let mut wishes = vec![SplitRequest::zeroed(); self.size()];
+        let call =
+            Call::new(Collective::Split, None, size_of::<SplitRequest>(), Source::new(&own), Sink::new(&mut wishes));
         let gathered = self.run(call, &Nothing);
         wishes.retain(|wish| wish.joins == 1);
         let outcome = gathered.and_then(|()| check_sizes(&wishes));
@@ -123,12 +125,13 @@ impl<'job> RawJob<'job> {
     ///
     /// ```
     /// let job = farside::init()?;
-    /// assert_eq!(job.raw().convene(&[job.rank()], 0)?.size(), 1);
+    /// assert_eq!(job.raw().team_of_ranks(&[job.rank()], 0)?.size(), 1);
     /// # job.finalize()?;
     /// # Ok::<(), farside::Error>(())
     /// ```
     #[track_caller]
-    pub fn convene(self, ranks: &[usize], tag: u64) -> Result<Team<'job>> {
+    #[doc(hidden)]
+    pub fn team_of_ranks(self, ranks: &[usize], tag: u64) -> Result<Team<'job>> {
         let job = self.job();
         let distinct: HashSet<_> = ranks.iter().filter(|&&rank| rank < job.size()).collect();
         let Some(own) = ranks.iter().position(|&rank| rank == job.rank()).filter(|_| distinct.len() == ranks.len())
@@ -142,7 +145,7 @@ impl<'job> RawJob<'job> {
 }
 
 /// Only listed ranks take a list's colour, so if their number is right, all gave that list.
-fn check_sizes(wishes: &[Wish]) -> Result<()> {
+fn check_sizes(wishes: &[SplitRequest]) -> Result<()> {
     let mut counts = HashMap::<u64, u32>::new();
     wishes.iter().filter(|wish| wish.size != 0).for_each(|wish| *counts.entry(wish.colour).or_default() += 1);
     let Some(wish) = wishes.iter().find(|wish| wish.size != 0 && counts[&wish.colour] != wish.size) else {

@@ -255,6 +255,11 @@ pub(crate) trait Rdma: Conduit + Transfers {
     /// after this call. If not, core waits for their completion instead.
     fn try_fence(&self, lane: Lane) -> bool;
 
+    /// Whether a forked child lacks the pages that are registered.
+    fn hides_pages_from_children(&self) -> bool {
+        false
+    }
+
     /// The largest segment that could still be registered, if there is a limit, and the error that explains it.
     fn segment_limit(&self) -> Option<(u64, Error)>;
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use crate::base::segments::Refusal;
+use crate::base::refusal::Refusal;
 
 /// The most runs kept for one peer. Beyond that the two oldest become one, so an operation that lay between them
 /// counts as refused too. No refused operation ever counts as done.

@@ -4,7 +4,8 @@
 
 use crate::base::address_space::ADDRESS_SPACE;
 use crate::base::copy;
-use crate::base::segments::{Refusal, SegmentTable};
+use crate::base::refusal::Refusal;
+use crate::base::segments::SegmentTable;
 
 /// This rank's segments.
 ///

@@ -17,14 +17,14 @@ pub(crate) mod sync;
 mod transfer;
 
 pub(crate) use self::engine::Serve;
-pub use self::engine::{Awaited, Operation, Waiter};
 pub(crate) use self::engine::{Awaiting, EngineOf, Watchable, Watcher, into_future};
+pub use self::engine::{Operation, OperationFuture, Waiter};
 pub use self::job::{
-    Builder, ExitPolicy, FunctionScope, Job, Lane, RaceChecker, RawJob, SharedJob, allow_races, exit, init, is_launched,
+    Builder, ExitPolicy, FunctionScope, Job, Lane, RaceChecker, RawJob, SharedJob, exit, init, is_launched,
 };
 pub use self::memory::{Buffer, Exposed, Segment, SegmentSize};
 pub(crate) use self::messages::Batches;
-pub use self::messages::{Call, Function, RemoteFunction, Reply, Request, Value};
+pub use self::messages::{Call, CallContext, Function, RemoteFunction, Reply, Value};
 pub use self::sync::{PendingBarrier, Signal};
 pub(crate) use self::transfer::Local;
 pub(crate) use self::transfer::atomics::Update;

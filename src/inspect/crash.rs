@@ -10,14 +10,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::stacks::{Trail, catch, name_frames, thread_id};
+use super::stacks::{Calls, catch, name_frames, thread_id};
 use super::watch::Watch;
 use crate::base::diagnostics::Level;
 use crate::base::error::Result;
 use crate::base::machine::host_name;
 use crate::base::process::listed_id;
 use crate::base::settings::watch::{BACKTRACE, FREEZE};
-use crate::base::wait::{Bell, NAP, Worker};
+use crate::base::wait::{Bell, NAP};
+use crate::base::worker::Worker;
 use crate::inspect::status::Stage;
 
 pub(crate) const FATAL: [(c_int, &str); 5] = [
@@ -34,8 +35,8 @@ static JOB: Mutex<Weak<Watch>> = Mutex::new(Weak::new());
 /// The process whose job asked, or 0. A forked child has no thread to print for it.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 static PREVIOUS: OnceLock<[libc::sigaction; FATAL.len()]> = OnceLock::new();
-/// The first thread to crash takes the trail, and rings.
-static TRAIL: Trail = Trail::new();
+/// The first thread to crash takes the calls, and rings.
+static TRAIL: Calls = Calls::new();
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
 static BELL: Bell = Bell::new();
 static MAY_DIE: AtomicBool = AtomicBool::new(false);
@@ -85,21 +86,21 @@ impl CrashThread {
 /// Does what the settings ask for a thread that has aborted or panicked.
 pub(crate) fn examine_self(watch: &Watch, event: &str) {
     if watch.settings.get(&BACKTRACE) || watch.settings.get(&FREEZE) {
-        let trail = Trail::new();
+        let calls = Calls::new();
         // SAFETY: the context is null.
-        unsafe { trail.fill(std::ptr::null()) };
-        if examine(watch, event, thread_id(), &trail) {
+        unsafe { calls.fill(std::ptr::null()) };
+        if examine(watch, event, thread_id(), &calls) {
             freeze();
         }
     }
 }
 
 /// Says whether the thread is to freeze.
-fn examine(watch: &Watch, event: &str, thread: i32, trail: &Trail) -> bool {
+fn examine(watch: &Watch, event: &str, thread: i32, calls: &Calls) -> bool {
     let (rank, host, pid) = (watch.rank, host_name(), listed_id());
     let heading = format!("farside: rank {rank} ({host} pid {pid} thread {thread}) {event}");
     if watch.settings.get(&BACKTRACE) {
-        let mut frames = name_frames(&trail.addresses());
+        let mut frames = name_frames(&calls.addresses());
         let is_ours = |frame: &String| frame.contains("examine_self") || frame.contains("__rust_end_short_backtrace");
         frames.drain(..frames.iter().rposition(is_ours).map_or(0, |last| last + 1));
         let lines = frames.iter().enumerate().map(|(depth, frame)| format!("\n[rank {rank}] #{depth:<2} {frame}"));

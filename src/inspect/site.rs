@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use parking_lot::Mutex;
 
 use super::stacks::is_in_c_library;
+use crate::base::scoped::with_value;
 
 thread_local! {
     /// Null, or the start of a `&'static CStr`.
@@ -32,30 +33,15 @@ thread_local! {
 /// ```
 #[inline]
 pub fn with_call_site<T>(site: &'static CStr, calls: impl FnOnce() -> T) -> T {
-    struct Restore(*mut c_char);
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            FOREIGN.set(self.0);
-        }
-    }
-    let _restore = Restore(FOREIGN.replace(site.as_ptr().cast_mut()));
-    calls()
+    with_value(&FOREIGN, site.as_ptr().cast_mut(), calls)
 }
 
 /// Like [`with_call_site`], for a binding that knows only its own `function` and the address that it returns to. The
 /// line comes from the program's debugging information, when a report needs it.
 #[inline(always)]
+#[doc(hidden)]
 pub fn with_caller<T>(function: &'static CStr, return_address: usize, calls: impl FnOnce() -> T) -> T {
-    struct Restore(usize);
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            RETURN_ADDRESS.set(self.0);
-        }
-    }
-    let _restore = Restore(RETURN_ADDRESS.replace(return_address));
-    with_call_site(function, calls)
+    with_value(&RETURN_ADDRESS, return_address, || with_call_site(function, calls))
 }
 
 /// What reports would show for a call from inside [`with_call_site`] or [`with_caller`].
@@ -66,6 +52,7 @@ pub fn with_caller<T>(function: &'static CStr, return_address: usize, calls: imp
 /// assert_eq!(with_caller(c"solve", 1, call_site).as_deref(), Some("solve"));
 /// assert_eq!(call_site(), None);
 /// ```
+#[doc(hidden)]
 pub fn call_site() -> Option<String> {
     Site { rust: None, ..Site::of_caller() }.text()
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::base::clock::Moment;
-use crate::base::process::inner_id;
+use crate::base::process::Status;
 use crate::base::wait::NAP;
 use crate::inspect::status::Stack;
 
@@ -21,7 +21,7 @@ const DEPTH: usize = 128;
 /// How long a thread has to take the signal.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The library's threads that never run the program's code, as the kernel shortens their names.
-const OURS: [&str; 8] = [
+const OURS: [&str; 10] = [
     "farside-service",
     "farside-outage",
     "farside-stall",
@@ -30,10 +30,12 @@ const OURS: [&str; 8] = [
     "farside-flush",
     "farside-exit",
     "farside-crash",
+    "farside-pmix",
+    "farside-probe",
 ];
 
 /// The addresses of one thread's calls.
-pub(super) struct Trail {
+pub(super) struct Calls {
     /// The thread that is to fill it.
     pub thread: AtomicI32,
     pub is_full: AtomicBool,
@@ -41,11 +43,11 @@ pub(super) struct Trail {
     addresses: [AtomicUsize; DEPTH],
 }
 
-static TRAILS: [Trail; 16] = [const { Trail::new() }; 16];
+static CALLS: [Calls; 16] = [const { Calls::new() }; 16];
 
-impl Trail {
-    pub const fn new() -> Trail {
-        Trail {
+impl Calls {
+    pub const fn new() -> Calls {
+        Calls {
             thread: AtomicI32::new(0),
             is_full: AtomicBool::new(false),
             length: AtomicUsize::new(0),
@@ -114,14 +116,14 @@ pub(crate) fn of_all_threads() -> Vec<Stack> {
     let _turn = TURN.lock();
     let threads = program_threads();
     let previous = catch(SIGNAL, on_signal, libc::SA_RESTART);
-    let trails: Vec<Option<Vec<usize>>> = threads.chunks(TRAILS.len()).flat_map(follow).collect();
+    let captured: Vec<Option<Vec<usize>>> = threads.chunks(CALLS.len()).flat_map(capture).collect();
     // SAFETY: `previous` came from `sigaction`.
     unsafe { libc::sigaction(SIGNAL, &previous, std::ptr::null_mut()) };
-    let stack = |(Thread { name, .. }, trail): (Thread, Option<Vec<usize>>)| {
-        let frames = trail.map(|addresses| without_insides(name_frames(&addresses)));
+    let stack = |(Thread { name, .. }, calls): (Thread, Option<Vec<usize>>)| {
+        let frames = calls.map(|addresses| without_insides(name_frames(&addresses)));
         Stack { thread: name, frames: frames.unwrap_or_else(|| vec!["(the thread did not take SIGURG)".into()]) }
     };
-    let stacks = threads.into_iter().zip(trails).map(stack).collect();
+    let stacks = threads.into_iter().zip(captured).map(stack).collect();
     backtrace::clear_symbol_cache();
     stacks
 }
@@ -129,45 +131,44 @@ pub(crate) fn of_all_threads() -> Vec<Stack> {
 struct Thread {
     id: i32,
     name: String,
-    is_deaf: bool,
+    blocks_signal: bool,
 }
 
 fn program_threads() -> Vec<Thread> {
     let describe = |entry: std::fs::DirEntry| {
-        let about = std::fs::read_to_string(entry.path().join("status")).ok()?;
-        let id = inner_id(&about)? as i32;
-        let field = |name| about.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        let name = if id as u32 == std::process::id() { "main" } else { field("Name:")? };
-        let is_deaf = u64::from_str_radix(field("SigBlk:")?, 16).ok()? >> (SIGNAL - 1) & 1 == 1;
-        (!OURS.contains(&name)).then(|| Thread { id, name: name.into(), is_deaf })
+        let status = Status::read(entry.path())?;
+        let id = status.inner_id()? as i32;
+        let name = if id as u32 == std::process::id() { "main" } else { status.field("Name:")? };
+        let blocks_signal = u64::from_str_radix(status.field("SigBlk:")?, 16).ok()? >> (SIGNAL - 1) & 1 == 1;
+        (!OURS.contains(&name)).then(|| Thread { id, name: name.into(), blocks_signal })
     };
     std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten().filter_map(describe).collect()
 }
 
-fn follow(threads: &[Thread]) -> Vec<Option<Vec<usize>>> {
-    let signal = |(thread, trail): (&Thread, &'static Trail)| {
-        trail.is_full.store(false, Relaxed);
-        trail.thread.store(thread.id, Release);
+fn capture(threads: &[Thread]) -> Vec<Option<Vec<usize>>> {
+    let signal = |(thread, calls): (&Thread, &'static Calls)| {
+        calls.is_full.store(false, Relaxed);
+        calls.thread.store(thread.id, Release);
         // SAFETY: `tgkill` has no requirements, and reaches only a thread of this process.
         let is_sent = || unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread.id, SIGNAL) } == 0;
-        (!thread.is_deaf && is_sent()).then_some(trail)
+        (!thread.blocks_signal && is_sent()).then_some(calls)
     };
-    let trails: Vec<Option<&Trail>> = threads.iter().zip(&TRAILS).map(signal).collect();
+    let captured: Vec<Option<&Calls>> = threads.iter().zip(&CALLS).map(signal).collect();
     let deadline = Moment::now() + PATIENCE;
-    while !trails.iter().flatten().all(|trail| trail.is_full.load(Acquire)) && !deadline.has_passed() {
+    while !captured.iter().flatten().all(|calls| calls.is_full.load(Acquire)) && !deadline.has_passed() {
         std::thread::sleep(NAP);
     }
-    TRAILS.iter().for_each(|trail| trail.thread.store(0, Relaxed));
-    trails.into_iter().map(|trail| trail.filter(|trail| trail.is_full.load(Acquire)).map(Trail::addresses)).collect()
+    CALLS.iter().for_each(|calls| calls.thread.store(0, Relaxed));
+    captured.into_iter().map(|calls| calls.filter(|calls| calls.is_full.load(Acquire)).map(Calls::addresses)).collect()
 }
 
 extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     let id = thread_id();
-    if let Some(trail) = TRAILS.iter().find(|trail| trail.thread.load(Acquire) == id) {
+    if let Some(calls) = CALLS.iter().find(|calls| calls.thread.load(Acquire) == id) {
         // SAFETY: this is a signal handler, and `errno` is the thread's own.
         unsafe {
             let errno = *libc::__errno_location();
-            trail.fill(context);
+            calls.fill(context);
             *libc::__errno_location() = errno;
         }
     }

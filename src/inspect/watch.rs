@@ -21,6 +21,7 @@ use crate::base::clock::Moment;
 use crate::base::descriptors::move_high;
 use crate::base::diagnostics::{Diagnostics, Level};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::framing::to_bytes;
 use crate::base::machine::host_name;
 use crate::base::settings::Settings;
 use crate::base::settings::watch::{CHECK, TRACE, TRACE_SIZE};
@@ -130,7 +131,7 @@ impl Watch {
             counters: traffic.events.into_iter().map(|(name, count)| (name.into(), count)).collect(),
             ..recorder.record(self.rank, host_name())
         };
-        postcard::to_stdvec(&record).expect("our types always serialize")
+        to_bytes(&record)
     }
 
     /// Prints the statistics and writes the trace of the ranks that gave these records.

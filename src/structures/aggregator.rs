@@ -64,7 +64,7 @@ impl Job {
             .map(|()| Vec::new())
         }))?;
         let messenger = self.messenger();
-        if messenger.mailer().forwards()[1] {
+        if messenger.mailer().forwards_aggregators() {
             messenger.expect_cascades();
         }
         let batches = messenger.mailer().open_batches(function, size_of::<T>());
@@ -95,7 +95,7 @@ impl<T> Drop for Aggregator<'_, T> {
         if let Some((checking, items @ 1..)) =
             self.job.checking().map(|checking| (checking, self.batches.unsent_items()))
         {
-            checking.note_unsent(Some((items, Site::at(self.made))));
+            checking.note_dropped_with_unsent(items, Site::at(self.made));
         }
         if !self.job.is_forked()
             && let Err(error) = self.job.messenger().mailer().flush(&self.batches)

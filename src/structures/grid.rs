@@ -61,11 +61,11 @@ impl<'job, T: Pod> Grid<'job, T> {
         job.voter(Collective::Halo)?.vote([halo as u64, 0], Serve::permitted())?;
         let cut = Cut::new(shape, halo, job.size()).map_err(|error| job.shared_error(error))?;
         let cells = OwnedArray::new(job, cut.room().saturating_mul(job.size()), Layout::Block)?;
-        Ok(Grid { job, cut, cells, inboxes: job.alloc(8 * cut.longest_edge())?, arrivals: job.alloc(4)?, exchanges: 0 })
+        Ok(Grid { job, cut, cells, inboxes: job.alloc(8 * cut.longest_edge())?, arrivals: job.alloc(8)?, exchanges: 0 })
     }
 
     /// The rows and the columns that this rank owns.
-    pub fn owned(&self) -> [Range<usize>; 2] {
+    pub fn indices(&self) -> [Range<usize>; 2] {
         self.cut.block(self.job.rank())
     }
 
@@ -74,7 +74,7 @@ impl<'job, T: Pod> Grid<'job, T> {
         self.cut.with_halo(self.job.rank())
     }
 
-    /// This rank's rectangle and its halo. It fails only if a `get` or `put` has failed.
+    /// This rank's rectangle and its halo. It fails only if a `get_all` or `put_all` has failed.
     pub fn local(&self) -> Result<&[T]> {
         Ok(&self.cells.local()?[..self.local_shape().iter().product()])
     }
@@ -105,7 +105,7 @@ impl<'job, T: Pod> Grid<'job, T> {
             for (end, _) in sides() {
                 let ((mut inbox, arrivals), exchanges) = (self.inbox(self.job.rank(), axis, end), self.exchanges);
                 let why = (Reason::Signal(arrivals.offset()), Serve::permitted());
-                self.job.await_signal(arrivals.at(0), why, |count| count >= exchanges)?;
+                self.job.await_signal(arrivals.at(0), why, |count| count >= exchanges.div_ceil(2))?;
                 for row in self.edge_rows(axis, end, 0) {
                     self.job.get(inbox, &mut self.cells.local_mut()?[row.clone()])?;
                     inbox = inbox.slice(row.len()..);
@@ -117,7 +117,7 @@ impl<'job, T: Pod> Grid<'job, T> {
 
     /// Collective: fills `values`, row by row, with a block of the grid. Each rank names its own, which may be empty.
     #[track_caller]
-    pub fn get(&mut self, block: [Range<usize>; 2], values: &mut [T]) -> Result<()> {
+    pub fn get_all(&mut self, block: [Range<usize>; 2], values: &mut [T]) -> Result<()> {
         let (job, runs) = (self.job, self.cut.runs(&block, values.len()));
         self.cells.share(|cells| {
             let mut rest = values;
@@ -133,7 +133,7 @@ impl<'job, T: Pod> Grid<'job, T> {
 
     /// Collective: writes `values`, row by row, to a block of the grid. Each rank names its own, which may be empty.
     #[track_caller]
-    pub fn put(&mut self, block: [Range<usize>; 2], mut values: &[T]) -> Result<()> {
+    pub fn put_all(&mut self, block: [Range<usize>; 2], mut values: &[T]) -> Result<()> {
         let runs = self.cut.runs(&block, values.len());
         self.cells.share(|cells| {
             let next = |run: &Range<usize>| {
@@ -159,11 +159,11 @@ impl<'job, T: Pod> Grid<'job, T> {
         rows.map(move |row| row * width + columns.start..row * width + columns.end)
     }
 
-    /// Where this exchange's cells for one side of `rank` go, and that side's count.
+    /// Where this exchange's cells for one side of `rank` go, and how often that has been filled. Each inbox has its own
+    /// count, since two exchanges that different threads make may arrive in either order.
     fn inbox(&self, rank: usize, axis: usize, end: usize) -> (GlobalSlice<T>, GlobalSlice<u64>) {
-        let (side, room) = (2 * axis + end, self.cut.longest_edge());
-        let first = (2 * side + self.exchanges as usize % 2) * room;
-        (self.inboxes.on(rank).slice(first..first + room), self.arrivals.on(rank).slice(side..))
+        let (index, room) = (2 * (2 * axis + end) + self.exchanges as usize % 2, self.cut.longest_edge());
+        (self.inboxes.on(rank).slice(index * room..(index + 1) * room), self.arrivals.on(rank).slice(index..))
     }
 }
 

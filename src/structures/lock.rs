@@ -108,21 +108,25 @@ impl LockGuard<'_> {
     /// guard does the same, and leaves an error to a later call.
     #[track_caller]
     pub fn unlock(self) -> Result<()> {
-        ManuallyDrop::new(self).queue.release(false)
+        let queue = ManuallyDrop::new(self).queue;
+        queue.job.complete_writes()?;
+        queue.release()
     }
 
     /// One-sided: like [`unlock`](LockGuard::unlock), but completes only the operations of this thread's
     /// [lane](crate::raw::Lane). It suits a rank whose other threads keep non-blocking puts or atomics under way.
     #[track_caller]
     pub fn unlock_lane(self) -> Result<()> {
-        ManuallyDrop::new(self).queue.release(true)
+        let queue = ManuallyDrop::new(self).queue;
+        queue.job.complete_lane()?;
+        queue.release()
     }
 }
 
 impl Drop for LockGuard<'_> {
     fn drop(&mut self) {
         if !self.queue.job.is_forked()
-            && let Err(error) = self.queue.release(false)
+            && let Err(error) = self.queue.job.complete_writes().and_then(|()| self.queue.release())
         {
             self.queue.job.defer_error(error);
         }
@@ -178,10 +182,10 @@ impl<'job> Queue<'job> {
         Ok(LockGuard { queue: self, thread: PhantomData })
     }
 
+    /// The holder's operations are complete.
     #[track_caller]
-    fn release(self, only_own: bool) -> Result<()> {
+    fn release(self) -> Result<()> {
         let (job, atomics) = (self.job, self.job.atomics());
-        job.complete_writes(only_own)?;
         job.watch().released(self.id);
         atomics.store(self.own(Word::Holder), 0)?;
         if atomics.load(self.own(Word::Next))? != 0 || atomics.compare_swap(self.tail(), self.me(), 0)? != self.me() {

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::Result;
 use crate::core::{Function, Job, Value};
 use crate::inspect::Site;
-use crate::inspect::races::Event;
 
 /// The most keys in one call of a lookup.
 const KEYS_A_CALL: usize = 4096;
@@ -124,11 +123,7 @@ impl<'job, K: Value + Hash + Eq + Clone + Send, V: Value + Clone + Send> GlobalM
         if let Some((checking, items @ 1..)) =
             self.job.checking().map(|checking| (checking, self.change.unsent_items()))
         {
-            let site = Site::of_caller();
-            checking.note(|log| {
-                let site = log.site(site);
-                log.push(Event::Unsent { items, site, is_read: true });
-            });
+            checking.note_read_with_unsent(items, Site::of_caller());
         }
         let _deferred = self.job.defer_handlers();
         work(&self.entries.lock())

@@ -3,20 +3,11 @@
 use std::ops::Range;
 
 use crate::Error;
+pub use crate::base::error::name_ranks;
 pub use crate::base::framing::{Received, frame, parse as parse_frame, read as read_frame};
 pub use crate::base::hostlist::{Demand, HostList};
 pub use crate::base::settings::launch::LaunchSettings;
-pub use crate::bootstrap::{DROPPED_PATIENCE, HOW_TO_WAIT_LONGER, Root, describe_launcher};
-
-/// The status of a job that is aborted, or exits, with `code`.
-pub fn exit_status(code: i32) -> u8 {
-    crate::bootstrap::exit_status(code)
-}
-
-/// "rank 5" or "ranks 0-4,6-7", for ranks in rising order.
-pub fn name_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
-    crate::base::error::name_ranks(ranks)
-}
+pub use crate::bootstrap::{DROPPED_PATIENCE, HOW_TO_WAIT_LONGER, Root, describe_launcher, exit_status, random_text};
 
 /// One error that names the ranks and hosts of each cause, for hosts in rank order.
 pub fn merge_by_host<'a>(failures: impl IntoIterator<Item = (Range<usize>, &'a str, Error)>) -> Option<Error> {

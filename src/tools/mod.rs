@@ -8,11 +8,16 @@ pub mod udp;
 pub mod watch;
 
 pub use crate::base::clock::Moment;
-pub use crate::base::interfaces::addresses;
+pub use crate::base::machine::host_name;
 pub use crate::base::process::{listed_id, peer_user, proc_has_own_ids};
 pub use crate::base::settings::parse::size as parse_size;
 pub use crate::base::settings::{Origin, Settings};
 use crate::{Error, ErrorCode};
+
+/// This host's network interfaces.
+pub mod interfaces {
+    pub use crate::base::interfaces::{Ethtool, addresses, ethtool, flags, mtu};
+}
 
 /// An error of the command's own, with what to do about it.
 pub fn error(code: ErrorCode, summary: impl Into<String>, fix: Option<&str>) -> Error {

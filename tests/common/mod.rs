@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 
 pub const FARSIDE: &str = env!("CARGO_BIN_EXE_farside");
+/// Runs a command inside a real Slurm cluster.
+pub const SLURM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/slurm");
 /// Long enough for a loaded machine. It only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(60);
 const AS_RANK: &str = "FARSIDE_TEST_AS_RANK";
@@ -52,6 +54,42 @@ pub fn program(body: impl FnOnce() -> farside::Result<()>) -> Vec<OsString> {
     let test = std::thread::current().name().expect("a test's thread has its name").into();
     let start = ["env".into(), format!("{AS_RANK}=1").into(), std::env::current_exe().unwrap().into(), test];
     start.into_iter().chain(["--exact", "--nocapture", "--quiet"].map(Into::into)).collect()
+}
+
+/// Builds the example or the test called `name`, in the profile of this test, and gives its program. `kind` is `--example`
+/// or `--test`.
+pub fn build(kind: &str, name: &str) -> String {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--message-format=json", kind, name]);
+    let built = cargo.args((!cfg!(debug_assertions)).then_some("--release")).output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<serde_json::Value>();
+    let mut programs = messages.map(Result::unwrap).filter(|message| message["target"]["name"] == name);
+    programs.find_map(|message| Some(message["executable"].as_str()?.to_owned())).unwrap()
+}
+
+/// Prints this rank's process id, then meets the others in barriers, with a `pause` before each, until that fails.
+pub fn endless_barriers(pause: Duration) -> farside::Result<()> {
+    let job = farside::init()?;
+    job.barrier()?;
+    println!("rank {} is process {}", job.rank(), std::process::id());
+    loop {
+        std::thread::sleep(pause);
+        job.barrier()?;
+    }
+}
+
+/// The process ids that [`endless_barriers`] printed, by rank.
+pub fn processes(job: &mut Running, ranks: usize) -> Vec<Pid> {
+    let mut found = vec![];
+    while found.len() < ranks {
+        read_until(job.child.stdout.as_mut().unwrap(), "rank ");
+        let line = job.line();
+        let (rank, id) = line.split_once(" is process ").unwrap();
+        found.push((rank.parse::<usize>().unwrap(), Pid::from_raw(id.parse().unwrap()).unwrap()));
+    }
+    found.sort_by_key(|&(rank, _)| rank);
+    found.into_iter().map(|(_, id)| id).collect()
 }
 
 /// A process that has ended.

@@ -246,3 +246,19 @@ fn a_sender_that_stalls_holds_up_no_other() {
         Ok(())
     });
 }
+
+/// Where datagrams are lost, one exchange's cells can overtake those of the one before.
+#[test]
+fn halos_are_right_when_exchanges_take_turns_on_two_lanes() {
+    everywhere(2, |job| {
+        let mut grid = farside::Grid::<u64>::new(job, [1, 2], 1)?;
+        let lanes = [job.raw().open_lane(), job.raw().open_lane()];
+        for step in 1..=100 {
+            let _on_lane = lanes[step as usize % 2].enter();
+            grid.local_mut()?[4] = step;
+            grid.exchange_halos()?;
+            assert_eq!(grid.local()?[5 - 2 * job.rank()], step);
+        }
+        grid.free()
+    });
+}

@@ -78,6 +78,34 @@ fn every_kind_of_operation_on_withdrawn_memory_has_its_own_error_and_the_next_wo
 }
 
 #[test]
+fn an_old_ticket_does_not_reach_the_same_memory_when_that_is_exposed_again() {
+    everywhere(2, |job| {
+        let memory: *mut [u8] = vec![0xaa_u8; 4096].leak();
+        // SAFETY: nothing else uses the memory.
+        let expose = || unsafe { job.raw().expose(memory) };
+        let first = expose()?;
+        let stale = job.raw().adopt(&job.world().all_gather_values(&first.ticket().to_vec())?[1 - job.rank()])?;
+        job.raw().withdraw(first);
+        let second = expose()?;
+        job.barrier()?;
+        assert_eq!(code(job.put(stale, &[1; 8])), ErrorCode::NotAttached);
+        job.barrier()?;
+        job.load(second.memory().at(0)).map(|byte| assert_eq!(byte, 0xaa))
+    });
+}
+
+#[test]
+fn no_ticket_opens_the_librarys_own_buffers() {
+    everywhere(2, |job| {
+        let (_kept, ticket) = expose(job, 0xaa)?;
+        // The index, which follows the rank, becomes the first of those that large messages and collectives use.
+        let forged = [&ticket[..1], &[0x80, 0x80, 0x80, 0x80, 0x08], &ticket[2..]].concat();
+        assert_eq!(code(job.raw().adopt(&forged)), ErrorCode::BadArgument);
+        job.barrier()
+    });
+}
+
+#[test]
 fn answers_go_to_their_own_operations_when_refused_ones_lie_between() {
     with_stale_and_good(|job, stale, good| {
         let is_stale = |index: usize| index.is_multiple_of(3) || index.is_multiple_of(7);

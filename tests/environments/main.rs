@@ -35,7 +35,7 @@ fn program(body: impl FnOnce() -> Result<()>) -> Vec<std::ffi::OsString> {
 
 /// Runs two ranks under a real `srun` with this process manager, each on a node of its own.
 fn on_two_nodes(manager: &str, program: &[std::ffi::OsString]) -> common::Outcome {
-    let mut slurm = common::command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/slurm"));
+    let mut slurm = common::command(common::SLURM);
     slurm.args(["--nodes", "2", "srun", "--quiet", "-N2", &format!("--mpi={manager}")]).args(program);
     common::run(slurm.env("FARSIDE_CONDUIT", "udp"))
 }

@@ -45,6 +45,7 @@ pub fn run(name: &str) -> Result<()> {
         "stripes" => crate::rails::stripes(&job)?,
         "long-messages" => crate::rails::long_messages(&job)?,
         "until-both-rails" => crate::rails::until_both_rails(&job)?,
+        "answers" => crate::scale::answers(&job)?,
         "greetings" => crate::scale::greetings(&job)?,
         "refused" => refused(&job)?,
         "endless" => endless(&job)?,

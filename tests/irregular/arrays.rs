@@ -88,6 +88,18 @@ fn an_array_whose_share_has_failed_is_never_borrowed_again() {
 }
 
 #[test]
+fn a_share_that_is_refused_at_once_leaves_the_array_as_it_was() {
+    everywhere(2, |job| {
+        let mut array = OwnedArray::<u8>::new(job, 2, Layout::Block)?;
+        let barrier = job.start_barrier(None)?;
+        expect(array.share(|_| Ok(())), ErrorCode::CollectiveInProgress);
+        barrier.wait()?;
+        assert_eq!(array.local()?, [0]);
+        array.share(|_| Ok(())).and_then(|()| array.free())
+    });
+}
+
+#[test]
 fn an_owned_array_matches_no_other_allocation() {
     everywhere(2, |job| {
         let outcome = match job.rank() {
@@ -116,7 +128,7 @@ fn a_grids_halos_and_blocks_hold_the_right_cells() {
     for (ranks, shape, halo) in [(1, [3, 4], 1), (3, [5, 20], 0), (4, [9, 7], 1), (6, [13, 20], 3)] {
         everywhere(ranks, |job| {
             let mut grid = Grid::<[usize; 3]>::new(job, shape, halo)?;
-            let ([rows, columns], width) = (grid.owned(), grid.local_shape()[1]);
+            let ([rows, columns], width) = (grid.indices(), grid.local_shape()[1]);
             let place = |position: usize| {
                 [
                     (rows.start + position / width).wrapping_sub(halo),
@@ -138,10 +150,10 @@ fn a_grids_halos_and_blocks_hold_the_right_cells() {
             let cells = |[rows, columns]: [std::ops::Range<usize>; 2]| {
                 rows.flat_map(move |row| columns.clone().map(move |column| [row, column]))
             };
-            grid.put(inner.clone(), &Vec::from_iter(cells(inner).map(|[row, column]| [row, column, 9])))?;
+            grid.put_all(inner.clone(), &Vec::from_iter(cells(inner).map(|[row, column]| [row, column, 9])))?;
             let (whole, mut values) = (shape.map(|side| 0..side), vec![[0; 3]; shape[0] * shape[1]]);
-            expect(grid.get([0..shape[0] + 1, 0..0], &mut []), ErrorCode::OutOfBounds);
-            grid.get(whole.clone(), &mut values)?;
+            expect(grid.get_all([0..shape[0] + 1, 0..0], &mut []), ErrorCode::OutOfBounds);
+            grid.get_all(whole.clone(), &mut values)?;
             let step = |row, column| if row >= 1 && (2..shape[1] - 1).contains(&column) { 9 } else { 5 };
             assert!(values.into_iter().eq(cells(whole).map(|[row, column]| [row, column, step(row, column)])));
             grid.free()

@@ -149,6 +149,39 @@ fn a_future_that_is_dropped_or_forgotten_still_takes_effect_and_harms_no_memory(
 }
 
 #[test]
+fn every_flush_that_covers_a_dropped_put_finishes_it() {
+    everywhere(2, |job| {
+        const LENGTH: usize = 8 << 20;
+        let far = job.alloc::<u8>(LENGTH)?.on(next(job));
+        for fill in [1, 2] {
+            let _ = poll_once(pin!(job.put_async(far, vec![fill; LENGTH])));
+            if fill == 1 { job.flush_to(next(job)) } else { job.raw().current_lane().flush() }?;
+            assert_eq!(job.load(far.at(LENGTH - 1))?, fill);
+        }
+        job.barrier()
+    });
+}
+
+#[test]
+fn a_call_whose_future_is_dropped_is_no_stall() {
+    configurations(2).remove(0).set("FARSIDE_STALL_ABORT", 1).run(|job| {
+        let function = job.function(|_, (): ()| Ok(()))?;
+        job.barrier()?;
+        // Rank 1 runs no handler meanwhile, so the call stays open.
+        let deferred = (job.rank() == 1).then(|| job.defer_handlers());
+        std::thread::sleep(Duration::from_millis(100));
+        if job.rank() == 0 {
+            let mut future = Box::pin(function.start_call(1, &())?.into_future());
+            let _ = poll_once(future.as_mut());
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        std::thread::sleep(Duration::from_millis(2500));
+        drop(deferred);
+        job.quiesce()
+    });
+}
+
+#[test]
 fn a_lost_peer_completes_every_future() {
     for test in configurations(2) {
         test.run_unjoined(|rank| {

@@ -115,6 +115,21 @@ fn a_cascade_that_outgrows_its_bound_is_an_error_and_still_ends() {
 }
 
 #[test]
+fn threads_wait_for_room_that_each_others_messages_take() {
+    for test in configurations(2) {
+        test.set("FARSIDE_MESSAGE_MEMORY", "1MiB").run(|job| {
+            let sink = job.function(|_, _: String| Ok(()))?;
+            let (large, other) = ("x".repeat(600_000), next(job));
+            let send = || (0..10).try_for_each(|_| sink.send(other, &large).and_then(|()| sink.call(other, &large)));
+            std::thread::scope(|scope| [scope.spawn(send), scope.spawn(send)].map(|it| it.join().unwrap()))
+                .into_iter()
+                .collect::<Result<()>>()?;
+            job.quiesce()
+        });
+    }
+}
+
+#[test]
 fn a_rank_that_only_quiesces_is_named_to_one_that_quiesces_fully() {
     everywhere(2, |job| {
         let outcome = if job.rank() == 0 { job.quiesce() } else { job.quiesce_fully() };

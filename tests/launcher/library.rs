@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 
-use crate::common::{Outcome, Running, eventually, farside, is_alive, program, read_until, run, script, start};
+use crate::common::{self, Outcome, Running, eventually, farside, is_alive, processes, program, run, script, start};
 
 /// For jobs whose ranks all end by themselves, so that a slow machine does not get them killed first.
 const PATIENTLY: &str = "--grace 100";
@@ -19,27 +19,8 @@ fn wrapped(options: &str, text: &str, program: &[OsString]) -> Running {
     start(script(options, text).arg("sh").args(program))
 }
 
-/// Prints this rank's process id, then meets the others in barriers until that fails.
 fn endless_barriers() -> farside::Result<()> {
-    let job = farside::init()?;
-    job.barrier()?;
-    println!("rank {} is process {}", job.rank(), std::process::id());
-    loop {
-        job.barrier()?;
-    }
-}
-
-/// The process ids that [`endless_barriers`] printed, by rank.
-fn processes(job: &mut Running, ranks: usize) -> Vec<Pid> {
-    let mut found = vec![];
-    while found.len() < ranks {
-        read_until(job.child.stdout.as_mut().unwrap(), "rank ");
-        let line = job.line();
-        let (rank, id) = line.split_once(" is process ").unwrap();
-        found.push((rank.parse::<usize>().unwrap(), Pid::from_raw(id.parse().unwrap()).unwrap()));
-    }
-    found.sort_by_key(|&(rank, _)| rank);
-    found.into_iter().map(|(_, id)| id).collect()
+    common::endless_barriers(std::time::Duration::ZERO)
 }
 
 #[test]

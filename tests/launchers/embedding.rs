@@ -1,7 +1,6 @@
 //! A runtime that has processes already lends its all-gather.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use farside::testing::Test;
 use farside::{Builder, ErrorCode};
@@ -90,10 +89,7 @@ fn a_bad_size_and_an_all_gather_that_fails_or_does_nothing_are_errors() {
 #[test]
 #[ignore = "system test: needs root, MPICH and Open MPI"]
 fn puts_complete_while_the_target_sits_in_an_mpi_barrier() {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--quiet", "--example", "beside_mpi"]);
-    assert!(cargo.args((!cfg!(debug_assertions)).then_some("--release")).status().unwrap().success());
-    let example = std::path::Path::new(common::FARSIDE).with_file_name("examples/beside_mpi");
+    let example = common::build("--example", "beside_mpi");
     for (launch, library) in [(MPIRUN, "libmpi.so.40"), (HYDRA, "libmpich.so.12")] {
         let mut command = isolated(&format!(r#"{launch} -n 3 "$@" {library}"#), &[&example]);
         let outcome = common::run(command.env("FARSIDE_CONDUIT", "udp").env("FARSIDE_SHARED_MEMORY", "off"));

@@ -54,7 +54,7 @@ pub fn isolated(script: &str, program: &[impl AsRef<OsStr>]) -> Command {
 
 /// A script on the first of two Slurm nodes.
 pub fn cluster(script: &str, program: &[impl AsRef<OsStr>]) -> Command {
-    let mut command = common::command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/slurm"));
+    let mut command = common::command(common::SLURM);
     command.args(["--nodes", "2", "sh", "-c", script, "sh"]).args(program).env("FARSIDE_CONDUIT", "udp");
     command
 }

@@ -12,7 +12,7 @@ mod slurm;
 
 use std::collections::BTreeMap;
 
-use rustix::process::Pid;
+use common::processes;
 
 /// Each rank puts to the next and checks what the one before has put, and then says where it is.
 fn ring() -> farside::Result<()> {
@@ -34,26 +34,8 @@ fn ring_hosts(outcome: &common::Outcome) -> Vec<&str> {
     hosts.into_values().collect()
 }
 
-/// Prints this rank's process id, then meets the others in barriers until that fails.
 fn endless_barriers() -> farside::Result<()> {
-    let job = farside::init()?;
-    job.barrier()?;
-    println!("process: {} {}", job.rank(), std::process::id());
-    loop {
-        std::thread::sleep(std::time::Duration::from_millis(5));
-        job.barrier()?;
-    }
-}
-
-/// The process ids that [`endless_barriers`] printed, by rank.
-fn processes(job: &mut common::Running, ranks: usize) -> Vec<Pid> {
-    let mut next = || {
-        common::read_until(job.child.stdout.as_mut().unwrap(), "process: ");
-        let line = job.line();
-        let (rank, id) = line.split_once(' ').unwrap();
-        (rank.parse().unwrap(), Pid::from_raw(id.parse().unwrap()).unwrap())
-    };
-    (0..ranks).map(|_| next()).collect::<BTreeMap<usize, Pid>>().into_values().collect()
+    common::endless_barriers(std::time::Duration::from_millis(5))
 }
 
 /// Checks that the job failed with `status` and one message, which has all of `parts`.

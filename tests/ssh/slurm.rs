@@ -10,7 +10,7 @@ use crate::{ring, ring_hosts};
 
 /// `line` runs on node0 of three, in a shell where `$0` is `farside`.
 fn in_slurm(allocation: &str, line: &str) -> Command {
-    let mut command = command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/slurm"));
+    let mut command = command(crate::common::SLURM);
     command.args(["--nodes", "3", "salloc", "--quiet"]).args(allocation.split(' ')).args(["sh", "-ec", line, FARSIDE]);
     command
 }
@@ -45,7 +45,7 @@ fn the_interactive_shell_of_salloc_starts_a_rank_for_each_task_and_is_no_launche
             script -qec \"SHELL=$PWD/shell salloc --quiet $job\" /dev/null >/dev/null
         done; cut -d, -f1 out"
     );
-    let mut slurm = command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/slurm"));
+    let mut slurm = command(crate::common::SLURM);
     let outcome = run(slurm.args(["--nodes", "3", "sh", "-ec", &script]).current_dir(&folder));
     let expected = "Launcher: none\nnode0 node0 node1\nLauncher: none\nnode0 node0 node1 node1 node2\n";
     assert_eq!(outcome.expect(0, "").stdout, expected);

@@ -138,7 +138,7 @@ fn a_login_node_with_no_ranks_asks_through_the_launcher() {
 #[ignore = "system test: needs root, Slurm and Open MPI"]
 fn the_only_job_is_found_and_reports_its_stall_under_srun_and_mpirun() {
     let program = late_job(2);
-    let slurm = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/slurm");
+    let slurm = crate::common::SLURM;
     let apart = ["--pid", "--fork", "--kill-child", "--mount-proc"];
     for (surroundings, text) in [
         (&[slurm, "--nodes", "2"][..], "srun -N 2 -n 4 --mpi=pmi2 \"$@\" & ask; wait $!"),

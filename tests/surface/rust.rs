@@ -68,6 +68,8 @@ fn plain_data_keeps_its_size_and_constants_their_values() {
 fn implied<T: farside::Atomic>(word: T, operator: impl farside::ops::Operator<T>, result: farside::Result<T>) {
     fn needs<T: farside::bytemuck::Pod + Send + Sync>(_: T, _: impl Sync, _: Result<T, Error>) {}
     needs(word, operator, result);
+    let _: fn(farside::Function<T>) -> farside::Function<T, ()> = |function| function;
+    let _: for<'a> fn(farside::CallContext<'a, T>) -> farside::CallContext<'a, T, ()> = |context| context;
 }
 
 fn describe_crate() -> PathBuf {

@@ -24,19 +24,8 @@ fn assert_says(text: &str, phrases: &[&str]) {
     phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no {phrase:?} in:\n{text}"));
 }
 
-fn conformance_binary() -> String {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["test", "--test", "conformance", "--no-run", "--message-format=json"]);
-    let output = cargo.args((!cfg!(debug_assertions)).then_some("--release")).output().unwrap();
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    let built = messages
-        .map(Result::unwrap)
-        .find(|message| message["target"]["name"] == "conformance" && message["executable"].is_string());
-    built.expect("cargo builds the conformance suite")["executable"].as_str().unwrap().to_owned()
-}
-
 fn conformance_at_loss(percent: u64) {
-    let (binary, lab) = (conformance_binary(), Lab::new(2));
+    let (binary, lab) = (crate::common::build("--test", "conformance"), Lab::new(2));
     let rules = ["counter", &format!("numgen random mod 100 < {percent} counter drop"), "meta length > 1500 counter"];
     lab.router.filter(&rules.map(|rule| format!("meta l4proto udp {rule}")).join("; "));
     let start = |index: usize| {

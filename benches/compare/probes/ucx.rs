@@ -41,13 +41,13 @@ fn ucx_rate(place: &Place, arguments: &[String]) -> Outcome<f64> {
     let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
     let command = |cpu: usize| {
         let mut command = place.command("ucx_perftest")?;
-        command.args(["-p", &port.to_string(), "-c", &cpu.to_string()]);
+        command.args(["-p", &port.to_string(), "-c", &cpu.to_string()]).args(arguments);
         Outcome::Ok(command)
     };
     let [client_cpu, server_cpu] = place.pair()?;
     let mut server = Server(command(server_cpu)?.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
     server.await_listening(port)?;
-    let text = output(command(client_cpu)?.arg("127.0.0.1").args(arguments))?;
+    let text = output(command(client_cpu)?.arg("127.0.0.1"))?;
     // The last line holds the totals: iterations, three latencies in microseconds, two bandwidths and two rates.
     let fields = |line: &str| line.split(',').map(|field| field.trim().parse().ok()).collect::<Option<Vec<f64>>>();
     match text.lines().rev().find_map(fields).as_deref() {

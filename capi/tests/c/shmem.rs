@@ -85,6 +85,19 @@ fn a_program_can_start_again_and_fork() {
 }
 
 #[test]
+fn a_child_has_unshared_variables_on_a_kernel_that_hides_registered_pages() {
+    let device = stand_in::variables("old_kernel=1");
+    let on_ibv = [("FARSIDE_CONDUIT", "ibv"), ("FARSIDE_SHARED_MEMORY", "off"), ("SHMEM_SYMMETRIC_SIZE", "2M")];
+    let on_ibv = [&on_ibv[..], &device.each_ref().map(|(name, value)| (*name, &**value))].concat();
+    run(&build("unshared", &[]), 2, &on_ibv, &[]).expect(0, "passed\n");
+}
+
+#[test]
+fn a_program_may_end_while_its_other_threads_make_calls() {
+    passes_everywhere(&build("leaving", &[]), &[]);
+}
+
+#[test]
 fn a_profiler_sees_calls_that_are_otherwise_inline() {
     let profiler = build("profiler", &["-DPROFILER", "-c", "-w"]);
     run(&build("profiler", &[profiler.path.to_str().unwrap()]), 2, &[], &[]).expect(0, "passed\n");

@@ -29,7 +29,7 @@ pub(crate) fn merge<'a>(failures: impl IntoIterator<Item = (usize, &'a str, Erro
 }
 
 /// "rank 5" or "ranks 0-4,6-7", for ranks in rising order.
-pub(crate) fn name_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
+pub fn name_ranks(ranks: impl IntoIterator<Item = usize>) -> String {
     let mut runs: Vec<(usize, usize)> = Vec::new();
     for rank in ranks {
         match runs.last_mut() {

@@ -8,7 +8,8 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 
 pub use code::{ErrorClass, ErrorCode};
-pub(crate) use merge::{merge, name_ranks};
+pub(crate) use merge::merge;
+pub use merge::name_ranks;
 
 /// The result of a farside call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

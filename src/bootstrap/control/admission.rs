@@ -68,9 +68,9 @@ impl State {
     /// theirs up, so that the rest can be told.
     fn keep_listener_usable(&mut self, index: usize, identity: &Identity, poller: &Poller) {
         if self.tree.is_whole() {
-            return self.admission.listeners[index].0.economize(identity.rank != 0);
+            return self.admission.listeners[index].0.release_descriptors(identity.rank != 0);
         }
-        while let Err(cause) = self.admission.listeners[index].0.restock(poller) {
+        while let Err(cause) = self.admission.listeners[index].0.reserve_descriptor(poller) {
             self.handle(identity.rank, Frame::Failed(identity.failure_to("accept another rank", cause)));
             match self.admission.refused.pop().or_else(|| self.links.pop().map(|(_, link)| link)) {
                 Some(link) => link.close(Moment::now() + LINGER),

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::Control;
 use super::steps::SideWork;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::bootstrap::link::encode;
+use crate::base::framing::to_bytes;
 use crate::bootstrap::table::Table;
 
 /// Every rank's value, in a table that the host's ranks share. Each is decoded only when it is asked for.
@@ -68,7 +68,7 @@ impl Control {
     }
 
     fn gather_with<T: Serialize>(&self, mine: Result<T>, idle: Option<SideWork<'_>>) -> Result<Gathered<T>> {
-        match self.exchange(mine.map(|value| encode(&value)), idle)? {
+        match self.exchange(mine.map(|value| to_bytes(&value)), idle)? {
             Ok(table) => Ok(Gathered(table, PhantomData)),
             Err(merged) => Err(self.confirm(merged)),
         }

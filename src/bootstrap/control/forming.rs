@@ -160,7 +160,7 @@ impl Control {
         state.admission.listeners.truncate(kept);
         for (listener, placer) in &mut state.admission.listeners {
             *placer = None;
-            listener.economize(self.rank() != 0);
+            listener.release_descriptors(self.rank() != 0);
         }
         (state.admission.store_file, state.next_scan) = (None, Moment::now());
         // It fails only on a Unix socket, which needs none.

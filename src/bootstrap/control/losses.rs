@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use super::{Control, State};
 use crate::base::descriptors::Guarded;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::wait::spawn_deaf;
+use crate::base::worker::spawn_with_signals_blocked;
 use crate::bootstrap::poller::Poller;
 use crate::bootstrap::tree::Frame;
 use crate::bootstrap::{Directory, Network, Outage, STALLED, Verdict};
@@ -71,7 +71,7 @@ impl State {
         let start = || {
             let (bell, other_end) = UnixStream::pair().map(|(one, other)| (Guarded::new(one), Guarded::new(other)))?;
             poller.add(&bell)?;
-            spawn_deaf("farside-outage", move || {
+            spawn_with_signals_blocked("farside-outage", move || {
                 let _ = found.send(monitor.locate(outage));
                 drop(other_end);
             })?;

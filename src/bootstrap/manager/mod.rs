@@ -22,10 +22,10 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::machine::host_name;
 use crate::base::settings::Settings;
 use crate::base::settings::table::MAX_RANKS;
-use crate::base::wait::run_within;
+use crate::base::worker::run_within;
 
 /// How long a process that is ending waits for its launcher.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A process has one connection, which its jobs share, until it exits. PMI-1 cannot connect again. PMIx can, but the
 /// server in Open MPI's `mpirun` then sometimes never completes the next fence.
@@ -142,7 +142,7 @@ impl Session {
         }
         IS_NEEDED.store(false, SeqCst);
         match self.service.take() {
-            Some(Service::Pmi(pmi)) => pmi.finalize(Moment::now() + LAST_WORDS),
+            Some(Service::Pmi(pmi)) => pmi.finalize(Moment::now() + GOODBYE_TIMEOUT),
             Some(Service::Pmix(pmix)) => pmix.finalize(),
             None => {}
         }
@@ -151,11 +151,11 @@ impl Session {
 
 /// Says goodbye for a process that is about to `_exit` in an abort. Every rank then ends by itself with its output
 /// flushed, and the launcher reports their code and not its own `SIGKILL`. It waits for no lock that its caller may hold.
-pub(crate) fn farewell() {
+pub(crate) fn say_goodbye() {
     if SESSION.try_lock().is_some_and(|session| session.service.is_none()) {
         return;
     }
-    run_within(LAST_WORDS, || SESSION.lock().say_goodbye());
+    run_within(GOODBYE_TIMEOUT, || SESSION.lock().say_goodbye());
 }
 
 extern "C" fn at_exit() {

@@ -17,7 +17,7 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::process::listed_parent_id;
 use crate::base::settings::Settings;
 use crate::base::settings::join::PMIX_LIBRARY;
-use crate::base::wait::spawn_deaf;
+use crate::base::worker::spawn_with_signals_blocked;
 
 type Status = c_int;
 type Done = extern "C" fn(Status, *mut c_void);
@@ -102,7 +102,7 @@ impl Pmix {
     pub fn connect(settings: &Settings) -> Result<Pmix> {
         let api = Api::load(settings)?;
         // The thread that the library starts inherits this one's mask, so the program's handlers never run on it.
-        let init = spawn_deaf("farside-pmix", move || {
+        let init = spawn_with_signals_blocked("farside-pmix", move || {
             let mut me = Process { namespace: [0; 256], rank: 0 };
             // SAFETY: `me` is writable.
             let status = opening_high(|| unsafe { (api.init)(&mut me, null(), 0) });
@@ -117,7 +117,7 @@ impl Pmix {
         let mut pmix = Pmix { api, me, size: 0, marker: UnixDatagram::unbound().ok().map(Guarded::new) };
         // SAFETY: a value of this type holds a number.
         pmix.size = pmix.get(EVERY_RANK, c"pmix.job.size", TYPE_UINT32, |data| unsafe { data.number } as usize)?;
-        await_callback(Moment::now() + super::LAST_WORDS, |waiter| {
+        await_callback(Moment::now() + super::GOODBYE_TIMEOUT, |waiter| {
             // SAFETY: the codes are static, and `registered` is called once.
             unsafe { (api.register)(LOST_CONNECTION.as_ptr(), 2, null(), 0, lost_server, registered, waiter) };
             SUCCESS
@@ -170,7 +170,7 @@ impl Pmix {
         // An MPI library in this process may keep the connection, and with it our handler.
         let handler = HANDLER.swap(usize::MAX, SeqCst);
         if handler != usize::MAX {
-            await_callback(Moment::now() + super::LAST_WORDS, |waiter| {
+            await_callback(Moment::now() + super::GOODBYE_TIMEOUT, |waiter| {
                 // SAFETY: the number is that of a registered handler, and `done` is called once.
                 unsafe { (self.api.deregister)(handler, done, waiter) };
                 SUCCESS

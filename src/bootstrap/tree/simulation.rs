@@ -11,10 +11,10 @@ use super::*;
 use crate::base::clock::Moment;
 use crate::base::error::ErrorCode;
 use crate::base::framing;
+use crate::base::framing::to_bytes;
 use crate::base::limits::Limits;
 use crate::bootstrap::Directory;
 use crate::bootstrap::key::Key;
-use crate::bootstrap::link::encode;
 use crate::bootstrap::listener::Hello;
 use crate::bootstrap::placer::Placer;
 
@@ -141,7 +141,7 @@ impl Job {
     fn gather<T: Serialize>(&mut self, part: impl Fn(usize) -> Result<T>) -> Vec<Result<Table>> {
         for rank in 0..self.nodes.len() {
             assert!(self.nodes[0].gathered.is_none());
-            self.give(rank, Frame::Gather(Contribution::new(rank, part(rank).map(|value| encode(&value)))));
+            self.give(rank, Frame::Gather(Contribution::new(rank, part(rank).map(|value| to_bytes(&value)))));
         }
         self.nodes.iter_mut().map(|node| node.gathered.take().unwrap()).collect()
     }

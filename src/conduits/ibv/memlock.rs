@@ -6,6 +6,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::survey::Fault;
 use super::verbs::CallError;
 use crate::base::error::ErrorCode;
+use crate::base::process::Status;
 
 pub(super) const SUMMARY: &str = "the locked-memory limit is too low for RDMA";
 
@@ -30,9 +31,8 @@ pub(super) fn limit() -> Option<u64> {
 
 /// What counts against the limit now, other libraries' registrations included.
 pub(super) fn pinned() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kibibytes = |line: &str| line.strip_prefix("VmPin:")?.split_whitespace().next()?.parse::<u64>().ok();
-    status.lines().find_map(kibibytes).unwrap_or(0) << 10
+    let kibibytes = |status: Status| status.field("VmPin:")?.split_whitespace().next()?.parse::<u64>().ok();
+    Status::own().and_then(kibibytes).unwrap_or(0) << 10
 }
 
 /// A limit, and the part of it that is set aside for what connections will need.

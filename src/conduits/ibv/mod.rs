@@ -13,6 +13,5 @@ mod start;
 mod survey;
 mod tuning;
 mod verbs;
-mod xrc_file;
 
 pub(crate) use start::open;

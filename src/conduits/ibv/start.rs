@@ -21,8 +21,9 @@ use super::proof::paths::{Found, OpenRail, PathFinder};
 use super::rail::{Abilities, Rail};
 use super::survey::Port;
 use super::survey::gid::Gid;
-use super::xrc_file::XrcFile;
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
+use crate::base::file_address::FileAddress;
+use crate::base::memory;
 use crate::base::settings::ibv;
 use crate::base::settings::table::SHARED_MEMORY;
 use crate::base::settings::watch::LINK_TIMEOUT;
@@ -44,7 +45,7 @@ struct Chosen<'a> {
 #[derive(Serialize, Deserialize)]
 struct Proved {
     abilities: Vec<Abilities>,
-    xrc_file: Option<XrcFile>,
+    xrc_file: Option<FileAddress>,
 }
 
 struct Start<'a> {
@@ -169,7 +170,7 @@ impl<'a> Start<'a> {
                 };
                 abilities.push(features::abilities(&rail, settings, wanted, note));
             }
-            let made = abilities.iter().all(|its| its.has_xrc).then(XrcFile::create).transpose()?;
+            let made = abilities.iter().all(|its| its.has_xrc).then(create_xrc_file).transpose()?;
             let (xrc_file, descriptor) = made.unzip();
             file = descriptor;
             Ok(Box::new(Proved { abilities, xrc_file }))
@@ -186,7 +187,11 @@ impl<'a> Start<'a> {
         if uses_xrc && let Some(group) = proved.iter().position(|its| its.xrc_file.is_none()) {
             return Err(no_xrc(format!("it does not work on the ports of rank {}", self.groups.all[group].0[0])));
         }
-        let file = proved[own].xrc_file.as_ref().filter(|_| uses_xrc).map(XrcFile::open).transpose().map_err(no_xrc);
+        let open = |file: &FileAddress| {
+            let explain = |cause| no_xrc(format!("cannot open {} of the host's first rank: {cause}", file.path));
+            file.open(rustix::fs::OFlags::RDONLY).map_err(explain)
+        };
+        let file = proved[own].xrc_file.as_ref().filter(|_| uses_xrc).map(open).transpose();
         let resources = file.and_then(|file| self.resources(ports, &proved[own], file));
 
         // On XRC, each port's first user offers a word, by which the others prove that they share its domain.
@@ -303,4 +308,10 @@ fn nothing_in_common(groups: &Groups) -> Error {
     error
         .fix("run `farside doctor` on one host of each kind, to see its ports and their addresses")
         .fix("to run without RDMA, use --conduit udp")
+}
+
+/// The file by whose inode the ranks of a group get one XRC domain. It is a memfd, so nothing is left if they are killed.
+fn create_xrc_file() -> Result<(FileAddress, OwnedFd)> {
+    let file = memory::create("farside-xrc", 0)?;
+    Ok((FileAddress::of(file.as_fd()).map_err(|cause| Error::system("examine a memfd", cause))?, file))
 }

@@ -6,13 +6,11 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixDatagram;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::interfaces::addresses;
+use crate::base::interfaces::{self, addresses};
 use crate::base::settings::Settings;
 use crate::base::settings::udp::{INTERFACE, Selector};
 
@@ -81,12 +79,11 @@ pub struct Interfaces {
 impl Interfaces {
     pub fn find(settings: &Settings) -> Result<Interfaces> {
         let system = |cause| Error::system("list the network interfaces", cause);
-        let asker = UnixDatagram::unbound().map_err(system)?;
         let mut all = Vec::new();
         for (interface, ip) in addresses().map_err(system)? {
             // An IPv6 link-local address means nothing without a scope, which differs from host to host.
             let scoped = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-            if let Some(mtu) = mtu_if_up(&asker, &interface).filter(|_| !scoped) {
+            if let Some(mtu) = mtu_if_up(&interface).filter(|_| !scoped) {
                 all.push(Candidate { ip, interface, mtu });
             }
         }
@@ -154,18 +151,8 @@ pub fn drop_shared(hosts: &mut [Vec<Candidate>]) -> Result<(), usize> {
     Ok(())
 }
 
-/// Asks through a socket, since `/sys` may belong to another network namespace.
-fn mtu_if_up(asker: &UnixDatagram, name: &str) -> Option<u32> {
-    // SAFETY: a request of zeroes is a valid one.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name.iter_mut().zip(name.bytes().take(libc::IFNAMSIZ - 1)).for_each(|(to, from)| *to = from as _);
-    // SAFETY: each call takes an `ifreq`, and fills in the field of its union that is then read.
-    unsafe {
-        let up = libc::ioctl(asker.as_raw_fd(), libc::SIOCGIFFLAGS as _, &raw mut request) == 0
-            && libc::c_int::from(request.ifr_ifru.ifru_flags) & libc::IFF_UP != 0
-            && libc::ioctl(asker.as_raw_fd(), libc::SIOCGIFMTU as _, &raw mut request) == 0;
-        up.then_some(request.ifr_ifru.ifru_mtu as u32)
-    }
+fn mtu_if_up(name: &str) -> Option<u32> {
+    interfaces::flags(name).filter(|flags| flags & libc::IFF_UP != 0).and_then(|_| interfaces::mtu(name))
 }
 
 /// In Mbit/s, or 0 if the driver does not say.

@@ -2,14 +2,15 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
-use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::interfaces::Candidate;
 use super::socket::{Arrivals, Socket};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::wait::await_readable;
 use crate::bootstrap::{Control, Hosts};
 
 /// How many other hosts a rank tries. In a larger job, they are spread over all of them.
@@ -106,10 +107,7 @@ impl Survey<'_> {
                 return;
             };
             // An interruption only brings the next look forward.
-            let _ = rustix::event::poll(
-                &mut [PollFd::new(self.socket, PollFlags::IN)],
-                Timespec::try_from(rest).ok().as_ref(),
-            );
+            await_readable(&[self.socket.as_fd()], Some(rest));
         }
     }
 

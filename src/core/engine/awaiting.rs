@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::{Engine, Serve, Watcher};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::wait::Worker;
+use crate::base::worker::Worker;
 use crate::inspect::Reason;
 
 /// Says whether an operation is over. It may own memory that the operation uses, and is dropped only after it has said
@@ -52,9 +52,9 @@ impl Awaiting {
         Ok(())
     }
 
-    /// Wakes the watcher once the call with this ticket has its reply, or the job has failed.
-    pub fn wake_on_reply(engine: &Arc<Engine>, watcher: Watcher, ticket: u32) -> Result<()> {
-        engine.handlers.typed.calls.wake_on_reply(ticket, watcher.into_waker());
+    /// Wakes the watcher once the call with this number has its reply, or the job has failed.
+    pub fn wake_on_reply(engine: &Arc<Engine>, watcher: Watcher, call: u32) -> Result<()> {
+        engine.handlers.typed.calls.wake_on_reply(call, watcher.into_waker());
         Awaiting::rouse(engine)
     }
 

@@ -13,7 +13,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Engine, Letter, Recipient, Serve, Service};
-use crate::base::address_space::ADDRESS_SPACE;
+use crate::am::without_yielding;
+use crate::base::address_space::{ADDRESS_SPACE, Access};
 use crate::base::diagnostics::Level;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::conduits::conduit::Incoming;
@@ -34,7 +35,7 @@ const LAST_CHANCE: Duration = Duration::from_millis(300);
 /// More than any event takes.
 const LONGEST_EVENT: usize = 900;
 
-pub(crate) struct Checker {
+pub(crate) struct CheckerState {
     state: Mutex<State>,
     /// On rank 0.
     machine: Option<Mutex<Machine>>,
@@ -57,10 +58,10 @@ struct State {
     unsent: Vec<(u64, Site)>,
 }
 
-impl Checker {
-    pub(super) fn new(rank: usize, size: usize) -> Checker {
+impl CheckerState {
+    pub(super) fn new(rank: usize, size: usize) -> CheckerState {
         let (state, awaited, numbers, found, has_given_verdict) = Default::default();
-        Checker {
+        CheckerState {
             state,
             machine: (rank == 0).then(|| Mutex::new(Machine::new(size))),
             awaited,
@@ -73,15 +74,15 @@ impl Checker {
 
 /// The checker of a job that has one.
 #[derive(Clone, Copy)]
-pub(crate) struct Checking<'a> {
+pub(crate) struct Checker<'a> {
     engine: &'a Engine,
-    checker: &'a Checker,
+    checker: &'a CheckerState,
 }
 
-impl<'a> Checking<'a> {
+impl<'a> Checker<'a> {
     #[inline(always)]
-    pub fn of(engine: &'a Engine) -> Option<Checking<'a>> {
-        engine.checker.as_deref().map(|checker| Checking { engine, checker })
+    pub fn of(engine: &'a Engine) -> Option<Checker<'a>> {
+        engine.checker.as_deref().map(|checker| Checker { engine, checker })
     }
 
     pub fn rank(self) -> u32 {
@@ -148,7 +149,8 @@ impl<'a> Checking<'a> {
         if is_due && !self.engine.is_forked() { self.settle() } else { Ok(()) }
     }
 
-    /// Follows a look at a word that others write. The sooner the machine reads it, the fewer later writes it takes for seen.
+    /// Follows a look at a word that others write. It is sent at once, since the machine assumes that the look saw every
+    /// write that it has read of by then.
     #[track_caller]
     pub fn observe(self, word: Bytes) -> Result<()> {
         self.note(|log| log.push(Event::Observe(word)));
@@ -162,17 +164,16 @@ impl<'a> Checking<'a> {
 
     /// An error is the job's failure, which the poll that runs the handler reports.
     pub fn before_handling(self, source: usize) {
-        let _ = self.await_reading(source).and_then(|()| self.settle_if_due());
+        // The caller is delivering a class of messages, which a task of the yield hook's might wait for.
+        let _ = without_yielding(|| self.await_reading(source).and_then(|()| self.settle_if_due()));
         self.note(|log| log.push(Event::Acquire(Link::Messages { from: source as u32, to: self.rank() })));
         self.hand_over();
     }
 
     /// What memory at an address of this process's is to the job.
     pub fn locate(self, address: *const u8, length: usize) -> Bytes {
-        self.locate_in(&mut self.checker.state.lock(), address.addr() as u64, length as u64)
-    }
-
-    fn locate_in(self, State { mapped: (mapped, indices), .. }: &mut State, address: u64, length: u64) -> Bytes {
+        let State { mapped: (mapped, indices), .. } = &mut *self.checker.state.lock();
+        let (address, length) = (address.addr() as u64, length as u64);
         for (segment, about) in (0..).zip(self.engine.routes.segments.iter()).skip(*indices) {
             let spans = (0..).zip(&about.spans).filter(|(_, span)| !span.is_private && span.length > 0);
             mapped.extend(spans.filter_map(|(rank, span)| {
@@ -190,23 +191,34 @@ impl<'a> Checking<'a> {
     }
 
     /// A load or a store, of any memory.
-    pub fn touch(self, address: *const u8, length: usize, writes: bool, site: Site) {
-        let mut state = self.checker.state.lock();
-        let (bytes, log) = (self.locate_in(&mut state, address.addr() as u64, length as u64), &mut state.log);
-        if length > 0 && (bytes.segment != ADDRESS_SPACE || log.is_watching(bytes)) {
+    pub fn touch(self, bytes: Bytes, access: Access, site: Site) {
+        self.note(|log| {
+            if bytes.length > 0 && (bytes.segment != ADDRESS_SPACE || log.is_watching(bytes)) {
+                let site = log.site(site);
+                log.push_plain(site, bytes, access == Access::Write);
+            }
+        });
+    }
+
+    /// The program reads a structure while changes to it are still unsent.
+    pub fn note_read_with_unsent(self, items: u64, site: Site) {
+        self.note(|log| {
             let site = log.site(site);
-            log.push_plain(site, bytes, writes);
+            log.push(Event::Unsent { items, site, is_read: true });
+        });
+    }
+
+    /// An aggregator that was made at `site` is dropped with items unsent.
+    pub fn note_dropped_with_unsent(self, items: u64, site: Site) {
+        let unsent = &mut self.checker.state.lock().unsent;
+        if unsent.len() < MOST_UNSETTLED {
+            unsent.push((items, site));
         }
     }
 
-    /// Notes an aggregator's unsent items as it is dropped or, with `None`, that all such have been delivered.
-    pub fn note_unsent(self, items: Option<(u64, Site)>) {
-        let unsent = &mut self.checker.state.lock().unsent;
-        match items {
-            Some(items) if unsent.len() < MOST_UNSETTLED => unsent.push(items),
-            Some(_) => {}
-            None => unsent.clear(),
-        }
+    /// The items of all dropped aggregators have been delivered.
+    pub fn clear_unsent(self) {
+        self.checker.state.lock().unsent.clear();
     }
 
     /// For the end of the job.
@@ -218,7 +230,8 @@ impl<'a> Checking<'a> {
         }
     }
 
-    /// Settles. The inner error says that the checker has found something, in all that came before this rank's latest collective.
+    /// Settles. The outer error is the job's failure. The inner is `DATA_RACE`, if the checker has reported anything in what
+    /// came before this rank's latest collective.
     #[track_caller]
     pub fn verdict(self) -> Result<Result<()>> {
         self.checker.has_given_verdict.store(true, Relaxed);
@@ -239,8 +252,11 @@ impl<'a> Checking<'a> {
     }
 
     fn read(self, source: usize, mut bytes: &[u8]) -> Option<()> {
-        let events =
-            std::iter::from_fn(|| postcard::take_from_bytes(bytes).ok().map(|(event, rest)| (bytes = rest, event).1));
+        let events = std::iter::from_fn(|| {
+            let (event, rest) = postcard::take_from_bytes(bytes).ok()?;
+            bytes = rest;
+            Some(event)
+        });
         let (mut machine, diagnostics) = (self.checker.machine.as_ref()?.lock(), &self.engine.diagnostics);
         for output in machine.handle(source, events) {
             match output {
@@ -259,9 +275,9 @@ impl<'a> Checking<'a> {
     }
 }
 
-impl Service for Checker {
+impl Service for CheckerState {
     fn handle(&self, engine: &Engine, Incoming { source, tag, bytes, .. }: Incoming<'_>) -> Option<()> {
-        let checking = Checking { engine, checker: self };
+        let checking = Checker { engine, checker: self };
         match tag {
             EVENTS => checking.read(source, bytes)?,
             ASK => checking.mark(source, bytemuck::try_pod_read_unaligned(bytes).ok()?),
@@ -275,8 +291,8 @@ impl Service for Checker {
         Some(())
     }
 
-    /// A program that hangs or is killed has had its races reported.
+    /// Sends the log at intervals, so that races are reported even if the program later hangs or is killed.
     fn look(&self, engine: &Engine) {
-        Checking { engine, checker: self }.hand_over();
+        Checker { engine, checker: self }.hand_over();
     }
 }

@@ -12,7 +12,7 @@ pub(crate) enum Chore {
     /// A service has work for the program's threads. It is one bit, which the queued collectives set and clear, so a
     /// second service cannot share it.
     Service,
-    /// Messages that could not wait for room are queued. It is another service's bit.
+    /// Messages that could not wait for room are queued.
     Backlog,
     /// Requests go to the [pool](super::pool) of handler threads.
     Pool,

@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::{Checking, Engine, Letter, Recipient, Serve, Service};
+use super::{Checker, Engine, Letter, Recipient, Serve, Service};
 use crate::am::calls::NO_REPLY;
 use crate::am::typed::{self, ECHO, TYPED};
 use crate::am::{Host, Undelivered};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::lane::{Lane, PerLane};
 use crate::base::pointer::GlobalSlice;
-use crate::base::segments::Refusal;
+use crate::base::refusal::Refusal;
 use crate::conduits::conduit::{Class, Incoming, Outgoing};
 use crate::conduits::routes::Routes;
 use crate::inspect::{Queue, Reason};
@@ -43,7 +43,7 @@ impl Engine {
 
     #[cold]
     fn send_counted(&self, peer: usize, length: usize, try_send: &dyn Fn() -> Result<bool>) -> Result<bool> {
-        Checking::of(self).inspect(|checking| checking.before_sending(peer));
+        Checker::of(self).inspect(|checking| checking.before_sending(peer));
         try_send()
             .inspect(|&sent| _ = sent.then(|| self.watch.count_sent((peer, self.routes.is_neighbour(peer)), length)))
     }
@@ -133,8 +133,9 @@ impl Host for Engine {
         self.outbox.send(to, letter);
         // The wait bounds the queue, and puts the news ahead of any later reply. An error here is the job's failure,
         // which every wait reports.
-        let _ = self
-            .wait(Reason::Room(peer, Queue::Internal), Serve::Internal, || Ok(self.outbox.is_clear(to).then_some(())));
+        let is_clear = || Ok(self.outbox.is_clear(to).then_some(()));
+        let _ =
+            crate::am::without_yielding(|| self.wait(Reason::Room(peer, Queue::Internal), Serve::Internal, is_clear));
     }
 
     fn defer(&self, error: Error) {

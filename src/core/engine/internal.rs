@@ -94,10 +94,11 @@ impl Engine {
         self.fatal(self.outbox.flush(queued).and_then(|polled| self.routes.push(|| lanes | queued).map(|()| polled)))
     }
 
-    /// Waits until the internal messages that another thread may be in the middle of have been applied.
+    /// Waits until the internal messages that have arrived have been applied, also by another thread.
     #[track_caller]
     pub fn await_deliveries(&self) -> Result<()> {
         self.routes.conduits().try_for_each(|conduit| {
+            conduit.mark_queued(Class::Internal);
             self.wait(Reason::Drain, Serve::Internal, || {
                 let mut answered = LaneSet::NONE;
                 let polled =
@@ -107,7 +108,7 @@ impl Engine {
                     self.routes.doorbells.wake_threads();
                     self.routes.activity.note_traffic();
                 }
-                Ok((polled != Polled::Contended).then_some(()))
+                Ok((polled != Polled::Contended && conduit.has_delivered_marked(Class::Internal)).then_some(()))
             })
         })
     }

@@ -21,16 +21,16 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 
 pub(crate) use self::awaiting::Awaiting;
-use self::checking::Checker;
-pub(crate) use self::checking::Checking;
+pub(crate) use self::checking::Checker;
+use self::checking::CheckerState;
 pub(crate) use self::chores::Chore;
 use self::chores::Chores;
 use self::faults::Faults;
 pub(crate) use self::handlers::RemoteMemory;
 use self::handlers::{Bounces, Correspondents};
 pub(crate) use self::internal::Service;
-pub use self::operation::{Awaited, Operation};
 pub(crate) use self::operation::{EngineOf, Watchable, Watcher, into_future};
+pub use self::operation::{Operation, OperationFuture};
 pub(crate) use self::outbox::{Letter, Outbox, Recipient, split_tag};
 use self::pool::Pool;
 pub(crate) use self::progress::Serve;
@@ -60,7 +60,7 @@ pub(crate) struct Engine {
     pub yield_hook: Option<YieldHook>,
     pub periodic_hook: Mutex<Option<fn()>>,
     pub watch: Arc<Watch>,
-    pub checker: Option<Arc<Checker>>,
+    pub checker: Option<Arc<CheckerState>>,
     pub control: Arc<Control>,
     pub diagnostics: Diagnostics,
     /// `register` takes the first empty slot, so a search can stop at one.
@@ -95,7 +95,7 @@ impl Engine {
             crowding,
             yield_hook,
             periodic_hook: Mutex::default(),
-            checker: watch.checks_races().then(|| Arc::new(Checker::new(control.rank(), control.size()))),
+            checker: watch.checks_races().then(|| Arc::new(CheckerState::new(control.rank(), control.size()))),
             watch: Arc::new(watch),
             control,
             diagnostics,

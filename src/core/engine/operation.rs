@@ -55,9 +55,11 @@ pub trait Operation: Watchable + Sized {
 
 /// The private half of [`Operation`], which also keeps other crates from implementing that.
 pub trait Watchable {
+    #[doc(hidden)]
     fn engine(&self) -> EngineOf<'_>;
 
     /// Sees to it that `watcher` is woken once the operation is complete. The caller tests it again afterwards.
+    #[doc(hidden)]
     fn watch(&self, watcher: Watcher) -> Result<()>;
 }
 
@@ -94,16 +96,16 @@ impl Watcher {
 
 /// The future of an [`Operation`].
 #[must_use = "the result and any error come from awaiting it"]
-pub struct Awaited<O> {
+pub struct OperationFuture<O> {
     operation: Option<O>,
     watcher: Option<Watcher>,
 }
 
-impl<O> Unpin for Awaited<O> {}
+impl<O> Unpin for OperationFuture<O> {}
 
-impl<O: Operation> Awaited<O> {
-    pub(crate) fn new(operation: O) -> Awaited<O> {
-        Awaited { operation: Some(operation), watcher: None }
+impl<O: Operation> OperationFuture<O> {
+    pub(crate) fn new(operation: O) -> OperationFuture<O> {
+        OperationFuture { operation: Some(operation), watcher: None }
     }
 
     fn is_complete(&mut self, waker: &Waker) -> Result<bool> {
@@ -116,7 +118,8 @@ impl<O: Operation> Awaited<O> {
             return Ok(true);
         }
         let engine = operation.engine().0;
-        engine.push()?;
+        // Errors come only from `test`, which gives one only once the operation has let go of its buffers.
+        let _ = engine.fatal(engine.push());
         if engine.crowding != Crowding::Crowded && !engine.awaiting.is_busy() {
             let deadline = Instant::now() + LINGER;
             while Instant::now() < deadline {
@@ -125,12 +128,13 @@ impl<O: Operation> Awaited<O> {
                 }
             }
         }
-        operation.watch(self.watcher.insert(Watcher::new(waker)).clone())?;
+        let watched = operation.watch(self.watcher.insert(Watcher::new(waker)).clone());
+        let _ = operation.engine().0.fatal(watched);
         operation.test()
     }
 }
 
-impl<O: Operation> Future for Awaited<O> {
+impl<O: Operation> Future for OperationFuture<O> {
     type Output = Result<O::Value>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
@@ -144,15 +148,15 @@ impl<O: Operation> Future for Awaited<O> {
     }
 }
 
-/// Lets an [`Operation`] be awaited. That trait and [`Awaited`] must be in scope.
+/// Lets an [`Operation`] be awaited. That trait and [`OperationFuture`] must be in scope.
 macro_rules! into_future {
     ([$($generics:tt)*] $operation:ty) => {
         impl<$($generics)*> IntoFuture for $operation {
             type Output = Result<<Self as Operation>::Value>;
-            type IntoFuture = Awaited<Self>;
+            type IntoFuture = OperationFuture<Self>;
 
             fn into_future(self) -> Self::IntoFuture {
-                Awaited::new(self)
+                OperationFuture::new(self)
             }
         }
     };

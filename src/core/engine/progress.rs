@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Instant;
 
-use super::{Checking, Chore, Engine};
+use super::{Checker, Chore, Engine};
 use crate::am;
 use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet};
@@ -174,7 +174,7 @@ impl Engine {
     #[inline]
     pub(super) fn run_handler(&self, delivery: &Delivery, (class, is_far): (Class, bool), message: Incoming<'_>) {
         let began = self.routes.counting.then(|| {
-            Checking::of(self).inspect(|checking| checking.before_handling(message.source));
+            Checker::of(self).inspect(|checking| checking.before_handling(message.source));
             Instant::now()
         });
         delivery.begin(message.tag, message.source);

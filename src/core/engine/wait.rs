@@ -36,7 +36,7 @@ impl<'a> Waiting<'a> {
 
     /// Follows a poll that did not end the wait. It spins or yields, or else returns `true`: it is time to sleep.
     #[inline(always)]
-    fn is_sleepy(&mut self, polled: Polled, pauses: bool, publish: impl FnOnce() -> Published<'a>) -> bool {
+    fn should_sleep(&mut self, polled: Polled, pauses: bool, publish: impl FnOnce() -> Published<'a>) -> bool {
         let has_work = polled == Polled::Progress;
         if has_work {
             self.refresh();
@@ -47,11 +47,11 @@ impl<'a> Waiting<'a> {
                 self.backoff.hang_back();
             }
         }
-        let is_sleepy = !has_work && !self.backoff.snooze(pauses, || self.engine.call_yield_hook());
-        if is_sleepy || has_work && self.rounds == BUSY_ROUNDS {
+        let should_sleep = !has_work && !self.backoff.snooze(pauses, || self.engine.call_yield_hook());
+        if should_sleep || has_work && self.rounds == BUSY_ROUNDS {
             self.published.get_or_insert_with(publish);
         }
-        is_sleepy
+        should_sleep
     }
 
     #[inline(always)]
@@ -89,7 +89,7 @@ impl Engine {
             if let Some(value) = ready()? {
                 return Ok(value);
             }
-            if waiting.is_sleepy(polled, pauses, publish) {
+            if waiting.should_sleep(polled, pauses, publish) {
                 let mut value = None;
                 let rung = self.sleep(reason, serve, &mut || {
                     value = ready()?;
@@ -174,7 +174,7 @@ impl Waiter<'_> {
         let (engine, serve) = (self.waiting.engine, Serve::permitted());
         let polled = engine.poll(serve)?;
         engine.require_alive()?;
-        if self.waiting.is_sleepy(polled, false, || publish_condition(engine, self.site))
+        if self.waiting.should_sleep(polled, false, || publish_condition(engine, self.site))
             && engine.sleep(Reason::Condition, serve, &mut || Ok(false))?
         {
             self.waiting.refresh();

@@ -75,11 +75,17 @@ impl Job {
         self.rma.flush_some(LaneSet::ALL, Some(rank)).and_then(|()| self.rma.take_refusal(LaneSet::ALL))
     }
 
-    /// Completes this thread's operations and, unless `only_own`, the puts and atomics that other threads have left
-    /// outstanding. It leaves a refusal for a later call to report.
+    /// Completes this thread's operations, and the puts and atomics that other threads have left outstanding. It leaves a
+    /// refusal for a later call to report.
     #[track_caller]
-    pub(crate) fn complete_writes(&self, only_own: bool) -> Result<()> {
-        if only_own { self.rma.flush_some(Lane::current().into(), None) } else { self.rma.flush_writes() }
+    pub(crate) fn complete_writes(&self) -> Result<()> {
+        self.rma.flush_writes()
+    }
+
+    /// The same for the operations of this thread's lane alone.
+    #[track_caller]
+    pub(crate) fn complete_lane(&self) -> Result<()> {
+        self.rma.flush_some(Lane::current().into(), None)
     }
 
     /// Sends what is waiting to travel with later operations.

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use super::Job;
 use crate::base::error::Result;
-use crate::core::messages::{Function, HandlerSlot, Request, Value};
+use crate::core::messages::{CallContext, Function, HandlerSlot, Value};
 
 /// Registers functions whose handlers borrow from the caller. See [`Job::with_functions`].
 pub struct FunctionScope<'env> {
@@ -30,7 +30,7 @@ impl<'env> FunctionScope<'env> {
     #[track_caller]
     pub fn function<A: Value, R: Value>(
         &self,
-        handler: impl FnMut(&Request<'_, A, R>, A) -> Result<R> + Send + 'env,
+        handler: impl FnMut(&CallContext<'_, A, R>, A) -> Result<R> + Send + 'env,
     ) -> Result<Function<A, R>> {
         // SAFETY: the scope empties the slot when it is dropped, which is within `'env`.
         let (function, number) = unsafe { register(self.job, handler, |slot| self.slots.borrow_mut().push(slot)) }?;
@@ -59,7 +59,7 @@ impl Drop for FunctionScope<'_> {
 #[track_caller]
 pub(super) unsafe fn register<A: Value, R: Value>(
     job: &Job,
-    handler: impl FnMut(&Request<'_, A, R>, A) -> Result<R> + Send,
+    handler: impl FnMut(&CallContext<'_, A, R>, A) -> Result<R> + Send,
     keep: impl FnOnce(HandlerSlot),
 ) -> Result<(Function<A, R>, u32)> {
     let (voter, number) = job.begin_registering()?;

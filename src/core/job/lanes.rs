@@ -2,7 +2,7 @@
 
 use super::{Job, RawJob};
 use crate::base::error::Result;
-use crate::base::lane::{self, LaneClaim, OnLane};
+use crate::base::lane::{self, LaneClaim, LaneGuard};
 
 /// An ordered stream of operations to each peer, apart from the rank's other traffic.
 ///
@@ -46,7 +46,7 @@ impl Lane<'_> {
     /// Puts this thread's transfers, atomics and requests on the lane while the result lives. Requests on different
     /// lanes may overtake each other.
     #[inline]
-    pub fn enter(&self) -> OnLane {
+    pub fn enter(&self) -> LaneGuard {
         self.claim.lane().enter()
     }
 

@@ -7,7 +7,7 @@ use crate::base::address::Address;
 use crate::base::address_space::ADDRESS_SPACE;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalSlice, Symmetric};
-use crate::base::segments::PrivateAccess;
+use crate::base::private::PrivateAccess;
 use crate::base::shareable::Shareable;
 use crate::core::engine::Serve;
 use crate::core::memory::{Buffer, Exposed, Segment, SegmentSize, Side, Source, exposed};
@@ -241,15 +241,38 @@ impl Job {
     }
 }
 
+/// The race checker.
+impl Job {
+    /// One-sided: marks memory as racy on purpose, so that `FARSIDE_CHECK` reports no race on it. The mark must be made
+    /// before the accesses, on any rank, and lasts as long as the job. It does nothing while the checker is off.
+    ///
+    /// ```
+    /// let job = farside::init()?;
+    /// let best_so_far = job.alloc::<f64>(1)?;
+    /// job.allow_races(best_so_far.on(job.rank()));
+    /// job.barrier()?;
+    /// # job.finalize()?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn allow_races<T>(&self, memory: GlobalSlice<T>) {
+        if let Some(checking) = self.checking() {
+            let bytes = bytes_at(memory.start.address(), memory.len().saturating_mul(size_of::<T>()));
+            checking.note(|log| log.push(races::Event::Allow(bytes)));
+        }
+    }
+}
+
 /// Segments larger than [`Job::largest_segment`].
 impl RawJob<'_> {
     /// One-sided: the most bytes that every rank could attach as its first segment, if the program needed no other
     /// memory and nothing had to be registered.
+    #[doc(hidden)]
     pub fn memory_share(self) -> usize {
         self.job.memory.memory_share()
     }
 
     /// One-sided: the most bytes that the network conduit could still register, if it has a limit.
+    #[doc(hidden)]
     pub fn registration_limit(self) -> Option<usize> {
         self.job.engine.routes.rdma()?.segment_limit().map(|(bytes, _)| bytes as usize)
     }
@@ -257,6 +280,7 @@ impl RawJob<'_> {
     /// Collective: [`Job::attach`], for a segment that is too large to register. Puts and gets from other hosts travel
     /// as messages, and it takes only [CPU atomics](crate::Mechanism::Cpu).
     #[track_caller]
+    #[doc(hidden)]
     pub fn attach_unregistered(self, bytes: usize) -> Result<Segment> {
         self.job.attach_from(Source::Unregistered(bytes), Serve::permitted())
     }
@@ -266,17 +290,25 @@ impl RawJob<'_> {
 impl RawJob<'_> {
     /// [`Job::alloc`], at an offset that is a multiple of the least power of two from `alignment` up.
     #[track_caller]
+    #[doc(hidden)]
     pub fn alloc_aligned(self, bytes: usize, alignment: u32) -> Result<Symmetric<u8>> {
         self.job.alloc_aligned(bytes, u64::from(alignment).next_power_of_two())
     }
 
     /// Like [`Job::attach_memory`], for memory that ranks on this host map. If the locked-memory limit leaves no room
-    /// for it, it stays [unregistered](RawJob::attach_unregistered), with a warning.
+    /// for it, it stays [unregistered](RawJob::attach_unregistered), with a warning. So does memory that a forked child
+    /// would lose.
     ///
     /// # Safety
-    /// The memory is writable, and counts as a segment, until the job ends.
+    /// The memory is writable, and counts as a segment, until the job and every handle to it have been dropped.
     #[track_caller]
+    #[doc(hidden)]
     pub unsafe fn attach_shareable(self, pages: &Shareable) -> Result<Segment> {
+        // The others may be serving this rank's operations until they have arrived.
+        self.job.barrier()?;
+        if self.job.memory.would_hide_from_children(pages)? {
+            return self.job.attach_from(Source::OwnUnregistered(pages), Serve::permitted());
+        }
         match self.job.attach_from(Source::Own(pages), Serve::permitted()) {
             Err(error) if error.code() == ErrorCode::IbvMemlock => {
                 if self.job.rank() == 0 {
@@ -311,8 +343,8 @@ impl RawJob<'_> {
     /// ```
     ///
     /// # Safety
-    /// The memory is writable, and counts as a segment, until the job ends or it is withdrawn. It is not withdrawn
-    /// while this rank has an operation on it under way.
+    /// The memory is writable, and counts as a segment, until it is withdrawn, or the job and every handle to it have
+    /// been dropped. It is not withdrawn while this rank has an operation on it under way.
     pub unsafe fn expose(self, memory: *mut [u8]) -> Result<Exposed> {
         // SAFETY: the caller's promise.
         unsafe { exposed::expose(&self.job.engine, memory, None) }
@@ -333,6 +365,7 @@ impl RawJob<'_> {
     ///
     /// # Safety
     /// As for `expose`, so `pages` is not dropped before it is withdrawn.
+    #[doc(hidden)]
     pub unsafe fn expose_shareable(self, pages: &Shareable) -> Result<Exposed> {
         // SAFETY: the caller's promise.
         unsafe { exposed::expose(&self.job.engine, pages.memory(), pages.address()) }
@@ -354,6 +387,7 @@ impl RawJob<'_> {
     ///
     /// # Safety
     /// Each operation of any rank's on this one's memory would be sound as a copy by one of this process's threads.
+    #[doc(hidden)]
     pub unsafe fn expose_address_space(self) -> Symmetric<u8> {
         self.job.engine.routes.segments.address_space.open();
         Symmetric(GlobalSlice::new(Address { rank: 0, segment: ADDRESS_SPACE, offset: 0 }, usize::MAX))

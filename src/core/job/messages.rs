@@ -16,7 +16,7 @@ use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::Class;
 use crate::core::engine::Serve;
-use crate::core::messages::{Function, Messenger, RemoteFunction, Request, Value, erase};
+use crate::core::messages::{CallContext, Function, Messenger, RemoteFunction, Value, erase};
 use crate::core::sync::{Collective, Voter};
 use crate::core::transfer::as_condition;
 use crate::inspect::Reason;
@@ -215,7 +215,7 @@ impl Job {
     #[track_caller]
     pub fn function<A: Value, R: Value>(
         &self,
-        handler: impl FnMut(&Request<'_, A, R>, A) -> Result<R> + Send + 'static,
+        handler: impl FnMut(&CallContext<'_, A, R>, A) -> Result<R> + Send + 'static,
     ) -> Result<Function<A, R>> {
         // SAFETY: the handler borrows nothing.
         unsafe { functions::register(self, handler, drop) }.map(|(function, _)| function)
@@ -272,8 +272,12 @@ impl Job {
         function: Arc<typed::Function>,
         verdict: Result<()>,
     ) -> Result<()> {
-        let (caller, typed, forwards) =
-            (Location::caller(), &self.engine.handlers.typed, self.messenger.mailer().forwards());
+        let mailer = self.messenger.mailer();
+        let (caller, typed, forwards) = (
+            Location::caller(),
+            &self.engine.handlers.typed,
+            [mailer.forwards_functions(), mailer.forwards_aggregators()],
+        );
         let signature = (caller.file(), type_name::<A>(), size_of::<A>(), type_name::<R>(), size_of::<R>(), forwards);
         let digest = bytemuck::pod_read_unaligned(&Sha256::digest(format!("{signature:?}"))[..8]);
         // A rank that passes the vote first may call it while this one still waits.

@@ -23,11 +23,11 @@ use self::exit::ExitThread;
 pub use self::exit::{ExitPolicy, exit};
 pub use self::functions::FunctionScope;
 pub use self::lanes::Lane;
-pub use self::races::{RaceChecker, allow_races};
+pub use self::races::RaceChecker;
 pub use self::raw::RawJob;
 pub use self::shared::SharedJob;
 use self::start::Parts;
-use super::engine::{Checking, Engine, Serve};
+use super::engine::{Checker, Engine, Serve};
 use super::memory::{Memory, SegmentSize, Source};
 use super::messages::Messenger;
 use super::sync::{Channels, Collective, end_cascade};
@@ -36,7 +36,7 @@ use crate::am;
 use crate::base::error::{Error, ErrorCode, Result, merge};
 use crate::base::lane::LaneSet;
 use crate::base::segments::no_such_rank;
-use crate::base::wait::Worker;
+use crate::base::worker::Worker;
 use crate::bootstrap::{end_process, flush_output};
 use crate::conduits::conduit::Polled;
 use crate::conduits::routes::Path;
@@ -154,7 +154,7 @@ impl Job {
         engine.finish_pool()?;
         let mut voter = self.voter(Collective::Finalize)?;
         engine.watch.set_stage(Stage::Finalizing);
-        Checking::of(engine).inspect(|checking| checking.report_unsent());
+        Checker::of(engine).inspect(|checking| checking.report_unsent());
         if self.messenger.has_cascades() {
             end_cascade(&mut voter, &self.rma, &self.messenger)?;
         }
@@ -167,7 +167,7 @@ impl Job {
                 Ok((engine.poll(Serve::Everything)? == Polled::Idle).then_some(()))
             })?;
         }
-        let races = Checking::of(engine).map_or(Ok(Ok(())), Checking::verdict)?;
+        let races = Checker::of(engine).map_or(Ok(Ok(())), Checker::verdict)?;
         engine.control.send_record(engine.watch.record(engine.traffic()));
         self.leave()?;
         engine.watch.publish_records(engine.control.take_records());
@@ -235,8 +235,8 @@ impl Job {
         &self.engine.watch
     }
 
-    pub(crate) fn checking(&self) -> Option<Checking<'_>> {
-        Checking::of(&self.engine)
+    pub(crate) fn checking(&self) -> Option<Checker<'_>> {
+        Checker::of(&self.engine)
     }
 
     /// Keeps an error that has no caller, for a later call to return.
@@ -256,7 +256,7 @@ impl Job {
         let (engine, threads) = (&self.engine, self.threads.lock().take());
         let Some(Threads { service, exit, crash }) = threads else { return };
         engine.fail_if_shared();
-        Checking::of(engine).inspect(|checking| checking.before_failing());
+        Checker::of(engine).inspect(|checking| checking.before_failing());
         exit.into_iter().for_each(|thread| thread.stop(engine.require_alive().is_err()));
         crash.into_iter().for_each(CrashThread::stop);
         service.into_iter().for_each(|thread| thread.stop(|| engine.routes.activity.wake_service()));

@@ -1,34 +1,17 @@
-//! What a program, or a runtime on its behalf, tells the race checker.
+//! What a runtime tells the race checker on its program's behalf.
 
 use super::{Job, RawJob};
+use crate::base::address_space::Access;
 use crate::base::error::Result;
-use crate::base::pointer::GlobalSlice;
-use crate::core::engine::Checking;
-use crate::core::transfer::{Checked, Event, bytes_at};
+use crate::core::engine::Checker;
+use crate::core::transfer::{CheckedRma, Event};
 use crate::inspect::Site;
-use crate::inspect::races::{self, Link};
-
-/// Marks memory as racy on purpose, so that `FARSIDE_CHECK` reports no race on it. The mark must be made before the
-/// accesses, on any rank, and lasts as long as the job. It does nothing while the checker is off.
-///
-/// ```
-/// let job = farside::init()?;
-/// let best_so_far = job.alloc::<f64>(1)?;
-/// farside::testing::allow_races(&job, best_so_far.on(job.rank()));
-/// job.barrier()?;
-/// # job.finalize()?;
-/// # Ok::<(), farside::Error>(())
-/// ```
-pub fn allow_races<T>(job: &Job, memory: GlobalSlice<T>) {
-    if let Some(checking) = Checking::of(&job.engine) {
-        let bytes = bytes_at(memory.start.address(), memory.len().saturating_mul(size_of::<T>()));
-        checking.note(|log| log.push(races::Event::Allow(bytes)));
-    }
-}
+use crate::inspect::races::{self, Bytes, Link};
 
 /// Tells the race checker what a runtime's program does where farside cannot see. Each call's place in reports is the
 /// [call site](crate::raw::with_caller). No pointer is read or written.
 #[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
 pub struct RaceChecker<'job>(&'job Job);
 
 impl<'job> RaceChecker<'job> {
@@ -38,20 +21,25 @@ impl<'job> RaceChecker<'job> {
         job.job.engine.checker.is_some().then_some(RaceChecker(job.job))
     }
 
-    fn checking(self) -> Checking<'job> {
-        Checking::of(&self.0.engine).expect("`of` has seen it")
+    fn checking(self) -> Checker<'job> {
+        Checker::of(&self.0.engine).expect("`of` has seen it")
+    }
+
+    fn locate(self, memory: *const [u8]) -> Bytes {
+        self.checking().locate(memory.cast(), memory.len())
     }
 
     /// The program has loaded these bytes, or stored them.
     #[track_caller]
     pub fn access(self, memory: *const [u8], is_store: bool) -> Result<()> {
-        self.checking().touch(memory.cast(), memory.len(), is_store, Site::of_caller());
+        let access = if is_store { Access::Write } else { Access::Read };
+        self.checking().touch(self.locate(memory), access, Site::of_caller());
         self.checking().settle_if_due()
     }
 
     /// The program may not change these bytes until the operation with this event is complete.
     pub fn lend_source(self, event: Event, memory: *const [u8]) {
-        Checked::of(&self.0.rma).inspect(|checked| checked.lend(event, memory.cast(), memory.len(), false));
+        CheckedRma::of(&self.0.rma).inspect(|checked| checked.lend(event, self.locate(memory), Access::Read));
     }
 
     /// A wait or a test has seen what it wanted in the word at this address.
@@ -60,9 +48,9 @@ impl<'job> RaceChecker<'job> {
         self.checking().observe(self.checking().locate(word, 1))
     }
 
-    /// [`allow_races`](crate::testing::allow_races), by address.
+    /// [`Job::allow_races`], by address.
     pub fn allow(self, memory: *const [u8]) {
-        let bytes = self.checking().locate(memory.cast(), memory.len());
+        let bytes = self.locate(memory);
         self.checking().note(|log| log.push(races::Event::Allow(bytes)));
     }
 

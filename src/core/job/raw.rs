@@ -46,6 +46,7 @@ impl RawJob<'_> {
 
     /// Fails the job on every rank, which prints the [first failure](Job::failure) once, and returns that. It suits an
     /// error that many ranks have and none can pass on, such as a collective's. The [call site](call_site) joins it.
+    #[doc(hidden)]
     pub fn fail(self, error: Error) -> Error {
         let site = call_site().map(|site| format!("rank {} found it at {site}", self.job.rank()));
         self.job.engine.fail(site.into_iter().fold(error, Error::evidence))
@@ -53,6 +54,7 @@ impl RawJob<'_> {
 
     /// Returns once the requests that this rank has sent itself have been handled, and their replies too.
     #[track_caller]
+    #[doc(hidden)]
     pub fn deliver_own(self) -> Result<()> {
         am::require_polling("deliver_own")?;
         let engine = &*self.job.engine;
@@ -65,6 +67,7 @@ impl RawJob<'_> {
     /// Has the service thread call `hook` about twice a second until a rank exits, in place of any earlier one. A
     /// runtime whose inline code never polls can use it to make that code take a slow path now and then. It must not
     /// call farside, or wait.
+    #[doc(hidden)]
     pub fn set_periodic_hook(self, hook: fn()) {
         *self.job.engine.periodic_hook.lock() = Some(hook);
     }

@@ -5,7 +5,9 @@ use bytemuck::Pod;
 use super::{Job, RawJob};
 use crate::base::error::Result;
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
-use crate::core::transfer::{Event, Local, Pattern, Piecewise, RawEvents, RawTransfer, Resolved, Scope, Transfer};
+use crate::core::transfer::{
+    Direction, Event, Local, Pattern, Piecewise, RawEvents, RawTransfer, Resolved, Scope, Transfer,
+};
 
 /// Blocking put and get. All are one-sided, and complete while the target computes. Lengths may be 0, nothing need be
 /// aligned, and local memory may be anywhere.
@@ -71,7 +73,7 @@ impl Job {
 
     /// Starts a put. `values` has been copied by the time it returns; the event says when they have arrived.
     ///
-    /// Transfers that are under way together may take effect in any order.
+    /// Transfers that are under way together, gets too, may take effect in any order.
     #[inline(always)]
     #[track_caller]
     pub fn start_put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<Event> {
@@ -165,7 +167,7 @@ impl Job {
         to: GlobalSlice<T>,
         values: Vec<T>,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
-        Piecewise::run(self.rma.clone(), to, values, true)
+        Piecewise::run(self.rma.clone(), to, values, Direction::Put)
     }
 
     /// Like [`put_async`](Job::put_async), but fills all of `buffer` from the start of `from`.
@@ -174,7 +176,7 @@ impl Job {
         from: GlobalSlice<T>,
         buffer: Vec<T>,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
-        Piecewise::run(self.rma.clone(), from, buffer, false)
+        Piecewise::run(self.rma.clone(), from, buffer, Direction::Get)
     }
 
     /// Starts to copy all of `from` to the start of `to`. They may be on any ranks; if neither is mapped here, the

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Memory;
 use super::heap::Heap;
-use super::sizing::{self, Budget, SegmentSize, Wish};
+use super::sizing::{self, Budget, SegmentSize, SizeRequest};
 use crate::base::address::Address;
 use crate::base::error::{Error, ErrorCode, Result, name_ranks};
 use crate::base::limits::Limits;
@@ -32,7 +32,7 @@ impl Segment {
 pub(in crate::core) enum Source<'a> {
     Shared(SegmentSize),
     Own(&'a Shareable),
-    /// The same, which the network conduit is not given.
+    /// The program's pages, not registered with the network conduit.
     OwnUnregistered(&'a Shareable),
     /// This many bytes, which only the library can reach.
     Private(usize),
@@ -42,10 +42,10 @@ pub(in crate::core) enum Source<'a> {
 
 /// What each rank says before a shared segment is made.
 #[derive(Serialize, Deserialize)]
-struct Request {
-    wish: Wish,
+struct Proposal {
+    wish: SizeRequest,
     /// Whether the locked-memory limit shrank the default.
-    is_pinched: bool,
+    is_shrunk_by_memlock: bool,
     /// The first rank of its neighbourhood.
     leader: usize,
     limits: Limits,
@@ -88,6 +88,15 @@ impl Memory {
         Ok(Segment(index as u32))
     }
 
+    /// Collective, over the control tree: whether on any rank a forked child would lack these pages if they were
+    /// registered. Shared ones are no loss, since the child needs a copy of those anyway.
+    pub fn would_hide_from_children(&self, pages: &Shareable) -> Result<bool> {
+        let Some(rdma) = self.engine.routes.rdma() else { return Ok(false) };
+        let own = !pages.is_shared() && rdma.hides_pages_from_children();
+        let all = self.engine.routes.activity.while_asleep(|| self.engine.control.agree(Ok(own)));
+        Ok(all.map_err(|error| self.engine.shared(error))?.contains(&true))
+    }
+
     pub fn largest_segment(&self) -> usize {
         let Ok((wish, _)) = self.wish(SegmentSize::Largest) else { return 0 };
         let limits = Budget::for_neighbourhood(&self.neighbourhood.ranks, self.initial_limits.estimate_now());
@@ -128,12 +137,14 @@ impl Memory {
     /// A neighbourhood's segments lie one after another in one mapping, so its cost does not grow with the ranks.
     fn make_segment(&self, size: SegmentSize, is_private: bool) -> Result<segments::Segment> {
         let (leader, limits) = (self.neighbourhood.ranks[0], Limits::probe());
-        let own = self.wish(size).map(|(wish, is_pinched)| Request { wish, is_pinched, leader, limits });
+        let own =
+            self.wish(size).map(|(wish, is_shrunk_by_memlock)| Proposal { wish, is_shrunk_by_memlock, leader, limits });
         let requests = self.engine.control.agree(own)?;
-        let (wishes, pinched): (Vec<Wish>, Vec<bool>) = requests.iter().map(|it| (it.wish, it.is_pinched)).unzip();
+        let (wishes, shrunk): (Vec<SizeRequest>, Vec<bool>) =
+            requests.iter().map(|it| (it.wish, it.is_shrunk_by_memlock)).unzip();
         let lengths = self.grant(&wishes, budgets_of_neighbourhoods(&requests))?;
-        if let Some(first) = pinched.iter().position(|&pinched| pinched).filter(|_| self.engine.rank == 0) {
-            let ranks = name_ranks((0..self.engine.size).filter(|&rank| pinched[rank]));
+        if let Some(first) = shrunk.iter().position(|&shrunk| shrunk).filter(|_| self.engine.rank == 0) {
+            let ranks = name_ranks((0..self.engine.size).filter(|&rank| shrunk[rank]));
             self.engine.diagnostics.warn(format_args!(
                 "the locked-memory limit shrinks the segment to {} on {ranks}; raise it with `ulimit -l`",
                 ByteSize(lengths[first])
@@ -158,17 +169,18 @@ impl Memory {
         Ok(segments::Segment { spans, skews: Box::default(), _mappings: vec![mapping] })
     }
 
-    fn grant(&self, wishes: &[Wish], limits: Vec<Budget>) -> Result<Vec<u64>> {
+    fn grant(&self, wishes: &[SizeRequest], limits: Vec<Budget>) -> Result<Vec<u64>> {
         let attached = |rank: usize| self.segments.iter().map(|segment| segment.spans[rank].length).sum();
         sizing::grant(self.budgets.iter().chain(&limits), wishes, attached, |rank| self.engine.control.host_of(rank))
     }
 
     /// This rank's wish within what its conduit can register, and whether that shrank the default.
-    fn wish(&self, size: SegmentSize) -> Result<(Wish, bool)> {
-        match (Wish::new(size, self.configured), self.engine.routes.rdma().and_then(|rdma| rdma.segment_limit())) {
-            (Wish::AtMost(_), Some((0, error))) => Err(error),
-            (Wish::AtMost(bytes), Some((limit, _))) if limit < bytes => {
-                Ok((Wish::AtMost(limit), size == SegmentSize::Configured))
+    fn wish(&self, size: SegmentSize) -> Result<(SizeRequest, bool)> {
+        match (SizeRequest::new(size, self.configured), self.engine.routes.rdma().and_then(|rdma| rdma.segment_limit()))
+        {
+            (SizeRequest::AtMost(_), Some((0, error))) => Err(error),
+            (SizeRequest::AtMost(bytes), Some((limit, _))) if limit < bytes => {
+                Ok((SizeRequest::AtMost(limit), size == SegmentSize::Configured))
             }
             (wish, _) => Ok((wish, false)),
         }
@@ -189,7 +201,7 @@ impl Memory {
     }
 }
 
-fn budgets_of_neighbourhoods(requests: &[Request]) -> Vec<Budget> {
+fn budgets_of_neighbourhoods(requests: &[Proposal]) -> Vec<Budget> {
     let mut neighbourhoods: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     (0..).zip(requests).for_each(|(rank, request)| neighbourhoods.entry(request.leader).or_default().push(rank));
     let limits = |ranks| sizing::common_limits(ranks, |rank| requests[rank].limits);

@@ -1,6 +1,7 @@
 //! Segments that one rank makes alone, and that other ranks learn of from a ticket. The functions are the calls of the
 //! same names in [`RawJob`](crate::raw::RawJob).
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -10,13 +11,18 @@ use serde::{Deserialize, Serialize};
 use crate::base::address::Address;
 use crate::base::address_space::ADDRESS_SPACE;
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::file_address::FileAddress;
+use crate::base::framing::to_bytes;
 use crate::base::pointer::GlobalSlice;
 use crate::base::segments::{MAX_SEGMENTS, Span, is_lone, not_adopted};
-use crate::base::shareable::FileAddress;
 use crate::core::engine::Engine;
 
 /// No index is used twice, so that a stale ticket cannot reach other memory.
 static NEXT: AtomicU32 = AtomicU32::new(MAX_SEGMENTS as u32);
+/// The indices from here on are the library's own buffers. On every rank they are [private](Span::is_private), whatever
+/// a ticket or a pointer claims.
+const FIRST_PRIVATE: u32 = 1 << 31;
+static NEXT_PRIVATE: AtomicU32 = AtomicU32::new(FIRST_PRIVATE);
 /// Keeps a conduit's keys and the segment table in step while threads adopt and forget the same ticket.
 static ADOPTING: Mutex<()> = Mutex::new(());
 
@@ -51,16 +57,21 @@ impl Exposed {
     }
 }
 
-/// Whether the library may take an index for itself. It leaves the upper half to the program.
+/// Whether a collective may take an index. It leaves half to large messages, which have no other way.
 pub(in crate::core) fn has_spare_indices() -> bool {
-    NEXT.load(Ordering::Relaxed) < u32::MAX / 2
+    NEXT_PRIVATE.load(Ordering::Relaxed) < FIRST_PRIVATE.midpoint(ADDRESS_SPACE)
+}
+
+fn take_index(next: &AtomicU32, end: u32) -> Result<u32> {
+    next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |index| (index < end).then(|| index + 1))
+        .map_err(|_| Error::new(ErrorCode::SegmentFull, "no segment index is left"))
 }
 
 /// # Safety
 /// As for [`RawJob::expose`](crate::raw::RawJob::expose).
 pub(in crate::core) unsafe fn expose(engine: &Engine, memory: *mut [u8], file: Option<FileAddress>) -> Result<Exposed> {
     // SAFETY: the caller's promise.
-    unsafe { open(engine, memory, file, false) }
+    unsafe { open(engine, memory, file, take_index(&NEXT, FIRST_PRIVATE)?) }
 }
 
 /// For the library's own buffers. No operation of this rank's can be under way on them when they are withdrawn.
@@ -69,15 +80,13 @@ pub(in crate::core) unsafe fn expose(engine: &Engine, memory: *mut [u8], file: O
 /// The memory is writable until it is withdrawn, or the conduits have halted.
 pub(in crate::core) unsafe fn expose_privately(engine: &Engine, memory: *mut [u8]) -> Result<Exposed> {
     // SAFETY: the caller's promise.
-    unsafe { open(engine, memory, None, true) }
+    unsafe { open(engine, memory, None, take_index(&NEXT_PRIVATE, ADDRESS_SPACE)?) }
 }
 
-unsafe fn open(engine: &Engine, memory: *mut [u8], file: Option<FileAddress>, is_private: bool) -> Result<Exposed> {
-    let length = memory.len();
+unsafe fn open(engine: &Engine, memory: *mut [u8], file: Option<FileAddress>, index: u32) -> Result<Exposed> {
+    let (length, is_private) = (memory.len(), index >= FIRST_PRIVATE);
     let base = NonNull::new(memory.cast::<u8>()).filter(|_| length > 0);
     let base = base.ok_or_else(|| Error::new(ErrorCode::BadArgument, "there is no memory to expose"))?;
-    let index = NEXT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |next| next.checked_add(1));
-    let index = index.map_err(|_| Error::new(ErrorCode::SegmentFull, "no segment index is left"))?;
     let keys = match engine.routes.rdma() {
         // SAFETY: the caller's promise.
         Some(rdma) => unsafe { rdma.register_segment(index, base.as_ptr(), length) }?,
@@ -85,14 +94,23 @@ unsafe fn open(engine: &Engine, memory: *mut [u8], file: Option<FileAddress>, is
     };
     let (rank, skew) = (engine.rank, base.as_ptr() as u8);
     engine.routes.segments.insert_lone(rank, index, Span { length: length as u64, base: Some(base), is_private }, skew);
-    let ticket = postcard::to_stdvec(&Ticket { rank, index, length, skew, keys, file }).expect("plain data");
+    let ticket = to_bytes(&Ticket { rank, index, length, skew, keys, file });
     Ok(Exposed { memory: GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length), ticket })
 }
 
 pub(in crate::core) fn adopt(engine: &Engine, ticket: &[u8]) -> Result<GlobalSlice<u8>> {
+    adopt_among(engine, ticket, MAX_SEGMENTS as u32..FIRST_PRIVATE)
+}
+
+/// For a ticket from `expose_privately`.
+pub(in crate::core) fn adopt_privately(engine: &Engine, ticket: &[u8]) -> Result<GlobalSlice<u8>> {
+    adopt_among(engine, ticket, FIRST_PRIVATE..ADDRESS_SPACE)
+}
+
+fn adopt_among(engine: &Engine, ticket: &[u8], indices: Range<u32>) -> Result<GlobalSlice<u8>> {
     let ticket = postcard::from_bytes::<Ticket>(ticket).ok();
     let Ticket { rank, index, length, skew, keys, file } = ticket
-        .filter(|ticket| ticket.rank < engine.size && is_lone(ticket.index) && ticket.index != ADDRESS_SPACE)
+        .filter(|ticket| ticket.rank < engine.size && indices.contains(&ticket.index))
         .ok_or_else(|| Error::new(ErrorCode::BadArgument, "these bytes are not a ticket from `expose`"))?;
     if rank != engine.rank {
         let _one_at_a_time = ADOPTING.lock();
@@ -107,13 +125,22 @@ pub(in crate::core) fn adopt(engine: &Engine, ticket: &[u8]) -> Result<GlobalSli
             Some(base)
         };
         let mapped = segments.span(rank, index).filter(|span| span.base.is_some());
-        let span = mapped.unwrap_or_else(|| Span { length: length as u64, base: map(), is_private: false });
+        let span =
+            mapped.unwrap_or_else(|| Span { length: length as u64, base: map(), is_private: index >= FIRST_PRIVATE });
         segments.insert_lone(rank, index, span, skew);
     }
     Ok(GlobalSlice::new(Address { rank, segment: index, offset: 0 }, length))
 }
 
 pub(in crate::core) fn forget<T>(engine: &Engine, memory: GlobalSlice<T>) -> Result<()> {
+    match memory.start.address() {
+        Address { rank, segment: segment @ FIRST_PRIVATE.., .. } => Err(not_adopted(rank, segment)),
+        _ => forget_any(engine, memory),
+    }
+}
+
+/// Also undoes an `adopt_privately`.
+pub(in crate::core) fn forget_any<T>(engine: &Engine, memory: GlobalSlice<T>) -> Result<()> {
     let Address { rank, segment, .. } = memory.start.address();
     if rank == engine.rank && is_lone(segment) {
         return Ok(());

@@ -29,18 +29,18 @@ pub enum SegmentSize {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) enum Wish {
+pub(super) enum SizeRequest {
     Exactly(u64),
     AtMost(u64),
 }
 
-impl Wish {
-    pub fn new(size: SegmentSize, configured: Option<u64>) -> Wish {
+impl SizeRequest {
+    pub fn new(size: SegmentSize, configured: Option<u64>) -> SizeRequest {
         match (size, configured) {
-            (SegmentSize::Configured, Some(bytes)) => Wish::Exactly(bytes),
-            (SegmentSize::Configured, None) => Wish::AtMost(DEFAULT),
-            (SegmentSize::Bytes(bytes), _) => Wish::Exactly(bytes as u64),
-            (SegmentSize::Largest, _) => Wish::AtMost(u64::MAX),
+            (SegmentSize::Configured, Some(bytes)) => SizeRequest::Exactly(bytes),
+            (SegmentSize::Configured, None) => SizeRequest::AtMost(DEFAULT),
+            (SegmentSize::Bytes(bytes), _) => SizeRequest::Exactly(bytes as u64),
+            (SegmentSize::Largest, _) => SizeRequest::AtMost(u64::MAX),
         }
     }
 }
@@ -158,14 +158,15 @@ pub(super) fn whole_share<'a>(budgets: impl Iterator<Item = &'a Budget>, rank: u
 /// Each rank's size, given what each has `attached` already. Every rank computes the same.
 pub(super) fn grant<'a>(
     budgets: impl IntoIterator<Item = &'a Budget>,
-    wishes: &[Wish],
+    wishes: &[SizeRequest],
     attached: impl Fn(usize) -> u64,
     host_of: impl Fn(usize) -> &'a str,
 ) -> Result<Vec<u64>> {
-    let mut sizes: Vec<u64> = wishes.iter().map(|&(Wish::Exactly(bytes) | Wish::AtMost(bytes))| bytes).collect();
+    let mut sizes: Vec<u64> =
+        wishes.iter().map(|&(SizeRequest::Exactly(bytes) | SizeRequest::AtMost(bytes))| bytes).collect();
     for Budget { bytes, ranks, bound } in budgets {
         let (flexible, fixed): (Vec<usize>, Vec<usize>) =
-            ranks.iter().partition(|&&rank| matches!(wishes[rank], Wish::AtMost(_)));
+            ranks.iter().partition(|&&rank| matches!(wishes[rank], SizeRequest::AtMost(_)));
         // Earlier segments are files of their own, and the address space is what they have left.
         let earlier = ranks.iter().filter(|_| !matches!(bound, Bound::AddressSpace | Bound::FileSize));
         let needs = fixed.iter().map(|&rank| sizes[rank]).chain(earlier.map(|&rank| attached(rank)));
@@ -194,7 +195,7 @@ mod tests {
 
     const MIB: u64 = 1 << 20;
 
-    fn grant_within(limit: u64, wishes: &[Wish], attached: u64) -> Result<Vec<u64>> {
+    fn grant_within(limit: u64, wishes: &[SizeRequest], attached: u64) -> Result<Vec<u64>> {
         grant(
             &[Budget { bytes: limit, ranks: (0..wishes.len()).collect(), bound: Bound::Host }],
             wishes,
@@ -205,16 +206,16 @@ mod tests {
 
     #[test]
     fn unset_sizes_shrink_around_those_that_are_set() {
-        let wishes = [Wish::AtMost(DEFAULT), Wish::Exactly(100 * MIB), Wish::AtMost(DEFAULT)];
+        let wishes = [SizeRequest::AtMost(DEFAULT), SizeRequest::Exactly(100 * MIB), SizeRequest::AtMost(DEFAULT)];
         assert_eq!(grant_within(500 * MIB, &wishes, 0).unwrap(), [150 * MIB, 100 * MIB, 150 * MIB]);
         assert_eq!(grant_within(5000 * MIB, &wishes, 0).unwrap(), [DEFAULT, 100 * MIB, DEFAULT]);
     }
 
     #[test]
     fn sizes_that_are_set_must_fit_together_with_earlier_segments() {
-        assert!(grant_within(200 * MIB, &[Wish::Exactly(100 * MIB); 2], 0).is_ok());
+        assert!(grant_within(200 * MIB, &[SizeRequest::Exactly(100 * MIB); 2], 0).is_ok());
         for (size, attached) in [(100 * MIB, 1), (u64::MAX, 0)] {
-            let error = grant_within(200 * MIB, &[Wish::Exactly(size); 2], attached).unwrap_err();
+            let error = grant_within(200 * MIB, &[SizeRequest::Exactly(size); 2], attached).unwrap_err();
             assert_eq!(error.code(), ErrorCode::SegmentTooLarge);
         }
     }

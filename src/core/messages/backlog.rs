@@ -63,11 +63,11 @@ impl Backlog {
 
     /// Sends a payload of any length to a function whose number is [`COUNTED`](typed::COUNTED). `peer` has been checked.
     #[inline]
-    pub fn send(&self, engine: &Engine, peer: usize, (function, ticket): (u32, u32), payload: &[u8]) -> Result<()> {
+    pub fn send(&self, engine: &Engine, peer: usize, (function, call): (u32, u32), payload: &[u8]) -> Result<()> {
         if payload.len() > engine.routes.max_medium() {
-            return self.send_small(engine, peer, typed::args(function | LENT, ticket), &engine.lend(payload.into())?);
+            return self.send_small(engine, peer, typed::args(function | LENT, call), &engine.lend(payload.into())?);
         }
-        self.send_small(engine, peer, typed::args(function, ticket), payload)
+        self.send_small(engine, peer, typed::args(function, call), payload)
     }
 
     fn send_small(&self, engine: &Engine, peer: usize, args: [u32; 3], payload: &[u8]) -> Result<()> {
@@ -102,11 +102,11 @@ impl Backlog {
         }
     }
 
-    /// Refuses `more` bytes if they would pass the limit.
+    /// Whether `more` bytes would stay within the limit.
     #[inline]
-    pub fn require_room(&self, rma: &Rma, more: usize, site: &Location<'_>) -> Result<()> {
+    pub fn has_room(&self, rma: &Rma, more: usize) -> bool {
         let held = self.bytes.load(Relaxed) + rma.loans.bytes();
-        if held == 0 || held + more <= self.limit { Ok(()) } else { Err(self.refuse(rma, site)) }
+        held == 0 || held + more <= self.limit
     }
 
     #[cold]

@@ -31,17 +31,15 @@ pub(crate) struct Batches {
 struct Held {
     /// The lock stays held while a batch is sent, so that a flush by another thread cannot overtake it. It is
     /// re-entrant because a send that waits advances collectives, whose operators could push too.
-    batches: ReentrantMutex<RefCell<Filling>>,
+    batches: ReentrantMutex<RefCell<Vec<Batch>>>,
+    /// All of them leave on this lane, whichever the sending thread is on, so that they keep their order.
+    lane: Lane,
     /// Their items. It changes under that lock, and reports read it without.
     items: AtomicUsize,
 }
 
-struct Filling {
-    /// The bytes, and how many items they are.
-    by_rank: Vec<(Vec<u8>, usize)>,
-    /// The lane of the latest full batch. A flush follows it there, so that the thread's items keep their order.
-    lane: Option<Lane>,
-}
+/// The bytes for one rank, and how many items they are.
+type Batch = (Vec<u8>, usize);
 
 impl Held {
     #[inline]
@@ -57,25 +55,25 @@ impl Batches {
         Batches { function, full, ranks, threads: ThreadLocal::new() }
     }
 
-    /// Adds an item for `rank`, which has been checked, and says whether it sent anything. A batch leaves when an item like
-    /// this one would not fit.
+    /// Adds an item for `rank`, which has been checked, and gives the lane if it has sent anything. A batch leaves when an
+    /// item like this one would not fit.
     #[inline]
-    pub fn push(&self, rank: usize, item: &[u8], send: impl Fn(&[u8]) -> Result<()>) -> Result<bool> {
-        let filling = || RefCell::new(Filling { by_rank: vec![(Vec::new(), 0); self.ranks], lane: None });
-        let thread = self.threads.get_or(|| Held { batches: filling().into(), items: 0.into() });
+    pub fn push(&self, rank: usize, item: &[u8], send: impl Fn(&[u8]) -> Result<()>) -> Result<Option<Lane>> {
+        let empty = || RefCell::new(vec![Batch::default(); self.ranks]);
+        let thread = self.threads.get_or(|| Held { batches: empty().into(), lane: Lane::home(), items: 0.into() });
         let held = thread.batches.lock();
         let mut batches = held.borrow_mut();
-        let (bytes, count) = &mut batches.by_rank[rank];
+        let (bytes, count) = &mut batches[rank];
         if bytes.len() + 2 * item.len() <= self.full {
             bytes.extend_from_slice(item);
             *count += 1;
             thread.count(1, 0);
-            return Ok(false);
+            return Ok(None);
         }
-        let (mut batch, count) = std::mem::replace(&mut batches.by_rank[rank], (Vec::with_capacity(self.full), 0));
-        batches.lane = Some(Lane::current());
+        let (mut batch, count) = std::mem::replace(&mut batches[rank], (Vec::with_capacity(self.full), 0));
         drop(batches);
         thread.count(0, count);
+        let _on_lane = thread.lane.enter();
         without_yielding(|| match batch.len() + item.len() <= self.full {
             true => send({
                 batch.extend_from_slice(item);
@@ -83,7 +81,7 @@ impl Batches {
             }),
             false => [&batch[..], item].into_iter().filter(|bytes| !bytes.is_empty()).try_for_each(send),
         })
-        .map(|()| true)
+        .map(|()| Some(thread.lane))
     }
 }
 
@@ -96,9 +94,9 @@ impl Buffered for Batches {
     fn flush(&self, send: SendPayload<'_>) -> Result<()> {
         for thread in &self.threads {
             let held = thread.batches.lock();
-            let _on_lane = held.borrow().lane.map(Lane::enter);
+            let _on_lane = thread.lane.enter();
             for rank in (0..self.ranks).take_while(|_| thread.items.load(Relaxed) > 0) {
-                let (batch, count) = std::mem::take(&mut held.borrow_mut().by_rank[rank]);
+                let (batch, count) = std::mem::take(&mut held.borrow_mut()[rank]);
                 if !batch.is_empty() {
                     thread.count(0, count);
                     without_yielding(|| send(rank, self.function, &batch))?;

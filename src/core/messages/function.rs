@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::Mailer;
 use super::batches::Batches;
-use super::remote::Ticket;
+use super::remote::OpenCall;
 use crate::am::Token;
 use crate::am::calls::NO_REPLY;
 use crate::am::typed::Buffered;
@@ -20,7 +20,7 @@ use crate::am::typed::{self, COUNTED, catching};
 use crate::base::encoding::{decode, encode, encode_item, take_item};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::segments::no_such_rank;
-use crate::core::engine::{Awaited, EngineOf, Operation, Watchable, Watcher, into_future};
+use crate::core::engine::{EngineOf, Operation, OperationFuture, Watchable, Watcher, into_future};
 use crate::inspect::Kind;
 
 /// A thread keeps the buffer in which it encodes arguments, unless that has grown beyond this.
@@ -50,7 +50,7 @@ struct Shared {
 }
 
 /// What a [`Function`]'s handler is told. As a [`Token`], it also gives the caller's rank, and can put and get.
-pub struct Request<'a, A, R = ()> {
+pub struct CallContext<'a, A, R = ()> {
     token: &'a Token<'a>,
     function: &'a Function<A, R>,
 }
@@ -58,7 +58,7 @@ pub struct Request<'a, A, R = ()> {
 /// A call of a [`Function`] that is under way. It is an [`Operation`]. If it is dropped, the call still takes place.
 #[must_use = "the result comes from `wait` or `await`"]
 pub struct Call<R> {
-    ticket: Ticket<SharedMailer>,
+    call: OpenCall<SharedMailer>,
     site: &'static Location<'static>,
     value: PhantomData<fn() -> R>,
 }
@@ -81,12 +81,12 @@ impl<A: Value, R: Value> Function<A, R> {
     pub(in crate::core) unsafe fn new<'env>(
         mailer: &Mailer,
         number: u32,
-        mut handler: impl FnMut(&Request<'_, A, R>, A) -> Result<R> + Send + 'env,
+        mut handler: impl FnMut(&CallContext<'_, A, R>, A) -> Result<R> + Send + 'env,
     ) -> (Self, HandlerSlot) {
         let shared = Arc::new(Shared { mailer: mailer.clone(), batches: mailer.open_batches(number | COUNTED, 1) });
         let (own, site) = (Function { shared: shared.clone(), signature: PhantomData }, Location::caller());
         let erased: Erased<'env> = Box::new(move |token, mut items, wants_reply| {
-            let (request, mut result, mut outcome) = (Request { token, function: &own }, None, Ok(()));
+            let (request, mut result, mut outcome) = (CallContext { token, function: &own }, None, Ok(()));
             while let Some(item) = take_item(&mut items) {
                 let run = || handler(&request, decode(item, token.source(), site)?);
                 outcome = outcome.and(catching(site, run).map(|value| result = Some(value)));
@@ -110,23 +110,32 @@ impl<A: Value, R: Value> Function<A, R> {
     #[track_caller]
     pub fn call(&self, rank: usize, argument: &A) -> Result<R> {
         crate::am::require_polling("Function::call")?;
-        self.start_call(rank, argument)?.wait()
+        self.open_call(rank, self.encode_with_room(rank, argument)?)?.wait()
     }
 
     /// Starts a call, and never waits. One thread's calls and sends to one rank run in the order made.
     #[track_caller]
     pub fn start_call(&self, rank: usize, argument: &A) -> Result<Call<R>> {
-        let ticket = Ticket::open(SharedMailer(self.shared.clone()), rank);
-        self.send_with(rank, argument, ticket.number)?;
+        let bytes = self.encode(rank, argument)?;
+        self.shared.mailer.require_room(bytes.len(), Location::caller())?;
+        self.open_call(rank, bytes)
+    }
+
+    #[inline]
+    #[track_caller]
+    fn open_call(&self, rank: usize, bytes: Vec<u8>) -> Result<Call<R>> {
+        let call = OpenCall::open(SharedMailer(self.shared.clone()), rank);
+        self.send_with(rank, bytes, call.number)?;
         self.shared.mailer.engine().watch.count(Kind::Call, Some(rank), 0);
-        Ok(Call { ticket, site: Location::caller(), value: PhantomData })
+        Ok(Call { call, site: Location::caller(), value: PhantomData })
     }
 
     /// Calls it without asking for the result. If there is no room, it runs handlers until there is.
     #[track_caller]
     pub fn send(&self, rank: usize, argument: &A) -> Result<()> {
         let mailer = &self.shared.mailer;
-        self.send_with(rank, argument, NO_REPLY).and_then(|()| mailer.backlog.hold_back(&mailer.rma, rank))
+        self.send_with(rank, self.encode_with_room(rank, argument)?, NO_REPLY)?;
+        mailer.backlog.hold_back(&mailer.rma, rank)
     }
 
     /// Like [`send`](Function::send), but the argument waits in a batch with others, so it may be overtaken. A batch
@@ -135,7 +144,7 @@ impl<A: Value, R: Value> Function<A, R> {
     #[inline]
     #[track_caller]
     pub fn push(&self, rank: usize, argument: &A) -> Result<()> {
-        let mut bytes = self.encode(rank, argument)?;
+        let mut bytes = self.encode_with_room(rank, argument)?;
         let outcome = self.shared.mailer.push(&self.shared.batches, rank, &bytes);
         keep(&mut bytes);
         outcome
@@ -153,9 +162,9 @@ impl<A: Value, R: Value> Function<A, R> {
 
     #[inline]
     #[track_caller]
-    fn send_with(&self, rank: usize, argument: &A, ticket: u32) -> Result<()> {
-        let (Shared { mailer, batches }, mut bytes) = (&*self.shared, self.encode(rank, argument)?);
-        let outcome = mailer.backlog.send(mailer.engine(), rank, (batches.function, ticket), &bytes);
+    fn send_with(&self, rank: usize, mut bytes: Vec<u8>, call: u32) -> Result<()> {
+        let Shared { mailer, batches } = &*self.shared;
+        let outcome = mailer.backlog.send(mailer.engine(), rank, (batches.function, call), &bytes);
         keep(&mut bytes);
         outcome
     }
@@ -170,8 +179,14 @@ impl<A: Value, R: Value> Function<A, R> {
             return Err(no_such_rank(rank, mailer.engine().size));
         }
         let mut bytes = SPARE.try_with(Cell::take).unwrap_or_default();
-        encode_item(argument, &mut bytes, mailer.largest_value(), site)?;
-        mailer.require_room(bytes.len(), site).map(|()| bytes)
+        encode_item(argument, &mut bytes, mailer.largest_value(), site).map(|()| bytes)
+    }
+
+    #[inline]
+    #[track_caller]
+    fn encode_with_room(&self, rank: usize, argument: &A) -> Result<Vec<u8>> {
+        let bytes = self.encode(rank, argument)?;
+        self.shared.mailer.await_room(rank, bytes.len()).map(|()| bytes)
     }
 }
 
@@ -208,14 +223,14 @@ impl HandlerSlot {
     }
 }
 
-impl<A, R> Request<'_, A, R> {
+impl<A, R> CallContext<'_, A, R> {
     /// The function that is running, so that it can call itself.
     pub fn function(&self) -> &Function<A, R> {
         self.function
     }
 }
 
-impl<'a, A, R> Deref for Request<'a, A, R> {
+impl<'a, A, R> Deref for CallContext<'a, A, R> {
     type Target = Token<'a>;
 
     fn deref(&self) -> &Token<'a> {
@@ -235,17 +250,17 @@ impl<R: Value> Call<R> {
     /// One-sided: runs handlers until the result is here.
     #[track_caller]
     pub fn wait(self) -> Result<R> {
-        decode(&self.ticket.wait("Call::wait")?, self.ticket.rank, self.site)
+        decode(&self.call.wait("Call::wait")?, self.call.rank, self.site)
     }
 }
 
 impl<R> Watchable for Call<R> {
     fn engine(&self) -> EngineOf<'_> {
-        self.ticket.engine()
+        self.call.engine()
     }
 
     fn watch(&self, watcher: Watcher) -> Result<()> {
-        self.ticket.watch(watcher)
+        self.call.watch(watcher)
     }
 }
 
@@ -253,7 +268,7 @@ impl<R: Value> Operation for Call<R> {
     type Value = R;
 
     fn test(&mut self) -> Result<bool> {
-        self.ticket.test()
+        self.call.test()
     }
 
     fn wait(self) -> Result<R> {

@@ -56,9 +56,14 @@ impl Mailer {
         self.backlog.forwarder.as_ref().filter(|_| function & COUNTED != 0 || self.forwards_aggregators)
     }
 
-    /// Whether the items of functions go through other ranks, and whether those of aggregators do.
-    pub fn forwards(&self) -> [bool; 2] {
-        [self.backlog.forwarder.is_some(), self.forwards_aggregators]
+    /// Whether the items of functions go through other ranks.
+    pub fn forwards_functions(&self) -> bool {
+        self.backlog.forwarder.is_some()
+    }
+
+    /// Whether those of aggregators do.
+    pub fn forwards_aggregators(&self) -> bool {
+        self.forwards_aggregators
     }
 
     /// The most bytes that one serde value may take.
@@ -81,8 +86,11 @@ impl Mailer {
         if let Some(forwarder) = self.forwarder_of(batches.function) {
             return self.push_forwarded(forwarder, batches.function, rank, item);
         }
-        let has_sent = batches.push(rank, item, |batch| self.send(rank, batches.function, batch))?;
-        if has_sent { self.backlog.hold_back(&self.rma, rank) } else { Ok(()) }
+        let Some(lane) = batches.push(rank, item, |batch| self.send(rank, batches.function, batch))? else {
+            return Ok(());
+        };
+        let _on_lane = lane.enter();
+        self.backlog.hold_back(&self.rma, rank)
     }
 
     #[inline(never)]
@@ -148,10 +156,24 @@ impl Mailer {
         self.backlog.send(engine, rank, (function, NO_REPLY), payload)
     }
 
+    /// Like `require_room`, but where this thread may run handlers it waits instead.
+    #[inline]
+    #[track_caller]
+    pub(super) fn await_room(&self, rank: usize, length: usize) -> Result<()> {
+        let has_room = || self.backlog.has_room(&self.rma, length);
+        if has_room() {
+            return Ok(());
+        }
+        if !am::may_run_handlers() {
+            return Err(self.backlog.refuse(&self.rma, Location::caller()));
+        }
+        self.engine().wait(Reason::Room(rank, Queue::Requests), Serve::Everything, || Ok(has_room().then_some(())))
+    }
+
     /// Refuses a counted message or item that the backlog may have no room for.
     #[inline]
     pub(super) fn require_room(&self, length: usize, site: &Location<'_>) -> Result<()> {
-        self.backlog.require_room(&self.rma, length, site)
+        if self.backlog.has_room(&self.rma, length) { Ok(()) } else { Err(self.backlog.refuse(&self.rma, site)) }
     }
 
     /// Sends what these batches hold. Where this thread may run handlers, it waits for room.

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 pub(super) use self::backlog::Backlog;
 pub(crate) use self::batches::Batches;
 pub(super) use self::function::HandlerSlot;
-pub use self::function::{Call, Function, Request, Value};
+pub use self::function::{Call, CallContext, Function, Value};
 use self::mailer::Mailer;
 pub(super) use self::remote::erase;
 pub use self::remote::{RemoteFunction, Reply};
@@ -27,7 +27,7 @@ use crate::am::{self, Handler, Patience, Sender};
 use crate::base::error::Result;
 use crate::base::lane::Lane;
 use crate::base::settings::Settings;
-use crate::base::wait::Worker;
+use crate::base::worker::Worker;
 use crate::conduits::conduit::Class;
 use crate::conduits::routes::Routes;
 

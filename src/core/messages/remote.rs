@@ -11,7 +11,7 @@ use super::{Mailer, Messenger};
 use crate::am::typed::{self, Function, TYPED};
 use crate::am::{self, Token};
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::core::engine::{Awaited, Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
+use crate::core::engine::{Awaiting, EngineOf, Operation, OperationFuture, Serve, Watchable, Watcher, into_future};
 use crate::inspect::{Kind, Reason};
 
 /// A function from `A` to `R` that can be called on any rank. See [`Job::register_function`](crate::Job::register_function).
@@ -24,12 +24,12 @@ pub struct RemoteFunction<'job, A, R> {
 /// The reply to a call that is under way. If it is dropped, the call still takes place.
 #[must_use = "the reply comes from `wait`"]
 pub struct Reply<'job, R> {
-    ticket: Ticket<&'job Mailer>,
+    call: OpenCall<&'job Mailer>,
     value: PhantomData<fn() -> R>,
 }
 
 /// The place for a call's reply, which is given up when this is dropped.
-pub(super) struct Ticket<M: Deref<Target = Mailer>> {
+pub(super) struct OpenCall<M: Deref<Target = Mailer>> {
     mailer: M,
     pub rank: usize,
     pub number: u32,
@@ -81,22 +81,22 @@ impl<A, R> Copy for RemoteFunction<'_, A, R> {}
 impl<'job, R> Reply<'job, R> {
     pub(super) fn start(messenger: &'job Messenger, rank: usize, function: u32, payload: &[u8]) -> Result<Self> {
         am::require_polling("request")?;
-        let ticket = Ticket::open(&messenger.mailer, rank);
-        messenger.send_patiently(rank, TYPED, &typed::args(function, ticket.number), payload)?;
-        Ok(Reply { ticket, value: PhantomData })
+        let call = OpenCall::open(&messenger.mailer, rank);
+        messenger.send_patiently(rank, TYPED, &typed::args(function, call.number), payload)?;
+        Ok(Reply { call, value: PhantomData })
     }
 }
 
 impl<R: Pod> Reply<'_, R> {
     /// One-sided: polls once, and says whether the reply is here.
     pub fn test(&self) -> Result<bool> {
-        Ok(self.ticket.is_here() || self.ticket.mailer.engine().poll_for_program().map(|()| self.ticket.is_here())?)
+        Ok(self.call.is_here() || self.call.mailer.engine().poll_for_program().map(|()| self.call.is_here())?)
     }
 
     /// One-sided: runs handlers until the reply is here.
     #[track_caller]
     pub fn wait(self) -> Result<R> {
-        decode(&self.ticket.wait("Reply::wait")?)
+        decode(&self.call.wait("Reply::wait")?)
     }
 }
 
@@ -107,11 +107,11 @@ impl<R> Drop for Reply<'_, R> {
 
 impl<R> Watchable for Reply<'_, R> {
     fn engine(&self) -> EngineOf<'_> {
-        self.ticket.engine()
+        self.call.engine()
     }
 
     fn watch(&self, watcher: Watcher) -> Result<()> {
-        self.ticket.watch(watcher)
+        self.call.watch(watcher)
     }
 }
 
@@ -119,7 +119,7 @@ impl<R: Pod> Operation for Reply<'_, R> {
     type Value = R;
 
     fn test(&mut self) -> Result<bool> {
-        self.ticket.test()
+        self.call.test()
     }
 
     fn wait(self) -> Result<R> {
@@ -129,10 +129,10 @@ impl<R: Pod> Operation for Reply<'_, R> {
 
 into_future!([R: Pod] Reply<'_, R>);
 
-impl<M: Deref<Target = Mailer>> Ticket<M> {
+impl<M: Deref<Target = Mailer>> OpenCall<M> {
     #[inline]
     pub fn open(mailer: M, rank: usize) -> Self {
-        Ticket { number: mailer.engine().handlers.typed.calls.open_ticket(), mailer, rank }
+        OpenCall { number: mailer.engine().handlers.typed.calls.open(), mailer, rank }
     }
 
     /// It leaves the errors of other messages to other calls.
@@ -157,12 +157,12 @@ impl<M: Deref<Target = Mailer>> Ticket<M> {
     pub fn wait(&self, call: &'static str) -> Result<Vec<u8>> {
         am::require_polling(call)?;
         let (engine, calls) = (self.mailer.engine(), &self.mailer.engine().handlers.typed.calls);
-        let outcome = || calls.has_outcome(self.number).then(|| calls.close_ticket(self.number)).flatten().transpose();
+        let outcome = || calls.has_outcome(self.number).then(|| calls.close(self.number)).flatten().transpose();
         engine.wait(Reason::Reply(self.rank), Serve::Everything, outcome)
     }
 }
 
-impl<M: Deref<Target = Mailer>> Watchable for Ticket<M> {
+impl<M: Deref<Target = Mailer>> Watchable for OpenCall<M> {
     fn engine(&self) -> EngineOf<'_> {
         EngineOf(self.mailer.engine())
     }
@@ -172,10 +172,16 @@ impl<M: Deref<Target = Mailer>> Watchable for Ticket<M> {
     }
 }
 
-impl<M: Deref<Target = Mailer>> Drop for Ticket<M> {
+impl<M: Deref<Target = Mailer>> Drop for OpenCall<M> {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.mailer.engine().handlers.typed.calls.close_ticket(self.number) {
-            self.mailer.engine().defer_error(error);
+        let (engine, calls) = (self.mailer.engine(), &self.mailer.engine().handlers.typed.calls);
+        let was_awaited = engine.awaiting.is_busy() && calls.is_awaited(self.number);
+        if let Some(Err(error)) = calls.close(self.number) {
+            engine.defer_error(error);
+        }
+        // The thread that waits for tasks may be asleep for this call alone.
+        if was_awaited {
+            engine.routes.doorbells.wake_threads();
         }
     }
 }

@@ -78,6 +78,13 @@ pub(super) fn outcome(port: &impl Port, has_note: bool) -> Result<(Claim, Source
     }
 }
 
+/// The outcome of an agreement without data in which every member of a flat team has posted its note.
+pub(super) fn merge_notes(port: &impl Port) -> Result<Claim> {
+    let mut merged = Merged::new(note_or_anonymous(port, 0), Merging::default());
+    (1..port.roster().size).for_each(|seat| merged.add(note_or_anonymous(port, seat)));
+    if merged.claim.is_disputed() { Err(merged.claim.mismatch(merged.rival, port.roster())) } else { Ok(merged.claim) }
+}
+
 #[inline]
 fn note_or_anonymous(port: &impl Port, seat: usize) -> (Claim, Source<'_>) {
     port.note(seat).unwrap_or_else(|| (Claim::anonymous(port.roster().nodes.local_ranks[seat]), Source::EMPTY))

@@ -1,7 +1,8 @@
 //! The job's own collective calls. Each is one or more **votes**: agreements without data, on the job's channel.
 //!
 //! Once a rank has arrived, a vote needs nothing more of its program. The last to arrive opens the gate, and between
-//! hosts the leader's part moves on with each internal message, on whichever thread takes that.
+//! hosts the leader's part moves on with each internal message, on whichever thread takes that. A flat job needs no
+//! gate: each rank posts its note and reads all the others.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use super::turn::Progress;
 use super::{Channel, Claim, Collective, Port, Purpose, Source, Turn};
 use crate::am;
 use crate::base::error::Result;
-use crate::core::engine::{Awaited, Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
+use crate::core::engine::{Awaiting, EngineOf, Operation, OperationFuture, Serve, Watchable, Watcher, into_future};
 use crate::inspect::Reason;
 
 /// This rank's part as a leader among other nodes, in the vote that is under way.
@@ -125,6 +126,11 @@ impl<'a> Voter<'a> {
         }
         self.turn.begin();
         self.turn.progress = Progress::Arrived;
+        if channel.roster.is_flat {
+            channel.post_note(channel.roster.rank, claim, Source::EMPTY);
+            channel.wake_node();
+            return Ok(());
+        }
         agreement::arrive(&**channel, claim, Source::EMPTY, Merging::default());
         match channel.roster.nodes.leads_among_others() {
             true => channel.common.leader.start(channel.clone()),
@@ -132,12 +138,12 @@ impl<'a> Voter<'a> {
         }
     }
 
-    /// The merged claim, once the gate has opened.
+    /// The merged claim, once all have arrived.
     #[inline(always)]
     fn try_pass(&mut self) -> Option<Result<Claim>> {
-        let has_note = self.channel.is_at(Stage::Open)?;
+        let has_claim = look_at_vote(self.channel)?;
         let verdict =
-            if has_note { read_verdict(self.channel, self.turn.purpose.collective) } else { Ok(Claim::anonymous(0)) };
+            if has_claim { read_verdict(self.channel, self.turn.purpose.collective) } else { Ok(Claim::anonymous(0)) };
         self.turn.end();
         Some(verdict)
     }
@@ -154,9 +160,22 @@ impl<'a> Voter<'a> {
     }
 }
 
+/// `Some` once all have arrived. It says whether any claims more than an anonymous barrier.
+#[inline(always)]
+fn look_at_vote(channel: &Channel) -> Option<bool> {
+    if !channel.roster.is_flat {
+        return channel.is_at(Stage::Open);
+    }
+    (0..channel.roster.size).try_fold(false, |has_claim, seat| Some(has_claim | !channel.note(seat)?.0.is_anonymous()))
+}
+
 #[inline(never)]
 fn read_verdict(channel: &Channel, collective: Collective) -> Result<Claim> {
-    let verdict = agreement::outcome(channel, true).and_then(|(claim, _)| match claim.decliner() {
+    let merged = match channel.roster.is_flat {
+        true => agreement::merge_notes(channel),
+        false => agreement::outcome(channel, true).map(|(claim, _)| claim),
+    };
+    let verdict = merged.and_then(|claim| match claim.decliner() {
         Some(rank) if collective == Collective::Barrier => Err(failed_barrier(rank)),
         _ => Ok(claim),
     });
@@ -172,7 +191,10 @@ pub(in crate::core) fn pass_barrier(channel: &Arc<Channel>) -> Result<()> {
     };
     let mut voter = Voter { turn, channel };
     voter.arrive(Claim::anonymous(channel.roster.rank))?;
-    match channel.is_at(Stage::Open) {
+    if channel.roster.is_flat {
+        voter.turn.linger(|| channel.are_all_posted());
+    }
+    match look_at_vote(channel) {
         Some(false) => voter.turn.end(),
         _ => drop(voter.wait(Serve::permitted())?),
     }
@@ -247,7 +269,11 @@ impl Watchable for PendingBarrier<'_> {
 
     fn watch(&self, watcher: Watcher) -> Result<()> {
         let (channel, sequence) = (self.0.voter.channel.clone(), self.0.voter.channel.sequence());
-        let is_open = move || channel.is_at(Stage::Open).is_some() || channel.sequence() != sequence;
+        let is_open = move || {
+            let are_all_in =
+                if channel.roster.is_flat { channel.are_all_posted() } else { channel.is_at(Stage::Open).is_some() };
+            are_all_in || channel.sequence() != sequence
+        };
         Awaiting::wake_when(&self.0.voter.channel.engine, watcher, is_open)
     }
 }

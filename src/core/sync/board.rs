@@ -102,6 +102,11 @@ impl Notes {
     }
 
     #[inline(always)]
+    pub fn is_posted(&self, sequence: u64) -> bool {
+        self.of(sequence).stamp.load(Acquire).wrapping_sub((sequence + 1) << 16) as usize <= NOTE
+    }
+
+    #[inline(always)]
     fn of(&self, sequence: u64) -> &Note {
         &self.ring[sequence as usize % NOTES]
     }

@@ -188,6 +188,13 @@ impl Channel {
         self.sequence.store(self.sequence() + 1, Release);
     }
 
+    /// Whether every member on this node has posted its note. Unlike the port's calls, any thread may ask.
+    #[inline(always)]
+    pub(super) fn are_all_posted(&self) -> bool {
+        let sequence = self.sequence();
+        self.seats.iter().all(|seat| seat.notes().is_posted(sequence))
+    }
+
     pub(super) fn leave_boards(&self) {
         self.seats.iter().filter(|seat| !seat.board.is_null()).for_each(|seat| seat.board().leave());
     }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::mismatch;
 use super::{Channel, tag};
+use crate::base::framing::to_bytes;
 use crate::base::threads::program_has_one_thread;
 use crate::conduits::conduit::Incoming;
 use crate::core::engine::{Engine, Letter, Recipient};
@@ -63,7 +64,7 @@ impl Detector {
     pub fn look(&self, engine: &Engine) {
         let Some(own) = self.own_notice(engine) else { return };
         if self.sent.lock().replace(own.clone()).as_ref() != Some(&own) {
-            let bytes = postcard::to_stdvec(&own).expect("plain data");
+            let bytes = to_bytes(&own);
             for peer in [1, engine.size - 1].map(|step| (engine.rank + step) % engine.size) {
                 engine.outbox.send(Recipient::on_first_lane(peer, tag::BLOCKED), Letter::new(tag::BLOCKED, &bytes));
             }

@@ -67,7 +67,9 @@ impl<'a> PutRoute<'a> {
             return None;
         }
         // The job's failure ends the wait for this collective.
-        let Ok(to) = engine.fatal(exposed::adopt(engine, &ticket)) else { return std::future::pending().await };
+        let Ok(to) = engine.fatal(exposed::adopt_privately(engine, &ticket)) else {
+            return std::future::pending().await;
+        };
         assert_eq!(to.len(), length, "the members have agreed on the sizes");
         Some(Puts { route: self, to, sent: 0, latest: 0, is_finished: false })
     }
@@ -146,6 +148,6 @@ impl Drop for Puts<'_> {
         if !self.is_finished && std::thread::panicking() {
             self.route.channel.fail_for_operator();
         }
-        let _ = exposed::forget(&self.route.channel.engine, self.to);
+        let _ = exposed::forget_any(&self.route.channel.engine, self.to);
     }
 }

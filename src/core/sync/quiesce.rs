@@ -13,7 +13,7 @@ use crate::am;
 use crate::base::error::Result;
 use crate::base::lane::LaneSet;
 use crate::conduits::conduit::Class;
-use crate::core::engine::{Checking, Serve};
+use crate::core::engine::{Checker, Serve};
 use crate::core::messages::{Backlog, Messenger};
 use crate::core::transfer::Rma;
 
@@ -31,7 +31,7 @@ pub(in crate::core) fn quiesce(
         end_cascade(&mut voter, rma, messenger)?;
     }
     apply_started(&mut voter, rma, messenger)?;
-    Checking::of(engine).inspect(|checking| checking.note_unsent(None));
+    Checker::of(engine).inspect(|checking| checking.clear_unsent());
     // The service thread may have taken the news of a message that no handler wanted.
     engine.await_deliveries()?;
     engine.take_deferred().and_then(|()| rma.take_refusal(LaneSet::ALL))
@@ -69,7 +69,7 @@ pub(in crate::core) fn end_cascade(voter: &mut Voter<'_>, rma: &Rma, messenger: 
 #[track_caller]
 fn apply_started(voter: &mut Voter<'_>, rma: &Rma, messenger: &Messenger) -> Result<()> {
     let (engine, mailer) = (&*rma.engine, messenger.mailer());
-    for _hop in 0..1 + usize::from(mailer.forwards()[0] && messenger.has_cascades()) {
+    for _hop in 0..1 + usize::from(mailer.forwards_functions() && messenger.has_cascades()) {
         mailer.flush_all()?;
         mailer.backlog.await_queued(engine)?;
         meet(voter, rma)?;

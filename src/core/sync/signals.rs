@@ -7,8 +7,9 @@ use bytemuck::Pod;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
 use crate::base::segments::is_lone;
+use crate::core::transfer::Mechanism;
 use crate::core::transfer::atomics::apply_here;
-use crate::core::transfer::{Atomic, AtomicOp, Checked, Event, FOLLOWED, Rma, WordOperation, bytes_at};
+use crate::core::transfer::{Atomic, AtomicOp, CheckedRma, Event, FOLLOWED, Rma, WordOperation, bytes_at};
 use crate::inspect::Kind;
 use crate::inspect::races::Verb;
 
@@ -59,9 +60,9 @@ fn start_signal_after(rma: &Rma, word: GlobalPtr<u64>, signal: Signal, follows: 
         Signal::Set(value) => (AtomicOp::Store, value),
         Signal::Add(value) => (AtomicOp::Add, value),
     };
-    if let Some(checked) = Checked::for_memory(rma, word.address()) {
+    if let Some(checked) = CheckedRma::for_memory(rma, word.address()) {
         rma.resolve_word(word)?;
-        let operation = WordOperation { verb: Verb::Signal, op, is_by_card: false, is_awaited: false, follows };
+        let operation = WordOperation { verb: Verb::Signal, op, mechanism: Mechanism::Cpu, is_awaited: false, follows };
         return checked.word::<u64>(word.address(), operation, null_mut(), &mut || start_signal(rma, word, signal));
     }
     let mapped = rma.claim_word(Kind::Signal, word)?;
@@ -79,7 +80,7 @@ fn start_signal_after(rma: &Rma, word: GlobalPtr<u64>, signal: Signal, follows: 
 #[inline]
 #[track_caller]
 pub(in crate::core) fn note_observed<T>(rma: &Rma, word: GlobalPtr<T>) -> Result<()> {
-    Checked::of(rma).map_or(Ok(()), |checked| checked.checking.observe(bytes_at(word.address(), size_of::<T>())))
+    CheckedRma::of(rma).map_or(Ok(()), |checked| checked.checking.observe(bytes_at(word.address(), size_of::<T>())))
 }
 
 /// Checks words that this rank will wait for, and gives a way to read each by its index.

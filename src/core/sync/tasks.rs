@@ -12,7 +12,7 @@ use super::channel::{Channel, state};
 use super::{Purpose, Turn};
 use crate::am::require_outside_callbacks;
 use crate::base::error::Result;
-use crate::base::segments::PrivateAccess;
+use crate::base::private::PrivateAccess;
 use crate::conduits::conduit::Polled;
 use crate::core::engine::{Chore, Engine, Serve};
 use crate::inspect::{NumberedCall, Reason};

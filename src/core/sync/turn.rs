@@ -9,7 +9,7 @@ use super::{Collective, JOB};
 use crate::am;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::wait::Crowding;
-use crate::core::engine::{Checking, Serve};
+use crate::core::engine::{Checker, Serve};
 use crate::inspect::races::{Event, Meeting};
 use crate::inspect::{Kind, NumberedCall, Reason, Site};
 
@@ -136,7 +136,7 @@ impl Channel {
     #[cold]
     #[track_caller]
     fn log_arrival(&self, kind: Kind, sequence: u32) {
-        let Some(checking) = Checking::of(&self.engine) else { return };
+        let Some(checking) = Checker::of(&self.engine) else { return };
         let (meeting, site, this) =
             (Meeting(self.watch.id, sequence), Site::of_caller().in_program(), self.this.clone());
         let has_ended =

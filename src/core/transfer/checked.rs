@@ -7,15 +7,16 @@ use std::cell::Cell;
 
 use super::atomics::Update;
 use super::event::Event;
-use super::launch::{Launched, Local};
-use super::{Atomic, AtomicOp, Group, Rma};
+use super::launch::{Direction, Launched, Local};
+use super::{Atomic, AtomicOp, Group, Mechanism, Rma};
 use crate::base::address::Address;
-use crate::base::address_space::ADDRESS_SPACE;
+use crate::base::address_space::{ADDRESS_SPACE, Access};
 use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet};
 use crate::base::pointer::GlobalSlice;
+use crate::base::scoped::with_value;
 use crate::conduits::conduit;
-use crate::core::engine::{Checking, Serve};
+use crate::core::engine::{Checker, Serve};
 use crate::inspect::Site;
 use crate::inspect::races::{self, Bytes, Log, Mode, Stream, StreamClass, Verb};
 
@@ -29,19 +30,8 @@ thread_local! {
     static IS_WAITING: Cell<bool> = const { Cell::new(false) };
 }
 
-fn while_set<T>(flag: &'static std::thread::LocalKey<Cell<bool>>, work: impl FnOnce() -> T) -> T {
-    struct Restore(&'static std::thread::LocalKey<Cell<bool>>, bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            self.0.set(self.1);
-        }
-    }
-    let _restore = Restore(flag, flag.replace(true));
-    work()
-}
-
 pub(in crate::core) fn as_condition<T>(condition: impl FnOnce() -> T) -> T {
-    while_set(&IS_WAITING, condition)
+    with_value(&IS_WAITING, true, condition)
 }
 
 pub(in crate::core) fn bytes_at(Address { rank, segment, offset }: Address, length: usize) -> Bytes {
@@ -49,8 +39,15 @@ pub(in crate::core) fn bytes_at(Address { rank, segment, offset }: Address, leng
 }
 
 /// Integers of one size are atomic together, whatever their sign. Their kinds come in pairs, before those of floats.
-fn domain_of<T: Atomic>(is_by_card: bool) -> u8 {
-    (if T::KIND < 4 { T::KIND & !1 } else { T::KIND }) << 1 | u8::from(is_by_card)
+fn domain_of<T: Atomic>(mechanism: Mechanism) -> u8 {
+    (if T::KIND < 4 { T::KIND & !1 } else { T::KIND }) << 1 | u8::from(mechanism == Mechanism::Nic)
+}
+
+fn logged_as(direction: Direction) -> (Verb, StreamClass, Mode) {
+    match direction {
+        Direction::Put => (Verb::Put, StreamClass::Writes, Mode::Write),
+        Direction::Get => (Verb::Get, StreamClass::Gets, Mode::Read),
+    }
 }
 
 /// How an atomic operation or a signal is logged.
@@ -58,29 +55,29 @@ fn domain_of<T: Atomic>(is_by_card: bool) -> u8 {
 pub(in crate::core) struct WordOperation {
     pub verb: Verb,
     pub op: AtomicOp,
-    pub is_by_card: bool,
+    pub mechanism: Mechanism,
     pub is_awaited: bool,
     /// The put that it must not overtake.
     pub follows: Event,
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::core) struct Checked<'a> {
+pub(in crate::core) struct CheckedRma<'a> {
     rma: &'a Rma,
-    pub checking: Checking<'a>,
+    pub checking: Checker<'a>,
 }
 
-impl<'a> Checked<'a> {
+impl<'a> CheckedRma<'a> {
     #[inline(always)]
-    pub fn of(rma: &'a Rma) -> Option<Checked<'a>> {
-        Checking::of(&rma.engine).filter(|_| !IS_BUSY.get()).map(|checking| Checked { rma, checking })
+    pub fn of(rma: &'a Rma) -> Option<CheckedRma<'a>> {
+        Checker::of(&rma.engine).filter(|_| !IS_BUSY.get()).map(|checking| CheckedRma { rma, checking })
     }
 
     /// Only the library reaches private memory, in an order of its own.
     #[inline(always)]
-    pub fn for_memory(rma: &'a Rma, at: Address) -> Option<Checked<'a>> {
+    pub fn for_memory(rma: &'a Rma, at: Address) -> Option<CheckedRma<'a>> {
         let is_private = || rma.engine.routes.segments.span(at.rank, at.segment).is_some_and(|span| span.is_private);
-        Checked::of(rma).filter(|_| !is_private())
+        CheckedRma::of(rma).filter(|_| !is_private())
     }
 
     /// A stream's events name a peer beyond the job, which no conduit is asked about.
@@ -115,19 +112,17 @@ impl<'a> Checked<'a> {
     #[track_caller]
     fn carry_out(self, publishes: bool, launch: impl FnOnce() -> Result<Event>) -> Result<()> {
         if publishes { self.checking.settle() } else { self.checking.settle_if_due() }?;
-        while_set(&IS_BUSY, || self.rma.await_event(launch()?))
+        with_value(&IS_BUSY, true, || self.rma.await_event(launch()?))
     }
 
     /// Says that an operation has local memory until it is complete.
-    pub fn lend(self, event: Event, address: *const u8, length: usize, writes: bool) {
-        let (Some((stream, sequence)), bytes) = (self.stream_of(event), self.checking.locate(address, length)) else {
-            return;
-        };
+    pub fn lend(self, event: Event, bytes: Bytes, access: Access) {
+        let Some((stream, sequence)) = self.stream_of(event) else { return };
         self.checking.note(|log| {
             if bytes.segment == ADDRESS_SPACE {
                 log.watch(bytes.start..bytes.end());
             }
-            log.push(races::Event::Lent { stream, sequence, bytes, writes });
+            log.push(races::Event::Lent { stream, sequence, bytes, writes: access == Access::Write });
         });
     }
 
@@ -152,11 +147,7 @@ impl<'a> Checked<'a> {
                 .and_then(|()| self.checking.observe(remote))
                 .map(|()| Launched::default());
         }
-        let (verb, class, access) = if is_get {
-            (Verb::Get, StreamClass::Gets, Mode::Read)
-        } else {
-            (Verb::Put, StreamClass::Writes, Mode::Write)
-        };
+        let (verb, class, access) = logged_as(local.direction());
         let (class, publishes) = (if mode.awaited { StreamClass::Awaited } else { class }, is_word && !is_get);
         // A copy within one segment may overlap itself, which is no race.
         let here = self.checking.locate(address, length);
@@ -172,9 +163,10 @@ impl<'a> Checked<'a> {
             publishes.then(|| log.push(races::Event::Publish { word: remote, follows: None }));
         });
         let released = source_read.unwrap_or(if is_get || mode.lends_source { done } else { Event::COMPLETE });
+        let access = if is_get { Access::Write } else { Access::Read };
         match is_lent {
-            true => self.lend(released, address, length, is_get),
-            false if is_apart => self.checking.touch(address, length, is_get, Site::of_caller().in_program()),
+            true => self.lend(released, here, access),
+            false if is_apart => self.checking.touch(here, access, Site::of_caller().in_program()),
             false => {}
         }
         self.carry_out(publishes, launch).map(|()| Launched { done, released })
@@ -183,12 +175,13 @@ impl<'a> Checked<'a> {
     /// A pattern, whose pieces at the target are `pieces`. Its local memory is not watched.
     #[cold]
     #[track_caller]
-    pub fn pattern(self, pieces: Vec<Bytes>, is_get: bool, launch: &mut dyn FnMut() -> Result<Event>) -> Result<Event> {
-        let (verb, class, mode) = if is_get {
-            (Verb::Get, StreamClass::Gets, Mode::Read)
-        } else {
-            (Verb::Put, StreamClass::Writes, Mode::Write)
-        };
+    pub fn pattern(
+        self,
+        pieces: Vec<Bytes>,
+        direction: Direction,
+        launch: &mut dyn FnMut() -> Result<Event>,
+    ) -> Result<Event> {
+        let (verb, class, mode) = logged_as(direction);
         let target = pieces.first().map_or(0, |piece| piece.rank as usize);
         let done = self
             .start(verb, class, target, |log| pieces.iter().for_each(|&it| log.push(races::Event::Remote(it, mode))));
@@ -201,12 +194,12 @@ impl<'a> Checked<'a> {
     pub fn word<T: Atomic>(
         self,
         at: Address,
-        WordOperation { verb, op, is_by_card, is_awaited, follows }: WordOperation,
+        WordOperation { verb, op, mechanism, is_awaited, follows }: WordOperation,
         result: *mut T,
         launch: &mut dyn FnMut() -> Result<Event>,
     ) -> Result<Event> {
         let (word, writes, fetches) = (bytes_at(at, size_of::<T>()), op != AtomicOp::Load, !result.is_null());
-        let domain = domain_of::<T>(is_by_card);
+        let domain = domain_of::<T>(mechanism);
         let class = match (is_awaited, fetches) {
             (true, _) => StreamClass::Awaited,
             (false, true) => StreamClass::Fetches,
@@ -218,7 +211,7 @@ impl<'a> Checked<'a> {
             writes.then(|| log.push(races::Event::Publish { word, follows }));
         });
         if fetches && !is_awaited {
-            self.lend(done, result.cast(), size_of::<T>(), true);
+            self.lend(done, self.checking.locate(result.cast(), size_of::<T>()), Access::Write);
         }
         self.carry_out(writes, launch)?;
         if fetches { self.checking.observe(word).map(|()| done) } else { Ok(done) }
@@ -233,7 +226,8 @@ impl<'a> Checked<'a> {
         updates: &[Update],
         launch: &mut dyn FnMut(&mut Group) -> Result<()>,
     ) -> Result<Event> {
-        let mode = |at: Address| Mode::Atomic { writes: true, start: at.offset, domain: domain_of::<T>(false) };
+        let mode =
+            |at: Address| Mode::Atomic { writes: true, start: at.offset, domain: domain_of::<T>(Mechanism::Cpu) };
         let addresses = updates.iter().map(|update| words.at(update.index).address());
         let accesses = addresses.map(|at| races::Event::Remote(bytes_at(at, size_of::<T>()), mode(at)));
         let done =

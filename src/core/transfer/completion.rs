@@ -1,10 +1,10 @@
 //! Testing events, and waiting for them.
 
 use super::event::Event;
-use super::{Checked, Rma};
+use super::{CheckedRma, Rma};
 use crate::base::error::{Error, Result};
 use crate::base::lane::LaneSet;
-use crate::base::segments::Refusal;
+use crate::base::refusal::Refusal;
 use crate::conduits::conduit::Transfers;
 use crate::conduits::refusals::Refusals;
 use crate::core::engine::Serve;
@@ -27,7 +27,7 @@ impl Rma {
     /// Whether the operation is over, applied or refused. If not, polling will bring that about.
     pub(super) fn is_over(&self, event: Event) -> Result<bool> {
         let Some(transfers) = self.carrier(event) else {
-            Checked::of(self).inspect(|checked| checked.completed(event));
+            CheckedRma::of(self).inspect(|checked| checked.completed(event));
             return Ok(true);
         };
         let (lane, peer) = (event.lane(), event.peer());

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use crossbeam_utils::CachePadded;
 
 use super::event::Event;
-use super::{Checked, Rma};
+use super::{CheckedRma, Rma};
 use crate::base::error::Result;
 use crate::base::lane::{Lane, LaneSet, MAX_LANES};
 use crate::base::segments::no_such_rank;
@@ -38,7 +38,6 @@ impl Rma {
     /// Waits for every operation of the rank's, and leaves a refusal for another call to report.
     #[track_caller]
     pub fn flush(&self) -> Result<()> {
-        self.unfinished.finish(self)?;
         self.flush_some(LaneSet::ALL, None)
     }
 
@@ -46,11 +45,12 @@ impl Rma {
     #[track_caller]
     pub fn flush_some(&self, lanes: LaneSet, peer: Option<usize>) -> Result<()> {
         self.require_rank(peer)?;
+        self.unfinished.finish(self, lanes, peer)?;
         let events: Vec<_> = self.carriers().flat_map(|carrier| outstanding(carrier, lanes, peer)).collect();
         self.settle_all(&events, Serve::Internal)?;
         // A put to a mapped peer may still be in this CPU's store buffer, where a later get could overtake it.
         fence(SeqCst);
-        Checked::of(self).inspect(|checked| checked.flushed(lanes, peer));
+        CheckedRma::of(self).inspect(|checked| checked.flushed(lanes, peer));
         Ok(())
     }
 
@@ -58,7 +58,7 @@ impl Rma {
     /// lane that has only been getting, or making blocking puts, is not waited for.
     #[track_caller]
     pub fn flush_writes(&self) -> Result<()> {
-        Checked::of(self).inspect(|checked| checked.flushed(LaneSet::ALL, None));
+        CheckedRma::of(self).inspect(|checked| checked.flushed(LaneSet::ALL, None));
         let used = self.carriers().fold(LaneSet::NONE, |used, (_, transfers)| used | transfers.lanes());
         let (word, mut attempt) = (|lane: Lane| &self.writers.lanes[lane.index()], None);
         let mut written = LaneSet::NONE;
@@ -85,7 +85,7 @@ impl Rma {
         let events: Vec<_> = unordered.flat_map(|carrier| outstanding(carrier, lane.into(), peer)).collect();
         self.settle_all(&events, Serve::Internal)?;
         fence(Release);
-        Checked::of(self).map_or(Ok(()), |checked| checked.fenced(lane, peer))
+        CheckedRma::of(self).map_or(Ok(()), |checked| checked.fenced(lane, peer))
     }
 
     fn require_rank(&self, peer: Option<usize>) -> Result<()> {

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::event::Event;
 use super::relay::{Answered, tag};
-use super::{Checked, Rma, bytes_at};
+use super::{CheckedRma, Rma, bytes_at};
 use crate::base::address::Address;
 use crate::base::copy;
 use crate::base::error::{ErrorCode, Result};
@@ -27,11 +27,29 @@ pub(crate) enum Local {
     Target(*mut u8),
 }
 
+/// Whether a transfer writes the remote end, or reads it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Put,
+    Get,
+}
+
 impl Local {
+    #[inline(always)]
+    pub(super) fn direction(self) -> Direction {
+        if matches!(self, Local::Source(_)) { Direction::Put } else { Direction::Get }
+    }
+
     #[inline(always)]
     pub(super) fn kind(self) -> Kind {
         if matches!(self, Local::Source(_)) { Kind::Put } else { Kind::Get }
     }
+}
+
+/// How a transfer to memory that is not mapped travels, given the conduit that takes it, if any.
+#[inline(always)]
+pub(super) fn way_by(rdma: Option<&dyn Rdma>) -> Way {
+    if rdma.is_some() { Way::Native } else { Way::Relayed }
 }
 
 /// A transfer under way.
@@ -207,19 +225,14 @@ impl Rma {
     ) -> Result<Launched> {
         let (remote, length) = (start.with_length(room), count.saturating_mul(size_of::<T>()));
         let mapped = self.engine.routes.segments.resolve(remote, count)?;
-        if let Some(checked) = Checked::for_memory(self, start.address()).filter(|_| length > 0) {
+        if let Some(checked) = CheckedRma::for_memory(self, start.address()).filter(|_| length > 0) {
             // SAFETY: the caller's promise.
             let launch = &mut || Ok(unsafe { self.launch_any(start, room, local, count, BLOCKING) }?.done);
             return checked.transfer(bytes_at(start.address(), length), local, mode, launch);
         }
         let Some(mapped) = mapped else {
             let rdma = self.engine.routes.network_for(start.address());
-            self.engine.watch.count_transfer(
-                local.kind(),
-                remote.rank(),
-                length,
-                if rdma.is_some() { Way::Native } else { Way::Relayed },
-            );
+            self.engine.watch.count_transfer(local.kind(), remote.rank(), length, way_by(rdma));
             // SAFETY: `resolve` has checked one end, and the caller vouches for the other.
             return unsafe { self.launch_unmapped(rdma, || start.address(), local, length, mode) };
         };

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::Rma;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::lane::Lane;
+use crate::base::private::PrivateAccess;
 use crate::conduits::conduit::Incoming;
 use crate::core::engine::{Engine, Letter, Recipient, Service};
 use crate::core::memory::{Exposed, exposed};
@@ -48,7 +49,7 @@ impl Loans {
     }
 
     pub(super) fn fetch(&self, rma: &Rma, ticket: &[u8]) -> Result<Vec<u8>> {
-        let (engine, memory) = (&*rma.engine, exposed::adopt(&rma.engine, ticket)?);
+        let (engine, memory) = (&*rma.engine, exposed::adopt_privately(&rma.engine, ticket)?);
         let index = memory.start.address().segment;
         if memory.rank() == engine.rank {
             return self
@@ -56,8 +57,10 @@ impl Loans {
                 .ok_or_else(|| Error::new(ErrorCode::BadArgument, "no such payload is lent"));
         }
         let mut payload = vec![0; memory.len()];
+        let access = PrivateAccess::grant(&engine.routes.segments);
         let outcome = rma.get(memory, &mut payload);
-        exposed::forget(engine, memory)?;
+        drop(access);
+        exposed::forget_any(engine, memory)?;
         let to = Recipient { lane: Lane::current(), peer: memory.rank(), queue: RETURNED };
         engine.outbox.send(to, Letter::new(RETURNED, &index.to_ne_bytes()));
         outcome.map(|()| payload)

@@ -4,7 +4,6 @@
 //! relay over internal messages.
 
 pub(crate) mod atomics;
-mod awaited;
 mod checked;
 mod completion;
 mod event;
@@ -13,7 +12,9 @@ mod group;
 mod launch;
 mod loans;
 mod nonblocking;
+mod operations;
 mod patterns;
+mod piecewise;
 mod raw;
 mod relay;
 mod resolved;
@@ -21,17 +22,17 @@ mod resolved;
 use std::sync::Arc;
 
 pub use self::atomics::{Atomic, AtomicOp, Atomics, Fetch, Mechanism};
-pub use self::awaited::Completion;
-pub(super) use self::awaited::Piecewise;
-use self::awaited::Unfinished;
-pub(super) use self::checked::{Checked, WordOperation, as_condition, bytes_at};
+pub(super) use self::checked::{CheckedRma, WordOperation, as_condition, bytes_at};
 pub use self::event::Event;
 use self::flush::Writers;
 pub use self::group::{Group, Implicit};
-pub(crate) use self::launch::{FOLLOWED, Local};
+pub(crate) use self::launch::{Direction, FOLLOWED, Local};
 use self::loans::Loans;
 pub use self::nonblocking::{Scope, Transfer};
+pub use self::operations::Completion;
 pub use self::patterns::{Dimension, Pattern, Piece};
+pub(super) use self::piecewise::Piecewise;
+use self::piecewise::Unfinished;
 pub use self::raw::{RawEvents, RawTransfer};
 use self::relay::Relay;
 pub use self::resolved::Resolved;

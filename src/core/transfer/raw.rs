@@ -2,13 +2,12 @@
 
 use super::Rma;
 use super::event::Event;
-use super::launch::{LENT, Launched, Local};
+use super::launch::{LENT, Launched, Local, way_by};
 use crate::base::error::Result;
 use crate::base::lane::Lane;
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::Mode;
 use crate::core::engine::Serve;
-use crate::inspect::Way;
 
 /// A put or get between a global slice and as many bytes at a raw pointer. See [`RawJob::start`](crate::raw::RawJob::start).
 #[derive(Clone, Copy)]
@@ -89,19 +88,15 @@ impl RawTransfer {
         let Some(first) = unsafe { rma.try_start(rdma, at, local, length, mode) }? else {
             return engine.poll(Serve::Internal).map(|_| None);
         };
-        engine.watch.count_transfer(
-            local.kind(),
-            at.rank,
-            length,
-            if rdma.is_some() { Way::Native } else { Way::Relayed },
-        );
+        engine.watch.count_transfer(local.kind(), at.rank, length, way_by(rdma));
         // SAFETY: as above.
         let Launched { released, done } = unsafe { rma.launch_rest(Some(first), at, local, length, mode) }?;
         self.note_write(rma, done);
         Ok(Some(RawEvents { released, done }))
     }
 
-    /// The launch takes an awaited put for a blocking one. But this call returns first, so an unlock must wait for it.
+    /// `launch` does not record an `awaited` put as outstanding. This call returns before the wait, so it records the put
+    /// for unlocks.
     #[inline]
     fn note_write(self, rma: &Rma, done: Event) {
         if self.mode.awaited && matches!(self.local, Local::Source(_)) && done != Event::COMPLETE {

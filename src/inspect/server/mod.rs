@@ -30,7 +30,8 @@ use crate::base::descriptors::Guarded;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::process::proc_has_own_ids;
 use crate::base::settings::Settings;
-use crate::base::wait::{NAP, spawn_deaf};
+use crate::base::wait::NAP;
+use crate::base::worker::spawn_with_signals_blocked;
 use crate::bootstrap::link::Link;
 use crate::bootstrap::{Control, Directory, Monitor, Outage, Poller, Verdict};
 
@@ -132,7 +133,7 @@ impl StatusServer {
 
     /// Answers from a thread of its own.
     fn slow_answer(self: Arc<Self>, link: Link, question: Question) {
-        let _ = spawn_deaf("farside-stacks", move || {
+        let _ = spawn_with_signals_blocked("farside-stacks", move || {
             let answer = match question {
                 Question::Try(rank, network) => self.try_to_reach(rank, network).map_or(Answer::Done, Answer::Reached),
                 _ => Answer::Stacks(self.observed().map(|_| stacks::of_all_threads()).unwrap_or_default()),

@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::stalls::Stall;
 use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
+use crate::base::framing::to_bytes;
 use crate::bootstrap::Network;
 use crate::bootstrap::Poller;
 use crate::bootstrap::key::Nonce;
-use crate::bootstrap::link::{Link, connect, encode, is_out_of_descriptors};
+use crate::bootstrap::link::{Link, connect, is_out_of_descriptors};
 use crate::bootstrap::{Contact, Directory, Token};
 use crate::inspect::status::page::Snapshot;
 use crate::inspect::status::{Stack, Status};
@@ -178,7 +179,7 @@ impl Query {
         if !self.has_asked {
             let Some(challenge) = self.link.receive::<Nonce>()? else { return Ok(None) };
             // Naming the rank keeps a query that reaches the wrong server from being answered.
-            let question = encode(&(self.rank, &self.question));
+            let question = to_bytes(&(self.rank, &self.question));
             self.link.send(&(token.key().prove("question", &[&challenge[..], &question].concat()), question));
             self.link.allow_long_frames();
             self.has_asked = true;

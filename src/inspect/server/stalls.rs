@@ -18,7 +18,7 @@ use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
 use crate::base::settings::watch::{STALL_ABORT, STALL_WARN};
-use crate::base::wait::spawn_deaf;
+use crate::base::worker::spawn_with_signals_blocked;
 use crate::bootstrap::Directory;
 use crate::inspect::status::{CallId, Presence, Report, Status, Subject};
 
@@ -149,7 +149,7 @@ impl StatusServer {
     /// Finds a reporter, on a thread of its own.
     pub(super) fn raise(self: &Arc<StatusServer>, stall: Stall) {
         let (server, raised) = (self.clone(), Moment::now());
-        let _ = spawn_deaf("farside-stall", move || {
+        let _ = spawn_with_signals_blocked("farside-stall", move || {
             let directory = server.directory()?;
             // Low ranks go first, and their report spares the reporter most of the other queries.
             std::thread::sleep(Duration::from_millis(server.rank.min(1000) as u64));
@@ -174,7 +174,7 @@ impl StatusServer {
     /// Does the reporter's work, on a thread of its own.
     pub(super) fn report_stall(self: &Arc<StatusServer>, stall: Stall) {
         let server = self.clone();
-        let _ = spawn_deaf("farside-report", move || {
+        let _ = spawn_with_signals_blocked("farside-report", move || {
             if let Some(Err(error)) = server.directory().map(|directory| server.report(directory, stall)) {
                 server.diagnostics.warn(format_args!("the job has stalled, and rank {} met {error}", server.rank));
             }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Status, at};
 use crate::base::descriptors::Guarded;
+use crate::base::framing::to_bytes;
 use crate::base::{memory, process};
 use crate::bootstrap::Contacts;
 
@@ -71,7 +72,7 @@ fn render(contents: &Contents) -> Vec<u8> {
     for wait in &contents.status.waits {
         text += &format!("waiting for {}{}\n", wait.subject, at(&wait.site)).replace('\0', "");
     }
-    let data = postcard::to_stdvec(&(FORMAT, std::process::id(), contents)).expect("our types always serialize");
+    let data = to_bytes(&(FORMAT, std::process::id(), contents));
     let bytes = checksum(&data).to_le_bytes().into_iter().chain(data);
     let digits = bytes.flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| b"0123456789abcdef"[usize::from(digit)]);
     text.bytes().chain([0]).chain(digits).chain([0]).collect()
@@ -103,11 +104,10 @@ pub(crate) fn read_pages(pid: u32) -> Vec<Snapshot> {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let read = |path: std::path::PathBuf| {
         let (writer, contents) = (0..3).find_map(|_| parse(&fs::read(&path).ok()?))?;
-        let about = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
-        let field = |name| about.lines().find_map(|line| line.strip_prefix(name));
-        let is_stopped = field("State:")?.trim_start().starts_with(['T', 't']);
+        let status = process::Status::read(format!("/proc/{pid}"))?;
+        let is_stopped = status.field("State:")?.starts_with(['T', 't']);
         let age = contents.written.elapsed().unwrap_or_default();
-        (process::inner_id(&about) == Some(writer)).then_some(Snapshot { pid, is_stopped, age, contents })
+        (status.inner_id() == Some(writer)).then_some(Snapshot { pid, is_stopped, age, contents })
     };
     descriptors.map(|entry| entry.path()).filter(is_page).filter_map(read).collect()
 }

@@ -7,6 +7,7 @@ use bytemuck::Pod;
 
 use super::layout::Map;
 use super::out_of_range;
+use crate::base::address_space::Access;
 use crate::base::copy::{self, Line};
 use crate::base::error::Result;
 use crate::core::Job;
@@ -55,19 +56,19 @@ impl<'job, T: Pod> LocalPart<'job, T> {
     /// Tells the race checker, if it is on.
     #[inline(always)]
     #[track_caller]
-    fn note(self, first: *const u8, count: usize, writes: bool) {
+    fn note(self, first: *const u8, count: usize, access: Access) {
         #[cold]
         #[track_caller]
-        fn tell(job: &Job, first: *const u8, length: usize, writes: bool) {
+        fn tell(job: &Job, first: *const u8, length: usize, access: Access) {
             if let Some(checking) = job.checking() {
-                checking.touch(first, length, writes, Site::of_caller().in_program());
+                checking.touch(checking.locate(first, length), access, Site::of_caller().in_program());
                 // An error is the job's failure, which its next call reports.
                 let _ = checking.settle_if_due();
             }
         }
         // SAFETY: it is null, or the job that this borrows.
         if let Some(job) = unsafe { std::ptr::with_exposed_provenance::<Job>(self.checked_job).as_ref() } {
-            tell(job, first, count * size_of::<T>(), writes);
+            tell(job, first, count * size_of::<T>(), access);
         }
     }
 
@@ -114,7 +115,7 @@ impl<'job, T: Pod> LocalPart<'job, T> {
     #[track_caller]
     pub fn get(self, position: usize, values: &mut [T]) -> Result<()> {
         let from = self.locate(position, values.len())?;
-        self.note(from, values.len(), false);
+        self.note(from, values.len(), Access::Read);
         // SAFETY: the range has been checked.
         unsafe { copy::read(bytemuck::cast_slice_mut(values), from) };
         Ok(())
@@ -125,7 +126,7 @@ impl<'job, T: Pod> LocalPart<'job, T> {
     #[track_caller]
     pub fn put(self, position: usize, values: &[T]) -> Result<()> {
         let to = self.locate(position, values.len())?;
-        self.note(to, values.len(), true);
+        self.note(to, values.len(), Access::Write);
         // SAFETY: the range has been checked.
         unsafe { copy::write(to, bytemuck::cast_slice(values)) };
         Ok(())
@@ -144,7 +145,7 @@ impl<'job, T: Pod> LocalPart<'job, T> {
     #[inline]
     #[track_caller]
     pub fn iter(self) -> impl ExactSizeIterator<Item = T> + Send + use<'job, T> {
-        self.note(self.address(0), self.len(), false);
+        self.note(self.address(0), self.len(), Access::Read);
         Elements(self)
     }
 
@@ -153,7 +154,7 @@ impl<'job, T: Pod> LocalPart<'job, T> {
     #[inline]
     #[track_caller]
     pub fn update(self, mut change: impl FnMut(usize, &mut T)) {
-        self.note(self.address(0), self.len(), true);
+        self.note(self.address(0), self.len(), Access::Write);
         let (mut index, mut left_in_block) = (self.index_at(0), self.map.block - self.skipped % self.map.block);
         let gap = self.map.block.wrapping_mul(self.map.ranks - 1);
         let mut change_next = |value: &mut T| {

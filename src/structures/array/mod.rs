@@ -13,7 +13,7 @@ pub use self::local::LocalPart;
 pub use self::owned::OwnedArray;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::{GlobalPtr, GlobalSlice, Symmetric};
-use crate::base::segments::PrivateAccess;
+use crate::base::private::PrivateAccess;
 use crate::core::sync::Collective;
 use crate::core::{Dimension, Group, Job, Local, Pattern, Scope, Serve};
 

@@ -112,6 +112,8 @@ impl<'job, T: Pod> OwnedArray<'job, T> {
     #[track_caller]
     pub fn share<R>(&mut self, work: impl FnOnce(GlobalArray<'_, T>) -> Result<R>) -> Result<R> {
         self.require_unshared()?;
+        // A call that is refused before its vote gives no rank access, and leaves the array as it was.
+        drop(self.job.voter(Collective::Share)?);
         self.is_shared = true;
         self.job.vote_on_private(Collective::Share, self.parts)?;
         let value = work(GlobalArray { job: self.job, parts: self.parts, map: self.map });

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 
 static struct region *regions;
+/* As on mlx5, the next region gets the key that was freed last. */
+static uint32_t freed_key;
 
 struct domain *ibv_alloc_pd(void *verbs) {
     LOCKED;
@@ -32,7 +34,7 @@ static void pin(struct region *region, int direction) {
 
 static uint64_t registration_time(uint64_t length) { return 16000 + length * 6 / 100; }
 
-static struct region *register_memory(struct domain *domain, uint64_t base, size_t length, unsigned access) {
+static struct region *register_memory(struct domain *domain, uint64_t base, size_t length, uint64_t address, unsigned access) {
     static uint32_t keys;
     bool on_demand = access & IBV_ACCESS_ON_DEMAND;
     if (model == COSTS_TIME && !on_demand)
@@ -43,9 +45,10 @@ static struct region *register_memory(struct domain *domain, uint64_t base, size
     if (access & IBV_ACCESS_REMOTE_ATOMIC && !option("atomics", 0)) return refuse(EINVAL);
     require(length && (on_demand || length <= (uint64_t)option("max_mr", -1)), "a region is neither empty nor above max_mr_size");
     struct region *region = create(sizeof *region);
-    keys += 2;
-    uint32_t remote_key = (keys + 1) | (model && length >= 1 << 20 ? MODELLED_KEY : 0);
-    *region = (struct region){{.lkey = keys, .rkey = remote_key}, domain, base, length, access, regions};
+    uint32_t key = freed_key ? freed_key : (keys += 2);
+    freed_key = 0;
+    uint32_t remote_key = (key + 1) | (model && length >= 1 << 20 ? MODELLED_KEY : 0);
+    *region = (struct region){{.lkey = key, .rkey = remote_key}, domain, base, length, access, regions, address};
     if (access & IBV_ACCESS_RELAXED_ORDERING) count(access & IBV_ACCESS_REMOTE_WRITE ? "relaxed_remote" : "relaxed_local", 1);
     pin(region, 1);
     domain->children++;
@@ -54,12 +57,12 @@ static struct region *register_memory(struct domain *domain, uint64_t base, size
 
 /* As in libibverbs, the plain call drops the optional flags. */
 struct region *ibv_reg_mr(struct domain *domain, void *base, size_t length, unsigned access) {
-    return register_memory(domain, (uint64_t)base, length, access & ~IBV_ACCESS_RELAXED_ORDERING);
+    return register_memory(domain, (uint64_t)base, length, (uint64_t)base, access & ~IBV_ACCESS_RELAXED_ORDERING);
 }
 
 struct region *ibv_reg_mr_iova2(struct domain *domain, void *base, size_t length, uint64_t iova, unsigned access) {
-    require(iova == (uint64_t)base, "a region has its own address");
-    return register_memory(domain, iova, length, access);
+    require((iova ^ (uint64_t)base) % getpagesize() == 0, "a region's address has its memory's offset in a page");
+    return register_memory(domain, (uint64_t)base, length, iova, access);
 }
 
 int ibv_dereg_mr(struct region *region) {
@@ -68,6 +71,7 @@ int ibv_dereg_mr(struct region *region) {
     struct region **link = &regions;
     while (*link != region) link = &(*link)->next;
     *link = region->next;
+    freed_key = region->verbs.lkey;
     pin(region, -1);
     region->domain->children--;
     destroy(region);
@@ -101,8 +105,8 @@ char *reach(struct domain *domain, uint32_t key, uint64_t address, uint64_t leng
     if (region->access & IBV_ACCESS_ON_DEMAND && option("paging", 0) == 2) return NULL;
     /* mlx5 faults pages in with the region's access, whatever the request needs. */
     if (region->access & IBV_ACCESS_ON_DEMAND && region->access & IBV_ACCESS_LOCAL_WRITE && !is_writable(address, length)) return NULL;
-    bool covers = address >= region->base && length <= region->length && address - region->base <= region->length - length;
-    return covers && (region->access & access) == access ? (char *)address : NULL;
+    bool covers = address >= region->address && length <= region->length && address - region->address <= region->length - length;
+    return covers && (region->access & access) == access ? (char *)(address - region->address + region->base) : NULL;
 }
 
 bool is_paged(uint32_t key) { return find(key) && find(key)->access & IBV_ACCESS_ON_DEMAND; }

@@ -112,6 +112,7 @@ struct region {
     uint64_t base, length;
     unsigned access;
     struct region *next;
+    uint64_t address; /* What requests call the first byte. */
 };
 
 struct channel {

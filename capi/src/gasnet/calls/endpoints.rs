@@ -2,13 +2,14 @@
 
 use std::ffi::c_int;
 
+use super::am::envelope;
 use crate::base::abi::{Flags, Out, Rank, array};
 use crate::base::error::{Result, fault, given, require_no_flags, status, valid};
 use crate::base::job::job;
 use crate::gasnet::completion::event::Handle;
 use crate::gasnet::objects::client::{Client, client};
 use crate::gasnet::objects::directory::{Bound, DIRECTORY};
-use crate::gasnet::objects::endpoint::{ALL_CAPABILITIES, Endpoint};
+use crate::gasnet::objects::endpoint::{ALL_CAPABILITIES, Endpoint, MESSAGES};
 use crate::gasnet::objects::segment::Segment;
 use crate::gasnet::objects::team::Team;
 
@@ -38,6 +39,12 @@ extern "C" fn gex_EP_Create(
         let client = given(client.filter(|_| out.is_wanted()))?;
         if capabilities == 0 || capabilities & !ALL_CAPABILITIES != 0 {
             return Err(fault!(BadArgument, "{capabilities:#x} is not a set of GEX_EP_CAPABILITY_* values"));
+        }
+        if capabilities & MESSAGES != 0 && !envelope::always_fits(job()) {
+            return Err(fault!(
+                BadSetting,
+                "messages between endpoints need a FARSIDE_IBV_MESSAGE_SIZE of at least 520"
+            ));
         }
         out.set(client.endpoints.create(capabilities, flags)?);
         Ok(())

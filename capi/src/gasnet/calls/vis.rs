@@ -12,7 +12,7 @@ use crate::base::error::{OrEndJob, fatal, valid};
 use crate::base::job::job;
 use crate::gasnet::completion::event::Handle;
 use crate::gasnet::completion::implicit::complete;
-use crate::gasnet::objects::team::Team;
+use crate::gasnet::objects::team::{Team, require_addresses};
 
 /// `enum farside_direction`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,6 +87,7 @@ impl Operation<'_> {
     /// Whether the remote end is this process, and these bytes are no part of its segment. Chapel makes such copies.
     #[inline(always)]
     fn is_private(self, address: usize, length: usize) -> bool {
+        require_addresses(self.flags);
         let team = valid(self.team);
         team.job_rank(self.rank) == team.job.rank()
             && team.find_segment(self.rank).is_none_or(|segment| !segment.holds(address, length))

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use farside::raw::{Lane, OnLane};
+use farside::raw::{Lane, LaneGuard};
 
 use super::directory::DIRECTORY;
 use super::segment::Segment;
@@ -14,7 +14,7 @@ use crate::base::job::job;
 /// `GASNET_MAXEPS`.
 pub const MOST_ENDPOINTS: usize = 64;
 /// `GEX_EP_CAPABILITY_AM` and `GEX_EP_CAPABILITY_ALL`.
-const MESSAGES: u32 = 0x02;
+pub const MESSAGES: u32 = 0x02;
 pub const ALL_CAPABILITIES: u32 = 0x1f;
 
 pub struct Endpoint {
@@ -73,7 +73,7 @@ impl Endpoint {
 
     /// Puts this thread's operations on the endpoint's lane while the result lives.
     #[inline(always)]
-    pub fn enter(&self) -> Option<OnLane> {
+    pub fn enter(&self) -> Option<LaneGuard> {
         self.lane.as_ref().map(Lane::enter)
     }
 

@@ -63,11 +63,18 @@ pub fn make_handle(team: Team) -> &'static Team {
 /// Opens the windows of every team, now that the directory has the attached segments.
 pub fn open_all() {
     TEAMS.lock().values().copied().for_each(open);
-    job().raw().set_periodic_hook(|| _ = try_to_shut(true));
+    job().raw().set_periodic_hook(|| _ = try_to_set(Windows::Shut));
+}
+
+#[derive(PartialEq)]
+enum Windows {
+    Open,
+    Shut,
 }
 
 /// Says whether it changed anything. A thread that holds the lock may be stopped, so it does not wait for that.
-fn try_to_shut(shuts: bool) -> bool {
+fn try_to_set(wanted: Windows) -> bool {
+    let shuts = wanted == Windows::Shut;
     let Some(teams) = TEAMS.try_lock().filter(|_| ARE_SHUT.swap(shuts, Ordering::Relaxed) != shuts) else {
         return false;
     };
@@ -85,7 +92,7 @@ pub fn reopen(may_poll: bool) {
 
 #[cold]
 fn reopen_now(may_poll: bool) {
-    if try_to_shut(false)
+    if try_to_set(Windows::Open)
         && may_poll
         && let Err(error) = job().poll()
         && error.code() != ErrorCode::InHandler

@@ -5,7 +5,6 @@
 
 use std::ffi::c_int;
 
-use farside::testing::allow_races;
 use farside::{Atomics, GlobalPtr, Signal};
 
 use crate::base::check::checker;
@@ -36,7 +35,7 @@ impl Lock {
         if checker().is_some() {
             [job.rank(), last.rank()]
                 .into_iter()
-                .try_for_each(|rank| memory.locate(address, 8, rank).map(|it| allow_races(job, it)))?;
+                .try_for_each(|rank| memory.locate(address, 8, rank).map(|it| job.allow_races(it)))?;
         }
         Ok(Lock { runtime, address, halves: job.atomics(), own, last, me: job.rank() as u32 + 1 })
     }

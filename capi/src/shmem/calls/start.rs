@@ -5,7 +5,7 @@ use std::sync::Once;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use farside::{ErrorClass, ErrorCode};
+use farside::{ErrorClass, ErrorCode, SharedJob};
 use parking_lot::Mutex;
 
 use super::variables;
@@ -43,7 +43,10 @@ extern "C" fn farside_shmem_prepare() {
 extern "C" fn end_with_process(status: c_int, _: *mut c_void) {
     match Runtime::running().filter(|_| PROCESS.load(Relaxed) == std::process::id()) {
         Some(runtime) if status != 0 => runtime.job.abort(status),
-        Some(_) => farside::raw::with_call_site(c"the end of the program", || stop().or_end_job()),
+        Some(_) => {
+            Caller::note_exit();
+            farside::raw::with_call_site(c"the end of the program", || finalize(Runtime::abandon()).or_end_job());
+        }
         None => {}
     }
 }
@@ -96,13 +99,16 @@ extern "C" fn farside_shmem_finalize(caller: Caller) {
             return Ok(());
         };
         *depth -= 1;
-        if *depth == 0 { stop() } else { Ok(runtime.job.flush().and_then(|()| runtime.job.barrier())?) }
+        if *depth > 0 {
+            return Ok(runtime.job.flush().and_then(|()| runtime.job.barrier())?);
+        }
+        // SAFETY: OpenSHMEM allows no other call beside its last finalize.
+        finalize(unsafe { Runtime::stop() })
     })
 }
 
-fn stop() -> Result<()> {
-    // SAFETY: the callers have seen it running, and OpenSHMEM allows no other call beside its last finalize.
-    let job = unsafe { Runtime::stop() };
+fn finalize(job: Option<SharedJob>) -> Result<()> {
+    let Some(job) = job else { return Ok(()) };
     // The job has printed any error that is not this PE's own, and every PE has the race checker's.
     let is_first = job.rank() == 0;
     let is_reported = |code: ErrorCode| code.class() != ErrorClass::BadArg || code == ErrorCode::DataRace && !is_first;

@@ -177,7 +177,7 @@ extern "C" fn farside_shmem_active_set(
             )
         })?;
         // A set of one has many strides.
-        let team = teams.add(job.raw().convene(&members, thread ^ (log_stride as u64) << 48)?, 0);
+        let team = teams.add(job.raw().team_of_ranks(&members, thread ^ (log_stride as u64) << 48)?, 0);
         teams.active_sets.lock().insert(set, team);
         Ok(team)
     })

@@ -1,8 +1,12 @@
 //! The small types that this layer shares with `shmem_backend.h` and the headers.
 
 use std::ffi::{CStr, c_char};
+use std::sync::OnceLock;
+use std::thread::ThreadId;
 
 use crate::base::error::{Fault, Result, fault};
+
+static EXITING_THREAD: OnceLock<ThreadId> = OnceLock::new();
 
 /// `farside_shmem_caller`.
 #[derive(Clone, Copy)]
@@ -18,7 +22,21 @@ impl Caller {
     pub fn runs<T>(self, body: impl FnOnce() -> Result<T>) -> T {
         // SAFETY: the name is a literal of the typed library's, which is never unloaded.
         let name = unsafe { CStr::from_ptr(self.name) };
-        farside::raw::with_caller(name, self.return_address, || body().unwrap_or_else(|fault| fault.end_job()))
+        farside::raw::with_caller(name, self.return_address, || body().unwrap_or_else(|fault| Caller::fail(fault)))
+    }
+
+    /// This thread is ending the process, and the job with it.
+    pub fn note_exit() {
+        EXITING_THREAD.get_or_init(|| std::thread::current().id());
+    }
+
+    /// A call that fails because another thread has called `exit` is no mistake, and waits for the process to end.
+    #[cold]
+    fn fail(fault: Fault) -> ! {
+        while EXITING_THREAD.get().is_some_and(|&exiting| exiting != std::thread::current().id()) {
+            std::thread::park();
+        }
+        fault.end_job()
     }
 }
 

@@ -11,6 +11,7 @@ use farside::Symmetric;
 
 use super::globals;
 use super::runtime::Runtime;
+use crate::base::check::HOOKS;
 
 /// Private pages that hold what some shared ones held.
 struct Snapshot {
@@ -28,6 +29,8 @@ thread_local! {
 
 /// The earlier this is called the better: the first handlers to be installed run last before a fork and first after it.
 pub fn install_handlers() {
+    // `before` allocates, so it has to run before an allocator's own handler takes its locks. That is installed at first use.
+    drop(std::hint::black_box(Box::new(0_u8)));
     // SAFETY: the handlers have the form that is asked for.
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }
@@ -40,14 +43,19 @@ extern "C" fn before() {
         let first = pages.memory().expose_provenance();
         plan(first..first + pages.memory().len(), pages.touched())
     });
-    let heap = Runtime::running().map(|runtime| {
+    let mut snapshots: Box<Vec<Snapshot>> = Box::new(variables.collect());
+    let count = snapshots.len();
+    // Another thread may be finalizing. The lock may be among the variables, so it is free again before they are copied.
+    let keeps_runtime = HOOKS.read();
+    if let Some(runtime) = Runtime::running() {
         let heap = runtime.memory.heap();
         let live =
             |(&address, block): (&usize, &Symmetric<u8>)| address - heap.start..address - heap.start + block.len();
-        plan(heap.clone(), runtime.blocks.lock().iter().map(live).collect())
-    });
-    let mut snapshots: Box<Vec<Snapshot>> = Box::new(variables.chain(heap).collect());
-    snapshots.iter_mut().for_each(Snapshot::take);
+        snapshots.push(plan(heap.clone(), runtime.blocks.lock().iter().map(live).collect()));
+        snapshots[count].take();
+    }
+    drop(keeps_runtime);
+    snapshots[..count].iter_mut().for_each(Snapshot::take);
     SNAPSHOTS.set(Box::into_raw(snapshots));
 }
 

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use farside::{Job, Symmetric};
+use farside::{Job, SharedJob, Symmetric};
 use parking_lot::Mutex;
 
 use super::context::{Context, Handle, WORLD};
@@ -30,14 +32,18 @@ pub struct Runtime {
     pub thread_level: c_int,
     /// Whether the headers may copy to and from mapped memory themselves.
     is_inline: bool,
+    /// What `job` refers to. It is last, so that it is dropped last.
+    owner: SharedJob,
 }
 
 impl Runtime {
     /// Collective.
     pub fn start(job: Job, thread_level: c_int, has_profiler: bool) -> Result<()> {
-        let job = Box::into_raw(Box::new(job));
-        SHMEM_JOB.store(job, Release);
-        // SAFETY: `stop` frees the job only after all that refers to it.
+        // It is leaked if the start fails, since `SHMEM_JOB` still names it.
+        let owner = ManuallyDrop::new(SharedJob::from(job));
+        let job = &raw const **owner;
+        SHMEM_JOB.store(job.cast_mut(), Release);
+        // SAFETY: the runtime keeps a handle to the job for as long as it refers to it.
         let job = unsafe { &*job };
         let memory = SymmetricMemory::attach(job, globals::share())?;
         let teams = Teams::predefined(job, &memory)?;
@@ -45,7 +51,8 @@ impl Runtime {
         let default_context = Context::new(job, &memory, teams.world.clone(), is_inline);
         WORLD.open(&default_context, &memory);
         let (contexts, blocks) = Default::default();
-        let runtime = Runtime { job, memory, teams, default_context, contexts, blocks, thread_level, is_inline };
+        let owner = ManuallyDrop::into_inner(owner);
+        let runtime = Runtime { job, memory, teams, default_context, contexts, blocks, thread_level, is_inline, owner };
         RUNTIME.store(Box::into_raw(Box::new(runtime)), Release);
         Ok(())
     }
@@ -53,15 +60,24 @@ impl Runtime {
     /// Gives the job back.
     ///
     /// # Safety
-    /// `start` has succeeded, and no reference to the runtime is in use or will be.
-    pub unsafe fn stop() -> Job {
+    /// No reference to the runtime is in use or will be.
+    pub unsafe fn stop() -> Option<SharedJob> {
+        // SAFETY: the caller's promise. It came from a box.
+        Runtime::close().map(|runtime| unsafe { Box::from_raw(runtime.as_ptr()) }.owner.clone())
+    }
+
+    /// Gives the job back and frees nothing, since other threads may be in a call, or reading the heap.
+    pub fn abandon() -> Option<SharedJob> {
+        // SAFETY: nothing frees it now.
+        Runtime::close().map(|runtime| unsafe { runtime.as_ref() }.owner.clone())
+    }
+
+    /// Later calls, and hooks, find no runtime.
+    fn close() -> Option<NonNull<Runtime>> {
         WORLD.close();
         let _no_hook_runs = HOOKS.write();
-        // SAFETY: the caller's promise. Both came from boxes.
-        unsafe {
-            drop(Box::from_raw(RUNTIME.swap(std::ptr::null_mut(), AcqRel)));
-            *Box::from_raw(SHMEM_JOB.swap(std::ptr::null_mut(), AcqRel))
-        }
+        SHMEM_JOB.store(std::ptr::null_mut(), Release);
+        NonNull::new(RUNTIME.swap(std::ptr::null_mut(), AcqRel))
     }
 
     #[inline(always)]

@@ -7,9 +7,10 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ExitCode, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use farside::Result;
+use farside::tools::Moment;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::system;
@@ -32,10 +33,12 @@ pub fn run(plan: &Plan, patience: Option<Duration>, mut take: impl FnMut(&str) -
     forward(child.stdout.take(), sender.clone(), Line::Output);
     forward(child.stderr.take(), sender, Line::Error);
 
-    let (mut errors, mut timed_out, mut since) = (String::new(), false, Instant::now());
+    let next_deadline = || Moment::now() + patience.unwrap_or(Duration::MAX);
+    let (mut errors, mut timed_out, mut deadline) = (String::new(), false, next_deadline());
     loop {
-        match arrivals.recv_timeout(patience.unwrap_or(Duration::MAX).saturating_sub(since.elapsed())) {
-            Ok(Line::Output(line)) if take(&line) => since = Instant::now(),
+        match arrivals.recv_timeout(patience.map_or(Duration::MAX, |_| deadline.rest().unwrap_or_default())) {
+            Ok(Line::Output(line)) if take(&line) => deadline = next_deadline(),
+            Err(RecvTimeoutError::Timeout) if !deadline.has_passed() => {}
             Ok(Line::Error(line)) => errors += &format!("{line}\n"),
             Err(RecvTimeoutError::Disconnected) => break,
             unwanted => {

@@ -3,14 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixDatagram;
 
+use farside::tools::interfaces::{self, Ethtool};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
-
-const ETHTOOL_GSET: u32 = 0x1;
-const ETHTOOL_GLINK: u32 = 0xa;
 
 #[derive(Serialize)]
 pub struct Host {
@@ -30,7 +26,7 @@ pub struct Host {
 pub struct Interface {
     pub name: String,
     state: &'static str,
-    mtu: Option<i32>,
+    mtu: Option<u32>,
     gigabits_per_second: Option<f64>,
     addresses: Vec<IpAddr>,
 }
@@ -42,7 +38,7 @@ impl Host {
             IpAddr::V4(ip) => ip.is_link_local(),
             IpAddr::V6(ip) => ip.is_unicast_link_local(),
         };
-        let all = farside::tools::addresses().unwrap_or_default();
+        let all = interfaces::addresses().unwrap_or_default();
         for (name, ip) in all.into_iter().filter(|&(_, ip)| !ip.is_loopback() && !is_link_local(ip)) {
             addresses.entry(name).or_default().push(ip);
         }
@@ -62,20 +58,13 @@ impl Host {
 
 impl Interface {
     fn probe(name: String, addresses: Vec<IpAddr>) -> Interface {
-        let flags = ask(&name, libc::SIOCGIFFLAGS, &mut [0; 11]);
-        let mtu = ask(&name, libc::SIOCGIFMTU, &mut [0; 11]);
-        // SAFETY: each reads the field of the union that its call has filled in.
-        let (flags, mtu) =
-            unsafe { (flags.map(|it| i32::from(it.ifr_ifru.ifru_flags)), mtu.map(|it| it.ifr_ifru.ifru_mtu)) };
-        let ethtool = |command| {
-            let mut words = std::array::from_fn(|index| if index == 0 { command } else { 0 });
-            ask(&name, libc::SIOCETHTOOL, &mut words).map(|_| words)
-        };
+        let (flags, mtu) = (interfaces::flags(&name), interfaces::mtu(&name));
+        let ethtool = |question| interfaces::ethtool(&name, question);
         // The speed is in two halves, each the first 16 bits of a word.
         let half = |word: u32| u32::from(bytemuck::cast::<u32, [u16; 2]>(word)[0]);
-        let speed = ethtool(ETHTOOL_GSET).map(|words| half(words[3]) | half(words[7]) << 16);
+        let speed = ethtool(Ethtool::Settings).map(|words| half(words[3]) | half(words[7]) << 16);
         // The flag follows the carrier up to a second late.
-        let has_carrier = |flags| ethtool(ETHTOOL_GLINK).map_or(flags & libc::IFF_RUNNING != 0, |words| words[1] != 0);
+        let has_carrier = |flags| ethtool(Ethtool::Link).map_or(flags & libc::IFF_RUNNING != 0, |words| words[1] != 0);
         let state = match flags {
             None => "unknown",
             Some(flags) if flags & libc::IFF_UP == 0 => "down",
@@ -86,18 +75,6 @@ impl Interface {
         let gigabits_per_second = megabits.map(|megabits| f64::from(megabits) / 1000.0);
         Interface { name, state, mtu, gigabits_per_second, addresses }
     }
-}
-
-/// Asks about an interface through a socket, since `/sys` may belong to another network namespace. `data` is as large
-/// as a `struct ethtool_cmd`.
-fn ask(name: &str, code: libc::c_ulong, data: &mut [u32; 11]) -> Option<libc::ifreq> {
-    let socket = UnixDatagram::unbound().ok()?;
-    // SAFETY: a request of zeroes is a valid one.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name.iter_mut().zip(name.bytes().take(libc::IFNAMSIZ - 1)).for_each(|(to, from)| *to = from as _);
-    request.ifr_ifru.ifru_data = data.as_mut_ptr().cast();
-    // SAFETY: each call made here takes an `ifreq`, and writes only to it or to `data`.
-    (unsafe { libc::ioctl(socket.as_raw_fd(), code as _, &raw mut request) } == 0).then_some(request)
 }
 
 impl fmt::Display for Interface {

@@ -60,7 +60,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     }
     let asked = settings.list().find(|(about, ..)| about.name == "FARSIDE_CONDUIT");
     let findings = Findings {
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        host: farside::tools::host_name(),
         machine: Host::probe(),
         verbs: tools::ibv::examine(&settings),
         conduits: Conduits::probe(&settings),

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use farside::tools::watch::{Stack, name_ranks};
+use farside::tools::launch::name_ranks;
+use farside::tools::watch::Stack;
 
 /// `stacks` are by rank. The stack that most ranks share comes first.
 pub fn merge(stacks: &[Option<Vec<Stack>>]) -> Vec<String> {
@@ -20,13 +21,13 @@ pub fn merge(stacks: &[Option<Vec<Stack>>]) -> Vec<String> {
     let mut lines = Vec::new();
     for (frames, (name, ranks, threads)) in groups {
         let count = if threads > ranks.len() { format!(" and others, {threads} in all") } else { String::new() };
-        lines.extend([String::new(), format!("{}, thread {name}{count}", name_ranks(&ranks))]);
+        lines.extend([String::new(), format!("{}, thread {name}{count}", name_ranks(ranks.iter().copied()))]);
         lines.extend(frames.iter().enumerate().map(|(depth, frame)| format!("  #{depth:<2} {frame}")));
     }
     let silent: Vec<usize> = (0..stacks.len()).filter(|&rank| stacks[rank].is_none()).collect();
     if !silent.is_empty() {
         let advice = "a rank that is stopped or in init gives none; try `gdb -p PID`";
-        lines.extend([String::new(), format!("no stack from {}: {advice}", name_ranks(&silent))]);
+        lines.extend([String::new(), format!("no stack from {}: {advice}", name_ranks(silent))]);
     }
     lines
 }

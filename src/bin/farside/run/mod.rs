@@ -24,10 +24,10 @@ mod spellings;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use farside::tools::launch::random_text;
 use farside::tools::{self, system};
 use farside::{ErrorCode, Result};
 use rustix::process::{self, Resource, Rlimit};
-use rustix::rand::GetRandomFlags;
 
 pub use binding::Binding;
 pub use launcher::launch;
@@ -82,13 +82,6 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     let line = |host: &Host, rank| format!("{rank} {}", host.name);
     let lines = plan.placement.hosts.iter().flat_map(|host| host.ranks.clone().map(move |rank| line(host, rank)));
     crate::console::print(lines).map(|()| ExitCode::SUCCESS)
-}
-
-/// 128 random bits, in hexadecimal.
-fn random_text() -> Result<String> {
-    let mut bytes = [0; 16];
-    rustix::rand::getrandom(&mut bytes, GetRandomFlags::empty()).map_err(|cause| system("get random bytes", cause))?;
-    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
 }
 
 /// Makes room for `each` open files for `count` ranks or hosts, and returns the limit that children should have.

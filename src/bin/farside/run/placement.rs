@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use farside::Result;
+use farside::tools::host_name;
 use farside::tools::launch::{Demand, HostList};
 use serde::{Deserialize, Serialize};
 
@@ -90,7 +91,7 @@ impl HostOptions {
             return Ok(Placement::here(HostList::from_list("localhost", "this host")?.place(demand)?[0]));
         };
         list.warning().into_iter().for_each(crate::console::warn);
-        let own = own_name();
+        let own = host_name();
         let own_names = ["localhost", "127.0.0.1", "::1", &own, without_domain(&own)];
         let is_here = |index, name: &str| {
             // A batch script runs on the first host, which PBS may know by a longer name than it does itself.
@@ -115,7 +116,7 @@ impl HostOptions {
 
 impl Placement {
     pub fn here(ranks: usize) -> Placement {
-        Placement { hosts: vec![Host { name: own_name(), ranks: 0..ranks, user: None, is_here: true }], ssh: None }
+        Placement { hosts: vec![Host { name: host_name(), ranks: 0..ranks, user: None, is_here: true }], ssh: None }
     }
 
     pub fn ranks(&self) -> usize {
@@ -136,10 +137,6 @@ fn numbered(hosts: impl Iterator<Item = Host>) -> Vec<Host> {
         Some(Host { ranks, ..host })
     };
     hosts.scan(0, renumber).collect()
-}
-
-fn own_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 fn without_domain(name: &str) -> &str {

@@ -4,7 +4,8 @@
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::sync::ShardedLock;
@@ -31,6 +32,8 @@ pub fn local_keys(regions: &[Region]) -> Keys {
 /// The pieces are counted from the word in which the range starts, so that no aligned word lies in two.
 pub struct Registration {
     base: usize,
+    /// What requests call the first byte.
+    address: u64,
     length: usize,
     piece_bits: u8,
     /// By piece, then by rail.
@@ -46,23 +49,57 @@ impl Registration {
         length: usize,
         access: u32,
     ) -> CallResult<Registration> {
+        // SAFETY: the caller's promise.
+        unsafe { Registration::at(domains, base, length, base as u64, access) }
+    }
+
+    /// For memory that is withdrawn while peers still have its keys. mlx5 gives a freed key to the next registration, so
+    /// this one gets addresses that no other will have. It cannot be the local end of a request.
+    ///
+    /// # Safety
+    /// As for [`Region::new`].
+    pub unsafe fn at_unused_addresses(
+        domains: &[Arc<ProtectionDomain>],
+        base: usize,
+        length: usize,
+        access: u32,
+    ) -> CallResult<Registration> {
+        /// An address keeps its offset in a page of this size, so that the device can still use such pages.
+        const HUGE_PAGE: u64 = 2 << 20;
+        static NEXT: AtomicU64 = AtomicU64::new(1 << 48);
+        let unused = NEXT.fetch_add((length as u64).next_multiple_of(HUGE_PAGE) + HUGE_PAGE, Relaxed);
+        let can_choose = domains.iter().all(|domain| domain.can_choose_addresses());
+        let address = if can_choose { unused + base as u64 % HUGE_PAGE } else { base as u64 };
+        // SAFETY: the caller's promise.
+        unsafe { Registration::at(domains, base, length, address, access) }
+    }
+
+    unsafe fn at(
+        domains: &[Arc<ProtectionDomain>],
+        base: usize,
+        length: usize,
+        address: u64,
+        access: u32,
+    ) -> CallResult<Registration> {
         let largest = domains.iter().map(|domain| domain.device.attributes.max_mr_size).fold(u64::MAX, u64::min);
         let piece_bits = (largest.max(1).ilog2() as u8).clamp(*PIECE_BITS.start(), *PIECE_BITS.end());
         let register = |from: usize| {
             let (start, end) = (from.max(base), (from + (1 << piece_bits)).min(base + length));
+            let address = address + (start - base) as u64;
             // SAFETY: the caller's promise.
-            let regions = domains.iter().map(|domain| unsafe { Region::new(domain, start, end - start, access) });
+            let regions =
+                domains.iter().map(|domain| unsafe { Region::at(domain, start, end - start, address, access) });
             regions.collect::<CallResult<Vec<_>>>().map(|regions| (local_keys(&regions), regions))
         };
         let starts = (base - base % 8..base + length).step_by(1 << piece_bits).filter(|_| length > 0);
         let pieces = starts.map(register).collect::<CallResult<_>>()?;
-        Ok(Registration { base, length, piece_bits, pieces })
+        Ok(Registration { base, address, length, piece_bits, pieces })
     }
 
     pub fn describe(&self) -> RemoteSegment {
         let keys = self.pieces.iter().flat_map(|(_, regions)| regions).map(|region| region.remote_key).collect();
         let rails = self.pieces.first().map_or(0, |(_, regions)| regions.len() as u8);
-        RemoteSegment { base: self.base as u64, piece_bits: self.piece_bits, rails, keys, is_withdrawn: false.into() }
+        RemoteSegment { base: self.address, piece_bits: self.piece_bits, rails, keys, is_withdrawn: false.into() }
     }
 }
 

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use super::regions::{Registration, RemoteSegment};
 use super::{Atomicity, Ibv};
 use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::framing::to_bytes;
 use crate::base::lane::Lane;
 use crate::base::segments::is_lone;
 use crate::conduits::conduit::{NicAtomics, Rdma};
@@ -22,6 +23,10 @@ impl Rdma for Ibv {
 
     fn try_fence(&self, lane: Lane) -> bool {
         self.keeps_puts_in_order && self.lanes.get(lane).is_none_or(|lane| lane.state.lock().atomics == 0)
+    }
+
+    fn hides_pages_from_children(&self) -> bool {
+        self.shared.resources.fork_hides_pages
     }
 
     fn segment_limit(&self) -> Option<(u64, Error)> {
@@ -38,8 +43,9 @@ impl Rdma for Ibv {
     unsafe fn register_segment(&self, segment: u32, base: *mut u8, length: usize) -> Result<Vec<u8>> {
         let (shared, resources) = (&self.shared, &self.shared.resources);
         let access = shared.atomicity.access() | resources.remote_ordering;
+        let register = if is_lone(segment) { Registration::at_unused_addresses } else { Registration::new };
         // SAFETY: the caller's promise.
-        let registration = unsafe { Registration::new(&resources.domains, base as usize, length, access) };
+        let registration = unsafe { register(&resources.domains, base as usize, length, access) };
         let registration = registration.map_err(|cause| {
             let error = resources.rails[0].rail.cannot("register the segment", cause, length as u64);
             error.evidence(format!("the segment has {}", ByteSize(length as u64)))
@@ -48,7 +54,7 @@ impl Rdma for Ibv {
             self.diagnostics
                 .warn("attached memory is not whole pages, so on this kernel a forked child lacks its neighbours too");
         }
-        let mut description = postcard::to_stdvec(&registration.describe()).expect("plain data");
+        let mut description = to_bytes(&registration.describe());
         if is_lone(segment) {
             let rank = shared.directory.rank;
             description.extend(self.checksum(segment, rank, &description));

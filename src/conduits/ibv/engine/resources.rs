@@ -148,11 +148,13 @@ impl Resources {
         let equip = |rail| RailResources::new(rail, settings, &needs, MOST_SLACK + 3 * credit_budget);
         let rails = rails.into_iter().map(equip).collect::<Result<Vec<_>>>()?;
         // Without a shared queue each connection has receives of its own, and all must fit the completion queue.
-        let mut connections = needs.connections;
+        let (mut connections, mut largest_window) = (needs.connections, settings.get(&ibv::CREDITS));
         for rail in rails.iter().filter(|rail| rail.shared.is_none()) {
             let each = if settings.get(&ibv::CONNECTIONS).is_some() { 1 } else { 64 };
             connections = connections.min((rail.arrival_entries as usize / each).max(2));
             sizes.receives = sizes.receives.min(rail.arrival_entries / connections as u32);
+            // A source has a window for each of the three classes, and every credit needs a receive.
+            largest_window = largest_window.min((sizes.receives.saturating_sub(SLACK_EACH) / 3).max(1));
         }
 
         let bounce_buffers = settings.get(&ibv::BOUNCE_BUFFERS) as usize;
@@ -173,7 +175,7 @@ impl Resources {
             lane_requests: (sizes.sends as usize).max(1024).min(most_entries / 2),
             connections,
             credit_budget,
-            largest_window: settings.get(&ibv::CREDITS) as u16,
+            largest_window: largest_window as u16,
             max_message,
             max_transfer: needs.longest_request.min(MOST_TRANSFER) as usize,
             largest_region,

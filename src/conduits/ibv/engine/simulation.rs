@@ -19,7 +19,6 @@ use crate::conduits::conduit::{MAX_TRAILER, Rdma};
 use crate::conduits::ibv::proof::features::{self, Wanted};
 use crate::conduits::ibv::rail::Rail;
 use crate::conduits::ibv::survey::{Stack, Survey};
-use crate::conduits::ibv::xrc_file::XrcFile;
 
 const HOSTS: usize = 128;
 const EACH: usize = 128;
@@ -46,7 +45,7 @@ fn open(uses_xrc: bool, control: Arc<Mirror>) -> Result<Ibv> {
     let stack = Stack::load(&settings)?;
     let port = Survey::take(&stack, &settings).usable_ports(&settings)?.remove(0);
     let open_rail = || Rail::open(&port, port.gids[0], &stack.sysfs, &settings);
-    let (mut rail, (_, file)) = (open_rail()?, XrcFile::create()?);
+    let (mut rail, file) = (open_rail()?, crate::base::memory::create("farside-xrc", 0)?);
     let wanted = Wanted { atomics: false, xrc: uses_xrc };
     rail.abilities =
         features::abilities(&Arc::new(open_rail()?), &settings, wanted, |what, why| panic!("{what}: {why}"));

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::probe::{PATIENCE, Probe, Target};
 use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
-use crate::base::wait::spawn_deaf;
+use crate::base::worker::spawn_with_signals_blocked;
 use crate::bootstrap::Control;
 use crate::conduits::ibv::fabric::{Candidate, Candidates, Hop, Network, Tier};
 use crate::conduits::ibv::rail::Rail;
@@ -148,7 +148,7 @@ impl PathFinder<'_> {
         works: impl Iterator<Item = impl FnOnce() -> T + Send + 'static>,
         is_cancelled: &AtomicBool,
     ) -> Result<Vec<T>> {
-        let threads: Vec<_> = works.map(|work| spawn_deaf("farside-probe", work)).collect();
+        let threads: Vec<_> = works.map(|work| spawn_with_signals_blocked("farside-probe", work)).collect();
         let mut pause = Duration::from_micros(50);
         self.control.while_waiting(|| {
             while threads.iter().flatten().any(|thread| !thread.is_finished()) {

@@ -16,6 +16,11 @@ impl ProtectionDomain {
         let domain = created("ibv_alloc_pd", unsafe { (device.library.ibv_alloc_pd)(device.context.0) })?;
         Ok(Arc::new(ProtectionDomain { device: device.clone(), domain }))
     }
+
+    /// Whether a region can have an address other than that of its memory.
+    pub fn can_choose_addresses(&self) -> bool {
+        self.device.library.ibv_reg_mr_iova2.is_some()
+    }
 }
 
 impl Drop for ProtectionDomain {
@@ -37,12 +42,29 @@ impl Region {
     /// # Safety
     /// The memory may be read, and written as far as `access` allows, by the device until the region is dropped.
     pub unsafe fn new(domain: &Arc<ProtectionDomain>, base: usize, length: usize, access: u32) -> CallResult<Region> {
+        // SAFETY: the caller's promise.
+        unsafe { Region::at(domain, base, length, base as u64, access) }
+    }
+
+    /// The same, for requests that name the first byte by `address`. That is `base` unless the domain
+    /// [can choose](ProtectionDomain::can_choose_addresses), and has the same offset in its page.
+    ///
+    /// # Safety
+    /// As for `new`.
+    pub unsafe fn at(
+        domain: &Arc<ProtectionDomain>,
+        base: usize,
+        length: usize,
+        address: u64,
+        access: u32,
+    ) -> CallResult<Region> {
+        let needs_newer_call = address != base as u64 || access & abi::IBV_ACCESS_RELAXED_ORDERING != 0;
         let (library, start) = (&domain.device.library, base as *mut _);
         // SAFETY: the caller's promise; the library returns a whole `ibv_mr` or null.
         unsafe {
             // Only the newer call knows relaxed ordering, which is a hint and may be left out.
-            let region = match library.ibv_reg_mr_iova2.filter(|_| access & abi::IBV_ACCESS_RELAXED_ORDERING != 0) {
-                Some(register) => register(domain.domain.0, start, length, base as u64, access),
+            let region = match library.ibv_reg_mr_iova2.filter(|_| needs_newer_call) {
+                Some(register) => register(domain.domain.0, start, length, address, access),
                 None => {
                     (library.ibv_reg_mr)(domain.domain.0, start, length, access & !abi::IBV_ACCESS_RELAXED_ORDERING)
                 }

@@ -20,9 +20,9 @@ use super::directory::Directory;
 use super::protocol::{BATCH, Batch, Config, Endpoint, MAX_MESSAGE, NEVER, Network, Station, Time, Train};
 use super::socket::Socket;
 use crate::base::address::Address;
-use crate::base::error::{Error, ErrorCode, Result};
+use crate::base::error::{Error, Result};
 use crate::base::lane::{Lane, LaneSet, PerLane};
-use crate::base::segments::SegmentTable;
+use crate::base::segments::{SegmentTable, job_has_ended};
 use crate::bootstrap::Control;
 use crate::conduits::Setup;
 use crate::conduits::conduit::{
@@ -263,7 +263,7 @@ impl Conduit for Udp {
     fn arm(&self) -> Result<Sleep<'_>> {
         let deadline = self.lanes.all().map(|(_, lane)| lane.endpoint.lock().deadline()).min().unwrap_or(NEVER);
         self.require_running()?;
-        self.readers.free_idle_stand_ins(self.now());
+        self.readers.free_idle_backups(self.now());
         let deadline = (deadline != NEVER).then(|| self.epoch + Duration::from_nanos(deadline));
         Ok(Sleep { descriptors: vec![self.socket.as_fd()], deadline })
     }
@@ -277,7 +277,7 @@ impl Conduit for Udp {
     }
 
     fn halt(&self) {
-        self.stop(Error::new(ErrorCode::PeerLost, "the job has ended"));
+        self.stop(job_has_ended());
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {

@@ -1,7 +1,7 @@
 //! Reads the socket for all lanes, and hands each its datagrams.
 //!
 //! One thread reads at a time, which keeps datagrams in order, and no other waits for it. If it loses its CPU, another
-//! stands in. The stand-in sets aside whatever would overtake the train that the first may be holding, and so does any
+//! stands in. The backup reader sets aside whatever would overtake the train that the first may be holding, and so does any
 //! reader for a lane that is locked. So no lane is held up by the threads of another.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,14 +27,14 @@ const LARGE: usize = 16 << 10;
 const JUST_NOW: Time = 5 * MICROSECOND;
 /// A thread that has been reading for this long has probably lost its CPU.
 const STALLED: Time = 500 * MICROSECOND;
-/// How long a stand-in keeps its buffers.
+/// How long a backup reader keeps its buffers.
 const KEPT: Time = 50_000 * MICROSECOND;
 /// The most bytes set aside. More are dropped, and will come again.
 const MOST_SET_ASIDE: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct Readers {
-    /// That of the first reader, and those of its stand-ins.
+    /// That of the first reader, and those of its backup readers.
     turns: [CachePadded<Turn>; 3],
     /// The bytes in all lanes' `set_aside`.
     set_aside: AtomicUsize,
@@ -42,7 +42,7 @@ pub struct Readers {
 
 #[derive(Default)]
 struct Turn {
-    /// It is only ever tried.
+    /// It is taken only with `try_lock`.
     reader: Mutex<Option<Reader>>,
     /// When and on which CPU its holder took it.
     since: AtomicU64,
@@ -57,7 +57,7 @@ struct Reader {
 
 /// What one poll's reading has done.
 pub struct Reading {
-    is_stand_in: bool,
+    is_backup: bool,
     /// When the last datagrams were read.
     pub now: Time,
     pub polled: Polled,
@@ -67,8 +67,8 @@ pub struct Reading {
 }
 
 impl Readers {
-    /// A stand-in is seldom needed, and its buffers take a megabyte.
-    pub fn free_idle_stand_ins(&self, now: Time) {
+    /// A backup reader is seldom needed, and its buffers take a megabyte.
+    pub fn free_idle_backups(&self, now: Time) {
         let idle = self.turns[1..].iter().filter(|turn| now.saturating_sub(turn.since.load(Relaxed)) >= KEPT);
         idle.filter_map(|turn| turn.reader.try_lock()).for_each(|mut reader| *reader = None);
     }
@@ -101,10 +101,10 @@ impl Udp {
             turn.since.store(now, Relaxed);
             turn.cpu.store(cpu, Relaxed);
             let reader = reader.get_or_insert_with(|| Reader { arrivals: Arrivals::new(), empty_at: None });
-            let (is_stand_in, fed, signalled) = (number > 0, LaneSet::NONE, LaneSet::NONE);
-            let mut reading = Reading { is_stand_in, now, polled: Polled::Idle, fed, signalled };
+            let (is_backup, fed, signalled) = (number > 0, LaneSet::NONE, LaneSet::NONE);
+            let mut reading = Reading { is_backup, now, polled: Polled::Idle, fed, signalled };
             self.read_socket(reader, &mut reading)?;
-            if is_stand_in || !self.take_up_all_set_aside(&mut reading)? {
+            if is_backup || !self.take_up_all_set_aside(&mut reading)? {
                 reading.polled = reading.polled.max(Polled::Contended);
             }
             return Ok(Some(reading));
@@ -148,14 +148,14 @@ impl Udp {
     #[inline]
     fn feed(&self, index: Lane, train: &[u8], reading: &mut Reading) -> Result<()> {
         let lane = self.lane(index);
-        let endpoint = lane.lock_soon().filter(|endpoint| !(reading.is_stand_in && endpoint.is_early(train)));
+        let endpoint = lane.lock_soon().filter(|endpoint| !(reading.is_backup && endpoint.is_early(train)));
         let Some(endpoint) = endpoint else {
             self.set_aside(lane, train);
             return Ok(());
         };
         reading.fed = reading.fed | index.into();
         self.step_locked(lane, endpoint, false, |endpoint| {
-            // What is set aside came before this train, unless a stand-in read it while this thread was held up.
+            // What is set aside came before this train, unless a backup reader read it while this thread was held up.
             if self.readers.set_aside.load(Relaxed) > 0 && endpoint.is_early(train) {
                 self.take_up_set_aside(lane, endpoint, reading);
             }

@@ -144,7 +144,7 @@ impl Departures {
         }
         batch.clear();
         if self.next.entries.is_empty() {
-            // This one is in the cache.
+            // Reuse the batch that has just been sent, whose buffers are still cached.
             std::mem::swap(&mut self.next, &mut batch);
         }
         self.previous = Previous::Sent(batch);

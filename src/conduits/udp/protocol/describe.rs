@@ -15,7 +15,7 @@ impl<M: Memory> Endpoint<M> {
 
     pub fn describe(&self, peer: usize) -> PeerState {
         let (ledger, probes, progress) = match self.peers.get(peer) {
-            // As it will be at first use, which is no sign of the peer.
+            // An unused peer has the value that a new flow starts with, so that first use does not look like progress.
             None => (Ledger::default(), 0, Dormant::new(self.shared.station.config.start, 0).progress()),
             Some(Peer::Dormant(dormant)) => (dormant.ledger, 0, dormant.progress()),
             Some(Peer::Active(flow)) => (flow.operations.ledger, flow.outbound.probes(), flow.progress()),

@@ -166,7 +166,7 @@ impl<M: Memory> Endpoint<M> {
             return;
         }
         let (flow, now) = (self.peers.touch(peer), clock());
-        // A signal that takes its turn is as good as awaited.
+        // A signal that promptly follows the peer's is part of an exchange in which the peer waits, so it leaves at once.
         let is_turn = joined.is_some() && flow.handle_own_signal(now);
         let outbound = &flow.outbound;
         if urgent || is_turn || waiting > 0 || !outbound.awaits_ack() || now.saturating_sub(outbound.last_sent) >= LONE

@@ -6,7 +6,8 @@ use super::outbound::{Lent, Outbound, append};
 use super::pool::Pool;
 use super::wire::{self, Frame, Frames, Reject, Sequence};
 use super::{COVERED_MESSAGE, LENT, MAX_MESSAGE, Memory, SERVING_BUDGET, Shared, inbox};
-use crate::base::segments::{Refusal, is_lone};
+use crate::base::refusal::Refusal;
+use crate::base::segments::is_lone;
 use crate::conduits::conduit::{Class, Outgoing, Stream};
 use crate::conduits::software::{Unfilled, Unsent, part};
 

@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::base::lane::{Lane, MAX_LANES};
-use crate::base::segments::Refusal;
+use crate::base::refusal::Refusal;
 use crate::conduits::conduit::Class;
 
 pub const HEADER: usize = size_of::<Header>();

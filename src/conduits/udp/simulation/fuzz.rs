@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::network::{Conditions, Dice, Wire};
+use super::network::{Choices, Conditions, Wire};
 use super::{Segments, Setup, TOKEN, run_random_world, send};
 use crate::base::address::Address;
 use crate::base::lane::Lane;
@@ -14,7 +14,7 @@ use crate::conduits::udp::protocol::{MAX_MESSAGE, MICROSECOND};
 /// The input chooses the faults of a network between honest ranks, which must still move every byte exactly once.
 pub fn network(input: &[u8]) {
     // The input's choices are bounded in number, so that it cannot lose datagrams for ever.
-    run_random_world(Dice::new(0, input), 8);
+    run_random_world(Choices::new(0, input), 8);
 }
 
 /// The input is a dialogue with rank 0: datagrams from a peer that has the token, between calls of its own.
@@ -23,7 +23,7 @@ pub fn datagrams(mut input: &[u8]) {
     // The targets of gets outlive the endpoint.
     let mut targets = Vec::new();
     let mut endpoint = Setup { ranks: 3, ceiling: 8972, ..Setup::PAIR }.endpoint(0, &segments);
-    let mut wire = Wire::new(3, Conditions { loss: 100, ..Conditions::CLEAN }, Dice::new(0, &[]));
+    let mut wire = Wire::new(3, Conditions { loss: 100, ..Conditions::CLEAN }, Choices::new(0, &[]));
     let source = [7; MAX_MESSAGE];
     while let Some(&[action, amount]) = input.split_off(..2) {
         let (class, length) = (Class::ALL[usize::from(amount % 3)], 1 + usize::from(amount) * 32);

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use network::{Conditions, Dice, Wire};
+use network::{Choices, Conditions, Wire};
 
 use super::protocol::wire::Sequence;
 use super::protocol::{Config, Endpoint, MAX_MESSAGE, MILLISECOND, Memory, NEVER, Station, Time, Unreachable};
@@ -46,12 +46,12 @@ enum Operation {
 }
 
 impl Operation {
-    fn random(dice: &mut Dice) -> Operation {
-        let longest = dice.pick(&[8, 8, 80, 80, 1500, 1500, 9000, 70_000]);
+    fn random(choices: &mut Choices) -> Operation {
+        let longest = choices.pick(&[8, 8, 80, 80, 1500, 1500, 9000, 70_000]);
         // Now and then one is long enough not to be copied.
-        let longest = if longest > MAX_MESSAGE && dice.percent(25) { REGION } else { longest };
-        let length = if longest == REGION { longest - dice.below(60_000) } else { dice.below(longest + 1) };
-        match dice.below(5) {
+        let longest = if longest > MAX_MESSAGE && choices.percent(25) { REGION } else { longest };
+        let length = if longest == REGION { longest - choices.below(60_000) } else { choices.below(longest + 1) };
+        match choices.below(5) {
             class @ 0..3 => Operation::Send(Class::ALL[class], length.min(MAX_MESSAGE)),
             3 => Operation::Put(length.max(1)),
             _ => Operation::Get(length.max(1)),
@@ -129,7 +129,7 @@ struct World {
 }
 
 impl World {
-    fn new(setup: Setup, conditions: Conditions, dice: Dice) -> World {
+    fn new(setup: Setup, conditions: Conditions, choices: Choices) -> World {
         let noise: Vec<u8> = (0..REGION as u32).map(|at| (at.wrapping_mul(at ^ 0x9e37_79b9) >> 13) as u8 | 1).collect();
         let ranks: Vec<_> = (0..setup.ranks).map(|rank| (setup.station(rank), Segments(Rc::default()))).collect();
         let actor = |index: usize| {
@@ -137,7 +137,7 @@ impl World {
             let endpoint = Endpoint::new(station.clone(), Lane::at(index / setup.ranks), segments.clone());
             Actor { station, endpoint, segments, pairs, received, computing: false, wake_at: NEVER }
         };
-        let (wire, actors) = (Wire::new(setup.ranks, conditions, dice), (0..setup.ranks * setup.lanes).map(actor));
+        let (wire, actors) = (Wire::new(setup.ranks, conditions, choices), (0..setup.ranks * setup.lanes).map(actor));
         World { wire, actors: actors.collect(), ranks: setup.ranks, noise, unfinished: 0, blocking: false }
     }
 
@@ -158,7 +158,7 @@ impl World {
         let ranks = self.ranks;
         let pairs = (0..self.actors.len() * ranks).map(|pair| (pair / ranks, pair % ranks));
         for (from, to) in pairs.filter(|(from, to)| from % ranks != *to) {
-            let operations: Vec<_> = (0..count).map(|_| Operation::random(&mut self.wire.dice)).collect();
+            let operations: Vec<_> = (0..count).map(|_| Operation::random(&mut self.wire.choices)).collect();
             self.plan(from, to, operations);
         }
     }
@@ -323,33 +323,33 @@ fn message_tag(number: usize, length: usize) -> u16 {
 }
 
 /// A few ranks do random things over a network whose faults are random too.
-fn run_random_world(mut dice: Dice, operations: usize) {
+fn run_random_world(mut choices: Choices, operations: usize) {
     let setup = Setup {
-        ranks: 2 + dice.below(2),
-        lanes: dice.pick(&[1, 1, 2]),
+        ranks: 2 + choices.below(2),
+        lanes: choices.pick(&[1, 1, 2]),
         // Most runs cross the point where the numbers wrap, or where their sign changes.
-        start: dice.pick(&[0, i32::MAX as u32, u32::MAX]).wrapping_sub(dice.below(200) as u32),
-        ceiling: dice.pick(&[1472, 1472, 8972, 65_507, 548]),
-        receive_buffer: dice.pick(&[128 << 10, 416 << 10, 8 << 20]),
+        start: choices.pick(&[0, i32::MAX as u32, u32::MAX]).wrapping_sub(choices.below(200) as u32),
+        ceiling: choices.pick(&[1472, 1472, 8972, 65_507, 548]),
+        receive_buffer: choices.pick(&[128 << 10, 416 << 10, 8 << 20]),
         timeout: NEVER,
     };
     let conditions = Conditions {
-        loss: dice.pick(&[0, 1, 10, 20, 30]),
-        duplication: dice.pick(&[0, 5, 30]),
-        refusal: dice.pick(&[0, 0, 20]),
-        latency: dice.pick(&[2_000, 50_000, 20_000_000]),
-        jitter: dice.pick(&[0, 20_000, 2_000_000]),
-        longest: dice.pick(&[65_507, 65_507, 1472, 1372, 548]),
-        queue: dice.pick(&[80 << 10, 4 << 20]),
+        loss: choices.pick(&[0, 1, 10, 20, 30]),
+        duplication: choices.pick(&[0, 5, 30]),
+        refusal: choices.pick(&[0, 0, 20]),
+        latency: choices.pick(&[2_000, 50_000, 20_000_000]),
+        jitter: choices.pick(&[0, 20_000, 2_000_000]),
+        longest: choices.pick(&[65_507, 65_507, 1472, 1372, 548]),
+        queue: choices.pick(&[80 << 10, 4 << 20]),
         ..Conditions::CLEAN
     };
-    let mut world = World::new(setup, conditions, dice);
-    world.blocking = world.wire.dice.percent(20);
+    let mut world = World::new(setup, conditions, choices);
+    world.blocking = world.wire.choices.percent(20);
     world.plan_randomly(operations);
     // Part of the way through, the path may narrow. Afterwards the flows go dormant, and must wake correctly.
-    let span = world.wire.dice.below(20) as Time * conditions.latency;
+    let span = world.wire.choices.below(20) as Time * conditions.latency;
     world.run(span).expect("nobody gives up");
-    world.wire.conditions.longest = conditions.longest.min(world.wire.dice.pick(&[65_507, 65_507, 1252, 548]));
+    world.wire.conditions.longest = conditions.longest.min(world.wire.choices.pick(&[65_507, 65_507, 1252, 548]));
     world.finish();
     world.plan_randomly(operations / 4);
     world.finish();

@@ -1,4 +1,4 @@
-//! A network on a virtual clock that loses, repeats, delays and queues datagrams as its dice decide.
+//! A network on a virtual clock that loses, repeats, delays and queues datagrams as its choices decide.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -7,14 +7,14 @@ use std::io::IoSlice;
 use crate::conduits::udp::protocol::{MICROSECOND, Network, Time, Train};
 
 /// The source of every choice: a fuzzer's bytes while they last, and then a seeded generator (SplitMix64).
-pub struct Dice {
+pub struct Choices {
     script: std::vec::IntoIter<u8>,
     state: u64,
 }
 
-impl Dice {
-    pub fn new(seed: u64, script: &[u8]) -> Dice {
-        Dice { script: Vec::from(script).into_iter(), state: seed }
+impl Choices {
+    pub fn new(seed: u64, script: &[u8]) -> Choices {
+        Choices { script: Vec::from(script).into_iter(), state: seed }
     }
 
     pub fn below(&mut self, bound: usize) -> usize {
@@ -72,7 +72,7 @@ type Event = (Time, usize, usize, Vec<u8>);
 pub struct Wire {
     pub now: Time,
     pub conditions: Conditions,
-    pub dice: Dice,
+    pub choices: Choices,
     /// Every datagram offered, and those that found a queue full.
     pub datagrams: usize,
     pub overflows: usize,
@@ -83,9 +83,9 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(ranks: usize, conditions: Conditions, dice: Dice) -> Wire {
+    pub fn new(ranks: usize, conditions: Conditions, choices: Choices) -> Wire {
         let (events, busy_until) = (BinaryHeap::new(), vec![0; ranks]);
-        Wire { now: 0, conditions, dice, datagrams: 0, overflows: 0, events, entered: 0, busy_until }
+        Wire { now: 0, conditions, choices, datagrams: 0, overflows: 0, events, entered: 0, busy_until }
     }
 
     pub fn schedule(&mut self, at: Time, rank: usize, datagram: Vec<u8>) {
@@ -104,7 +104,7 @@ impl Wire {
     fn carry(&mut self, peer: usize, datagram: &[u8]) {
         let Conditions { loss, duplication, latency, jitter, longest, queue, byte_time, .. } = self.conditions;
         self.datagrams += 1;
-        if datagram.len() > longest || self.dice.percent(loss) {
+        if datagram.len() > longest || self.choices.percent(loss) {
             return;
         }
         let carried = self.busy_until[peer].max(self.now) + datagram.len() as Time * byte_time;
@@ -115,9 +115,9 @@ impl Wire {
         self.busy_until[peer] = carried;
         // A copy may come long after its original.
         for spread in
-            [jitter, 50 * (latency + jitter)].into_iter().take(1 + usize::from(self.dice.percent(duplication)))
+            [jitter, 50 * (latency + jitter)].into_iter().take(1 + usize::from(self.choices.percent(duplication)))
         {
-            let delay = if spread == 0 { 0 } else { self.dice.below(spread as usize) as Time };
+            let delay = if spread == 0 { 0 } else { self.choices.below(spread as usize) as Time };
             self.schedule(carried + latency + delay, peer, datagram.to_vec());
         }
     }
@@ -134,7 +134,8 @@ impl Network for Wire {
         let (last, rest) = train.split_last().expect("a train is not empty");
         assert!(rest.iter().all(|datagram| datagram.len() == train[0].len()) && last.len() <= train[0].len());
         assert!(train.len() <= 64 && train.iter().map(|datagram| datagram.len()).sum::<usize>() <= 65_507);
-        let taken = if self.dice.percent(self.conditions.refusal) { self.dice.below(train.len()) } else { train.len() };
+        let taken =
+            if self.choices.percent(self.conditions.refusal) { self.choices.below(train.len()) } else { train.len() };
         train[..taken].iter().for_each(|datagram| self.carry(peer, datagram));
         taken
     }

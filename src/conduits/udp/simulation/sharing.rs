@@ -17,7 +17,7 @@ struct Streams {
 
 impl Streams {
     fn new(setup: Setup, conditions: Conditions) -> Streams {
-        Streams { world: World::new(setup, conditions, Dice::new(12, &[])), target: vec![0; REGION] }
+        Streams { world: World::new(setup, conditions, Choices::new(12, &[])), target: vec![0; REGION] }
     }
 
     fn start(&mut self, actor: usize, rank: usize) {
@@ -155,7 +155,7 @@ fn lanes_share_the_link_and_keep_within_the_buffer_together() {
 
 #[test]
 fn a_batch_that_is_out_keeps_its_bytes_while_its_datagrams_are_acknowledged_and_others_are_made() {
-    let mut world = World::new(Setup::PAIR, Conditions::CLEAN, Dice::new(13, &[]));
+    let mut world = World::new(Setup::PAIR, Conditions::CLEAN, Choices::new(13, &[]));
     let put = |endpoint: &mut Endpoint<Segments>, byte: u8| {
         // SAFETY: the source has that length.
         unsafe { endpoint.try_put(Address { rank: 1, segment: 0, offset: 0 }, [byte; 100].as_ptr(), 100) }.unwrap();

@@ -13,7 +13,7 @@ fn seeds(default: u64) -> std::ops::Range<u64> {
 }
 
 fn pair(conditions: Conditions) -> World {
-    World::new(Setup::PAIR, conditions, Dice::new(1, &[]))
+    World::new(Setup::PAIR, conditions, Choices::new(1, &[]))
 }
 
 fn counters(world: &World, rank: usize) -> Counters {
@@ -29,7 +29,7 @@ fn time(world: &mut World, operation: Operation, count: usize) -> Time {
 #[test]
 fn random_traffic_arrives_exactly_once_on_random_networks() {
     for seed in seeds(60) {
-        let run = std::panic::catch_unwind(|| run_random_world(Dice::new(seed, &[]), 40));
+        let run = std::panic::catch_unwind(|| run_random_world(Choices::new(seed, &[]), 40));
         assert!(run.is_ok(), "to repeat this, set FARSIDE_TEST_SEEDS={seed}..{}", seed + 1);
     }
 }
@@ -37,7 +37,7 @@ fn random_traffic_arrives_exactly_once_on_random_networks() {
 #[test]
 fn a_long_datagram_gets_through_in_pieces_that_are_refused_lost_and_reordered() {
     let conditions = Conditions { longest: 65_507, ..Conditions::CLEAN };
-    let mut world = World::new(Setup { ceiling: 65_507, ..Setup::PAIR }, conditions, Dice::new(10, &[]));
+    let mut world = World::new(Setup { ceiling: 65_507, ..Setup::PAIR }, conditions, Choices::new(10, &[]));
     time(&mut world, Operation::Put(60_000), 10);
     world.wire.conditions = Conditions { longest: 548, loss: 10, refusal: 20, jitter: MILLISECOND, ..conditions };
     assert!(time(&mut world, Operation::Put(60_000), 1) < 60 * SECOND && counters(&world, 0).path_shrinks >= 2);
@@ -58,7 +58,7 @@ fn data_that_is_not_copied_survives_loss_and_a_path_that_narrows() {
 fn every_fault_at_once_across_the_wrap_around() {
     let conditions =
         Conditions { loss: 30, duplication: 30, refusal: 10, jitter: 200 * MICROSECOND, ..Conditions::CLEAN };
-    let mut world = World::new(Setup { start: u32::MAX - 300, ..Setup::PAIR }, conditions, Dice::new(2, &[]));
+    let mut world = World::new(Setup { start: u32::MAX - 300, ..Setup::PAIR }, conditions, Choices::new(2, &[]));
     world.plan_randomly(400);
     world.finish();
     let Counters { sent, retransmits, duplicates, .. } = counters(&world, 0);
@@ -70,7 +70,7 @@ fn a_thousand_senders_share_one_receiver_without_collapse() {
     for loss in [0, 10] {
         let setup = Setup { ranks: 1001, receive_buffer: 416 << 10, timeout: 120 * SECOND, ..Setup::PAIR };
         let mut world =
-            World::new(setup, Conditions { loss, queue: 256 << 10, ..Conditions::CLEAN }, Dice::new(3, &[]));
+            World::new(setup, Conditions { loss, queue: 256 << 10, ..Conditions::CLEAN }, Choices::new(3, &[]));
         (1..=1000).for_each(|rank| world.plan(rank, 0, [Operation::Put(40_000), Operation::Send(Class::Request, 100)]));
         let took = world.finish();
         let retransmits: u64 = (1..=1000).map(|rank| counters(&world, rank).retransmits).sum();
@@ -85,7 +85,7 @@ fn a_thousand_senders_share_one_receiver_without_collapse() {
 #[test]
 fn senders_keep_within_the_buffer_that_their_receiver_has() {
     let setup = Setup { ranks: 9, receive_buffer: 416 << 10, ..Setup::PAIR };
-    let mut world = World::new(setup, Conditions { queue: 280 << 10, ..Conditions::CLEAN }, Dice::new(4, &[]));
+    let mut world = World::new(setup, Conditions { queue: 280 << 10, ..Conditions::CLEAN }, Choices::new(4, &[]));
     (1..9).for_each(|rank| world.plan(rank, 0, [Operation::Put(60_000); 30]));
     let took = world.finish();
     assert_eq!(world.wire.overflows, 0);
@@ -97,7 +97,7 @@ fn a_narrow_link_is_shared_with_little_loss() {
     let mut world = World::new(
         Setup { ranks: 5, ..Setup::PAIR },
         Conditions { queue: 100 << 10, ..Conditions::CLEAN },
-        Dice::new(5, &[]),
+        Choices::new(5, &[]),
     );
     (1..5).for_each(|rank| world.plan(rank, 0, [Operation::Put(60_000); 80]));
     let took = world.finish();
@@ -198,7 +198,7 @@ fn ranks_that_signal_each_other_in_turns_send_one_datagram_a_step_unless_they_ar
 
 #[test]
 fn a_rank_that_takes_no_requests_is_neither_flooded_nor_given_up() {
-    let mut world = World::new(Setup { timeout: SECOND, ..Setup::PAIR }, Conditions::CLEAN, Dice::new(6, &[]));
+    let mut world = World::new(Setup { timeout: SECOND, ..Setup::PAIR }, Conditions::CLEAN, Choices::new(6, &[]));
     world.actors[1].computing = true;
     world.plan(0, 1, [Operation::Send(Class::Request, 1000); 1000]);
     world.run(600 * SECOND).unwrap();
@@ -218,7 +218,7 @@ fn a_rank_that_takes_no_requests_is_neither_flooded_nor_given_up() {
 
 #[test]
 fn a_short_partition_heals_and_a_long_one_names_the_peer() {
-    let mut world = World::new(Setup { timeout: 10 * SECOND, ..Setup::PAIR }, Conditions::CLEAN, Dice::new(7, &[]));
+    let mut world = World::new(Setup { timeout: 10 * SECOND, ..Setup::PAIR }, Conditions::CLEAN, Choices::new(7, &[]));
     world.plan_randomly(100);
     world.run(100 * MICROSECOND).unwrap();
     world.wire.conditions.loss = 100;
@@ -242,7 +242,7 @@ fn a_short_partition_heals_and_a_long_one_names_the_peer() {
 /// Rank 0 is about to send a message to each of 200 peers.
 fn crowd(conditions: Conditions) -> World {
     let mut world =
-        World::new(Setup { ranks: 201, timeout: 60 * SECOND, ..Setup::PAIR }, conditions, Dice::new(11, &[]));
+        World::new(Setup { ranks: 201, timeout: 60 * SECOND, ..Setup::PAIR }, conditions, Choices::new(11, &[]));
     for rank in 1..=200 {
         world.actors[rank].segments.0.borrow_mut()[0] = vec![0; REGION];
         world.plan(0, rank, [Operation::Send(Class::Request, 8)]);
@@ -279,7 +279,7 @@ fn many_silent_peers_are_given_up_on_time() {
 
 #[test]
 fn datagrams_grow_to_the_path_and_follow_it_when_it_narrows() {
-    let mut world = World::new(Setup { ceiling: 8972, ..Setup::PAIR }, Conditions::CLEAN, Dice::new(8, &[]));
+    let mut world = World::new(Setup { ceiling: 8972, ..Setup::PAIR }, Conditions::CLEAN, Choices::new(8, &[]));
     for longest in [8972, 1372, 600] {
         world.wire.conditions.longest = longest;
         time(&mut world, Operation::Put(60_000), 1500);
@@ -382,7 +382,7 @@ fn a_stall_of_the_sender_is_not_taken_for_the_round_trip() {
 fn peers_that_get_without_end_leave_room_for_their_targets_own_sends() {
     let conditions = Conditions { latency: 5 * MILLISECOND, longest: 65_507, ..Conditions::CLEAN };
     let setup = Setup { ranks: 15, ceiling: 65_507, receive_buffer: 64 << 20, ..Setup::PAIR };
-    let mut world = World::new(setup, conditions, Dice::new(9, &[]));
+    let mut world = World::new(setup, conditions, Choices::new(9, &[]));
     world.plan(1, 0, []);
     let mut target = vec![0; REGION];
     for rank in 1..15 {
@@ -403,7 +403,7 @@ fn peers_that_get_without_end_leave_room_for_their_targets_own_sends() {
 
 #[test]
 fn the_longest_messages_pass_where_the_credit_is_less_than_one() {
-    let mut world = World::new(Setup { ranks: 1100, ..Setup::PAIR }, Conditions::CLEAN, Dice::new(14, &[]));
+    let mut world = World::new(Setup { ranks: 1100, ..Setup::PAIR }, Conditions::CLEAN, Choices::new(14, &[]));
     world.actors[1].segments.0.borrow_mut()[0] = vec![0; REGION];
     world.actors[1].computing = true;
     world.plan(0, 1, [MAX_MESSAGE, 8, MAX_MESSAGE, MAX_MESSAGE].map(|length| Operation::Send(Class::Request, length)));
@@ -426,11 +426,11 @@ fn a_peer_that_ignores_its_credit_cannot_fill_memory() {
 #[test]
 fn the_fuzzers_checks_hold_for_random_input() {
     for seed in seeds(300) {
-        let mut dice = Dice::new(seed, &[]);
+        let mut choices = Choices::new(seed, &[]);
         // Small numbers are the likeliest to mean something.
-        let mut byte = |_| dice.pick(&[2, 2, 10, 24, 256]);
+        let mut byte = |_| choices.pick(&[2, 2, 10, 24, 256]);
         let bounds: Vec<usize> = (0..600).map(&mut byte).collect();
-        let input: Vec<u8> = bounds.into_iter().map(|bound| dice.below(bound) as u8).collect();
+        let input: Vec<u8> = bounds.into_iter().map(|bound| choices.below(bound) as u8).collect();
         fuzz::datagrams(&input);
         if seed % 30 == 0 {
             fuzz::network(&input);

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::{BELL, ExitPolicy, IS_OVER, PROCESS, RETURNING, VERDICT, WISH, handlers, nap_until, show_life};
+use super::{BELL, ExitPolicy, IS_OVER, PROCESS, REQUESTED_CODE, RETURNING, VERDICT, handlers, nap_until, show_life};
 use crate::base::clock::Moment;
 use crate::base::error::name_ranks;
 use crate::base::settings::Settings;
-use crate::base::wait::{NAP, run_within};
-use crate::bootstrap::{HOW_TO_WAIT_LONGER, can_write_output, end_process, farewell, flush_output};
-use crate::core::engine::{Checking, Engine};
+use crate::base::wait::NAP;
+use crate::base::worker::run_within;
+use crate::bootstrap::{HOW_TO_WAIT_LONGER, can_write_output, end_process, flush_output, say_goodbye};
+use crate::core::engine::{Checker, Engine};
 use crate::inspect::Observed;
 use crate::inspect::status::Stage;
 
@@ -33,29 +34,29 @@ pub(in crate::core::job) fn hear_of_exit(engine: &Arc<Engine>, code: i32) {
 }
 
 pub(super) fn follow(engine: &Arc<Engine>, policy: &ExitPolicy, settings: &Settings) -> ! {
-    let agreed = VERDICT.get().or_else(|| engine.control.agree_on_exit(unless_racy(engine, WISH.get()?)));
+    let agreed = VERDICT.get().or_else(|| engine.control.agree_on_exit(unless_racy(engine, REQUESTED_CODE.get()?)));
     agreed.inspect(|&code| VERDICT.offer(code));
     // A failure reaches all ranks at once, so their number adds nothing.
     let grace = policy.grace_with(if agreed.is_some() { engine.size } else { 0 }, settings);
     let await_wish = || {
-        let has_wish = || WISH.get().is_some();
+        let has_wish = || REQUESTED_CODE.get().is_some();
         wait(grace, has_wish) || (agreed == Some(0) && await_handlers(engine, grace, handlers::are_running, has_wish))
     };
     let is_in_time = await_wish();
-    if let Some(own) = WISH.get().filter(|&own| own != 0 && agreed == Some(0)) {
+    if let Some(own) = REQUESTED_CODE.get().filter(|&own| own != 0 && agreed == Some(0)) {
         let rank = engine.rank;
         engine.diagnostics.warn(format_args!("rank {rank} exited with code {own}, but another's 0 came first"));
     }
     if !is_in_time && send_quit() {
         await_wish();
     }
-    let code = agreed.or(WISH.get().filter(|&code| code != 0)).unwrap_or(1);
+    let code = agreed.or(REQUESTED_CODE.get().filter(|&code| code != 0)).unwrap_or(1);
     VERDICT.offer(code);
     match agreed {
         Some(code) => depart(engine, code, grace, !is_in_time),
         None => drop(flush_output(Some(FLUSHING))),
     }
-    farewell();
+    say_goodbye();
     if RETURNING.get().is_some_and(|own| own == code || code == 0) {
         allow_last_handlers(engine, code, grace);
     }
@@ -69,7 +70,7 @@ fn unless_racy(engine: &Arc<Engine>, code: i32) -> i32 {
     }
     // A thread that a signal has brought to `exit` may hold the checker's lock.
     let engine = engine.clone();
-    let verdict = run_within(LAST_HANDLERS, move || Checking::of(&engine).map(Checking::verdict));
+    let verdict = run_within(LAST_HANDLERS, move || Checker::of(&engine).map(Checker::verdict));
     matches!(verdict, Some(Some(Ok(Err(_))))).into()
 }
 

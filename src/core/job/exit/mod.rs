@@ -19,7 +19,8 @@ use crate::base::clock::Moment;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::settings::Settings;
 use crate::base::settings::launch::GRACE;
-use crate::base::wait::{Bell, NAP, Worker};
+use crate::base::wait::{Bell, NAP};
+use crate::base::worker::Worker;
 use crate::bootstrap::{end_process, exit_status};
 use crate::core::engine::Engine;
 
@@ -32,7 +33,7 @@ static POLICY: OnceLock<ExitPolicy> = OnceLock::new();
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 static BELL: Bell = Bell::new();
 /// The first code that this process asked for.
-static WISH: Code = Code::new();
+static REQUESTED_CODE: Code = Code::new();
 /// The code of a thread that is inside the C library's `exit`, and can run the remaining exit handlers.
 static RETURNING: Code = Code::new();
 /// The job's code, once it is known.
@@ -83,6 +84,7 @@ impl ExitPolicy {
     }
 
     /// Adds `each` to the grace period for every rank of the job, and keeps the sum within `most`.
+    #[doc(hidden)]
     pub fn grace_per_rank(self, each: Duration, most: Duration) -> ExitPolicy {
         ExitPolicy { per_rank: each, most: most.min(LONGEST_GRACE), ..self }
     }
@@ -108,6 +110,7 @@ impl ExitPolicy {
     /// let policy = farside::raw::ExitPolicy::new().grace_per_rank(Duration::from_millis(500), Duration::from_secs(60));
     /// assert_eq!([4, 1000].map(|ranks| policy.grace_for(ranks).as_secs()), [3, 60]);
     /// ```
+    #[doc(hidden)]
     pub fn grace_for(&self, ranks: usize) -> Duration {
         self.grace_with(ranks, &Settings::load(&[]))
     }
@@ -171,7 +174,7 @@ fn catch_exit() {
 
 /// It gives up if the library's thread is stuck, as behind a lock that a signal has caught this thread holding.
 fn await_end(code: i32) {
-    WISH.offer(code);
+    REQUESTED_CODE.offer(code);
     BELL.ring();
     loop {
         let signs = SIGNS_OF_LIFE.load(SeqCst);
@@ -208,7 +211,8 @@ impl ExitThread {
         engine.register(0..0, Arc::new(LastThreadCheck));
         let (Some(policy), engine) = (POLICY.get(), engine.clone()) else { return Ok(None) };
         let worker = Worker::spawn("farside-exit", move |stop| {
-            let is_due = || WISH.get().is_some() || VERDICT.get().is_some() || engine.require_alive().is_err();
+            let is_due =
+                || REQUESTED_CODE.get().is_some() || VERDICT.get().is_some() || engine.require_alive().is_err();
             BELL.sleep_until(|| is_due() || stop.load(SeqCst));
             if !stop.load(SeqCst) || is_due() {
                 ending::follow(&engine, policy, &settings);

@@ -8,7 +8,7 @@ use super::{Atomic, AtomicOp, Atomics, Mechanism, require_fetching, require_one_
 use crate::base::copy;
 use crate::base::error::Result;
 use crate::base::pointer::GlobalSlice;
-use crate::core::transfer::{Checked, Event, Group};
+use crate::core::transfer::{CheckedRma, Event, Group};
 use crate::inspect::{Kind, Way};
 
 /// A locked instruction waits for its own cache miss, so each is asked for this many updates ahead.
@@ -48,7 +48,7 @@ impl<T: Atomic> Atomics<'_, T> {
         let rma = self.rma;
         rma.engine.routes.segments.resolve(words, words.len())?;
         let mapped = rma.resolve_word(words.at(0))?;
-        if let Some(checked) = Checked::for_memory(rma, words.start.address()) {
+        if let Some(checked) = CheckedRma::for_memory(rma, words.start.address()) {
             // SAFETY: the caller's promise.
             let launch = &mut |group: &mut Group| unsafe { self.start_batch(op, words, updates, group) };
             return checked.batch(words, updates, launch).map(|event| group.add(event));
@@ -113,7 +113,7 @@ impl<T: Atomic> Atomics<'_, T> {
     ) -> Result<()> {
         let rma = self.rma;
         if let Some(checked) =
-            Checked::for_memory(rma, words.start.address()).filter(|_| self.mechanism() == Mechanism::Cpu)
+            CheckedRma::for_memory(rma, words.start.address()).filter(|_| self.mechanism() == Mechanism::Cpu)
         {
             // SAFETY: the caller's promise.
             let launch = &mut |group: &mut Group| unsafe {

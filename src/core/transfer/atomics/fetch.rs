@@ -27,7 +27,7 @@ enum Old<T> {
     /// The word is mapped, so the operation is over.
     Known(T),
     /// One value. It stays in place when the handle moves, and leaks if the handle does.
-    Awaited(Vec<T>),
+    OperationFuture(Vec<T>),
 }
 
 impl<'job, T: Atomic> Fetch<'job, T> {
@@ -47,7 +47,7 @@ impl<'job, T: Atomic> Fetch<'job, T> {
         let mut result = vec![T::zeroed()];
         // SAFETY: the handle keeps the vector until it has waited.
         let event = unsafe { atomics.start_raw(op, word, operand, expected, result.as_mut_ptr()) }?;
-        Ok(Fetch { rma: atomics.rma, event, old: Old::Awaited(result) })
+        Ok(Fetch { rma: atomics.rma, event, old: Old::OperationFuture(result) })
     }
 
     /// The event of the value's arrival.
@@ -61,7 +61,7 @@ impl<'job, T: Atomic> Fetch<'job, T> {
         self.rma.await_event(std::mem::take(&mut self.event))?;
         Ok(match &self.old {
             Old::Known(old) => *old,
-            Old::Awaited(result) => result[0],
+            Old::OperationFuture(result) => result[0],
         })
     }
 }

@@ -14,7 +14,7 @@ pub(crate) use self::batch::Update;
 pub use self::fetch::Fetch;
 pub use self::word::{Atomic, AtomicOp};
 use super::event::Event;
-use super::{Checked, Rma, WordOperation};
+use super::{CheckedRma, Rma, WordOperation};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalPtr;
 use crate::inspect::races::Verb;
@@ -249,10 +249,10 @@ impl<'job, T: Atomic> Atomics<'job, T> {
             require_fetching(op)?;
         }
         let rma = self.rma;
-        if let Some(checked) = Checked::for_memory(rma, word.address()) {
+        if let Some(checked) = CheckedRma::for_memory(rma, word.address()) {
             rma.resolve_word(word)?;
-            let (is_by_card, follows) = (self.mechanism() == Mechanism::Nic, Event::COMPLETE);
-            let operation = WordOperation { verb: Verb::Atomic, op, is_by_card, is_awaited: awaited, follows };
+            let (mechanism, follows) = (self.mechanism(), Event::COMPLETE);
+            let operation = WordOperation { verb: Verb::Atomic, op, mechanism, is_awaited: awaited, follows };
             // SAFETY: the caller's promise.
             let launch = &mut || unsafe { self.start_slowly(op, word, operands, result, true) };
             return checked.word(word.address(), operation, result, launch);

@@ -9,7 +9,7 @@ use self::rows::Reach;
 pub(super) use self::rows::{Side, copy_chunks};
 use super::event::Event;
 use super::launch::{COPIED, LENT, Launched, Local};
-use super::{Checked, Rma, bytes_at};
+use super::{CheckedRma, Rma, bytes_at};
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::pointer::GlobalSlice;
 use crate::inspect::{Kind, Way};
@@ -132,7 +132,7 @@ impl Rma {
         if reach.elements == 0 || size_of::<T>() == 0 {
             return Ok(Event::COMPLETE);
         }
-        if let Some(checked) = Checked::for_memory(self, remote.start.address()) {
+        if let Some(checked) = CheckedRma::for_memory(self, remote.start.address()) {
             let (first, mut pieces) = (remote.start.address(), Vec::new());
             pattern.for_each_row(size_of::<T>(), [0, 0], |row| {
                 pieces.extend((0..row.count).map(|index| bytes_at(first.advance(row.remote.at(index)), row.chunk)));
@@ -140,7 +140,7 @@ impl Rma {
             })?;
             // SAFETY: the caller's promise.
             let launch = &mut || unsafe { self.launch_any_pattern(remote, local, length, pattern) };
-            return checked.pattern(pieces, matches!(local, Local::Target(_)), launch);
+            return checked.pattern(pieces, local.direction(), launch);
         }
         // SAFETY: both ends have been checked, and the caller vouches for the local one.
         unsafe { self.launch_rows(remote.cast(), mapped, local, size_of::<T>(), pattern, reach) }
@@ -176,7 +176,7 @@ impl Rma {
         let address = remote.start.address();
         if reach.elements / pattern.chunks(&reach) * size < LARGE_PIECE {
             count(Way::Relayed);
-            let mut packer = Packer::new(self, address.rank, address.segment, is_get);
+            let mut packer = Packer::new(self, address.rank, address.segment, local.direction());
             // SAFETY: the caller's promise.
             pattern.for_each_row_in(address.segment, size, [start, address.offset as usize], |row| unsafe {
                 packer.add(row)

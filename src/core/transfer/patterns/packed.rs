@@ -11,7 +11,7 @@ use crate::base::error::Result;
 use crate::base::segments::SegmentTable;
 use crate::core::engine::Letter;
 use crate::core::transfer::relay::{Answer, Answered, tag};
-use crate::core::transfer::{Event, Rma};
+use crate::core::transfer::{Direction, Event, Rma};
 
 /// Part of a row at its remote end. The stride is left out of a message if the count is 1.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -38,7 +38,7 @@ pub(super) struct Packer<'a> {
     rma: &'a Rma,
     rank: usize,
     segment: u32,
-    is_get: bool,
+    direction: Direction,
     message: Vec<u8>,
     landings: Vec<Landing>,
     /// The bytes that the message has room for. A get's runs and answer share it too.
@@ -47,9 +47,9 @@ pub(super) struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(rma: &'a Rma, rank: usize, segment: u32, is_get: bool) -> Packer<'a> {
+    pub fn new(rma: &'a Rma, rank: usize, segment: u32, direction: Direction) -> Packer<'a> {
         let (message, landings, room) = (Vec::new(), Vec::new(), capacity(rma));
-        Packer { rma, rank, segment, is_get, message, landings, room, latest: Event::COMPLETE }
+        Packer { rma, rank, segment, direction, message, landings, room, latest: Event::COMPLETE }
     }
 
     /// # Safety
@@ -93,7 +93,7 @@ impl<'a> Packer<'a> {
         let run = &bytemuck::bytes_of(&run)[..if count == 1 { SHORT_RUN } else { size_of::<Run>() }];
         self.message.extend_from_slice(run);
         self.room -= run.len() + chunk * count;
-        if self.is_get {
+        if self.direction == Direction::Get {
             return self.landings.push(Landing { local, chunk, count });
         }
         self.message.reserve(chunk * count);
@@ -108,9 +108,9 @@ impl<'a> Packer<'a> {
     #[track_caller]
     unsafe fn send(&mut self) -> Result<()> {
         let trailer = &self.segment.to_ne_bytes();
-        let (tag, answered) = match self.is_get {
-            true => (tag::GATHER, Some(Answered::Scattered(std::mem::take(&mut self.landings).into()))),
-            false => (tag::SCATTER, None),
+        let (tag, answered) = match self.direction {
+            Direction::Get => (tag::GATHER, Some(Answered::Scattered(std::mem::take(&mut self.landings).into()))),
+            Direction::Put => (tag::SCATTER, None),
         };
         // SAFETY: the promise made to `add`.
         self.latest = unsafe {

@@ -38,6 +38,11 @@ pub fn max_medium(job: &Job) -> usize {
     (job.max_medium() - size_of::<Heading>()).max(512)
 }
 
+/// Whether the longest medium message has room for an envelope.
+pub fn always_fits(job: &Job) -> bool {
+    max_medium(job) + size_of::<Heading>() <= job.max_medium()
+}
+
 /// The payload of a message to [`OPENER`] that stands for one to `handler`.
 pub fn wrap(handler: Handler, content: Content, ends: Ends, payload: &[u8]) -> Vec<u8> {
     let heading: Heading = [handler.index().into(), content as u16, ends.local, ends.remote];

@@ -4,7 +4,7 @@
 //! message medium, one that has landed makes it long, and otherwise it is short. The few messages that this would
 //! mistake travel inside an envelope.
 
-mod envelope;
+pub mod envelope;
 mod handlers;
 mod prepare;
 mod send;

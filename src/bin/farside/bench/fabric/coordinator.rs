@@ -95,22 +95,22 @@ impl Coordinator {
         Ok(Coordinator { ends, spans_hosts: job.load(hosts)? > 1, orders, results })
     }
 
-    pub(super) fn start<'a>(&'a self, rig: &'a Rig<'_>, test: Benchmark, bytes: usize) -> Result<Shift<'a>> {
+    pub(super) fn start<'a>(&'a self, rig: &'a Rig<'_>, test: Benchmark, bytes: usize) -> Result<Participant<'a>> {
         let mut source = rig.job.buffer(bytes)?;
         Pattern::Sent.fill(0, &mut source);
-        Ok(Shift { coordinator: self, rig, is_latency: test == Benchmark::AllPairsLatency, source })
+        Ok(Participant { coordinator: self, rig, is_latency: test == Benchmark::AllPairsLatency, source })
     }
 }
 
 /// One rank's part in one test.
-pub struct Shift<'a> {
+pub struct Participant<'a> {
     coordinator: &'a Coordinator,
     rig: &'a Rig<'a>,
     is_latency: bool,
     source: Buffer<'a, u8>,
 }
 
-impl Shift<'_> {
+impl Participant<'_> {
     /// Runs a round from rank 0, and returns what each flow did. The ranks of a host stream to those of another, first
     /// to first, so that together they can fill a link that one cannot. Only the first measures latency.
     pub fn lead(&mut self, round: &[Flow]) -> Result<Vec<Measured>> {
@@ -123,7 +123,7 @@ impl Shift<'_> {
             orders[target].receives = 1;
         }
         self.hand_out(&orders)?;
-        self.obey()?;
+        self.run_order()?;
         let reports = collect(job, self.coordinator.results)?;
         let spoiled = |flow: &&Flow| pairs(flow).any(|(_, &target)| reports[target].received_wrong_data != 0);
         if let Some(Flow { to, .. }) = round.iter().find(spoiled) {
@@ -137,14 +137,14 @@ impl Shift<'_> {
     }
 
     /// Ends the test from rank 0.
-    pub fn dismiss(&mut self) -> Result<()> {
+    pub fn end_test(&mut self) -> Result<()> {
         self.hand_out(&vec![Order::zeroed(); self.rig.job.size()])?;
-        self.obey().map(drop)
+        self.run_order().map(drop)
     }
 
     /// Takes part in rounds until rank 0 ends the test.
     pub fn follow(&mut self) -> Result<()> {
-        while self.obey()? {}
+        while self.run_order()? {}
         Ok(())
     }
 
@@ -156,7 +156,7 @@ impl Shift<'_> {
     }
 
     /// Collective. Carries out one order, or says that it was the last.
-    fn obey(&self) -> Result<bool> {
+    fn run_order(&self) -> Result<bool> {
         let (rig, job, bytes) = (self.rig, self.rig.job, self.source.len());
         job.barrier()?;
         let order = job.load(self.coordinator.orders.on(job.rank()).at(0))?;

@@ -62,20 +62,20 @@ pub fn survey(
     options: &Options,
     progress: impl FnMut(usize, usize),
 ) -> Outcome<Option<Survey>> {
-    let mut shift = coordinator.start(rig, test, bytes)?;
+    let mut participant = coordinator.start(rig, test, bytes)?;
     if !rig.is_origin() {
-        shift.follow()?;
+        participant.follow()?;
         return rig.agree(Ok(())).map(|()| None);
     }
     let mut survey = Survey::new(test, bytes, rig.path(test)?, rig.job.size(), coordinator);
     let rounds =
         schedule::rounds(test, coordinator.ends.len(), options.partners.map_or(usize::MAX, |most| most as usize));
-    let outcome = lead(&mut survey, &rounds, options.threshold(test), progress, |round| shift.lead(round));
+    let outcome = lead(&mut survey, &rounds, options.threshold(test), progress, |round| participant.lead(round));
     let verdict = match outcome {
         Err(error) if error.code() != farside::ErrorCode::WrongData => return Err(error.into()),
         verdict => verdict,
     };
-    shift.dismiss()?;
+    participant.end_test()?;
     rig.agree(verdict).map(|()| Some(survey))
 }
 
@@ -87,19 +87,19 @@ fn lead(
     mut progress: impl FnMut(usize, usize),
     mut run: impl FnMut(&[Flow]) -> farside::Result<Vec<Measured>>,
 ) -> farside::Result<()> {
-    let mut book = Book::default();
+    let mut best = BestFigures::default();
     for (index, round) in rounds.iter().enumerate() {
         progress(index, rounds.len());
-        book.enter(survey, round, &run(round)?);
+        best.record(survey, round, &run(round)?);
     }
-    book.copy_to(survey);
+    best.copy_to(survey);
     survey.set_limit(threshold);
     let retests = retests(survey, rounds);
     for (index, round) in retests.iter().enumerate() {
         progress(rounds.len() + index, rounds.len() + retests.len());
-        book.enter(survey, round, &run(round)?);
+        best.record(survey, round, &run(round)?);
     }
-    book.copy_to(survey);
+    best.copy_to(survey);
     // A fixed limit may have had every figure measured again. A relative one must not move under those that were not.
     if let Some(Threshold::Fixed(_)) = threshold {
         survey.set_limit(threshold);
@@ -125,13 +125,13 @@ fn retests(survey: &Survey, rounds: &[Vec<Flow>]) -> Vec<Vec<Flow>> {
 
 /// The best figure of each flow so far, and the total of each round.
 #[derive(Default)]
-struct Book {
+struct BestFigures {
     best: BTreeMap<(Option<usize>, usize), f64>,
     totals: Vec<f64>,
 }
 
-impl Book {
-    fn enter(&mut self, survey: &Survey, round: &[Flow], measured: &[Measured]) {
+impl BestFigures {
+    fn record(&mut self, survey: &Survey, round: &[Flow], measured: &[Measured]) {
         let value = |measured: Measured| survey.test.value(survey.bytes, measured.per_operation());
         let total = value(measured.iter().copied().fold(Measured::default(), Measured::beside));
         let flows = round.iter().zip(measured).map(|(flow, &measured)| ((Some(flow.from), flow.to), value(measured)));

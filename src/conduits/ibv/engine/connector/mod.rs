@@ -31,6 +31,7 @@ use super::shared::{ConnectionId, Shared, Task};
 use crate::base::clock::Moment;
 use crate::base::diagnostics::Diagnostics;
 use crate::base::error::{Error, Result};
+use crate::base::framing::to_bytes;
 use crate::conduits::conduit::Polled;
 use crate::conduits::ibv::memlock::QUEUE_BYTES;
 use crate::conduits::ibv::rail::Endpoint;
@@ -93,6 +94,8 @@ pub struct Connector {
     /// By origin and its name for the connection.
     incoming: HashMap<(usize, ConnectionId), Incoming>,
     incoming_slots: Slots<(usize, ConnectionId)>,
+    /// How many queue pairs there were when the device last refused one.
+    most_pairs: usize,
     /// Responders that have been stopped in the middle of something, and when to destroy them.
     stopped: Vec<(Moment, Arc<QueuePair>)>,
     outages: Vec<FailedPort>,
@@ -118,6 +121,12 @@ pub struct Counts {
     pub repaired: u64,
 }
 
+/// The end of a connection that a rank has.
+enum Side {
+    Origin,
+    Responder,
+}
+
 impl Connector {
     pub fn new(
         (shared, lanes, inbox): (&Arc<Shared>, &Arc<Lanes>, &Arc<Inbox>),
@@ -130,6 +139,7 @@ impl Connector {
             outgoing_slots: Slots::new(shared.resources.connections),
             incoming: HashMap::new(),
             incoming_slots: Slots::new(shared.resources.connections),
+            most_pairs: usize::MAX,
             stopped: Vec::new(),
             outages: Vec::new(),
             has_warned: false,
@@ -190,7 +200,7 @@ impl Connector {
     fn tell(&self, rank: usize, handshake: Handshake) {
         match rank == self.shared.directory.rank {
             true => self.shared.tasks.add(Task::Heard(rank, Box::new(handshake))),
-            false => self.control.send(rank, postcard::to_stdvec(&handshake).expect("plain data")),
+            false => self.control.send(rank, to_bytes(&handshake)),
         }
     }
 
@@ -240,20 +250,33 @@ impl Connector {
         Ok(())
     }
 
+    /// Whether a new queue pair has to wait until `other` has given one up.
+    fn must_wait_for<K: Copy + PartialEq>(&self, other: &Slots<K>) -> bool {
+        self.outgoing_slots.taken + self.incoming_slots.taken >= self.most_pairs && other.is_shrinking()
+    }
+
     /// Follows a queue pair that could not be made, whose slot has been released. If the device or the limit on locked
     /// memory only allows fewer, the job goes on with those.
-    fn lower_limits(&mut self, rail: u8, peer: usize, cause: CallError) -> Result<()> {
-        let open = self.outgoing_slots.taken + self.incoming_slots.taken;
+    fn lower_limits(&mut self, side: Side, rail: u8, peer: usize, cause: CallError) -> Result<()> {
+        let (outgoing, incoming) = (&mut self.outgoing_slots, &mut self.incoming_slots);
+        let open = outgoing.taken + incoming.taken;
         if cause.errno == libc::ENOMEM && !self.stopped.is_empty() {
             self.stopped.clear();
             return Ok(());
         }
         if cause.errno == libc::ENOMEM && open >= 2 {
-            (self.outgoing_slots.limit, self.incoming_slots.limit) = (open / 2, open / 2);
-            let rank = self.shared.directory.rank;
-            self.diagnostics
-                .info(format_args!("rank {rank} now has at most {} connections each way: {cause}", open / 2));
-            return Ok(());
+            let goes_on = match side {
+                Side::Origin => outgoing.divide(open, incoming),
+                Side::Responder => incoming.divide(open, outgoing),
+            };
+            if goes_on {
+                let (rank, out, into) = (self.shared.directory.rank, outgoing.limit, incoming.limit);
+                self.diagnostics.info(format_args!(
+                    "rank {rank} now has at most {out} outgoing and {into} incoming connections: {cause}"
+                ));
+                self.most_pairs = open;
+                return Ok(());
+            }
         }
         self.shared.check_rail(rail.into(), Some(peer))?;
         let action = format!("create a connection with {}", self.shared.directory.name(peer));

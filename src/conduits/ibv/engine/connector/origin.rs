@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 
 use super::recovery::Trouble;
 use super::responder::OpenRequest;
-use super::{CloseReason, Connector, Handshake, Report};
+use super::{CloseReason, Connector, Handshake, Report, Side};
 use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
 use crate::conduits::ibv::engine::directory::Path;
@@ -106,7 +106,9 @@ impl Connector {
     /// Opens what there is room for, and makes room for the rest. It says whether it has tried to open any.
     pub(super) fn admit_outgoing(&mut self) -> Result<bool> {
         let mut has_tried = false;
-        while let Some(id) = self.outgoing_slots.admit() {
+        while !self.must_wait_for(&self.incoming_slots)
+            && let Some(id) = self.outgoing_slots.admit()
+        {
             has_tried = true;
             self.open(id)?;
         }
@@ -139,7 +141,7 @@ impl Connector {
             Err(cause) => {
                 self.outgoing_slots.release(id);
                 self.outgoing_slots.wait(id);
-                self.lower_limits(path.rail, responder, cause)
+                self.lower_limits(Side::Origin, path.rail, responder, cause)
             }
         }
     }

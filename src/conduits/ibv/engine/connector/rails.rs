@@ -61,14 +61,19 @@ impl Connector {
 
     /// Sends a fence, on which nothing depends, over each failed port whose turn has come.
     pub(super) fn try_failed_ends(&mut self, now: Moment) -> Result<()> {
+        let mut older = Vec::new();
         for outage in self.outages.iter_mut().filter(|outage| now >= outage.next_trial) {
             outage.next_trial = now + (now - outage.since).clamp(FIRST_TRIAL, LONGEST_WAIT);
             let mut state = self.lanes.at(0).state.lock();
             let index = state.connection_on(outage.path);
             if state.connections[index].status == Status::Closed && state.has_room_on(index) {
                 state.issue(index, Request::new(Operation::Fence, outage.path.responder as usize), true)?;
+            } else if state.connections[index].status == Status::Open {
+                older.push(ConnectionId { lane: 0, index: index as u32 });
             }
         }
+        // Only a queue pair that is newer than the failure shows that it is over, so the next trial needs a new one.
+        older.into_iter().for_each(|id| self.retire(id));
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use super::origin::{RefusalCause, Stage};
 use super::{CloseReason, Connector, Handshake, Report};
 use crate::base::clock::Moment;
 use crate::base::error::{Error, Result};
-use crate::base::segments::Refusal;
+use crate::base::refusal::Refusal;
 use crate::conduits::ibv::engine::Atomicity;
 use crate::conduits::ibv::engine::directory::Path;
 use crate::conduits::ibv::engine::lane::LaneState;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CloseReason, Connector, Handshake, Report};
+use super::{CloseReason, Connector, Handshake, Report, Side};
 use crate::base::clock::Moment;
 use crate::base::error::Result;
 use crate::conduits::ibv::engine::inbox::QueueId;
@@ -14,7 +14,7 @@ use crate::conduits::ibv::engine::shared::ConnectionId;
 use crate::conduits::ibv::rail::Endpoint;
 use crate::conduits::ibv::verbs::{QueuePair, QueueSizes};
 
-/// A message that was cut off has used a receive, which the device gives back soon after the pair stops. Destroying the
+/// A message that was cut off has used a receive, which an HCA gives back soon after the pair stops. Destroying the
 /// pair before that has been polled would lose the buffer.
 const FLUSH_TIME: Duration = Duration::from_millis(100);
 
@@ -41,7 +41,9 @@ impl Connector {
     /// Accepts whom there is room for, and makes room for the rest. It says whether it has tried to accept any.
     pub(super) fn admit_incoming(&mut self) -> Result<bool> {
         let mut has_tried = false;
-        while let Some((origin, id)) = self.incoming_slots.admit() {
+        while !self.must_wait_for(&self.outgoing_slots)
+            && let Some((origin, id)) = self.incoming_slots.admit()
+        {
             has_tried = true;
             if let Some(Incoming::Waiting(request)) = self.incoming.remove(&(origin, id)) {
                 self.accept(origin, id, request)?;
@@ -76,7 +78,7 @@ impl Connector {
                 Err(cause) => {
                     self.incoming_slots.release((origin, id));
                     self.hear_open(origin, id, request);
-                    return self.lower_limits(index as u8, origin, cause);
+                    return self.lower_limits(Side::Responder, index as u8, origin, cause);
                 }
             };
         let source = Source { peer: origin as u32, lane: id.lane };
@@ -99,6 +101,9 @@ impl Connector {
     pub(super) fn hear_close(&mut self, origin: usize, id: ConnectionId, reason: CloseReason) -> Result<()> {
         let Some(Incoming::Open { pair, rail, queue }) = self.incoming.remove(&(origin, id)) else { return Ok(()) };
         pair.stop().map_err(|cause| self.shared.call_failed(rail, Some(origin), cause))?;
+        if reason == CloseReason::Failed {
+            self.inbox.allow_for_lost_receive(rail);
+        }
         self.inbox.detach(rail, queue, &self.lanes)?;
         self.incoming_slots.release((origin, id));
         let mut report = Report::default();

@@ -28,6 +28,19 @@ impl<K: Copy + PartialEq> Slots<K> {
         Some(key)
     }
 
+    /// Whether it is over its limit, and will give up a slot without waiting for any other rank to get one.
+    pub fn is_shrinking(&self) -> bool {
+        self.taken > self.limit && !(self.open.is_empty() && self.leaving.is_empty())
+    }
+
+    /// Divides `total` slots, at least two, with `other` after a connection of this direction could not be made. This one
+    /// keeps no more than it has, so that it does not try again at once. It says whether this one will ever have a slot.
+    pub fn divide<O: Copy + PartialEq>(&mut self, total: usize, other: &mut Slots<O>) -> bool {
+        self.limit = self.taken.clamp(1, total / 2);
+        other.limit = total - self.limit;
+        self.taken > 0 || other.is_shrinking()
+    }
+
     /// A connection has opened, and may now be asked to leave.
     pub fn opened(&mut self, key: K) {
         self.open.push_back(key);
@@ -56,6 +69,19 @@ impl<K: Copy + PartialEq> Slots<K> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_direction_that_ran_out_waits_for_the_other_or_fails() {
+        for (held, others, are_open, limits) in
+            [(6, 0, true, Some((3, 3))), (1, 9, false, Some((1, 9))), (0, 10, true, Some((1, 9))), (0, 10, false, None)]
+        {
+            let [mut failed, mut other] = [held, others].map(|taken| Slots { taken, ..Slots::new(100) });
+            are_open.then(|| (0..others).for_each(|key| other.opened(key)));
+            let goes_on = failed.divide(held + others, &mut other);
+            assert_eq!(goes_on.then_some((failed.limit, other.limit)), limits);
+            assert!(!goes_on || failed.taken >= failed.limit || other.is_shrinking());
+        }
+    }
 
     #[test]
     fn one_idle_connection_leaves_for_each_that_waits() {

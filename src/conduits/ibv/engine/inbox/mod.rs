@@ -348,6 +348,10 @@ impl Inbox {
         self.refill(&mut state)
     }
 
+    pub fn allow_for_lost_receive(&self, rail: usize) {
+        self.state.lock().receives.allow_for_lost_receive(rail);
+    }
+
     /// The timed work. It says whether there is more to come.
     pub fn sweep(&self) -> Result<bool> {
         let mut state = self.state.lock();

@@ -41,6 +41,8 @@ struct RailQueue {
     queue: Arc<SharedQueue>,
     capacity: u32,
     posted: u32,
+    /// How many of those may no longer be in the queue.
+    perhaps_lost: u32,
     /// A rail that only stands by needs no receives for full credits.
     has_had_traffic: bool,
 }
@@ -55,7 +57,8 @@ struct OwnQueue {
 
 impl Receives {
     pub fn new(resources: &Resources) -> Receives {
-        let queue = |(queue, capacity)| RailQueue { queue, capacity, posted: 0, has_had_traffic: false };
+        let queue =
+            |(queue, capacity)| RailQueue { queue, capacity, posted: 0, perhaps_lost: 0, has_had_traffic: false };
         Receives {
             shared: resources.rails.iter().map(|rail| rail.shared.clone().map(queue)).collect(),
             own: HashMap::new(),
@@ -82,6 +85,13 @@ impl Receives {
         self.connections -= u32::from(queue.is_none());
         let posted = queue.and_then(|queue| self.own.remove(&queue)).into_iter().flat_map(|queue| queue.posted);
         posted.for_each(|buffer| self.pool.give(buffer));
+    }
+
+    /// A connection has failed. If that cut a message off, Soft-RoCE never gives its receive back to a shared queue.
+    pub fn allow_for_lost_receive(&mut self, rail: usize) {
+        if let Some(queue) = &mut self.shared[rail] {
+            queue.perhaps_lost = (queue.perhaps_lost + 1).min(queue.capacity);
+        }
     }
 
     pub fn detach_all(&mut self) {
@@ -122,7 +132,7 @@ impl Receives {
         for (rail, queue) in
             self.shared.iter_mut().enumerate().filter_map(|(rail, queue)| Some((rail, queue.as_mut()?)))
         {
-            let wanted = slack + unfilled(if queue.has_had_traffic { lender.unfilled } else { 0 });
+            let wanted = slack + queue.perhaps_lost + unfilled(if queue.has_had_traffic { lender.unfilled } else { 0 });
             let lacking = wanted.min(queue.capacity).saturating_sub(queue.posted);
             // SAFETY: `post` gives a whole list, and the pool's memory outlasts every queue.
             let send = |first| unsafe { queue.queue.post_receive(first) };

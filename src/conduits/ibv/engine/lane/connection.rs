@@ -10,6 +10,9 @@ use super::send_queue::{BATCH, RequestId, SendQueue};
 use crate::conduits::ibv::engine::directory::Path;
 use crate::conduits::ibv::verbs::CallResult;
 
+/// A batch gives one completion, and ends at this many bytes, so that a slow connection still shows that it lives.
+const BATCH_BYTES: u64 = 1 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     /// It has no queue pair, and the connector does not know of it.
@@ -110,7 +113,15 @@ impl Connection {
             && self.room >= 2
             && let Some(queue) = &mut self.queue
         {
-            let count = self.unposted.min(BATCH).min(self.room as usize - 1);
+            let mut count = self.unposted.min(BATCH).min(self.room as usize - 1);
+            if self.bytes > BATCH_BYTES {
+                let mut bytes = 0;
+                let fills_batch = |request: &Request| {
+                    bytes += u64::from(request.length);
+                    bytes >= BATCH_BYTES
+                };
+                count = self.requests.range(self.posted..).take(count).position(fills_batch).map_or(count, |at| at + 1);
+            }
             // SAFETY: a request's memory is valid as long as the request lives, which is longer than the queue pair runs.
             let used = unsafe { queue.post(self.next, self.requests.range_mut(self.posted..self.posted + count)) }?;
             self.note_posted(count, used);

@@ -30,7 +30,7 @@ use super::resources::Resources;
 use super::shared::{ConnectionId, Shared, Task};
 use crate::base::copy::copy;
 use crate::base::error::Result;
-use crate::base::segments::Refusal;
+use crate::base::refusal::Refusal;
 use crate::base::settings::ibv::MAX_INLINE;
 use crate::conduits::conduit::{self, Polled};
 use crate::conduits::counts::StreamCounts;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::send_queue::PutTarget;
-use crate::base::segments::Refusal;
+use crate::base::refusal::Refusal;
 use crate::conduits::refusals::Refusals;
 
 #[derive(Default)]

@@ -14,7 +14,7 @@ use super::{LaneState, SendLane};
 use crate::base::address::Address;
 use crate::base::copy::copy;
 use crate::base::error::{Error, Result};
-use crate::base::segments::Refusal;
+use crate::base::refusal::Refusal;
 use crate::conduits::conduit::{LocalBuffer, Mode, Started};
 use crate::conduits::ibv::engine::regions::RemoteSegment;
 use crate::conduits::ibv::verbs::CallError;
@@ -143,7 +143,7 @@ impl LaneState {
         }
         let may_hold = !is_put || mode.lends_source || is_large;
         if let Some((keys, registered)) = may_hold.then(|| state.shared.registry.locate(local)).flatten() {
-            // A rest that is not large could not be lent.
+            // Leave no remainder too short to be sent without a copy.
             let least = if is_put && !mode.lends_source { least_unregistered } else { LEAST_STRIPE };
             let Some((index, most)) = state.stripe(&mut request, length, most.min(registered), least) else {
                 return Ok(None);
@@ -182,7 +182,7 @@ impl LaneState {
         }
 
         let Some(buffer) = state.bounce.take() else { return Ok(None) };
-        // Of a long transfer, a power of two, which is whole packets.
+        // A transfer longer than the buffer goes in pieces of a power of two, so that each is whole packets.
         let size = state.bounce.size;
         let most = if most <= size { most } else { 1 << size.ilog2() };
         if is_put {

@@ -1,4 +1,4 @@
-//! Transfers and atomics as [`Operation`]s, and the put and get whose start never waits.
+//! The put and get whose start never waits.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -9,86 +9,21 @@ use std::task::Poll;
 use bytemuck::Pod;
 use parking_lot::Mutex;
 
-use super::launch::{LENT, Local};
-use super::{Atomic, Event, Fetch, Rma, Transfer};
+use super::launch::{Direction, LENT, Local, way_by};
+use super::{Event, Rma};
 use crate::base::error::Result;
-use crate::base::lane::Lane;
+use crate::base::lane::{Lane, LaneSet};
 use crate::base::pointer::GlobalSlice;
 use crate::conduits::conduit::Mode;
-use crate::core::engine::{Awaited, Awaiting, EngineOf, Operation, Serve, Watchable, Watcher, into_future};
-use crate::inspect::{Reason, Way};
-
-/// An [`Event`] as an [`Operation`]. See [`Job::completion`](crate::Job::completion).
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Completion<'job> {
-    pub(in crate::core) rma: &'job Rma,
-    pub(in crate::core) event: Event,
-}
-
-impl Watchable for Completion<'_> {
-    fn engine(&self) -> EngineOf<'_> {
-        EngineOf(&self.rma.engine)
-    }
-
-    fn watch(&self, watcher: Watcher) -> Result<()> {
-        let (rma, event) = (self.rma.clone(), self.event);
-        Awaiting::wake_when(&self.rma.engine, watcher, move || rma.is_over(event) != Ok(false))
-    }
-}
-
-impl Operation for Completion<'_> {
-    type Value = ();
-
-    fn test(&mut self) -> Result<bool> {
-        Ok(self.event == Event::COMPLETE || self.rma.glance(|| self.rma.have_happened(&[self.event]))?)
-    }
-
-    fn wait(self) -> Result<()> {
-        self.rma.await_event(self.event)
-    }
-}
-
-into_future!([] Completion<'_>);
-
-/// For a handle that has an event, and a `wait` of its own.
-macro_rules! with_event {
-    ([$($generics:tt)*] $handle:ty => $value:ty) => {
-        impl<$($generics)*> Watchable for $handle {
-            fn engine(&self) -> EngineOf<'_> {
-                EngineOf(&self.rma.engine)
-            }
-
-            fn watch(&self, watcher: Watcher) -> Result<()> {
-                Completion { rma: self.rma, event: self.event() }.watch(watcher)
-            }
-        }
-
-        impl<$($generics)*> Operation for $handle {
-            type Value = $value;
-
-            fn test(&mut self) -> Result<bool> {
-                Completion { rma: self.rma, event: self.event() }.test()
-            }
-
-            fn wait(self) -> Result<$value> {
-                <$handle>::wait(self)
-            }
-        }
-
-        into_future!([$($generics)*] $handle);
-    };
-}
-
-with_event!([T] Transfer<'_, T> => Vec<T>);
-with_event!([T: Atomic] Fetch<'_, T> => T);
+use crate::core::engine::{Awaiting, Serve, Watcher};
+use crate::inspect::Reason;
 
 /// A put or get that is started piece by piece, as the conduit has room, by whichever thread looks at it.
 pub(in crate::core) struct Piecewise<T> {
     rma: Rma,
     buffer: Vec<T>,
     remote: GlobalSlice<T>,
-    is_put: bool,
+    direction: Direction,
     lane: Lane,
     /// The bytes that have been started, and the event of the last.
     started: (usize, Event),
@@ -96,14 +31,14 @@ pub(in crate::core) struct Piecewise<T> {
     outcome: Option<Result<()>>,
 }
 
-/// The piecewise transfers that are not over, by their addresses, each with its peer. A flush has to finish them.
+/// The piecewise transfers that are not over, by their addresses, each with its lane and peer. A flush has to finish them.
 #[derive(Default)]
 pub(super) struct Unfinished {
     transfers: Mutex<ByAddress>,
     has_any: AtomicBool,
 }
 
-type ByAddress = BTreeMap<usize, (usize, Weak<dyn Advance>)>;
+type ByAddress = BTreeMap<usize, (Lane, usize, Weak<dyn Advance>)>;
 
 trait Advance: Send + Sync {
     /// Says whether the transfer is over.
@@ -124,15 +59,16 @@ impl<T: Pod + Send> Advance for Mutex<Piecewise<T>> {
 }
 
 impl Unfinished {
-    /// Waits for those that there are now.
+    /// Waits for those that there are now on these lanes, to any peer or to one.
     #[inline]
     #[track_caller]
-    pub fn finish(&self, rma: &Rma) -> Result<()> {
+    pub fn finish(&self, rma: &Rma, lanes: LaneSet, only: Option<usize>) -> Result<()> {
         if !self.has_any.load(Acquire) {
             return Ok(());
         }
         let all: Vec<_> = self.transfers.lock().values().cloned().collect();
-        for (peer, transfer) in all {
+        let is_meant = |&(lane, peer, _): &_| lanes.holds(lane) && only.is_none_or(|only| only == peer);
+        for (_, peer, transfer) in all.into_iter().filter(is_meant) {
             let is_over = || Ok(transfer.upgrade().is_none_or(|transfer| transfer.advance()).then_some(()));
             rma.engine.wait(Reason::Transfer(peer), Serve::Internal, is_over)?;
         }
@@ -148,17 +84,21 @@ impl Unfinished {
 
 impl<T: Pod + Send> Piecewise<T> {
     /// If the future is dropped, the thread that waits for tasks keeps the buffer and finishes the transfer.
-    pub async fn run(rma: Rma, remote: GlobalSlice<T>, mut buffer: Vec<T>, is_put: bool) -> Result<Vec<T>> {
+    pub async fn run(rma: Rma, remote: GlobalSlice<T>, mut buffer: Vec<T>, direction: Direction) -> Result<Vec<T>> {
         let (engine, length) = (rma.engine.clone(), size_of_val(&buffer[..]));
         if engine.routes.segments.resolve(remote, buffer.len())?.is_some() || length == 0 || engine.checker.is_some() {
-            return if is_put { rma.put(remote, &buffer) } else { rma.get(remote, &mut buffer) }.map(|()| buffer);
+            let outcome = match direction {
+                Direction::Put => rma.put(remote, &buffer),
+                Direction::Get => rma.get(remote, &mut buffer),
+            };
+            return outcome.map(|()| buffer);
         }
-        let way = if engine.routes.network_for(remote.start.address()).is_some() { Way::Native } else { Way::Relayed };
+        let way = way_by(engine.routes.network_for(remote.start.address()));
         let (lane, started, unfinished) = (Lane::current(), (0, Event::COMPLETE), rma.unfinished.clone());
-        let mut transfer = Piecewise { rma, buffer, remote, is_put, lane, started, outcome: None };
+        let mut transfer = Piecewise { rma, buffer, remote, direction, lane, started, outcome: None };
         engine.watch.count_transfer(transfer.local().kind(), remote.rank(), length, way);
         let (transfer, mut watcher) = (Arc::new(Mutex::new(transfer)), None::<Watcher>);
-        let entry = (remote.rank(), Arc::downgrade(&transfer) as Weak<dyn Advance>);
+        let entry = (lane, remote.rank(), Arc::downgrade(&transfer) as Weak<dyn Advance>);
         unfinished.change(|all| drop(all.insert(Arc::as_ptr(&transfer).addr(), entry)));
         std::future::poll_fn(|context| {
             match &watcher {
@@ -207,6 +147,6 @@ impl<T: Pod + Send> Piecewise<T> {
     /// The rest of the buffer.
     fn local(&mut self) -> Local {
         let rest = self.buffer.as_mut_ptr().cast::<u8>().wrapping_add(self.started.0);
-        if self.is_put { Local::Source(rest) } else { Local::Target(rest) }
+        if self.direction == Direction::Put { Local::Source(rest) } else { Local::Target(rest) }
     }
 }
