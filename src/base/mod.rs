@@ -32,4 +32,5 @@ pub(crate) mod slurm;
 pub(crate) mod sync;
 pub(crate) mod threads;
 pub(crate) mod wait;
+pub(crate) mod windows;
 pub(crate) mod worker;

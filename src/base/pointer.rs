@@ -144,7 +144,11 @@ impl<T> GlobalSlice<T> {
     /// `index` is at most the length, so the product fits unless the slice is forged or its offset is already `POISON`.
     #[inline]
     fn offset_of(self, index: usize) -> u64 {
-        self.start.offset.saturating_add(index.wrapping_mul(size_of::<T>()) as u64)
+        // A branch, unlike a saturating sum, does not delay the address.
+        self.start.offset.checked_add(index.wrapping_mul(size_of::<T>()) as u64).unwrap_or_else(|| {
+            super::copy::seldom();
+            POISON
+        })
     }
 }
 

@@ -2,21 +2,20 @@
 
 use std::collections::HashMap;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::base::address::Address;
 use crate::base::address_space::{ADDRESS_SPACE, Access, AddressSpace};
-use crate::base::copy;
 use crate::base::error::{Error, ErrorCode, Result};
 use crate::base::memory::Mapping;
 use crate::base::pointer::{GlobalSlice, POISON};
 use crate::base::private::PrivateAccess;
+use crate::base::windows::Windows;
 
 pub(crate) const MAX_SEGMENTS: usize = 64;
-const WORD: u64 = 8;
 
 pub(crate) struct SegmentTable {
     rank: usize,
@@ -71,63 +70,11 @@ unsafe impl Send for Span {}
 // SAFETY: as above.
 unsafe impl Sync for Span {}
 
-/// The fast path's view of segment 0, by rank.
-///
-/// It is two arrays of words and not one of pairs, so that each look-up is a single instruction.
-#[derive(Clone)]
-pub(crate) struct Windows {
-    /// The first offset at which a word no longer fits, so that one comparison checks a word. Each is set once, after
-    /// its base. Until then, and after `close`, it is 0, which sends all of a rank's accesses to the slow path.
-    limits: Arc<[AtomicU64]>,
-    /// As many as there are limits.
-    bases: Arc<[AtomicPtr<u8>]>,
-    /// The segment's length on each rank that the network conduit reaches. Otherwise, and until it is set, 0.
-    far_lengths: Arc<[AtomicU64]>,
-}
-
-impl Windows {
-    /// The local address of `count` elements at the start of `slice`, if they are in bounds and on the fast path.
-    #[inline(always)]
-    pub fn locate<T>(&self, slice: GlobalSlice<T>, count: usize) -> Option<*mut u8> {
-        let (rank, offset) = (slice.start.place as usize, slice.start.offset);
-        let bytes = count.saturating_mul(size_of::<T>()) as u64;
-        // One exit for each check keeps the compiler from computing them all into one flag.
-        require(count <= slice.len())?;
-        require(rank < self.limits.len())?;
-        let limit = self.limits[rank].load(Ordering::Acquire);
-        require(offset < limit)?;
-        require(bytes <= WORD || bytes - WORD < limit - offset)?;
-        // SAFETY: both arrays have an entry for every rank. No base is null, and the offset is within its window.
-        Some(unsafe { self.bases.get_unchecked(rank).load(Ordering::Relaxed).add(offset as usize) })
-    }
-
-    /// Whether these bytes, at least one, are in bounds and on the network conduit's fast path.
-    #[inline(always)]
-    pub fn is_far(&self, rank: usize, offset: u64, length: usize) -> bool {
-        let Some(limit) = self.far_lengths.get(rank).map(|limit| limit.load(Ordering::Acquire)) else { return false };
-        offset.saturating_add(length as u64) <= limit
-    }
-}
-
-#[inline(always)]
-fn require(holds: bool) -> Option<()> {
-    if !holds {
-        copy::seldom();
-        return None;
-    }
-    Some(())
-}
-
 impl SegmentTable {
     pub fn new(rank: usize, size: usize) -> SegmentTable {
-        let windows = Windows {
-            limits: (0..size).map(|_| AtomicU64::new(0)).collect(),
-            bases: (0..size).map(|_| AtomicPtr::new(NonNull::dangling().as_ptr())).collect(),
-            far_lengths: (0..size).map(|_| AtomicU64::new(0)).collect(),
-        };
         SegmentTable {
             rank,
-            windows,
+            windows: Windows::new(size),
             segments: [const { OnceLock::new() }; MAX_SEGMENTS],
             lone: RwLock::default(),
             lone_mappings: Mutex::default(),
@@ -155,10 +102,9 @@ impl SegmentTable {
         let spans = self.iter().take(1).flat_map(|segment| &segment.spans);
         for (rank, span) in spans.enumerate() {
             if let Some(base) = span.base {
-                self.windows.bases[rank].store(base.as_ptr(), Ordering::Relaxed);
-                self.windows.limits[rank].store(span.length.saturating_sub(WORD - 1), Ordering::Release);
+                self.windows.open(rank, base, span.length);
             } else if is_far(rank) {
-                self.windows.far_lengths[rank].store(span.length, Ordering::Release);
+                self.windows.open_far(rank, span.length);
             }
         }
     }
@@ -166,8 +112,7 @@ impl SegmentTable {
     /// Makes every later access an error.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
-        let Windows { limits, far_lengths, .. } = &self.windows;
-        limits.iter().chain(&**far_lengths).for_each(|limit| limit.store(0, Ordering::SeqCst));
+        self.windows.close();
     }
 
     #[inline]
@@ -187,7 +132,7 @@ impl SegmentTable {
     fn lone(&self, rank: usize, segment: u32) -> Option<Lone> {
         if segment == ADDRESS_SPACE {
             let span = Span { length: u64::MAX, base: None, is_private: false };
-            let exists = self.address_space.is_open() && rank < self.windows.limits.len();
+            let exists = self.address_space.is_open() && rank < self.windows.ranks();
             return exists.then_some(Lone { span, skew: 0, uses: 1 });
         }
         // The caller may have the table pinned.
@@ -271,7 +216,7 @@ impl SegmentTable {
         let Address { rank, segment, offset } = address;
         let out_of_bounds = |summary: String| Error::new(ErrorCode::OutOfBounds, summary);
         match self.span(rank, segment) {
-            _ if rank >= self.windows.limits.len() => no_such_rank(rank, self.windows.limits.len()),
+            _ if rank >= self.windows.ranks() => no_such_rank(rank, self.windows.ranks()),
             _ if self.is_closed.load(Ordering::Relaxed) => job_has_ended(),
             Some(span) if !self.is_open(span) => {
                 Error::new(ErrorCode::NotAttached, format!("segment {segment} is out of a global pointer's reach"))

@@ -106,7 +106,7 @@ impl Site {
 
     /// This site or, if it is inside the library, the nearest line of the program's on this thread's stack.
     pub fn in_program(self) -> Site {
-        if !self.foreign.is_null() || self.text().is_some() {
+        if !self.foreign.is_null() || self.location_in_program().is_some() {
             return self;
         }
         let mut found = self;
@@ -137,6 +137,10 @@ impl Site {
                 None => Some(text).filter(|text| !text.is_empty())?.into(),
             });
         }
+        self.location_in_program().map(|location| format!("{}:{}", location.file(), location.line()))
+    }
+
+    fn location_in_program(self) -> Option<&'static Location<'static>> {
         let location = self.rust?;
         let root = file!().strip_suffix("src/inspect/site.rs").unwrap_or_default();
         let is_ours = |path: &str| {
@@ -146,7 +150,7 @@ impl Site {
         };
         let file = location.file();
         let inside = file.strip_prefix(root).is_some_and(is_ours) || file.contains("capi/src/");
-        (!inside).then(|| format!("{file}:{}", location.line()))
+        (!inside).then_some(location)
     }
 }
 

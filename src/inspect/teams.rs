@@ -28,6 +28,8 @@ pub(crate) struct NumberedCall {
 pub(crate) struct TeamWatch {
     /// With the first member, it tells teams apart. The job's own sequence of barriers has none.
     pub id: Option<u64>,
+    /// Whether its members read each other's notes, and use no gate.
+    pub is_flat: bool,
     pub(super) size: usize,
     pub(super) member: Box<dyn Fn(usize) -> usize + Send + Sync>,
     /// The call that made it.
@@ -83,11 +85,12 @@ impl Watch {
     pub fn watch_team(
         &self,
         id: Option<u64>,
-        size: usize,
+        (size, is_flat): (usize, bool),
         member: impl Fn(usize) -> usize + Send + Sync + 'static,
     ) -> Arc<TeamWatch> {
         let team = Arc::new(TeamWatch {
             id,
+            is_flat,
             size,
             member: Box::new(member),
             made: SharedSite::default(),

@@ -103,7 +103,7 @@ impl<'a> Checker<'a> {
     pub fn hand_over(self) {
         let (outbox, to) = (&self.engine.outbox, Recipient::on_first_lane(0, EVENTS));
         let mut state = self.checker.state.lock();
-        let (events, mut letter) = (state.log.take(), Vec::new());
+        let (events, mut letter) = (state.log.take(), Vec::with_capacity(LONGEST_EVENT));
         state.unsettled += events.len();
         for (index, event) in events.iter().enumerate() {
             letter = postcard::to_extend(event, letter).expect("our types always serialize");

@@ -71,8 +71,8 @@ impl Engine {
         if let Some(value) = ready()? {
             return Ok(value);
         }
-        // A barrier's last arrival writes its line more than once, and an eager reader would take it away in between.
-        let pauses = matches!(reason, Reason::Collective(team, _) if team.id.is_none());
+        // The last to arrive at a gate writes its line more than once, and an eager reader would take it away in between.
+        let pauses = matches!(reason, Reason::Collective(team, _) if team.id.is_none() && !team.is_flat);
         if matches!(reason, Reason::Work) {
             stacks::admit_stack_signals();
         }

@@ -36,6 +36,7 @@ use crate::am;
 use crate::base::error::{Error, ErrorCode, Result, merge};
 use crate::base::lane::LaneSet;
 use crate::base::segments::no_such_rank;
+use crate::base::windows::WindowCache;
 use crate::base::worker::Worker;
 use crate::bootstrap::{end_process, flush_output};
 use crate::conduits::conduit::Polled;
@@ -50,6 +51,8 @@ use crate::inspect::{CrashThread, Observed, Reason, Traffic, Watch, examine_self
 pub struct Job {
     // What can change is behind a pointer, so that a loop over a `&Job` may keep these fields in registers.
     rma: Rma,
+    /// Filled only by init, and only while nothing can end the job behind a `&Job`.
+    cache: WindowCache,
     engine: Arc<Engine>,
     memory: Box<Memory>,
     messenger: Messenger,
@@ -71,6 +74,7 @@ impl Job {
         let mut job = Job {
             messenger: Messenger::new(rma.clone(), &settings, first_host),
             rma,
+            cache: WindowCache::EMPTY,
             engine: engine.clone(),
             memory: Box::new(memory),
             channels: Box::new(channels),
@@ -91,7 +95,7 @@ impl Job {
     }
 
     /// The second half of init, which either gives every rank a job or ends them all in good order.
-    fn attach_at_init(self, all_attach: bool) -> Result<Job> {
+    fn attach_at_init(mut self, all_attach: bool) -> Result<Job> {
         let (engine, source) = (&*self.engine, Source::Shared(SegmentSize::Configured));
         let attached = if all_attach { self.attach_in_step(source) } else { self.attach_from(source, Serve::Internal) };
         if let Err(error) = attached {
@@ -100,6 +104,7 @@ impl Job {
             return Err(error);
         }
         engine.diagnostics.debug(format_args!("rank {} {}", engine.rank, engine.control.describe_cost()));
+        self.cache.fill(&self.rma.windows);
         Ok(self)
     }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::Job;
 use crate::base::error::Result;
 use crate::base::segments::job_has_ended;
+use crate::base::windows::WindowCache;
 
 /// A handle to a job that can be cloned and moved anywhere, and has all the job's calls.
 ///
@@ -22,7 +23,9 @@ use crate::base::segments::job_has_ended;
 pub struct SharedJob(Arc<(Job, AtomicBool)>);
 
 impl From<Job> for SharedJob {
-    fn from(job: Job) -> SharedJob {
+    fn from(mut job: Job) -> SharedJob {
+        // Finalize could not close it.
+        job.cache = WindowCache::EMPTY;
         SharedJob(Arc::new((job, AtomicBool::new(false))))
     }
 }

@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 
 use super::{Job, RawJob};
+use crate::base::copy;
 use crate::base::error::Result;
 use crate::base::pointer::{GlobalPtr, GlobalSlice};
 use crate::core::transfer::{
@@ -31,28 +32,31 @@ impl Job {
     #[inline(always)]
     #[track_caller]
     pub fn put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<()> {
-        self.rma.put(to.into(), values)
+        let to = to.into();
+        if self.put_word(to, values) { Ok(()) } else { self.rma.put(to, values) }
     }
 
     /// Fills `values` from the start of `from`.
     #[inline(always)]
     #[track_caller]
     pub fn get<T: Pod>(&self, from: impl Into<GlobalSlice<T>>, values: &mut [T]) -> Result<()> {
-        self.rma.get(from.into(), values)
+        let from = from.into();
+        if self.get_word(from, values) { Ok(()) } else { self.rma.get(from, values) }
     }
 
     /// Puts one value.
     #[inline(always)]
     #[track_caller]
     pub fn store<T: Pod>(&self, to: GlobalPtr<T>, value: T) -> Result<()> {
-        self.rma.store(to, value)
+        if self.put_word(to.into(), &[value]) { Ok(()) } else { self.rma.store(to, value) }
     }
 
     /// Gets one value.
     #[inline(always)]
     #[track_caller]
     pub fn load<T: Pod>(&self, from: GlobalPtr<T>) -> Result<T> {
-        self.rma.load(from)
+        let mut value = [T::zeroed()];
+        if self.get_word(from.into(), &mut value) { Ok(value[0]) } else { self.rma.load(from) }
     }
 
     /// Checks `slice` once, for a loop of single stores and loads. On this host each is then one comparison and one
@@ -77,7 +81,24 @@ impl Job {
     #[inline(always)]
     #[track_caller]
     pub fn start_put<T: Pod>(&self, to: impl Into<GlobalSlice<T>>, values: &[T]) -> Result<Event> {
-        self.rma.start_put(to.into(), values)
+        let to = to.into();
+        if self.put_word(to, values) { Ok(Event::COMPLETE) } else { self.rma.start_put(to, values) }
+    }
+
+    #[inline(always)]
+    fn put_word<T: Pod>(&self, to: GlobalSlice<T>, values: &[T]) -> bool {
+        let Some(target) = self.cache.locate_word(to, values.len()) else { return false };
+        // SAFETY: the word is within a segment that is mapped while the job lives.
+        unsafe { copy::write(target, &bytemuck::cast_slice(values)[..8]) };
+        true
+    }
+
+    #[inline(always)]
+    fn get_word<T: Pod>(&self, from: GlobalSlice<T>, values: &mut [T]) -> bool {
+        let Some(source) = self.cache.locate_word(from, values.len()) else { return false };
+        // SAFETY: as in `put_word`.
+        unsafe { copy::read(&mut bytemuck::cast_slice_mut(values)[..8], source) };
+        true
     }
 
     /// The address here of memory that this process has mapped: its own, or that of a rank on its host.

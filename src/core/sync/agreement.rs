@@ -78,10 +78,10 @@ pub(super) fn outcome(port: &impl Port, has_note: bool) -> Result<(Claim, Source
     }
 }
 
-/// The outcome of an agreement without data in which every member of a flat team has posted its note.
-pub(super) fn merge_notes(port: &impl Port) -> Result<Claim> {
-    let mut merged = Merged::new(note_or_anonymous(port, 0), Merging::default());
-    (1..port.roster().size).for_each(|seat| merged.add(note_or_anonymous(port, seat)));
+/// The outcome of an agreement without data in a flat team, given each member's claim.
+pub(super) fn merge_claims(port: &impl Port, claim_of: impl Fn(usize) -> Claim) -> Result<Claim> {
+    let mut merged = Merged::new((claim_of(0), Source::EMPTY), Merging::default());
+    (1..port.roster().size).for_each(|seat| merged.add((claim_of(seat), Source::EMPTY)));
     if merged.claim.is_disputed() { Err(merged.claim.mismatch(merged.rival, port.roster())) } else { Ok(merged.claim) }
 }
 

@@ -46,6 +46,8 @@ impl Leader {
 pub(crate) struct Voter<'a> {
     turn: Turn<'a>,
     channel: &'a Arc<Channel>,
+    /// What it has claimed in the vote under way. Reading its own note would fetch that line back from another rank.
+    own: Option<Claim>,
 }
 
 impl<'a> Voter<'a> {
@@ -53,7 +55,7 @@ impl<'a> Voter<'a> {
     #[inline(always)]
     #[track_caller]
     pub fn new(channel: &'a Arc<Channel>, collective: Collective) -> Result<Voter<'a>> {
-        let mut voter = Voter { turn: channel.take_turn(Purpose::new(collective))?, channel };
+        let mut voter = Voter { turn: channel.take_turn(Purpose::new(collective))?, channel, own: None };
         if voter.turn.progress == Progress::Arrived {
             voter.pass_abandoned()?;
         }
@@ -129,6 +131,7 @@ impl<'a> Voter<'a> {
         if channel.roster.is_flat {
             channel.post_note(channel.roster.rank, claim, Source::EMPTY);
             channel.wake_node();
+            self.own = Some(claim);
             return Ok(());
         }
         agreement::arrive(&**channel, claim, Source::EMPTY, Merging::default());
@@ -141,9 +144,7 @@ impl<'a> Voter<'a> {
     /// The merged claim, once all have arrived.
     #[inline(always)]
     fn try_pass(&mut self) -> Option<Result<Claim>> {
-        let has_claim = look_at_vote(self.channel)?;
-        let verdict =
-            if has_claim { read_verdict(self.channel, self.turn.purpose.collective) } else { Ok(Claim::anonymous(0)) };
+        let verdict = if self.look()? { self.read_verdict() } else { Ok(Claim::anonymous(0)) };
         self.turn.end();
         Some(verdict)
     }
@@ -158,28 +159,36 @@ impl<'a> Voter<'a> {
             || self.try_pass().transpose(),
         )
     }
-}
 
-/// `Some` once all have arrived. It says whether any claims more than an anonymous barrier.
-#[inline(always)]
-fn look_at_vote(channel: &Channel) -> Option<bool> {
-    if !channel.roster.is_flat {
-        return channel.is_at(Stage::Open);
+    /// `Some` once all have arrived. It says whether any claims more than an anonymous barrier.
+    #[inline(always)]
+    fn look(&self) -> Option<bool> {
+        if !self.channel.roster.is_flat {
+            return self.channel.is_at(Stage::Open);
+        }
+        (0..self.channel.roster.size)
+            .try_fold(false, |has_any, rank| Some(has_any | !self.claim_of(rank)?.is_anonymous()))
     }
-    (0..channel.roster.size).try_fold(false, |has_claim, seat| Some(has_claim | !channel.note(seat)?.0.is_anonymous()))
-}
 
-#[inline(never)]
-fn read_verdict(channel: &Channel, collective: Collective) -> Result<Claim> {
-    let merged = match channel.roster.is_flat {
-        true => agreement::merge_notes(channel),
-        false => agreement::outcome(channel, true).map(|(claim, _)| claim),
-    };
-    let verdict = merged.and_then(|claim| match claim.decliner() {
-        Some(rank) if collective == Collective::Barrier => Err(failed_barrier(rank)),
-        _ => Ok(claim),
-    });
-    verdict.map_err(|error| channel.engine.shared(error))
+    /// In a flat job, once that rank has arrived.
+    #[inline(always)]
+    fn claim_of(&self, rank: usize) -> Option<Claim> {
+        self.own.filter(|_| rank == self.channel.roster.rank).or_else(|| Some(self.channel.note(rank)?.0))
+    }
+
+    #[inline(never)]
+    fn read_verdict(&self) -> Result<Claim> {
+        let channel = &**self.channel;
+        let merged = match channel.roster.is_flat {
+            true => agreement::merge_claims(channel, |rank| self.claim_of(rank).expect("all have arrived")),
+            false => agreement::outcome(channel, true).map(|(claim, _)| claim),
+        };
+        let verdict = merged.and_then(|claim| match claim.decliner() {
+            Some(rank) if self.turn.purpose.collective == Collective::Barrier => Err(failed_barrier(rank)),
+            _ => Ok(claim),
+        });
+        verdict.map_err(|error| channel.engine.shared(error))
+    }
 }
 
 /// [`Job::barrier`](crate::Job::barrier). It is one piece of code, in which the voter never moves: the sooner the rank
@@ -189,12 +198,9 @@ pub(in crate::core) fn pass_barrier(channel: &Arc<Channel>) -> Result<()> {
     let Some(turn) = channel.try_take_turn(Purpose::new(Collective::Barrier))? else {
         return PendingBarrier::start(channel, None, false)?.wait();
     };
-    let mut voter = Voter { turn, channel };
+    let mut voter = Voter { turn, channel, own: None };
     voter.arrive(Claim::anonymous(channel.roster.rank))?;
-    if channel.roster.is_flat {
-        voter.turn.linger(|| channel.are_all_posted());
-    }
-    match look_at_vote(channel) {
+    match voter.look() {
         Some(false) => voter.turn.end(),
         _ => drop(voter.wait(Serve::permitted())?),
     }

@@ -107,7 +107,9 @@ impl Channel {
         };
         let (seats, job_ranks) =
             (roster.nodes.local_ranks.iter().enumerate().map(seat).collect(), roster.job_ranks.clone());
-        let watch = engine.watch.watch_team((id != JOB).then_some(id), roster.size, move |rank| job_ranks.at(rank));
+        let watch = engine
+            .watch
+            .watch_team((id != JOB).then_some(id), (roster.size, roster.is_flat), move |rank| job_ranks.at(rank));
         let (state, sequence, moves, unpushed, posted, disputed_barriers) = Default::default();
         let _memory = (memory.clone(), private);
         Arc::new_cyclic(|this| Channel {

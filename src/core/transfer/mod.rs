@@ -39,12 +39,12 @@ pub use self::resolved::Resolved;
 use super::engine::{Engine, RemoteMemory};
 use crate::base::error::Result;
 use crate::base::pointer::GlobalSlice;
-use crate::base::segments::Windows;
+use crate::base::windows::Windows;
 
 /// Clones share everything. The job holds one by value, so that a mapped put follows no pointer to reach `windows`.
 #[derive(Clone)]
 pub(crate) struct Rma {
-    windows: Windows,
+    pub(in crate::core) windows: Windows,
     pub(in crate::core) engine: Arc<Engine>,
     relay: Arc<Relay>,
     writers: Arc<Writers>,

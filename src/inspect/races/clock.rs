@@ -1,6 +1,6 @@
 //! Vector clocks, over timelines that are numbered as they appear.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Timeline {

@@ -1,8 +1,10 @@
 //! One rank's events, until they are handed over.
 
 use std::cell::Cell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use super::event::{Bytes, Event, Meeting};
 use crate::inspect::Site;
@@ -126,6 +128,6 @@ impl Log {
     }
 
     pub fn take(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.events)
+        std::mem::replace(&mut self.events, Vec::with_capacity(8))
     }
 }

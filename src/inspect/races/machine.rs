@@ -3,8 +3,11 @@
 //! The caller hands over a release before any acquire that may have seen it. Only collectives are matched here: a rank's
 //! events wait behind its departure until every member's arrival has been read.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::clock::{Clock, Point, Timeline, Timelines};
 use super::event::{Bytes, Event, Link, Meeting, Mode, Stream, StreamClass, Verb};
@@ -79,7 +82,11 @@ impl Rank {
 
     fn find(&self, stream: Stream, sequence: u64) -> Option<Arc<Operation>> {
         let operations = self.under_way.get(&stream)?;
-        operations.get(operations.binary_search_by_key(&sequence, |operation| operation.sequence()).ok()?).cloned()
+        // It is usually one of the last two, behind many that the program never waits for.
+        let recent = operations.iter().rev().take(2).find(|operation| operation.sequence() == sequence);
+        let search =
+            || operations.get(operations.binary_search_by_key(&sequence, |operation| operation.sequence()).ok()?);
+        recent.or_else(search).cloned()
     }
 
     /// The last block that starts before the end of `bytes`, if it overlaps them.
@@ -127,7 +134,7 @@ impl Machine {
     /// Takes the next events of one rank.
     pub fn handle(&mut self, rank: usize, events: impl IntoIterator<Item = Event>) -> Vec<Output> {
         self.ranks[rank].unread.extend(events);
-        let mut due = vec![rank];
+        let mut due: SmallVec<[usize; 4]> = smallvec![rank];
         while let Some(rank) = due.pop() {
             while let Some(event) = self.next_of(rank) {
                 let meeting = if let Event::Arrive { meeting, .. } = event { Some(meeting) } else { None };
@@ -154,7 +161,7 @@ impl Machine {
         let own = rank as usize;
         let (strand, timeline) = (self.ranks[own].strand, Timeline::Strand { rank, strand: self.ranks[own].strand });
         let now = self.timelines.latest(timeline).unwrap_or_else(|| self.timelines.advance(timeline));
-        let mut clock = self.ranks[own].clocks.remove(&strand).unwrap_or_default();
+        let mut clock = std::mem::take(self.ranks[own].clocks.entry(strand).or_default());
         clock.learn(now);
         // What the strand does next must not be known to those who learn what it has done so far.
         if matches!(event, Event::Publish { .. } | Event::Observe(_) | Event::Release(_) | Event::Arrive { .. }) {

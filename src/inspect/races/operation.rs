@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::clock::{Clock, Point};
 use super::event::{Stream, Verb};
@@ -15,7 +16,7 @@ pub(super) struct Operation {
     pub stream: Option<(Stream, u64)>,
     /// The first collective call that its rank entered while it was under way.
     pub missed: OnceLock<Arc<str>>,
-    points: Mutex<Vec<Point>>,
+    points: Mutex<SmallVec<[Point; 2]>>,
 }
 
 impl Operation {

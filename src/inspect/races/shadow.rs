@@ -37,7 +37,7 @@ impl Shadow {
         self.split(range.end);
         let (mut gaps, mut covered) = (Vec::new(), range.start);
         for (&start, run) in self.0.range_mut(range.clone()) {
-            gaps.push(std::mem::replace(&mut covered, run.end)..start);
+            gaps.extend(Some(std::mem::replace(&mut covered, run.end)..start).filter(|gap| !gap.is_empty()));
             run.accesses.retain(|old| {
                 let is_ordered = Arc::ptr_eq(&old.operation, &new.operation) || old.operation.is_before(clock);
                 // Races between a rank's own loads and stores are no business of farside's.
