@@ -135,8 +135,6 @@ impl Channels {
         let open = |id: u64, board: usize| {
             let roster =
                 Roster::new(rank, List::counting(size), List::new(leaders), ranks.as_slice().into(), is_in_order);
-            // The job's calls always meet at the gate, which is quickest for a barrier.
-            let roster = Roster { is_flat: roster.is_flat && id != JOB, ..roster };
             let board = |seat: usize| board_in(&memory, offset, seat * BOARDS + board);
             Channel::new((engine.clone(), common.clone()), id, roster, &memory, board)
         };
