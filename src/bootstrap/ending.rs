@@ -50,6 +50,12 @@ pub(crate) fn end_process(code: i32) -> ! {
     unsafe { libc::_exit(exit_status(code).into()) }
 }
 
+/// Ends the process at once, as a hang-up would, since nobody is left to read its output or to stop it.
+pub(super) fn end_without_launcher() -> ! {
+    // SAFETY: `_exit` has no requirements.
+    unsafe { libc::_exit(128 + libc::SIGHUP) }
+}
+
 /// An exit status has 8 bits, and a code such as 256 must not pass for success.
 pub fn exit_status(code: i32) -> u8 {
     (code as u8).max(u8::from(code != 0))

@@ -50,14 +50,13 @@ impl Launcher {
     }
 
     /// The error for a rank that ended without joining, if the launcher has named one. Ends the process if the launcher
-    /// has gone: nobody is left to read its output or to stop it.
+    /// has gone.
     pub fn missing_rank(&mut self) -> Option<Error> {
         match (&*self.socket).read_to_end(&mut self.input) {
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
             // The program has closed this end, which says nothing about the launcher.
             _ if !self.socket.check() => {}
-            // SAFETY: `_exit` has no requirements.
-            _ => unsafe { libc::_exit(128 + libc::SIGHUP) },
+            _ => super::ending::end_without_launcher(),
         }
         let (line, _) = std::str::from_utf8(&self.input).ok()?.split_once('\n')?;
         let (rank, how) = line.strip_prefix("gone ")?.split_once(' ')?;

@@ -64,7 +64,7 @@ struct State {
     links: Vec<(usize, Link)>,
     shortcuts: Shortcuts,
     next_scan: Moment,
-    /// How many frames have come from neighbours.
+    /// How many frames have come from the parent and children.
     frames: usize,
     admission: Admission,
     launcher: Option<Launcher>,
@@ -87,7 +87,7 @@ struct State {
     /// The job is being ended for a stall, so a link that closes means only that.
     is_aborting: bool,
     search: Option<FaultSearch>,
-    /// The neighbours whose links were cut while the search went on.
+    /// The parent and children whose links were cut while the search went on.
     cut_off: Vec<usize>,
 }
 

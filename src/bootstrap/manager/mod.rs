@@ -167,8 +167,7 @@ extern "C" fn at_exit() {
 
 fn end_if_needed() {
     if IS_NEEDED.load(SeqCst) {
-        // SAFETY: `_exit` has no requirements.
-        unsafe { libc::_exit(128 + libc::SIGHUP) }
+        super::ending::end_without_launcher();
     }
 }
 

@@ -80,12 +80,12 @@ pub(super) struct Exit {
 /// Where a message goes next.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Hop {
-    Neighbour(usize),
+    Link(usize),
     /// Straight to the leader of another host.
     Shortcut(usize),
 }
 
-/// One rank's node. Neighbours are named by their ranks.
+/// One rank's node. Its parent and children are named by their ranks.
 #[derive(Default)]
 pub(super) struct Tree {
     pub rank: usize,
@@ -104,7 +104,7 @@ pub(super) struct Tree {
     /// What has come for the gather under way, and from how many of the children and this rank itself.
     collected: Contribution,
     contributors: usize,
-    /// Frames to send, each with its neighbour.
+    /// Frames to send, each with the rank that it goes to.
     pub transmits: VecDeque<(usize, Frame)>,
     /// Frames to send, each with the leader that is at the end of a shortcut.
     pub shortcuts: VecDeque<(usize, Frame)>,
@@ -145,7 +145,7 @@ impl Tree {
         self.children.push(child);
     }
 
-    /// Takes a frame from a neighbour, from a shortcut, or from this rank itself.
+    /// Takes a frame from the parent or a child, from a shortcut, or from this rank itself.
     pub fn handle(&mut self, from: usize, frame: Frame) {
         match frame {
             Frame::Arrived(locations) => self.take_arrivals(from, locations),
@@ -165,14 +165,14 @@ impl Tree {
             Frame::Routed { from, to, bytes } if to == self.rank => self.messages.push_back((from, bytes)),
             Frame::Routed { from: source, to, .. } => match self.next_hop(source, to) {
                 Some(Hop::Shortcut(leader)) => self.shortcuts.push_back((leader, frame)),
-                Some(Hop::Neighbour(next)) if next != from => self.transmits.push_back((next, frame)),
+                Some(Hop::Link(next)) if next != from => self.transmits.push_back((next, frame)),
                 _ => {}
             },
             Frame::Numbered { .. } => self.detour(frame),
             Frame::Failed(ref error) if self.failure.is_none() && self.exit.is_none() => {
                 self.failure = Some(error.clone());
                 self.report_arrivals();
-                // Until the job has formed, two neighbours may claim the same rank.
+                // Until the job has formed, two links may claim the same rank.
                 self.flood(if self.has_formed() { from } else { usize::MAX }, frame);
             }
             Frame::Abort { code } if self.abort.is_none() => {
@@ -208,7 +208,7 @@ impl Tree {
         }
     }
 
-    /// Stops waiting for a neighbour, or for this rank, during an exit. Without its parent, a node is a root.
+    /// Stops waiting for the parent or a child, or for this rank, during an exit. Without its parent, a node is a root.
     pub fn stop_awaiting(&mut self, rank: usize) {
         if self.parent == Some(rank) {
             self.parent = None;
@@ -230,7 +230,7 @@ impl Tree {
         let leaders = self.layout.as_ref().map(|layout| &layout[LEADERS]).filter(|_| self.is_leader && to != 0);
         let leader = leaders.filter(|leaders| leaders.get(source) == Some(self.rank)).and_then(|all| all.get(to));
         let far_leader = leader.filter(|&leader| leader != self.rank && Some(leader) != along_tree);
-        far_leader.map(Hop::Shortcut).or(along_tree.map(Hop::Neighbour))
+        far_leader.map(Hop::Shortcut).or(along_tree.map(Hop::Link))
     }
 
     /// Sends through the tree a message that its shortcut cannot carry.
@@ -257,7 +257,7 @@ impl Tree {
     }
 
     fn flood(&mut self, from: usize, frame: Frame) {
-        let neighbours = self.parent.iter().chain(&self.children).filter(|&&neighbour| neighbour != from);
-        self.transmits.extend(neighbours.map(|&neighbour| (neighbour, frame.clone())));
+        let linked = self.parent.iter().chain(&self.children).filter(|&&rank| rank != from);
+        self.transmits.extend(linked.map(|&rank| (rank, frame.clone())));
     }
 }

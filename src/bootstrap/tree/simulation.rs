@@ -172,7 +172,7 @@ impl Job {
     fn require_direct_path(&self, source: usize, to: usize) {
         let mut at = source;
         for _ in 0..5 {
-            let (Hop::Neighbour(next) | Hop::Shortcut(next)) = self.nodes[at].next_hop(source, to).unwrap();
+            let (Hop::Link(next) | Hop::Shortcut(next)) = self.nodes[at].next_hop(source, to).unwrap();
             if next == to {
                 return;
             }

@@ -11,8 +11,9 @@ use farside::tools::Moment;
 use farside::{ErrorCode, Result, tools};
 use rustix::process::Pid;
 
-use super::channel::{Channel, Order, Report, readable};
+use super::channel::{Channel, Order, Report};
 use super::launcher::Keepers;
+use super::sleep::readable;
 use super::{family, system};
 
 /// How long a keeper may take to end once it has been dismissed.

@@ -19,6 +19,7 @@ mod output;
 mod placement;
 mod remote;
 mod signals;
+mod sleep;
 mod spellings;
 
 use std::ffi::OsString;

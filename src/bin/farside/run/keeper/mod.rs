@@ -19,9 +19,10 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use super::assignment::Assignment;
 use super::binding::Topology;
-use super::channel::{Channel, Event, Exit, Order, Report, readable};
+use super::channel::{Channel, Event, Exit, Order, Report};
 use super::output::{Closing, EchoTest, Output};
 use super::signals::{self, Signals};
+use super::sleep::readable;
 use super::{family, raise_file_limit, random_text, system};
 use links::Links;
 use spawn::{Program, RankSetup};

@@ -19,7 +19,8 @@ use rustix::stdio::{stderr, stdout};
 
 use farside::tools::Moment;
 
-use super::channel::{Channel, Report, next_sleep};
+use super::channel::{Channel, Report};
+use super::sleep::next_sleep;
 use super::system;
 pub use lines::EchoTest;
 use lines::{HOLD, Lines};

@@ -24,9 +24,10 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
 use super::assignment::Assignment;
-use super::channel::{Channel, Order, Report, readable, sleep_on};
+use super::channel::{Channel, Order, Report};
 use super::launcher::Keepers;
 use super::output::{Closing, Output};
+use super::sleep::{readable, sleep_on};
 use super::{Host, raise_file_limit, signals, system};
 use crate::console::ERROR;
 use connection::{Connection, News, Stage};

@@ -14,8 +14,9 @@ use super::peer_host;
 use super::where_requests::WhereRunner;
 use super::wire::{BEATS, Garbled, Message, Wire};
 use crate::console;
-use crate::run::channel::{Report, sleep_on};
+use crate::run::channel::Report;
 use crate::run::local::LocalKeeper;
+use crate::run::sleep::sleep_on;
 use crate::run::{signals, system};
 
 /// The timeout until the launcher has named its own.
