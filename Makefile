@@ -19,7 +19,7 @@ all:
 	$(CARGO) build --workspace --profile $(PROFILE:debug=dev) $(CARGOFLAGS)
 	$(MAKE) '$(built)/libfarside_shmem.so'
 
-$(built)/libfarside_shmem.so: capi/c/build $(wildcard capi/c/*.[ch] capi/include/*shmem.h capi/include/farside/shmem/*)
+$(built)/libfarside_shmem.so: capi/c/build $(wildcard capi/c/*.[ch] capi/include/farside/*shmem/*.h)
 	capi/c/build '$(built)' $(if $(filter release,$(PROFILE)),-O2,-O0)
 
 install: all

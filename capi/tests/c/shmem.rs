@@ -21,7 +21,8 @@ static TYPED: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 fn build(name: &str, flags: &[&str]) -> Program {
-    let typed = ["-g1", "-Wl,--whole-archive", TYPED.to_str().unwrap(), "-Wl,--no-whole-archive"];
+    let headers = concat!("-I", env!("CARGO_MANIFEST_DIR"), "/include/farside/openshmem");
+    let typed = ["-g1", headers, "-Wl,--whole-archive", TYPED.to_str().unwrap(), "-Wl,--no-whole-archive"];
     Program::build(&format!("shmem/{name}"), Language::C11, &[flags, &typed].concat())
 }
 

@@ -108,6 +108,8 @@ fn configure_scripts_find_what_they_read_as_text() {
     let read = |script: &str| sandbox.run(script).success().stdout.trim_end().to_owned();
     assert_eq!(read("awk '/GASNET_RELEASE_VERSION_/ { print $3 }' $INSTALLED/include/gasnet_config.h"), "2025\n8\n0");
     read("test -r $INSTALLED/include/ibv-conduit/gasnet_core.h");
+    // A client of GASNet may be an OpenSHMEM library, with its own headers of these names.
+    read("! ls $INSTALLED/include $INSTALLED/include/*-conduit | grep 'shmem\\|mpp'");
     let libraries = read("pkg-config --variable=GASNET_LIBS gasnet-smp-seq");
     assert!(libraries.starts_with(&read("echo \"-L$INSTALLED/lib -l\"")), "{libraries}");
     read("test -x $(pkg-config --variable=GASNET_CC gasnet-smp-seq)");

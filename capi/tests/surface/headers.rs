@@ -19,7 +19,10 @@ const BUILDS: [&[&str]; 4] = [
 
 /// Of the names that begin with `farside_`, clients may use those of `farside.h`, and binaries the `exported` ones.
 pub fn facts(folder: &Path, exported: &Facts) -> Facts {
-    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let files = ["", "farside/openshmem/"].into_iter().flat_map(|part| {
+        let entries = std::fs::read_dir(folder.join(part)).into_iter().flatten();
+        entries.map(move |entry| format!("{part}{}", entry.unwrap().file_name().display()))
+    });
     let includes = String::from_iter(Facts::from_iter(
         files.filter(|file| file.ends_with(".h")).map(|file| format!("#include <{file}>\n")),
     ));

@@ -82,8 +82,8 @@ typedef struct {
     size_t total_ops;
 } shmem_ctx_session_config_t;
 
-#include "farside/shmem/types.h"
-#include "farside/shmem/calls.h"
+#include "../shmem/types.h"
+#include "../shmem/calls.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -96,13 +96,13 @@ FARSIDE_SHMEM_CALLS
 __attribute__((__noreturn__)) void shmem_global_exit(int);
 
 #ifndef FARSIDE_SHMEM_NO_INLINE
-#include "farside/shmem/inline.h"
+#include "../shmem/inline.h"
 #endif
 
 #ifdef __cplusplus
 }
 #endif
 
-#include "farside/shmem/generic.h"
+#include "../shmem/generic.h"
 
 #endif
