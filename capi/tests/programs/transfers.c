@@ -41,7 +41,7 @@ static void get(int way, unsigned char *to, unsigned char *from, size_t length) 
 }
 
 static void each_form_moves_exactly_its_bytes(void) {
-    static const size_t lengths[] = {0, 1, 4, 8, 9, 3000, MOST};
+    static const size_t lengths[] = {0, 1, 4, 8, 9, 15, 16, 32, 33, 47, 64, 65, 3000, MOST};
     for (int way = 0; way < 7; way++) {
         for (size_t index = 0; index < LENGTH(lengths); index++) {
             size_t length = lengths[index], offset = SEGMENT_BYTES - length;
