@@ -95,8 +95,8 @@ fn an_installation_keeps_its_files_and_make_variables() {
         "",
     );
     let files = output(Command::new("find").arg(prefix.path()).args(["!", "-type", "d", "-printf", "%P\\n"]), "");
-    let mut facts =
-        Facts::from_iter(files.lines().filter(|file| !file.starts_with("include/farside/")).map(Into::into));
+    let is_public = |file: &&str| file.strip_prefix("include/farside/").is_none_or(|it| it.starts_with("openshmem/"));
+    let mut facts = Facts::from_iter(files.lines().filter(is_public).map(Into::into));
     for file in ["include/smp-conduit/smp-seq.mak", "lib/pkgconfig/gasnet-smp-seq.pc"] {
         let text = std::fs::read_to_string(prefix.path().join(file)).unwrap();
         let names = text.lines().filter(|line| line.starts_with("GASNET_")).filter_map(|line| line.split_once('='));
