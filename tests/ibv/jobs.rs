@@ -75,6 +75,8 @@ impl Job {
                 .envs([("FARSIDE_RANK", rank.to_string()), ("FARSIDE_SIZE", size.to_string())])
                 .envs([("FARSIDE_ROOT", format!("@{name}")), ("FARSIDE_JOB_KEY", name.clone())])
                 .env("FARSIDE_SEGMENT_SIZE", format!("{}K", 1024 + 640 * size.min(24)))
+                // The default is this many only for a user whose locked memory has no limit.
+                .env("FARSIDE_IBV_RAILS", "8")
                 .envs(variables.iter().cloned());
             (command.stdout(Stdio::null()).stderr(log.try_clone().unwrap()).spawn().unwrap(), log)
         };
