@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use farside::ErrorCode;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::stand_in::{on_stand_in, unique};
 
@@ -63,6 +64,8 @@ impl Job {
     /// Fails the test on a hang, a crash, a leak, or a breach of the rules of verbs.
     pub fn run(self) -> Ended {
         let (name, size) = (unique(), self.ranks.len());
+        // Under a limit on locked memory, `auto` is one rail. The stand-in locks nothing, so any user can test several.
+        let is_limited = !capabilities(None).unwrap().effective.contains(CapabilitySet::IPC_LOCK);
         let start = |(rank, (options, variables)): (usize, &(String, Vec<_>))| {
             let (mut command, log) = (Command::new(std::env::current_exe().unwrap()), tempfile::tempfile().unwrap());
             on_stand_in(&mut command, &format!("{options} host={rank} report=1 fabric={name}"))
@@ -75,8 +78,7 @@ impl Job {
                 .envs([("FARSIDE_RANK", rank.to_string()), ("FARSIDE_SIZE", size.to_string())])
                 .envs([("FARSIDE_ROOT", format!("@{name}")), ("FARSIDE_JOB_KEY", name.clone())])
                 .env("FARSIDE_SEGMENT_SIZE", format!("{}K", 1024 + 640 * size.min(24)))
-                // The default is this many only for a user whose locked memory has no limit.
-                .env("FARSIDE_IBV_RAILS", "8")
+                .envs(is_limited.then_some(("FARSIDE_IBV_RAILS", "8")))
                 .envs(variables.iter().cloned());
             (command.stdout(Stdio::null()).stderr(log.try_clone().unwrap()).spawn().unwrap(), log)
         };
