@@ -96,6 +96,7 @@ fn the_library_exports_only_what_its_headers_declare() {
         ["farside.h", "gasnet.h", "gasnet_coll.h", "gasnet_mk.h", "gasnet_ratomic.h"].map(|name| ["-include", name]);
     let mut preprocess = Command::new("cc");
     preprocess.args(["-E", "-xc", "/dev/null", concat!("-I", env!("CARGO_MANIFEST_DIR"), "/include")]);
+    preprocess.arg(concat!("-I", env!("CARGO_MANIFEST_DIR"), "/include/farside/openshmem"));
     for backend in ["shmem", "check"] {
         preprocess.args(["-include", &format!("{}/c/{backend}_backend.h", env!("CARGO_MANIFEST_DIR"))]);
     }
