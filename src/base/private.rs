@@ -9,8 +9,8 @@ thread_local! {
     static PERMITTED: Cell<*const SegmentTable> = const { Cell::new(std::ptr::null()) };
 }
 
-/// While it lives, this thread may reach a job's [private](super::segments::Span::is_private) segments, or else none. Whatever runs the
-/// program's code in the middle of a call takes the access away for that time.
+/// While it lives, this thread may reach a job's [private](super::segments::Span::is_private) segments, or else none.
+/// Whatever runs the program's code in the middle of a call takes the access away for that time.
 pub(crate) struct PrivateAccess(*const SegmentTable);
 
 impl PrivateAccess {

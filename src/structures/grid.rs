@@ -26,7 +26,7 @@ type Block = [Range<usize>; 2];
 /// plate.exchange_halos()?;
 ///
 /// let mut corner = [0.0; 4];
-/// plate.get([62..64, 46..48], &mut corner)?;
+/// plate.get_all([62..64, 46..48], &mut corner)?;
 /// assert_eq!(corner, [20.0; 4]);
 /// plate.free()?;
 /// # job.finalize()?;

@@ -24,7 +24,7 @@ pub struct SharedJob(Arc<(Job, AtomicBool)>);
 
 impl From<Job> for SharedJob {
     fn from(mut job: Job) -> SharedJob {
-        // Finalize could not close it.
+        // Finalize makes later puts fail by closing the windows, and could not close a copy of them.
         job.cache = WindowCache::EMPTY;
         SharedJob(Arc::new((job, AtomicBool::new(false))))
     }

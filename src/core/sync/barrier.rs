@@ -191,8 +191,8 @@ impl<'a> Voter<'a> {
     }
 }
 
-/// [`Job::barrier`](crate::Job::barrier). It is one piece of code, in which the voter never moves: the sooner the rank
-/// that opens the gate is back there, the likelier it still has the gate's cache line.
+/// [`Job::barrier`](crate::Job::barrier). It is one piece of code, in which the voter never moves: the sooner a rank is
+/// back at the next barrier, the likelier it still has the cache line that it must write.
 #[track_caller]
 pub(in crate::core) fn pass_barrier(channel: &Arc<Channel>) -> Result<()> {
     let Some(turn) = channel.try_take_turn(Purpose::new(Collective::Barrier))? else {

@@ -1,12 +1,18 @@
 //! The small types that this layer shares with `shmem_backend.h` and the headers.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char};
-use std::sync::OnceLock;
-use std::thread::ThreadId;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crate::base::error::{Fault, Result, fault};
 
-static EXITING_THREAD: OnceLock<ThreadId> = OnceLock::new();
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// It has no destructor, so an exit handler can use it.
+    static IS_EXITING_HERE: Cell<bool> = const { Cell::new(false) };
+}
 
 /// `farside_shmem_caller`.
 #[derive(Clone, Copy)]
@@ -27,13 +33,14 @@ impl Caller {
 
     /// This thread is ending the process, and the job with it.
     pub fn note_exit() {
-        EXITING_THREAD.get_or_init(|| std::thread::current().id());
+        IS_EXITING_HERE.set(true);
+        IS_EXITING.store(true, SeqCst);
     }
 
     /// A call that fails because another thread has called `exit` is no mistake, and waits for the process to end.
     #[cold]
     fn fail(fault: Fault) -> ! {
-        while EXITING_THREAD.get().is_some_and(|&exiting| exiting != std::thread::current().id()) {
+        while IS_EXITING.load(SeqCst) && !IS_EXITING_HERE.get() {
             std::thread::park();
         }
         fault.end_job()

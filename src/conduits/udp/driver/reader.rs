@@ -1,7 +1,7 @@
 //! Reads the socket for all lanes, and hands each its datagrams.
 //!
-//! One thread reads at a time, which keeps datagrams in order, and no other waits for it. If it loses its CPU, another
-//! stands in. The backup reader sets aside whatever would overtake the train that the first may be holding, and so does any
+//! One thread reads at a time, which keeps datagrams in order, and no other waits for it. If it loses its CPU, a backup
+//! reader takes over. That sets aside whatever would overtake the train that the first may be holding, and so does any
 //! reader for a lane that is locked. So no lane is held up by the threads of another.
 
 use std::sync::atomic::Ordering::Relaxed;
