@@ -50,6 +50,13 @@ fn run(program: &Program, pes: usize, variables: Variables<'_>, arguments: &[&st
     .unwrap()
 }
 
+/// Two PEs on ibv, with these options of the stand-in HCA.
+fn run_on_stand_in(program: &Program, options: &str) -> Outcome {
+    let device = stand_in::variables(options);
+    let on_ibv = [("FARSIDE_CONDUIT", "ibv"), ("FARSIDE_SHARED_MEMORY", "off"), ("SHMEM_SYMMETRIC_SIZE", "2M")];
+    run(program, 2, &[&on_ibv[..], &device.each_ref().map(|(name, value)| (*name, &**value))].concat(), &[])
+}
+
 fn passes_everywhere(program: &Program, variables: Variables<'_>) {
     run(program, 3, variables, &[]).expect(0, "passed\n");
     run(program, 3, &[variables, &UDP].concat(), &[]).expect(0, "passed\n");
@@ -59,10 +66,7 @@ fn passes_everywhere(program: &Program, variables: Variables<'_>) {
 fn transfers_work_inline_and_through_the_library() {
     let program = build("transfers", &[]);
     passes_everywhere(&program, &[]);
-    let device = stand_in::variables("");
-    let on_ibv = [("FARSIDE_CONDUIT", "ibv"), ("FARSIDE_SHARED_MEMORY", "off"), ("SHMEM_SYMMETRIC_SIZE", "2M")];
-    let on_ibv = [&on_ibv[..], &device.each_ref().map(|(name, value)| (*name, &**value))].concat();
-    assert_eq!(run(&program, 2, &on_ibv, &[]).expect(0, "passed\n").errors, "");
+    assert_eq!(run_on_stand_in(&program, "").expect(0, "passed\n").errors, "");
     assert!(run(&program, 2, &[("FARSIDE_STATS", "1")], &[]).expect(0, "passed\n").errors.contains("put"));
 }
 
@@ -87,10 +91,7 @@ fn a_program_can_start_again_and_fork() {
 
 #[test]
 fn a_child_has_unshared_variables_on_a_kernel_that_hides_registered_pages() {
-    let device = stand_in::variables("old_kernel=1");
-    let on_ibv = [("FARSIDE_CONDUIT", "ibv"), ("FARSIDE_SHARED_MEMORY", "off"), ("SHMEM_SYMMETRIC_SIZE", "2M")];
-    let on_ibv = [&on_ibv[..], &device.each_ref().map(|(name, value)| (*name, &**value))].concat();
-    run(&build("unshared", &[]), 2, &on_ibv, &[]).expect(0, "passed\n");
+    run_on_stand_in(&build("unshared", &[]), "old_kernel=1").expect(0, "passed\n");
 }
 
 #[test]

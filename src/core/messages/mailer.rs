@@ -160,14 +160,11 @@ impl Mailer {
     #[inline]
     #[track_caller]
     pub(super) fn await_room(&self, rank: usize, length: usize) -> Result<()> {
-        let has_room = || self.backlog.has_room(&self.rma, length);
-        if has_room() {
-            return Ok(());
-        }
         if !am::may_run_handlers() {
-            return Err(self.backlog.refuse(&self.rma, Location::caller()));
+            return self.require_room(length, Location::caller());
         }
-        self.engine().wait(Reason::Room(rank, Queue::Requests), Serve::Everything, || Ok(has_room().then_some(())))
+        let has_room = || Ok(self.backlog.has_room(&self.rma, length).then_some(()));
+        self.engine().wait(Reason::Room(rank, Queue::Requests), Serve::Everything, has_room)
     }
 
     /// Refuses a counted message or item that the backlog may have no room for.

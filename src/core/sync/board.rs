@@ -93,17 +93,18 @@ impl Notes {
     #[inline(always)]
     pub unsafe fn read(&self, sequence: u64) -> Option<(Claim, Source<'_>)> {
         let note = self.of(sequence);
-        let length = note.stamp.load(Acquire).wrapping_sub((sequence + 1) << 16) as usize;
-        (length <= NOTE).then(|| {
+        self.posted_length(sequence).map(|length| {
             note.accesses.read();
             // SAFETY: the stamp published the note, and its writer cannot be two agreements ahead of the caller.
             unsafe { (note.claim.get().read(), Source::from_raw(note.bytes.get().cast(), length)) }
         })
     }
 
+    /// The bytes in that agreement's note, once it has been posted.
     #[inline(always)]
-    pub fn is_posted(&self, sequence: u64) -> bool {
-        self.of(sequence).stamp.load(Acquire).wrapping_sub((sequence + 1) << 16) as usize <= NOTE
+    pub fn posted_length(&self, sequence: u64) -> Option<usize> {
+        let length = self.of(sequence).stamp.load(Acquire).wrapping_sub((sequence + 1) << 16) as usize;
+        (length <= NOTE).then_some(length)
     }
 
     #[inline(always)]

@@ -194,7 +194,7 @@ impl Channel {
     #[inline(always)]
     pub(super) fn are_all_posted(&self) -> bool {
         let sequence = self.sequence();
-        self.seats.iter().all(|seat| seat.notes().is_posted(sequence))
+        self.seats.iter().all(|seat| seat.notes().posted_length(sequence).is_some())
     }
 
     pub(super) fn leave_boards(&self) {
